@@ -1,0 +1,1 @@
+"""Make one ONNX file, with its vocabularies and embeddings, from a PyTorch model."""

@@ -1,0 +1,1 @@
+"""HTTP: the request path, the protocols, and the FastAPI app around them."""

@@ -1,0 +1,72 @@
+"""Which device a model runs on, and why."""
+
+import contextlib
+import ctypes
+import io
+import re
+import sys
+from dataclasses import dataclass
+from functools import cache
+
+import onnxruntime as ort
+
+from rawserve.artifact.errors import DeviceError
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+DEVICE_PATTERN = r"^(auto|cpu|cuda(:[0-9]{1,3})?)$"
+REMEDY = "in a container pass --gpus all, or use --device cpu"
+
+
+@dataclass(frozen=True)
+class Device:
+    """`card` is None for the CPU. Only a device that `auto` chose is `optional`."""
+
+    card: int | None
+    reason: str
+    optional: bool = False
+
+    @property
+    def provider(self) -> str:
+        return CPU if self.card is None else CUDA
+
+
+def choose_device(name: str) -> Device:
+    if not re.fullmatch(DEVICE_PATTERN, name):
+        raise DeviceError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
+    if name == "cpu":
+        return Device(None, "device cpu was asked for")
+    card = int(name.partition(":")[2] or 0)
+    try:
+        cards = count_cards()
+        if card >= cards:
+            raise DeviceError(f"the driver sees {cards} NVIDIA card(s), numbered from 0")
+    except DeviceError as error:
+        if name == "auto":
+            return Device(None, str(error))
+        raise DeviceError(f"cannot use device {name}: {error}; {REMEDY}") from None
+    _load_cuda_libraries()
+    if name == "auto":
+        return Device(card, f"the driver sees {cards} NVIDIA card(s)", optional=True)
+    return Device(card, f"device {name} was asked for")
+
+
+def count_cards() -> int:
+    """Asks the driver, because ONNX Runtime lists the CUDA provider whether or not it can run."""
+    if CUDA not in ort.get_available_providers():
+        raise DeviceError("this ONNX Runtime was built without CUDA (install onnxruntime-gpu in its place)")
+    library = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+    try:
+        driver = ctypes.CDLL(library)
+    except OSError:
+        raise DeviceError(f"no NVIDIA driver was found ({library} does not load)") from None
+    count = ctypes.c_int()
+    if code := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        raise DeviceError(f"the NVIDIA driver found no usable card (CUDA error {code})")
+    return count.value
+
+
+@cache
+def _load_cuda_libraries() -> None:
+    # It prints a line for each library that it misses. Opening the session reports the outcome.
+    with contextlib.redirect_stdout(io.StringIO()):
+        ort.preload_dlls()

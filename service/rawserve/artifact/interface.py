@@ -1,0 +1,95 @@
+"""A graph's inputs and outputs: a manifest for a file that has none, and a check of one that it has."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, cast
+
+from rawserve.artifact.errors import ModelError
+from rawserve.artifact.manifest import PRIVATE_PREFIX, UNKNOWN_COUNTS, Manifest, Output
+from rawserve.signature.batch import AnyFeature
+from rawserve.signature.elements import ELEMENTS, ElementName
+from rawserve.signature.features import Category, Id, Number, Vector
+from rawserve.signature.lists import OFFSETS, VALUES, CategoryList, IdList, NumberList, VectorList
+
+_ONNX_SPELLINGS = {"float": "float32", "double": "float64"}
+
+
+class TensorInfo(Protocol):
+    """ONNX Runtime's description of an input or output. A free size is a string or None."""
+
+    name: str
+    type: str
+    shape: list[Any]
+
+
+def infer_manifest(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> Manifest:
+    by_name = {tensor.name: tensor for tensor in inputs}
+    features = []
+    for tensor in inputs:
+        stem = tensor.name.removesuffix(VALUES).removesuffix(OFFSETS)
+        if stem == tensor.name or stem + VALUES not in by_name or stem + OFFSETS not in by_name:
+            features.append(_fixed_feature(tensor))
+        elif tensor.name.endswith(VALUES):
+            features.append(_list_feature(stem, tensor))
+    public = [describe_output(tensor) for tensor in outputs if not tensor.name.startswith(PRIVATE_PREFIX)]
+    try:
+        return Manifest(features=tuple(features), outputs=tuple(public))
+    except ValueError as error:
+        raise ModelError(f"the graph cannot be served: {error}") from None
+
+
+def describe_output(tensor: TensorInfo) -> Output:
+    shape = tuple(size if isinstance(size, int) else -1 for size in tensor.shape[1:])
+    return Output(name=tensor.name, tensor=tensor.name, dtype=_element(tensor, "output"), shape=shape)
+
+
+def check_interface(manifest: Manifest, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
+    """Refuse a manifest that describes another graph."""
+    fed = {name: dtype for feature in manifest.features for name, (dtype, _) in feature.tensor_shapes.items()}
+    for tensor in inputs:
+        dtype = fed.pop(tensor.name, None)
+        if dtype is None:
+            raise ModelError(f"input {tensor.name!r} belongs to no feature in the manifest")
+        if dtype != _element(tensor, "input"):
+            raise ModelError(f"input {tensor.name!r} is {tensor.type}, but the service would feed it {dtype}")
+    wanted = [output.tensor for output in manifest.outputs] + [UNKNOWN_COUNTS] * bool(manifest.counted)
+    names = {tensor.name for tensor in outputs}
+    if absent := [*fed, *(name for name in wanted if name not in names)]:
+        raise ModelError(f"the manifest names the tensor {absent[0]!r}, which the graph lacks")
+
+
+def _element(tensor: TensorInfo, role: str) -> ElementName:
+    name = tensor.type.removeprefix("tensor(").removesuffix(")")
+    name = _ONNX_SPELLINGS.get(name, name)
+    if name not in ELEMENTS:
+        raise ModelError(f"{role} {tensor.name!r} is a {tensor.type}; only tensors of numbers or strings are served")
+    return cast(ElementName, name)
+
+
+def _row_shape(tensor: TensorInfo) -> tuple[int, ...]:
+    where = f"input {tensor.name!r} has shape {tensor.shape}"
+    if not tensor.shape or isinstance(tensor.shape[0], int):
+        raise ModelError(f"{where}, so it cannot take a batch; export it with a dynamic first axis")
+    if not all(isinstance(size, int) and size > 0 for size in tensor.shape[1:]):
+        raise ModelError(
+            f"{where}, and only the first axis may be free, since requests are joined along it; "
+            f"fix the other sizes, or take a list as NAME{VALUES} and NAME{OFFSETS}"
+        )
+    return tuple(tensor.shape[1:])
+
+
+def _fixed_feature(tensor: TensorInfo) -> AnyFeature:
+    dtype, shape = _element(tensor, "input"), _row_shape(tensor)
+    is_float = dtype.startswith("float")
+    common: dict[str, Any] = {"name": tensor.name, "tensor": tensor.name, "dtype": dtype, "required": not is_float}
+    if shape not in ((), (1,)):
+        return Vector(shape=shape, **common)
+    kind = Category if dtype == "string" else Id if "int" in dtype else Number
+    return kind(column=bool(shape), **common)
+
+
+def _list_feature(name: str, values: TensorInfo) -> AnyFeature:
+    dtype, shape = _element(values, "input"), _row_shape(values)
+    if shape:
+        return VectorList(name=name, tensor=name, dtype=dtype, shape=shape)
+    kind = CategoryList if dtype == "string" else IdList if "int" in dtype else NumberList
+    return kind(name=name, tensor=name, dtype=dtype)

@@ -1,0 +1,36 @@
+"""A batch's output tensors, as the values that a client gets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawserve.artifact.errors import ModelError
+from rawserve.artifact.manifest import Output
+
+Arrays = Sequence[NDArray[Any]]
+"""One array an output, in the manifest's order, with a row on the first axis."""
+
+
+def find_non_finite(outputs: Sequence[Output], arrays: Arrays, first_row: int = 0) -> ModelError | None:
+    """The error for the first NaN or infinity, which JSON cannot carry and no client should act on."""
+    for output, array in zip(outputs, arrays, strict=True):
+        if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+            row = first_row + np.argwhere(~finite)[0][0]
+            return ModelError(f"the model's output {output.name!r} is not finite for row {row}")
+    return None
+
+
+def by_row(outputs: Sequence[Output], arrays: Arrays) -> list[Any]:
+    """With one output a prediction is that output's row; with several, an object by name."""
+    if len(arrays) == 1:
+        return list(arrays[0].tolist())
+    names = [output.name for output in outputs]
+    return [dict(zip(names, row, strict=True)) for row in zip(*(array.tolist() for array in arrays), strict=True)]
+
+
+def by_column(outputs: Sequence[Output], arrays: Arrays) -> Any:
+    if len(arrays) == 1:
+        return arrays[0].tolist()
+    return {output.name: array.tolist() for output, array in zip(outputs, arrays, strict=True)}

@@ -1,0 +1,58 @@
+"""JSON bytes to Python values, with exact integers and within the limits."""
+
+import codecs
+import json
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from rawserve.signature.errors import InputError, LimitError
+from rawserve.signature.limits import NO_LIMITS, Limits, over_limit
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH_STEP = np.zeros(256, np.int8)
+_DEPTH_STEP[list(b"[{")] = 1
+_DEPTH_STEP[list(b"]}")] = -1
+_ENVELOPE_CONTAINERS = 3
+
+
+def parse_json(body: bytes, limits: Limits = NO_LIMITS) -> Any:
+    """Also takes a byte order mark and the bare `NaN` that Python clients send."""
+    if limits is not NO_LIMITS:
+        _check_structure(body, limits)
+    try:
+        try:
+            return msgspec.json.decode(body)
+        except msgspec.DecodeError:
+            # Slower, but it takes what msgspec will not, and its errors give a line and a column.
+            return json.loads(body.removeprefix(codecs.BOM_UTF8).decode())
+    except UnicodeDecodeError as error:
+        raise InputError(f"not valid JSON: the bytes are not UTF-8 ({error.reason})") from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}") from None
+    except ValueError:
+        raise InputError("not valid JSON: a number has too many digits") from None
+    except RecursionError:
+        raise LimitError("the JSON is nested too deeply to read") from None
+
+
+def _check_structure(body: bytes, limits: Limits) -> None:
+    """Refuse too much nesting and too many rows before a parser builds an object for each."""
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    brackets = body.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    if len(brackets) <= limits.max_nesting:
+        return
+    marks = np.frombuffer(brackets, np.uint8)
+    if b'"' in brackets:
+        marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]
+    steps = _DEPTH_STEP[marks]
+    depths = steps.cumsum(dtype=np.int32)
+    if (deepest := depths.max(initial=0)) > limits.max_nesting:
+        raise over_limit(f"the JSON is nested {deepest} levels deep", limits.max_nesting, "max_nesting")
+    row_depth = 2 if brackets.startswith(b"[") else 3
+    if (rows := np.count_nonzero((marks == ord("{")) & (depths == row_depth))) > limits.max_request_rows:
+        raise over_limit(f"the request has {rows} rows", limits.max_request_rows, "max_request_rows")
+    if (lists := np.count_nonzero(steps > 0) - rows - _ENVELOPE_CONTAINERS) > limits.max_request_values:
+        raise over_limit(f"the request has at least {lists} values", limits.max_request_values, "max_request_values")

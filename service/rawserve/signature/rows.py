@@ -1,0 +1,124 @@
+"""Raw rows and columns to clean rows, with errors that name the place."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rawserve.signature.batch import Row, Signature
+from rawserve.signature.errors import InputError, show
+from rawserve.signature.features import Feature, as_list
+from rawserve.signature.limits import NO_LIMITS, Limits, over_limit
+
+
+class RowReader:
+    """Every way into a model ends here, so that all of them check and clean alike."""
+
+    def __init__(self, signature: Signature, limits: Limits = NO_LIMITS, *, ignore_unknown: bool = False) -> None:
+        self.signature = signature
+        self.limits = limits
+        self.ignore_unknown = ignore_unknown
+        self._required = [position for position, feature in enumerate(signature.features) if feature.required]
+
+    def read_row(self, raw: object) -> Row:
+        """One object of raw values. An error's place starts at the feature's name."""
+        if not isinstance(raw, Mapping):
+            raise InputError(f"{show(raw)} is not a row; send an object of feature names and values")
+        self.check_names(raw)
+        row: list[Any] = []
+        limits = self.limits
+        try:
+            for feature in self.signature.features:
+                row.append(feature.read(raw.get(feature.name), limits))
+        except InputError as error:
+            raise error.within(self.signature.features[len(row)].name) from None
+        return row
+
+    def read_rows(self, raws: Sequence[object], context: object = None, place: str = "instances") -> list[Row]:
+        self.check_row_count(len(raws), place)
+        rows: list[Row] = []
+        try:
+            for raw in raws:
+                rows.append(self.read_row(raw))
+        except InputError as error:
+            raise error.within(f"{place}[{len(rows)}]") from None
+        return self.complete(rows, self._read_context(context), place)
+
+    def read_columns(self, raws: object, context: object = None, place: str = "inputs") -> list[Row]:
+        if not isinstance(raws, Mapping):
+            raise InputError(f"{show(raws)} is not an object of feature names and columns", place)
+        try:
+            self.check_names(raws)
+            present = [feature for feature in self.signature.features if feature.name in raws]
+            if raws and not present:
+                raise self.no_known_feature()
+            columns = {feature.name: self._read_column(feature, raws[feature.name]) for feature in present}
+        except InputError as error:
+            raise error.within(place) from None
+        count = len(next(iter(columns.values()), ()))
+        for name, column in columns.items():
+            if len(column) != count:
+                raise InputError(f"has {len(column)} rows, but {present[0].name} has {count}", f"{place}.{name}")
+        gap = [None] * count
+        rows: list[Row] = list(zip(*(columns.get(name, gap) for name in self.signature.positions), strict=True))
+        return self.complete(rows, self._read_context(context), place)
+
+    def complete(self, rows: list[Row], context: Row | None, place: str) -> list[Row]:
+        """Add the context to clean rows, and make the checks that need a whole row."""
+        if context is not None:
+            shared = [(position, value) for position, value in enumerate(context) if value is not None]
+            rows = [self._with_context(row, shared, place, index) for index, row in enumerate(rows)]
+        for position in self._required:
+            for index, row in enumerate(rows):
+                if row[position] is None:
+                    name = self.signature.features[position].name
+                    raise InputError("is missing, and this model has no stand-in for it", f"{place}[{index}].{name}")
+        return rows
+
+    def check_row_count(self, count: int, place: str) -> None:
+        if count > self.limits.max_request_rows:
+            raise over_limit(f"has {count} rows", self.limits.max_request_rows, "max_request_rows", place)
+
+    def check_names(self, names: Iterable[object]) -> None:
+        if self.ignore_unknown:
+            return
+        known = self.signature.positions
+        for name in names:
+            if name not in known:
+                lowered = {feature.lower(): feature for feature in known}
+                nearest = difflib.get_close_matches(str(name)[:100].lower(), lowered, n=1, cutoff=0)
+                raise InputError(f"unknown feature {show(name)}; the nearest known one is {show(lowered[nearest[0]])}")
+
+    def no_known_feature(self) -> InputError:
+        names = list(self.signature.positions)
+        return InputError(
+            f"names no feature of this model, which takes {', '.join(names[:8])}{', ...' * (len(names) > 8)}"
+        )
+
+    def _read_column(self, feature: Feature, raw: object) -> list[Any]:
+        column: list[Any] = []
+        try:
+            values = as_list(raw)
+            self.check_row_count(len(values), "")
+            try:
+                for value in values:
+                    column.append(feature.read(value, self.limits))
+            except InputError as error:
+                raise error.within(f"[{len(column)}]") from None
+        except InputError as error:
+            raise error.within(feature.name) from None
+        return column
+
+    def _read_context(self, raw: object) -> Row | None:
+        try:
+            return None if raw is None else self.read_row(raw)
+        except InputError as error:
+            raise error.within("context") from None
+
+    def _with_context(self, row: Row, shared: list[tuple[int, Any]], place: str, index: int) -> Row:
+        merged = list(row)
+        for position, value in shared:
+            if merged[position] is not None:
+                name = self.signature.features[position].name
+                raise InputError("is also in the context; send it in one place", f"{place}[{index}].{name}")
+            merged[position] = value
+        return merged

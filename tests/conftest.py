@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rawserve.artifact.devices import choose_device
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (device := choose_device("auto")).card is None:
+        pytest.skip(f"needs a GPU: {device.reason}")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("RAWMODEL_TEST_DATA")
+    if not folder:
+        pytest.skip("needs the public data sets: set RAWMODEL_TEST_DATA to their folder")
+    return Path(folder)

@@ -1,0 +1,78 @@
+"""A real `rawserve serve` process on a free loopback port."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+COMMAND = [sys.executable, "-m", "rawserve"]
+
+
+def wait_for(condition, timeout_s=60):
+    """Poll another process until `condition` gives something true, and return that."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout_s} s"
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    def __init__(self, process, log_path):
+        self.process = process
+        self._log_path = log_path
+        self.url, port = wait_for(self._address).groups()
+        self.port = int(port)
+        self.client = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False)
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def _address(self):
+        assert self.process.poll() is None, self.log
+        return re.search(r"listening on (https?://127\.0\.0\.1:(\d+))", self.log)
+
+    def is_ready(self):
+        assert self.process.poll() is None, self.log
+        return self.client.get("/readyz").status_code == 200
+
+    def predict(self, rows, path="/predict", **envelope):
+        reply = self.client.post(path, json={"instances": rows, **envelope})
+        assert reply.status_code == 200, reply.text
+        return reply.json()["predictions"]
+
+    def metric(self, name, **labels):
+        """The sum of the samples of `rawserve_<name>` that have these labels."""
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.client.get("/metrics").text)
+            for sample in family.samples
+            if sample.name == f"rawserve_{name}" and labels.items() <= sample.labels.items()
+        )
+
+
+@contextmanager
+def serve(*arguments, env=None, ready=True):
+    """`arguments` are those of `rawserve serve`. Waits until the server is ready, unless told not to."""
+    with tempfile.TemporaryDirectory() as folder:
+        log_path = Path(folder, "log")
+        with log_path.open("w") as log:
+            command = [*COMMAND, "serve", "--port", "0", *map(str, arguments)]
+            process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
+        try:
+            server = Server(process, log_path)
+            with server.client:
+                if ready:
+                    wait_for(server.is_ready)
+                yield server
+        finally:
+            process.kill()
+            process.wait()
