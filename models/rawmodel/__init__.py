@@ -1,1 +1,57 @@
-"""Make one ONNX file, with its vocabularies and embeddings, from a PyTorch model."""
+"""Fit vocabularies, train with PyTorch, and export one ONNX file that takes raw values."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rawmodel.errors import ExportError, SpecError
+from rawmodel.features import Features
+from rawmodel.kinds import Category, CategoryList, Id, IdList, Number, Text, Vector
+from rawmodel.spec import Spec
+from rawmodel.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from rawmodel.graph.export import export
+    from rawmodel.nn.batch import Batch, Ragged
+    from rawmodel.nn.encoder import Encoded, Encoder
+    from rawmodel.nn.lookup import Lookup
+
+__all__ = [
+    "Batch",
+    "Category",
+    "CategoryList",
+    "Encoded",
+    "Encoder",
+    "ExportError",
+    "Features",
+    "Id",
+    "IdList",
+    "Lookup",
+    "Number",
+    "Ragged",
+    "Spec",
+    "SpecError",
+    "Text",
+    "Vector",
+    "Vocabulary",
+    "export",
+]
+
+# Importing torch takes seconds, which commands that only read a spec or score a file should not pay.
+_NEED_TORCH = {
+    "Batch": "nn.batch",
+    "Encoded": "nn.encoder",
+    "Encoder": "nn.encoder",
+    "Lookup": "nn.lookup",
+    "Ragged": "nn.batch",
+    "export": "graph.export",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEED_TORCH:
+        raise AttributeError(f"module 'rawmodel' has no attribute {name!r}")
+    return getattr(import_module(f"rawmodel.{_NEED_TORCH[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

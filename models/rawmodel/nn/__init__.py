@@ -1,0 +1,1 @@
+"""PyTorch layers, and the batch that they take."""

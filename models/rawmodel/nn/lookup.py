@@ -1,0 +1,75 @@
+"""The id remap as a module."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rawmodel.errors import SpecError
+from rawmodel.nn.tracing import active_trace
+from rawmodel.vocabulary import Vocabulary
+from rawserve.signature.elements import read_id
+from rawserve.signature.errors import InputError
+
+
+class Lookup(torch.nn.Module):
+    """Maps int64 ids of any shape to 1..V in the order of `keys`, or by a dict of key to value; the rest to 0.
+
+    It is a binary search on the tensor's own device, and never waits for that device.
+    """
+
+    keys: Tensor
+    values: Tensor
+
+    def __init__(self, keys: Iterable[int] | Mapping[int, int] | Tensor) -> None:
+        super().__init__()
+        ids = _read_ids(keys.keys() if isinstance(keys, Mapping) else keys, "keys")
+        values = _read_ids(keys.values(), "values") if isinstance(keys, Mapping) else np.arange(1, len(ids) + 1)
+        order = np.argsort(ids)
+        ids = ids[order]
+        if len(repeated := ids[1:][ids[1:] == ids[:-1]]):
+            raise SpecError(f"the key {repeated[0]} is given twice (an id from 2^63 on is its signed twin)")
+        self.register_buffer("keys", torch.from_numpy(ids))
+        self.register_buffer("values", torch.from_numpy(values[order]))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if ids.is_floating_point():
+            raise TypeError(f"Lookup takes int64 ids, not {ids.dtype}, which cannot hold every id exactly")
+        ids = ids.long()
+        if trace := active_trace():
+            return trace.remap(ids, self.pairs)
+        if not self.keys.shape[0]:
+            return torch.zeros_like(ids)
+        keys, values = self.keys.to(ids.device), self.values.to(ids.device)
+        # Searching all but the last key keeps every position in range.
+        at = torch.searchsorted(keys[:-1], ids.contiguous())
+        return values.take(at) * (keys.take(at) == ids)
+
+    def pairs(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self.keys.cpu().numpy(), self.values.cpu().numpy()
+
+    def extra_repr(self) -> str:
+        return f"{len(self.keys)} keys"
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        """A checkpoint may hold any number of keys."""
+        for name in ("keys", "values"):
+            if (saved := state_dict.get(prefix + name)) is not None and saved.shape != getattr(self, name).shape:
+                setattr(self, name, getattr(self, name).new_empty(saved.shape))
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
+
+
+def _read_ids(given: Any, place: str) -> NDArray[np.int64]:
+    if isinstance(given, Vocabulary):
+        given = given.keys
+    if isinstance(given, Tensor):
+        given = given.detach().cpu().numpy()
+    if isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "iu":
+        return given.astype(np.int64)
+    try:
+        return np.fromiter(map(read_id, given), np.int64)
+    except InputError as error:
+        raise error.within(place) from None

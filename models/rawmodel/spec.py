@@ -1,0 +1,128 @@
+"""What to learn about each feature, and fitting it in one pass."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import msgspec
+
+from rawmodel.errors import SpecError, nearest
+from rawmodel.features import Features, make_signature
+from rawmodel.kinds import KINDS, AnyKind, Kind, options
+from rawserve.signature.batch import Row
+from rawserve.signature.errors import InputError
+from rawserve.signature.rows import RowReader
+
+_CHUNK_ROWS = 4096
+
+
+class Spec:
+    """Feature names and their kinds, in the order in which `Encoder` joins them."""
+
+    def __init__(self, kinds: Mapping[str, AnyKind]) -> None:
+        if not isinstance(kinds, Mapping) or not kinds:
+            raise SpecError('a spec needs at least one feature, as in {"user_id": rawmodel.Id()}')
+        for name, kind in kinds.items():
+            if not isinstance(name, str) or not name or "\0" in name or name != name.encode(errors="replace").decode():
+                raise SpecError(f"{name!r} cannot name a feature; use text, and put a number in quotes")
+            if not isinstance(kind, Kind):
+                raise SpecError(f"feature {name!r}: {kind!r} is not a kind; make one, as in rawmodel.Id()")
+        self.kinds = dict(kinds)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and list(self.kinds.items()) == list(other.kinds.items())
+
+    def __repr__(self) -> str:
+        return f"Spec({self.kinds!r})"
+
+    @classmethod
+    def from_dict(cls, document: object) -> Self:
+        """From a spec file's content: `{"features": {name: {"kind": ..., option: ...}}}`."""
+        if not isinstance(document, Mapping) or not isinstance(document.get("features"), Mapping):
+            raise SpecError("a spec has one key, features, which maps each name to its kind and options")
+        for key in document:
+            if key != "features":
+                raise SpecError(f"unknown key {key!r}; a spec has one key, features, and every feature goes under it")
+        kinds = {}
+        for name, entry in document["features"].items():
+            try:
+                kinds[name] = _read_kind(entry)
+            except SpecError as error:
+                raise SpecError(f"feature {name!r}: {error}") from None
+        return cls(kinds)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `from_dict` reads, without the options that have their default."""
+        return {"features": {name: _write_kind(kind) for name, kind in self.kinds.items()}}
+
+    def reader(self) -> RowReader:
+        """Makes the clean rows that `fit_clean` and the fitted features take."""
+        return RowReader(make_signature(self.kinds, {}), ignore_unknown=True)
+
+    def fit(self, rows: Any) -> Features:
+        """Learn vocabularies and statistics from dicts, a data frame or a file's path. Other columns are ignored."""
+        if not isinstance(rows, Sequence | Iterator) or isinstance(rows, str | bytes):
+            from rawmodel.data.sources import iter_rows  # The readers import this module.
+
+            rows = iter_rows(rows)
+        return self.fit_clean(self._clean_chunks(rows))
+
+    def fit_clean(self, chunks: Iterable[Sequence[Row]]) -> Features:
+        learners = {name: kind.learner() for name, kind in self.kinds.items()}
+        rows = 0
+        for chunk in filter(None, chunks):
+            rows += len(chunk)
+            for learner, column in zip(learners.values(), zip(*chunk, strict=True), strict=True):
+                learner.add(column)
+        if not rows:
+            raise SpecError("there are no rows to fit on")
+        learnt = {name: learners.pop(name).finish() for name in self.kinds}
+        return Features(
+            self,
+            {name: each.vocabulary for name, each in learnt.items() if each.vocabulary is not None},
+            {name: each.statistics for name, each in learnt.items() if each.statistics is not None},
+        )
+
+    def _clean_chunks(self, raws: Iterable[Any]) -> Iterator[list[Row]]:
+        read = self.reader().read_row
+        unseen, first = set(self.kinds), None
+        chunk: list[Row] = []
+        for index, raw in enumerate(raws):
+            try:
+                chunk.append(read(raw))
+            except InputError as error:
+                raise error.within(f"rows[{index}]") from None
+            if unseen:
+                unseen.difference_update(raw)
+                first = first or list(raw)
+            if len(chunk) == _CHUNK_ROWS:
+                yield chunk
+                chunk = []
+        if unseen and first is not None:
+            name = next(name for name in self.kinds if name in unseen)
+            raise SpecError(f"feature {name!r}: no row has such a column; {nearest(name, first)}")
+        yield chunk
+
+
+def _read_kind(entry: object) -> AnyKind:
+    if not isinstance(entry, Mapping) or "kind" not in entry:
+        raise SpecError(f"it needs a kind, as in {{kind: id}}; the kinds are {', '.join(KINDS)}")
+    given = dict(entry)
+    name = given.pop("kind")
+    if not isinstance(name, str) or name not in KINDS:
+        raise SpecError(f"unknown kind {name!r}; {nearest(name, KINDS)}")
+    known = options(KINDS[name])
+    for option in given:
+        if option not in known:
+            raise SpecError(f"kind {name} has no option {option!r}; {nearest(option, known)}")
+    for field in msgspec.structs.fields(KINDS[name]):
+        if field.required and field.name not in given:
+            raise SpecError(f"kind {name} needs the option {field.name!r}")
+    return KINDS[name](**given)
+
+
+def _write_kind(kind: Kind) -> dict[str, Any]:
+    entry: dict[str, Any] = {"kind": kind.kind}
+    for field in msgspec.structs.fields(kind):
+        if (value := getattr(kind, field.name)) != field.default:
+            entry[field.name] = list(value) if isinstance(value, tuple) else value
+    return entry

@@ -1,0 +1,79 @@
+"""The known values of a feature, and their rows."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import count, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+
+
+class Vocabulary:
+    """`keys[i]` has row i + 1, and every other value has row 0. Ids are int64; strings are an object array."""
+
+    def __init__(self, keys: NDArray[Any]) -> None:
+        self.keys = keys
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.keys.tolist())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and type(other) is type(self) and np.array_equal(self.keys, other.keys)
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self)} keys>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.keys,)  # Without the cached index, which is several times larger.
+
+    def rows(self, values: NDArray[Any]) -> Rows:
+        """The row of each clean value."""
+        raise NotImplementedError
+
+    def absent_key(self) -> Any:
+        """A value that is not a key, to stand for a missing one."""
+        raise NotImplementedError
+
+
+class IdVocabulary(Vocabulary):
+    @cached_property
+    def _index(self) -> tuple[Rows, Rows]:
+        order = np.argsort(self.keys)
+        return self.keys[order], order + 1
+
+    def rows(self, values: NDArray[Any]) -> Rows:
+        if not len(self):
+            return np.zeros(values.shape, np.int64)
+        keys, rows = self._index
+        at = np.minimum(np.searchsorted(keys, values), len(keys) - 1)
+        return np.where(keys[at] == values, rows[at], 0)
+
+    def absent_key(self) -> int:
+        taken = np.zeros(len(self) + 1, bool)
+        taken[self.keys[(self.keys >= 0) & (self.keys <= len(self))]] = True
+        return int(taken.argmin())
+
+
+class StringVocabulary(Vocabulary):
+    @classmethod
+    def of(cls, keys: Iterable[str]) -> "StringVocabulary":
+        return cls(np.fromiter(keys, object))
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return dict(zip(self.keys.tolist(), count(1)))
+
+    def rows(self, values: NDArray[Any]) -> Rows:
+        return np.fromiter(map(self._index.get, values.tolist(), repeat(0)), np.int64, len(values))
+
+    def absent_key(self) -> str:
+        key = ""
+        while key in self._index:
+            key += "?"
+        return key
