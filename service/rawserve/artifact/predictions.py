@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import Output
+from rawserve.signature.elements import ELEMENTS
 
 Arrays = Sequence[NDArray[Any]]
 """One array an output, in the manifest's order, with a row on the first axis."""
@@ -34,3 +35,8 @@ def by_column(outputs: Sequence[Output], arrays: Arrays) -> Any:
     if len(arrays) == 1:
         return arrays[0].tolist()
     return {output.name: array.tolist() for output, array in zip(outputs, arrays, strict=True)}
+
+
+def no_rows(outputs: Sequence[Output]) -> Arrays:
+    """The answer to a request with no rows, which never reaches the graph."""
+    return [np.empty((0, *(max(size, 0) for size in output.shape)), ELEMENTS[output.dtype].dtype) for output in outputs]

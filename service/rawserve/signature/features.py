@@ -118,7 +118,7 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
 def as_list(value: object) -> Sequence[Any]:
     if isinstance(value, list | tuple):
         return value
-    if hasattr(value, "tolist") and getattr(value, "shape", ()):
+    if hasattr(value, "tolist") and getattr(value, "ndim", 0) > 0:
         # A NumPy array keeps its own scalars, so that a float32 is not taken for an exact id.
         return list(value) if isinstance(value, np.ndarray) and value.dtype.kind == "f" else value.tolist()
     raise InputError(f"{show(value)} is not a list")

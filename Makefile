@@ -1,0 +1,38 @@
+PYTHON ?= python3
+ARGS ?=
+export ORT_DISABLE_TELEMETRY = 1
+
+BIN = .venv/bin
+SERVE_BIN = .venv-serve/bin
+# NVIDIA's libraries are 1.25 GB, so only a host with a driver gets them.
+CUDA = $(if $(shell command -v nvidia-smi),cuda)
+comma = ,
+
+.PHONY: serve install test lint bench
+
+serve: .venv-serve/installed
+	$(SERVE_BIN)/rawserve serve $(ARGS)
+
+install: .venv/installed
+
+test: install
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m loadtest.compare $(ARGS)
+
+.venv-serve/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-serve
+	$(SERVE_BIN)/pip install -q -c constraints.txt -e ".$(CUDA:%=[%])"
+	touch $@
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e ".[train,dev$(CUDA:%=$(comma)%)]"
+	touch $@

@@ -1,0 +1,4 @@
+from rawserve.cli.commands import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""A reply as plain data, and the one place where errors become statuses."""
+
+import logging
+import traceback
+from typing import NamedTuple
+
+import msgspec
+
+from rawserve.artifact.errors import ModelError
+from rawserve.serving.errors import UnavailableError, UnknownModelError
+from rawserve.signature.errors import InputError, LimitError
+
+log = logging.getLogger("rawserve")
+
+Headers = tuple[tuple[bytes, bytes], ...]
+JSON: Headers = ((b"content-type", b"application/json"),)
+
+# The first match wins.
+_STATUSES: list[tuple[type[Exception], int, Headers]] = [
+    (LimitError, 413, JSON),
+    (InputError, 400, JSON),
+    (UnknownModelError, 404, JSON),
+    (UnavailableError, 503, (*JSON, (b"retry-after", b"1"))),
+    (ModelError, 500, JSON),
+]
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Headers
+    body: bytes
+
+
+def json_reply(content: object, status: int = 200, headers: Headers = JSON) -> Reply:
+    return Reply(status, headers, msgspec.json.encode(content))
+
+
+def error_reply(error: Exception) -> Reply:
+    for kind, status, headers in _STATUSES:
+        if isinstance(error, kind):
+            return json_reply({"error": str(error).encode(errors="backslashreplace").decode()}, status, headers)
+    # The message is left out, because it may quote a feature's value.
+    log.error("internal error %s at\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return json_reply({"error": f"internal error ({type(error).__name__}); the service's log has the place"}, 500)

@@ -1,0 +1,42 @@
+"""What `rawserve inspect` and `GET /models` say about a model."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from rawserve.artifact.devices import CPU
+from rawserve.artifact.loading import example_rows
+from rawserve.artifact.model import Model
+
+_EXACT_IN_JAVASCRIPT = 2**53
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """`cpu_nodes` are the nodes that stay on the CPU under the CUDA provider. Under the CPU provider all do."""
+    manifest = model.manifest
+    on_cpu = [node for node in model.nodes if node.provider == CPU and model.device.provider != CPU]
+    return {
+        "provider": model.device.provider,
+        "provider_reason": model.device.reason,
+        "nodes": dict(Counter(node.provider for node in model.nodes)),
+        "cpu_nodes": [{"name": node.name, "operator": node.operator} for node in on_cpu],
+        "format": manifest.format if model.has_manifest else None,
+        "features": msgspec.to_builtins(manifest.features),
+        "outputs": msgspec.to_builtins(manifest.outputs),
+        "label": msgspec.to_builtins(manifest.label),
+        "validation_unknown_rates": manifest.validation_unknown_rates,
+        "example": example_request(model),
+    }
+
+
+def example_request(model: Model) -> dict[str, Any]:
+    row = max(example_rows(model)[:2], key=lambda row: sum(value not in (None, [], "") for value in row.values()))
+    return {"instances": [{name: _quote_long_ids(value) for name, value in row.items()}]}
+
+
+def _quote_long_ids(value: Any) -> Any:
+    """A browser or jq would round them on the way to the service."""
+    if isinstance(value, list):
+        return [_quote_long_ids(item) for item in value]
+    return str(value) if isinstance(value, int) and abs(value) >= _EXACT_IN_JAVASCRIPT else value

@@ -1,0 +1,75 @@
+"""The `rawserve` command."""
+
+import inspect
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+from pydantic.fields import FieldInfo
+
+from rawserve import ModelError, __version__, load
+from rawserve.artifact.description import describe
+from rawserve.cli import server
+from rawserve.cli.inspection import render
+from rawserve.cli.settings import Settings, SettingsError, flag_of, read_settings
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rawserve {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Serve categorical models from raw JSON, through one ONNX file."""
+
+
+def serve(**flags: Any) -> None:
+    """Serve a model file, a folder of models, or the demo.
+
+    Every option is also a variable: --max-batch-rows is RAWSERVE_MAX_BATCH_ROWS.
+    """
+    server.serve(read_settings({name: value for name, value in flags.items() if value is not None}))
+
+
+def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
+    """A setting as an option that defaults to None, so that its variable and its own default still apply."""
+    kind = next((one for one in get_args(field.annotation) if isinstance(one, type)), field.annotation)
+    default = "" if field.default is None or kind is bool else f"  [default: {field.default}]"
+    if name == "path":
+        option = typer.Argument(help=field.description, show_default=False)
+    else:
+        option = typer.Option(flag_of(name), help=f"{field.description}{default}", show_default=False)
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+_parameters = [_parameter(name, field) for name, field in Settings.model_fields.items()]
+serve.__signature__ = inspect.Signature(_parameters)  # type: ignore[attr-defined]
+serve.__annotations__ = {parameter.name: parameter.annotation for parameter in _parameters}
+app.command()(serve)
+
+
+@app.command("inspect")
+def inspect_model(
+    model: Annotated[Path, typer.Argument(help="An ONNX file.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print what GET /models gives for it.")] = False,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Show a model's features and outputs, and which nodes stay on the CPU."""
+    description = describe(load(model, device=device))
+    print(json.dumps(description, indent=2) if as_json else "\n".join(render(description)))
+
+
+def main() -> None:
+    try:
+        app(prog_name="rawserve")
+    except (ModelError, SettingsError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,54 @@
+"""`rawserve inspect`, as text."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from rawserve.artifact.devices import CPU
+
+_OPTIONS = ("shape", "tokeniser", "max_length", "separator", "tidy", "lower", "padded", "required")
+
+
+def render(description: dict[str, Any]) -> Iterator[str]:
+    yield (
+        f"manifest   format {description['format']}" if description["format"] else "manifest   none (a plain ONNX file)"
+    )
+    yield f"provider   {description['provider']} ({description['provider_reason']})"
+    yield "nodes      " + ", ".join(f"{count} on {name}" for name, count in description["nodes"].items())
+    if description["provider"] != CPU:
+        on_cpu = (f"{node['operator']} {_printable(node['name'])}" for node in description["cpu_nodes"])
+        yield f"on the CPU {', '.join(on_cpu) or 'none'}"
+    if label := description["label"]:
+        yield f"label      {_printable(label['column'])} ({label['task']}) {json.dumps(label['classes'] or '')}".rstrip(
+            '" '
+        )
+    yield "\nfeatures"
+    rates = description["validation_unknown_rates"]
+    yield from _table([_feature_cells(feature, rates) for feature in description["features"]])
+    yield "\noutputs"
+    yield from _table(
+        [[one["name"], one["dtype"], str(["B", *one["shape"]]).replace("'", "")] for one in description["outputs"]]
+    )
+    yield f"\nexample\n  {json.dumps(description['example'])}"
+
+
+def _feature_cells(feature: dict[str, Any], rates: dict[str, float]) -> list[str]:
+    notes = [
+        option if feature[option] is True else f"{option} {json.dumps(feature[option])}"
+        for option in _OPTIONS
+        if feature.get(option)
+    ]
+    if feature["name"] in rates:
+        notes.append(f"{rates[feature['name']]:.1%} unknown in validation")
+    return [feature["name"], feature["kind"], feature["dtype"], ", ".join(notes)]
+
+
+def _table(rows: list[list[str]]) -> Iterator[str]:
+    rows = [[_printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else json.dumps(text)

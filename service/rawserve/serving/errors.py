@@ -1,0 +1,9 @@
+"""Why a well-formed request got no prediction."""
+
+
+class UnknownModelError(LookupError):
+    """No such model or version."""
+
+
+class UnavailableError(RuntimeError):
+    """Not now: the service is loading or overloaded, and the same request may succeed later."""

@@ -1,0 +1,163 @@
+"""The Prometheus metrics: what they are, how they are recorded and how they are scraped."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Literal, NamedTuple
+
+import numpy as np
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from rawserve.artifact.model import Model
+from rawserve.serving.cells import Cells, CellStore, Series
+from rawserve.signature.batch import Batch
+from rawserve.signature.lists import ListFeature
+
+SECONDS = (
+    0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0
+)  # fmt: skip
+ROWS = tuple(float(2**power) for power in range(15))
+STAGES = ("decode", "queue", "collate", "infer", "encode")
+
+
+class Family(NamedTuple):
+    """`labels` follow `model`. A histogram's cells are its buckets, the overflow bucket, and the sum."""
+
+    type: Literal["counter", "gauge", "histogram"]
+    help: str
+    labels: tuple[str, ...] = ()
+    buckets: tuple[float, ...] = ()
+
+
+FAMILIES = {
+    "requests_total": Family("counter", "Prediction requests, by HTTP status.", ("status",)),
+    "request_duration_seconds": Family("histogram", "Time from a request's headers to its reply.", (), SECONDS),
+    "stage_duration_seconds": Family(
+        "histogram", "Time that an answered request spent in a stage.", ("stage",), SECONDS
+    ),
+    "batch_rows": Family("histogram", "Rows in each batch that the model ran.", (), ROWS),
+    "queue_rows": Family("gauge", "Rows that wait for a batch."),
+    "feature_values_total": Family("counter", "Values scored; a list counts each of its values.", ("feature",)),
+    "feature_unknown_total": Family("counter", "Values that the feature's vocabulary lacks.", ("feature",)),
+    "feature_missing_total": Family("counter", "Rows in which the feature was absent or null.", ("feature",)),
+    "model_info": Family("gauge", "1 for the version that serves.", ("version", "provider")),
+    "model_loads_total": Family("counter", "Attempts to load a model file.", ("result",)),
+}
+
+
+class FeatureMetrics:
+    """What one model version's batches held."""
+
+    def __init__(self, metrics: "ModelMetrics", model: Model) -> None:
+        features = model.signature.features
+        series = [
+            metrics.series(name, feature.name)
+            for name in ("feature_values_total", "feature_missing_total")
+            for feature in features
+        ]
+        series += [metrics.series("feature_unknown_total", name) for name in model.manifest.counted]
+        self._counts = np.asarray(metrics.store.cells(*series))
+        self._batch_rows = metrics.cells("batch_rows")
+        self._lists = [
+            (position, feature.values_tensor)
+            for position, feature in enumerate(features)
+            if isinstance(feature, ListFeature)
+        ]
+
+    def record(self, batch: Batch, unknown: list[int]) -> None:
+        rows = batch.rows
+        self._batch_rows[bisect_left(ROWS, rows)] += 1
+        self._batch_rows[-1] += rows
+        values = [rows - missing for missing in batch.missing]
+        for position, tensor in self._lists:
+            values[position] = len(batch.tensors[tensor])
+        self._counts += values + batch.missing + unknown
+
+
+class ModelMetrics:
+    """The series of one model name. They outlive its versions."""
+
+    def __init__(self, store: CellStore, model: str) -> None:
+        self.store = store
+        self._model = model
+        self.queue_rows = self.cells("queue_rows")
+        self._duration = self.cells("request_duration_seconds")
+        self._stages = [self.cells("stage_duration_seconds", stage) for stage in STAGES]
+        # A series that starts at 0 lets `rate` and `increase` see its first event.
+        self._statuses = {status: self.cells("requests_total", str(status)) for status in (200, 400, 500, 503, 504)}
+        self._loads = {result: self.cells("model_loads_total", result) for result in ("success", "failure")}
+        self._info: Cells | None = None
+
+    def series(self, metric: str, *labels: str) -> Series:
+        buckets = FAMILIES[metric].buckets
+        return Series(metric, (self._model, *labels), len(buckets) + 2 if buckets else 1)
+
+    def cells(self, metric: str, *labels: str) -> Cells:
+        return self.store.cells(self.series(metric, *labels))
+
+    def for_features(self, model: Model) -> FeatureMetrics:
+        return FeatureMetrics(self, model)
+
+    def record_request(self, status: int, duration_s: float, stages_s: Sequence[float] = ()) -> None:
+        """`stages_s` follows `STAGES`, and is for a request that was answered."""
+        if status not in self._statuses:
+            self._statuses[status] = self.cells("requests_total", str(status))
+        self._statuses[status][0] += 1
+        self._duration[bisect_left(SECONDS, duration_s)] += 1
+        self._duration[-1] += duration_s
+        for cells, seconds in zip(self._stages, stages_s, strict=False):
+            cells[bisect_left(SECONDS, seconds)] += 1
+            cells[-1] += seconds
+
+    def record_load(self, result: Literal["success", "failure"]) -> None:
+        self._loads[result][0] += 1
+
+    def set_serving(self, *version_and_provider: str) -> None:
+        """With no arguments, nothing serves under this name."""
+        if self._info is not None:
+            self._info[0] = 0
+        self._info = self.cells("model_info", *version_and_provider) if version_and_provider else None
+        if self._info is not None:
+            self._info[0] = 1
+
+
+class Metrics(Collector):
+    def __init__(self, store: CellStore) -> None:
+        self._store = store
+        self._models: dict[str, ModelMetrics] = {}
+
+    def of(self, model: str) -> ModelMetrics:
+        """`model` is a name from the repository, never from a client."""
+        if model not in self._models:
+            self._models[model] = ModelMetrics(self._store, model)
+        return self._models[model]
+
+    def scrape(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        totals: dict[str, dict[tuple[str, ...], list[float]]] = defaultdict(dict)
+        for series, values in self._store.read():
+            total = totals[series.metric].get(series.labels, [0.0] * series.width)
+            totals[series.metric][series.labels] = [a + b for a, b in zip(total, values, strict=True)]
+        totals["model_info"] = {labels: [1] for labels, values in totals["model_info"].items() if values[0]}
+        for name, family in FAMILIES.items():
+            yield _expose(f"rawserve_{name}", family, totals[name])
+
+
+def _expose(name: str, family: Family, totals: dict[tuple[str, ...], list[float]]) -> Metric:
+    names = ("model", *family.labels)
+    if family.type == "histogram":
+        histogram = HistogramMetricFamily(name, family.help, labels=names)
+        bounds = [*map(floatToGoString, family.buckets), "+Inf"]
+        for labels, cells in totals.items():
+            histogram.add_metric(labels, list(zip(bounds, accumulate(cells[:-1]), strict=True)), cells[-1])
+        return histogram
+    metric = (CounterMetricFamily if family.type == "counter" else GaugeMetricFamily)(name, family.help, labels=names)
+    for labels, cells in totals.items():
+        metric.add_metric(labels, cells[0])
+    return metric

@@ -1,0 +1,79 @@
+"""The model versions that serve, by name."""
+
+from dataclasses import dataclass
+
+from rawserve.artifact.model import Model
+from rawserve.serving.batcher import Batcher
+from rawserve.serving.errors import UnavailableError, UnknownModelError
+from rawserve.serving.jobs import BatchLimits
+from rawserve.serving.metrics import Metrics, ModelMetrics
+from rawserve.signature.errors import show
+from rawserve.signature.limits import Limits
+from rawserve.signature.requests import RequestDecoder
+from rawserve.signature.rows import RowReader
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    """One version, with the checks and the queue that belong to it."""
+
+    name: str
+    version: str
+    model: Model
+    decoder: RequestDecoder
+    batcher: Batcher
+    metrics: ModelMetrics
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    limits: Limits
+    batching: BatchLimits
+    ignore_unknown_features: bool = False
+    default_model: str | None = None
+
+
+class Registry:
+    """For the event loop's thread only. `names` also holds the models that have not loaded."""
+
+    def __init__(self, policy: Policy, metrics: Metrics) -> None:
+        self.policy = policy
+        self.metrics = metrics
+        self.names: list[str] = []
+        self.served: dict[str, Served] = {}
+        self.started = False
+
+    def resolve(self, name: str | None) -> str:
+        """The model that a request means. With no name, that is the default or the only one."""
+        if name is None:
+            name = self.policy.default_model or (self.names[0] if len(self.names) == 1 else None)
+        if name is None:
+            raise UnknownModelError(
+                f"several models are served ({', '.join(self.names)}); "
+                "post to /models/NAME/predict, or set --default-model"
+            )
+        if name not in self.names:
+            raise UnknownModelError(f"no model is named {show(name)}; the models are {', '.join(self.names)}")
+        return name
+
+    def find(self, name: str, version: str | None = None) -> Served:
+        served = self.served.get(name)
+        if served is None:
+            raise UnavailableError(f"model {name} is not loaded yet; retry later")
+        if version is not None and version != served.version:
+            raise UnknownModelError(f"model {name} serves version {served.version}, not {show(version)}")
+        return served
+
+    def publish(self, name: str, version: str, model: Model) -> None:
+        """New requests go to this version. Those that are queued finish on the one that checked them."""
+        policy, metrics = self.policy, self.metrics.of(name)
+        reader = RowReader(model.signature, policy.limits, ignore_unknown=policy.ignore_unknown_features)
+        batcher = Batcher(model, policy.batching, metrics)
+        self.withdraw(name)
+        self.served[name] = Served(name, version, model, RequestDecoder(reader), batcher, metrics)
+        metrics.set_serving(version, model.device.provider)
+
+    def withdraw(self, name: str) -> None:
+        if old := self.served.pop(name, None):
+            old.batcher.retire()
+            old.metrics.set_serving()

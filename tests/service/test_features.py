@@ -1,0 +1,149 @@
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rawserve import InputError
+from rawserve.signature.batch import Signature
+from rawserve.signature.features import Category, Id, Number, Vector
+from rawserve.signature.lists import CategoryList, IdList, Text
+from rawserve.signature.tokeniser import TOKENISERS
+
+
+def feature(kind, **options):
+    return kind(name="f", tensor="f", **options)
+
+
+@pytest.mark.parametrize(
+    ("raw", "clean"),
+    [
+        (2**53 + 1, 2**53 + 1),
+        ("9007199254740993", 2**53 + 1),
+        (2**64 - 1, -1),
+        ("18446744073709551615", -1),
+        (2**63, -(2**63)),
+        (12.0, 12),
+        ("12.0", 12),
+        (np.uint64(2**64 - 2), -2),
+        (None, None),
+        (float("nan"), None),
+    ],
+)
+def test_id_stays_exact(raw, clean):
+    assert feature(Id).read(raw) == clean
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        2.0**53,
+        1e18,
+        1.5,
+        True,
+        2**64,
+        -(2**63) - 1,
+        "1e3",
+        "1_000",
+        "١٢",
+        "",
+        [1],
+        "9007199254740993.0",
+        np.float32(2**24),
+    ],
+)
+def test_what_may_not_be_an_exact_id_is_refused(raw):
+    with pytest.raises(InputError):
+        feature(Id).read(raw)
+
+
+@pytest.mark.parametrize(
+    ("raw", "clean"), [(12, "12"), (12.0, "12"), (True, "true"), ("NA", "NA"), (" a ", " a "), ("", ""), ("a\0", "a\0")]
+)
+def test_category_is_its_plain_spelling(raw, clean):
+    assert feature(Category).read(raw) == clean
+
+
+def test_cleaning_options_apply_to_scalars_and_to_items():
+    options = {"tidy": True, "lower": True, "missing_values": ("", "?")}
+    assert [feature(Category, **options).read(raw) for raw in (" E\u0301 ", " ? ", " ")] == ["é", None, None]
+    tags = feature(CategoryList, separator="|", **options)
+    assert tags.read("A| b ||?") == tags.read(["a", "B ", "?"]) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("raw", "clean"), [("0.96", 0.96), (" 1e3 ", 1000), ("NA", None), (3.4028235e38, 3.4028235e38)]
+)
+def test_number_may_be_quoted(raw, clean):
+    assert feature(Number).read(raw) == clean
+
+
+@pytest.mark.parametrize("raw", [1e39, "1e39", 10**400, float("inf"), "inf", "1,5", "1_0", True, "twelve"])
+def test_number_that_float32_cannot_hold_is_refused(raw):
+    with pytest.raises(InputError):
+        feature(Number).read(raw)
+
+
+@pytest.mark.parametrize(("overflow", "kept"), [("keep_first", [1, 2]), ("keep_last", [2, 3])])
+def test_overflow_keeps_one_end(overflow, kept):
+    assert feature(IdList, max_length=2, overflow=overflow).read([1, 2, 3]) == kept
+
+
+@pytest.mark.parametrize(
+    ("made", "raw", "message"),
+    [
+        (feature(IdList, max_length=2), [1, 2, 3], "has 3 values; send at most 2"),
+        (feature(IdList), [1, None], r"\[1\]: a list cannot hold null"),
+        (feature(IdList), 7, "7 is not a list"),
+        (feature(Vector, shape=(2,)), [1], "has 1 values; send exactly 2"),
+        (feature(Vector, shape=(2,)), [1, None], r"\[1\]: null is not a number"),
+    ],
+)
+def test_bad_list_names_the_cause(made, raw, message):
+    with pytest.raises(InputError, match=message):
+        made.read(raw)
+
+
+def test_lists_collate_to_values_and_offsets():
+    tensors = Signature([feature(IdList)]).collate([([7, 2],), (None,), ([5],)]).tensors
+    assert tensors["f__values"].tolist() == [7, 2, 5]
+    assert tensors["f__offsets"].tolist() == [0, 2, 2, 3]
+
+
+def test_missing_values_get_their_stand_ins_and_are_counted():
+    features = [
+        Id(name="i", tensor="i", missing=99),
+        Category(name="c", tensor="c", missing="?"),
+        Number(name="n", tensor="n"),
+        Vector(name="v", tensor="v", shape=(2,)),
+    ]
+    batch = Signature(features).collate([(1, "a", 2.0, [1.0, 2.0]), (None,) * 4])
+    assert batch.missing == [1, 1, 1, 1]
+    assert [batch.tensors[name].tolist() for name in "icv"] == [[1, 99], ["a", "?"], [[1, 2], [0, 0]]]
+    assert np.isnan(batch.tensors["n"]).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("İSTANBUL Straße", ["i\u0307stanbul", "straße"]),
+        ("जीव विज्ञान", ["जीव", "विज्ञान"]),
+        ("a\u00a0b", ["a", "b"]),
+        ("Don't_stop!!", ["don", "'", "t", "_", "stop", "!", "!"]),
+    ],
+)
+def test_words_stay_whole(text, tokens):
+    assert feature(Text).read(text) == tokens
+
+
+@given(st.text() | st.text(st.characters(max_codepoint=127)))
+def test_tokeniser_follows_its_rule(text):
+    tokens, word = [], ""
+    for character in unicodedata.normalize("NFC", text).lower() + " ":
+        if unicodedata.category(character)[0] in "LMN":
+            word += character
+        else:
+            tokens += [token for token in (word, character) if token and not token.isspace()]
+            word = ""
+    assert TOKENISERS["words-1"](text) == tokens

@@ -1,0 +1,42 @@
+import asyncio
+import threading
+
+import httpx
+
+from rawserve.api.app import create_app
+from rawserve.api.exchange import Gate
+from rawserve.artifact.devices import choose_device
+from rawserve.artifact.model import Model
+from rawserve.cli.settings import Settings
+from rawserve.serving.cells import CellStore
+from rawserve.serving.loader import Loader
+from rawserve.serving.metrics import Metrics
+from rawserve.serving.registry import Registry
+
+
+def test_alive_but_not_ready_until_the_largest_batch_has_run(plain_folder, monkeypatch):
+    reached, release, run = threading.Event(), threading.Event(), Model.run
+
+    def held_run(model, batch):
+        if batch.rows == 77:
+            reached.set()
+            release.wait(30)
+        return run(model, batch)
+
+    async def statuses(client):
+        replies = [client.get("/healthz"), client.get("/readyz"), client.post("/predict", json={"x": 4})]
+        return [reply.status_code for reply in await asyncio.gather(*replies)]
+
+    async def scenario():
+        registry = Registry(Settings(max_batch_rows=77).policy(), Metrics(CellStore()))
+        loading = asyncio.create_task(Loader(plain_folder / "root.onnx", choose_device("cpu"), 1, registry).start())
+        transport = httpx.ASGITransport(create_app(Gate(registry, 1000)))
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+            assert await asyncio.to_thread(reached.wait, 30)
+            assert await statuses(client) == [200, 503, 503]
+            release.set()
+            await loading
+            assert await statuses(client) == [200, 200, 200]
+
+    monkeypatch.setattr(Model, "run", held_run)
+    asyncio.run(scenario())
