@@ -1,0 +1,62 @@
+"""Appends nodes to a graph, and never the same node twice."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+OPSET, ML_DOMAIN, ML_OPSET = 18, "ai.onnx.ml", 4
+
+Operand = ir.Value | NDArray[Any] | int | list[int]
+
+
+class Builder:
+    """Python integers and lists of them become int64 constants. The caller sorts the graph when it is done."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self.graph = graph
+        self._made: dict[Hashable, ir.Value] = {}
+
+    def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> ir.Value:
+        inputs = [each if isinstance(each, ir.Value) else self._constant(each) for each in operands]
+        key = (operator, *inputs, *attributes.items())
+        if key not in self._made:
+            self._made[key] = self._append(ir.node(operator, inputs, attributes))
+        return self._made[key]
+
+    def initializer(self, name: str, array: NDArray[Any]) -> ir.Value:
+        while name in self.graph.initializers:
+            name += "_"
+        tensor = ir.tensor(array, name=name)
+        value = ir.Value(name=name, shape=tensor.shape, type=ir.TensorType(tensor.dtype), const_value=tensor)
+        self.graph.register_initializer(value)
+        return value
+
+    def remap(self, values: ir.Value, keys: NDArray[Any], rows: NDArray[Any]) -> ir.Value:
+        """Each of `values` to its key's row, or to 0. The int64 form runs on CUDA, and the string form on the CPU."""
+        if not len(keys):  # The operator needs a key.
+            keys, rows = np.array(["" if keys.dtype == object else 0], keys.dtype), np.zeros(1, np.int64)
+        if keys.dtype == object:
+            stored: ir.TensorProtocol = ir.StringTensor([key.encode() for key in keys], shape=ir.Shape([len(keys)]))
+        else:
+            stored = ir.tensor(keys)
+        attributes: dict[str, Any] = {
+            "keys_tensor": stored,
+            "values_tensor": ir.tensor(rows),
+            "default_tensor": ir.tensor(np.zeros(1, np.int64)),
+        }
+        self.graph.opset_imports[ML_DOMAIN] = ML_OPSET
+        return self._append(ir.node("LabelEncoder", [values], attributes, domain=ML_DOMAIN))
+
+    def _constant(self, given: NDArray[Any] | int | list[int]) -> ir.Value:
+        array = given if isinstance(given, np.ndarray) else np.array(given, np.int64)
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._made:
+            self._made[key] = self.initializer(f"constant_{len(self._made)}", array)
+        return self._made[key]
+
+    def _append(self, node: ir.Node) -> ir.Value:
+        self.graph.append(node)
+        return node.outputs[0]

@@ -1,0 +1,158 @@
+"""One trace of the user's whole model, from the graph's inputs to its outputs."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rawmodel.errors import ExportError
+from rawmodel.features import Features
+from rawmodel.graph.builder import OPSET
+from rawmodel.graph.samples import Samples
+from rawmodel.nn.batch import Batch, Ragged
+from rawmodel.nn.collation import by_feature, string_tensors
+from rawmodel.nn.tracing import Pairs, Trace, recording
+from rawmodel.vocabulary import Vocabulary
+from rawserve.artifact.manifest import PRIVATE_PREFIX
+
+# The tracer takes sizes of 0 and 1 for constants, so the example has neither.
+_EXAMPLE_ROWS, _EXAMPLE_LENGTH = 5, 7
+_LEAST_FREE_SIZE = 3
+_FROZEN = (
+    "the model fixes the size of {what}, so its file would be wrong for other batches; use `x.shape[0]` or "
+    "`batch.rows` in place of `len(x)`, and do not branch on a size or loop over rows in Python"
+)
+
+
+class Traced(NamedTuple):
+    model: ir.Model
+    output_names: list[str]
+    remaps: list[Pairs]
+
+
+class FeaturesOnly(Batch):
+    """A batch as the file will get it."""
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        raise ExportError(
+            "the model reads batch.columns, which a request does not have; "
+            "add the column to the spec, or read it outside `forward`"
+        )
+
+    def to(self, device: Any, non_blocking: bool = False) -> Batch:
+        return self  # Export runs on the CPU, whichever device the model would move its batch to.
+
+
+def run_model(model: torch.nn.Module, values: Mapping[str, Tensor | Ragged]) -> dict[str, Tensor]:
+    result = model(FeaturesOnly(values))
+    outputs = {"output": result} if isinstance(result, Tensor) else result
+    if not isinstance(outputs, Mapping) or not outputs:
+        raise ExportError(f"`forward` returned a {type(result).__name__}; return a tensor, or a dict of named tensors")
+    for name, output in outputs.items():
+        if not isinstance(name, str) or not name or name.startswith(PRIVATE_PREFIX):
+            raise ExportError(f"{name!r} cannot name an output; use text that does not start with {PRIVATE_PREFIX}")
+        if not isinstance(output, Tensor):
+            raise ExportError(f"output {name!r} is a {type(output).__name__}, not a tensor")
+    return dict(outputs)
+
+
+class _Root(torch.nn.Module):
+    """Takes the graph's inputs in the signature's order. Strings are traced as int64, and retyped afterwards."""
+
+    def __init__(self, model: torch.nn.Module, features: Features, trace: Trace) -> None:
+        super().__init__()
+        self.model, self.features, self.trace = model, features, trace
+
+    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
+        signature = self.features.signature
+        tensors = dict(zip(_input_names(self.features), inputs, strict=True))
+        for name, tensor in string_tensors(signature).items():
+            pairs = partial(_numbered, self.features.vocabularies[name])
+            tensors[tensor] = self.trace.remap(tensors[tensor], pairs, counted_as=name)
+        self.trace.inputs = values = by_feature(signature, tensors)
+        return list(run_model(self.model, values).values())
+
+
+def _numbered(vocabulary: Vocabulary) -> tuple[NDArray[Any], NDArray[Any]]:
+    return vocabulary.keys, np.arange(1, len(vocabulary) + 1, dtype=np.int64)
+
+
+def _input_names(features: Features) -> list[str]:
+    return [name for feature in features.signature.features for name in feature.tensor_shapes]
+
+
+def trace_model(model: torch.nn.Module, features: Features) -> Traced:
+    """`model` is on the CPU and in evaluation mode."""
+    batch = features.collate(Samples(features).rows(_EXAMPLE_ROWS, _EXAMPLE_LENGTH))
+    values = {name: batch[name] for name in batch}
+    outputs = run_model(model, values)
+    for name, output in outputs.items():
+        if output.shape[:1] != (_EXAMPLE_ROWS,):
+            raise ExportError(
+                f"output {name!r} has shape {list(output.shape)} for {_EXAMPLE_ROWS} rows; its first axis must be the "
+                "rows, or requests would get each other's answers"
+            )
+    inputs = [part for value in values.values() for part in _parts(value)]
+    trace = Trace()
+    try:
+        with _quiet():
+            with recording(trace):
+                sizes = ([{0: torch.export.Dim.DYNAMIC} for _ in inputs],)
+                root = _Root(model, features, trace).eval()
+                program = torch.export.export(root, (inputs,), dynamic_shapes=sizes, strict=False)
+            _refuse_bounds(program, _input_names(features))
+            exported = torch.onnx.export(program, dynamo=True, opset_version=OPSET, verbose=False)
+    except ExportError:
+        raise
+    except Exception as error:  # The exporter's exceptions share no base class.
+        raise _explained(error) from error
+    assert exported is not None
+    return Traced(exported.model, list(outputs), trace.remaps)
+
+
+def _parts(value: Tensor | Ragged) -> tuple[Tensor, ...]:
+    return (value.values, value.offsets) if isinstance(value, Ragged) else (value,)
+
+
+def _refuse_bounds(program: torch.export.ExportedProgram, names: list[str]) -> None:
+    """`if rows > 1000:` exports in silence as one branch, and leaves only a bound on the size."""
+    user_inputs = set(program.graph_signature.user_inputs)
+    nodes = [node for node in program.graph.nodes if node.op == "placeholder" and node.name in user_inputs]
+    for name, node in zip(names, nodes, strict=True):
+        size = node.meta["val"].shape[0]
+        bounds = None if isinstance(size, int) else program.range_constraints.get(size.node.expr)
+        if isinstance(size, int) or (bounds and (bounds.lower > _LEAST_FREE_SIZE or bounds.upper < 2**31 - 1)):
+            raise ExportError(_FROZEN.format(what=f"the batch (input {name!r})"))
+
+
+def _explained(error: BaseException) -> ExportError:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    text = str(error).strip()
+    if "specialized" in text or "Constraints violated" in text:
+        return ExportError(_FROZEN.format(what="the batch"))
+    cause = text.partition("\n")[0][:300]
+    if "data-dependent" in text:
+        cause += "; Python cannot branch on a tensor's value in a file, so use `torch.where`"
+    return ExportError(f"PyTorch cannot export the model: {type(error).__name__}: {cause}")
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
