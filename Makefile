@@ -8,7 +8,7 @@ SERVE_BIN = .venv-serve/bin
 CUDA = $(if $(shell command -v nvidia-smi),cuda)
 comma = ,
 
-.PHONY: serve install test lint bench
+.PHONY: serve install test lint bench bench-gpu
 
 serve: .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -26,6 +26,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m loadtest.compare $(ARGS)
+
+bench-gpu: install
+	$(BIN)/python -m loadtest.providers $(ARGS)
 
 .venv-serve/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-serve

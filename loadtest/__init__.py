@@ -1,0 +1,1 @@
+"""Benchmarks and long runs. None of this is installed with the package."""

@@ -1,0 +1,1 @@
+"""The same model file behind other servers, each as its own docs advise."""

@@ -1,0 +1,21 @@
+"""Plain FastAPI: a `dict` body, a sync route and no batching."""
+
+import sys
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+
+from loadtest.peers.scoring import Scorer
+
+app = FastAPI()
+scorer = Scorer()
+
+
+@app.post("/predict")
+def predict(body: dict[str, Any]) -> dict[str, list[float]]:
+    return {"predictions": scorer.score(body["instances"])}
+
+
+if __name__ == "__main__":
+    uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning", access_log=False)

@@ -1,0 +1,95 @@
+"""Servers and `wrk` as processes, each pinned to a core of its own."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+import psutil
+
+SERVER_CORE, *_, CLIENT_CORE = sorted(os.sched_getaffinity(0)) * 2
+
+
+@dataclass(frozen=True)
+class Load:
+    """What `wrk` saw. `refused` replies had an error status, and `lost` requests got none."""
+
+    replies: int
+    refused: int
+    lost: int
+    seconds: float
+    p50_ms: float
+    p99_ms: float
+
+    @property
+    def rate(self) -> float:
+        """Good answers a second."""
+        return (self.replies - self.refused) / self.seconds
+
+
+@dataclass(frozen=True)
+class Running:
+    url: str
+    process: psutil.Popen
+
+    def predict(self, rows: list[dict[str, Any]]) -> list[Any]:
+        reply = httpx.post(self.url, json={"instances": rows}, timeout=30, trust_env=False).raise_for_status()
+        return list(reply.json()["predictions"])
+
+    def resident_mb(self) -> float:
+        processes = [self.process, *self.process.children(recursive=True)]
+        return float(sum(process.memory_info().rss for process in processes)) / 1e6
+
+    def drive(self, bodies: Path, connections: int, seconds: int) -> Load:
+        script = Path(__file__).with_name("post.lua")
+        wrk = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", str(script), self.url]
+        output = subprocess.check_output(["taskset", "-c", str(CLIENT_CORE), *wrk, "--", str(bodies)], text=True)
+        return Load(**json.loads(output.splitlines()[-1]))
+
+
+def write_bodies(path: Path, rows: Sequence[dict[str, Any]], rows_each: int) -> Path:
+    requests = ({"instances": rows[start : start + rows_each]} for start in range(0, len(rows), rows_each))
+    path.write_text("".join(json.dumps(request, separators=(",", ":")) + "\n" for request in requests))
+    return path
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextmanager
+def running(arguments: Sequence[str], model: Path, row: dict[str, Any], path: str = "/predict") -> Iterator[Running]:
+    """Start Python with `arguments`, in which `{port}` and `{model}` are filled in, and wait until it scores `row`."""
+    port = free_port()
+    command = [sys.executable, *(argument.format(port=port, model=model) for argument in arguments)]
+    environment = {**os.environ, "MODEL_FILE": str(model.resolve()), "ORT_DISABLE_TELEMETRY": "1"}
+    with (model.parent / "servers.log").open("a") as log:
+        process = psutil.Popen(["taskset", "-c", str(SERVER_CORE), *command], env=environment, stdout=log, stderr=log)
+    server = Running(f"http://127.0.0.1:{port}{path}", process)
+    try:
+        _wait_until_it_answers(server, row)
+        yield server
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for member in [*process.children(recursive=True), process]:
+                member.kill()
+        process.wait()
+
+
+def _wait_until_it_answers(server: Running, row: dict[str, Any]) -> None:
+    deadline = time.monotonic() + 180
+    while server.process.poll() is None and time.monotonic() < deadline:
+        with suppress(httpx.HTTPError):
+            server.predict([row])
+            return
+        time.sleep(0.2)
+    raise RuntimeError("the server did not start; see servers.log beside the model")

@@ -1,0 +1,95 @@
+"""The reference workload: a 153 MB click model made with `rawmodel`, and rows for it.
+
+Ids are random over all of int64, popularity is log-uniform, and 5% of values are unknown.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import rawmodel as rm
+
+IDS = {f"id{at}": size for at, size in enumerate((1_000_000, 300_000, 100_000, 30_000, 10_000, 3_000, 1_000, 100))}
+STRINGS = {f"string{at}": size for at, size in enumerate((50_000, 5_000, 200, 20))}
+NUMBERS = [f"number{at}" for at in range(4)]
+LISTS = {"clicked": 300_000, "bought": 100_000, "tags": 10_000}
+LONGEST = {"clicked": 40, "bought": 10, "tags": 5}
+SIZES = IDS | STRINGS | LISTS
+UNKNOWN_SHARE = 0.05
+FOLDER = Path("build/loadtest")
+
+
+class ClickModel(torch.nn.Module):
+    def __init__(self, features: rm.Features) -> None:
+        super().__init__()
+        self.encoder = rm.Encoder(features, init_std=0.5)
+        self.network = torch.nn.Sequential(
+            torch.nn.Linear(self.encoder.width, 256),
+            torch.nn.ReLU(),
+            torch.nn.Linear(256, 128),
+            torch.nn.ReLU(),
+            torch.nn.Linear(128, 1),
+        )
+
+    def forward(self, batch: rm.Batch) -> dict[str, torch.Tensor]:
+        return {"score": self.network(self.encoder(batch).concat()).sigmoid().squeeze(1)}
+
+
+def _random_keys(name: str, count: int, random: np.random.Generator) -> list[Any]:
+    ids: list[Any] = random.integers(-(2**63), 2**63 - 1, count, endpoint=True).tolist()
+    return [f"{id % 2**48:012x}" for id in ids] if name in STRINGS or name == "tags" else ids
+
+
+@cache
+def _keys(name: str) -> list[Any]:
+    return _random_keys(name, SIZES[name], np.random.default_rng(list(name.encode())))
+
+
+def _draw(name: str, count: int, random: np.random.Generator) -> list[Any]:
+    keys, strangers = _keys(name), _random_keys(name, count, random)
+    ranks = (len(keys) ** random.random(count)).astype(int) - 1
+    unknown = random.random(count) < UNKNOWN_SHARE
+    return [stranger if new else keys[rank] for rank, new, stranger in zip(ranks, unknown, strangers, strict=True)]
+
+
+def make_rows(count: int, seed: int = 0) -> list[dict[str, Any]]:
+    random = np.random.default_rng(seed)
+    columns = {name: _draw(name, count, random) for name in IDS | STRINGS}
+    columns |= {name: random.lognormal(size=count).round(3).tolist() for name in NUMBERS}
+    for name, longest in LONGEST.items():
+        columns[name] = [_draw(name, length, random) for length in random.integers(0, longest + 1, count).tolist()]
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+
+def _every_key() -> Iterator[dict[str, Any]]:
+    for at in range(max(SIZES.values())):
+        row = {name: _keys(name)[at] for name, size in SIZES.items() if at < size}
+        yield {name: [key] if name in LISTS else key for name, key in row.items()}
+
+
+def fit_features() -> rm.Features:
+    spec = rm.Spec(
+        {
+            **{name: rm.Id() for name in IDS},
+            **{name: rm.Category() for name in STRINGS},
+            **{name: rm.Number(bins=0) for name in NUMBERS},
+            "clicked": rm.IdList(pooling="sum"),
+            "bought": rm.IdList(pooling="sum"),
+            "tags": rm.CategoryList(pooling="sum"),
+        }
+    )
+    numbers = ({name: row[name] for name in NUMBERS} for row in make_rows(1000))
+    return spec.fit(row for rows in (_every_key(), numbers) for row in rows)
+
+
+def model_file(rebuild: bool = False) -> Path:
+    path = FOLDER / "clicks.onnx"
+    if rebuild or not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        torch.manual_seed(0)
+        rm.export(ClickModel(fit_features()), path)
+    return path
