@@ -1,0 +1,3 @@
+from rawmodel.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The default network, and the trainer behind `rawmodel train`."""

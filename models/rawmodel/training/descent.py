@@ -1,0 +1,79 @@
+"""Gradient descent over spooled blocks, with a moving average of the weights as its result."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+
+from rawmodel.features import Features
+from rawmodel.nn.batch import Batch
+from rawmodel.training.network import Network
+from rawmodel.training.rows import Block, Spool
+from rawmodel.training.tasks import Task
+
+_RATE = 0.003
+_LINEAR_RATE = 0.01
+_EMBEDDING_PENALTY = 20.0
+_AVERAGED_ROUNDS = 3
+_EVALUATION_ROWS = 4096
+
+
+class Descent:
+    """`averaged` is the network to evaluate or keep. A round is the run of steps between two evaluations."""
+
+    def __init__(
+        self, features: Features, task: Task, blocks: Iterable[Block], spool: Spool, device: torch.device, rows: int
+    ) -> None:
+        """`rows` sets the batch size and the schedule, so that a second run on more rows can repeat the first."""
+        self.batch_rows = min(max(rows // 64, 32), 512)
+        self.round_steps = min(max(rows // self.batch_rows // 2, 25), 2000)
+        self._task, self._device, self._spool = task, device, spool
+        self._offsets = [spool.put(collate(features, block)) for block in blocks]
+        self._network = Network(features, task).to(device).train()
+        self.averaged = copy.deepcopy(self._network).eval().requires_grad_(False)
+        self._optimiser = _optimiser(self._network, rows)
+        self._batches = self._shuffled_batches()
+        self._steps = 0
+
+    def run(self, steps: int) -> None:
+        weights, averages = list(self._network.parameters()), list(self.averaged.parameters())
+        for batch, targets in islice(self._batches, steps):
+            self._optimiser.zero_grad()
+            loss = self._task.loss(self._network.logits(batch), targets) * (len(targets) / self.batch_rows)
+            loss.backward()  # type: ignore[no-untyped-call]
+            self._optimiser.step()
+            self._steps += 1
+            pace = 1 / min(self._steps, self.round_steps * _AVERAGED_ROUNDS)
+            with torch.no_grad():
+                for average, weight in zip(averages, weights, strict=True):
+                    average.lerp_(weight, pace)
+
+    def logits(self, batch: Batch) -> Tensor:
+        parts = torch.arange(batch.rows).split(_EVALUATION_ROWS)
+        return torch.cat([self.averaged.logits(batch.take(part).to(self._device)).cpu() for part in parts])
+
+    def _shuffled_batches(self) -> Iterator[tuple[Batch, Tensor]]:
+        while True:
+            for number in torch.randperm(len(self._offsets)).tolist():
+                batch, targets = self._spool.get(self._offsets[number])
+                for part in torch.randperm(len(targets)).tensor_split(max(round(len(targets) / self.batch_rows), 1)):
+                    yield batch.take(part).to(self._device), targets[part].to(self._device)
+
+
+def collate(features: Features, block: Block) -> tuple[Batch, Tensor]:
+    return features.collate_clean(block.rows), torch.tensor(block.targets, dtype=torch.float64)
+
+
+def _optimiser(network: Network, rows: int) -> torch.optim.Optimizer:
+    tables = [p for module in network.modules() if isinstance(module, nn.Embedding) for p in module.parameters()]
+    linear = list(network.linear.parameters())
+    grouped = set(map(id, tables + linear))
+    groups = [
+        # A penalty that shrinks with the data is a fixed prior on each row: rare values stay near zero.
+        {"params": tables, "weight_decay": _EMBEDDING_PENALTY / rows, "decoupled_weight_decay": False},
+        {"params": linear, "lr": _LINEAR_RATE},
+        {"params": [parameter for parameter in network.parameters() if id(parameter) not in grouped]},
+    ]
+    return torch.optim.Adam(groups, _RATE, weight_decay=0.01, decoupled_weight_decay=True, fused=True)

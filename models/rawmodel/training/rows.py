@@ -1,0 +1,105 @@
+"""Labelled rows, split and shuffled on their way to a temporary file, so that memory holds one block at a time."""
+
+import math
+import pickle
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from rawmodel.data.cleaning import clean_chunk
+from rawmodel.data.labels import Target
+from rawmodel.data.survey import DataFile
+from rawserve.signature.batch import Row, Signature
+from rawserve.signature.errors import InputError
+
+BLOCK_ROWS = 32_768
+VALIDATION_SHARE = 0.15
+_IN_MEMORY_BYTES = 64 * 2**20
+
+
+def temporary_file() -> IO[bytes]:
+    """In memory while it is small. It has no name, so nothing outlives the process, however that ends."""
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
+
+
+class Spool:
+    """Objects in a file, each found again by the offset that `put` returns."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def put(self, item: object) -> int:
+        offset = self._file.seek(0, 2)
+        pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+        return offset
+
+    def get(self, offset: int) -> Any:
+        self._file.seek(offset)
+        return pickle.load(self._file)
+
+
+class Block(NamedTuple):
+    rows: list[Row]
+    targets: list[float]
+
+
+class _HoldOut:
+    """Draws exactly each class's share in one pass. A class always keeps a row for training."""
+
+    def __init__(self, counts: tuple[int, ...], share: float) -> None:
+        self._left = list(counts)
+        self._wanted = [min(max(round(count * share), 1), count - 1) for count in counts]
+        self.rows = sum(self._wanted)
+
+    def takes(self, group: int, draw: float) -> bool:
+        taken = draw * self._left[group] < self._wanted[group]
+        self._left[group] -= 1
+        self._wanted[group] -= taken
+        return taken
+
+
+class SplitRows:
+    """Every block is a random sample of the whole file, however that was sorted. Block 0 is the validation set."""
+
+    def __init__(self, data: DataFile, signature: Signature, target: Target, spool: Spool, seed: int) -> None:
+        total = sum(target.counts)
+        hold_out = _HoldOut(target.counts, min(VALIDATION_SHARE, BLOCK_ROWS / total))
+        if not hold_out.rows:
+            raise InputError("has one row of each class, which leaves none to validate on", str(data.path))
+        self.validation_rows, self.training_rows = hold_out.rows, total - hold_out.rows
+        self._spool = spool
+        self.training_blocks = count = math.ceil(self.training_rows / BLOCK_ROWS)
+        self._offsets: list[list[int]] = [[] for _ in range(count + 1)]
+        random = np.random.default_rng(seed)
+        grouped = len(target.counts) > 1
+        for chunk in data.chunks():
+            rows = clean_chunk(chunk, signature)
+            draws, numbers = random.random(len(rows)).tolist(), random.integers(1, count + 1, len(rows)).tolist()
+            parts: dict[int, Block] = defaultdict(lambda: Block([], []))
+            for row, value, draw, number in zip(rows, target.read(chunk), draws, numbers, strict=True):
+                if value is not None:
+                    part = parts[0 if hold_out.takes(int(value) if grouped else 0, draw) else number]
+                    part.rows.append(row)
+                    part.targets.append(value)
+            for number, part in parts.items():
+                self._offsets[number].append(spool.put(part))
+
+    def validation(self) -> Block:
+        return self._load(self._offsets[0])
+
+    def training(self) -> Iterator[Block]:
+        return map(self._load, self._offsets[1:])
+
+    def everything(self) -> Iterator[Block]:
+        return map(self._load, self._offsets)
+
+    def _load(self, offsets: list[int]) -> Block:
+        block = Block([], [])
+        for offset in offsets:
+            rows, targets = self._spool.get(offset)
+            block.rows.extend(rows)
+            block.targets.extend(targets)
+        return block
