@@ -1,7 +1,7 @@
 """One layer a feature kind: a batch's value for the feature, to a float tensor [B, width]."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import torch
@@ -57,7 +57,7 @@ class TableLayer(Layer):
 
     def __init__(self, name: str, features: Features, init_std: float) -> None:
         super().__init__(name, features, init_std)
-        self.kind: Any = features.spec.kinds[name]
+        self.kind = cast(Any, features.spec.kinds[name])
         vocabulary = features.vocabularies.get(name)
         self.width = 0 if vocabulary is None else self.kind.dim
         self.table = None if vocabulary is None else _embedding(len(vocabulary) + 1, self.width, init_std)

@@ -1,0 +1,26 @@
+"""Files that an earlier release wrote. Never write them again: a new format gets new fixtures."""
+
+import json
+from pathlib import Path
+
+import torch
+
+import rawmodel as rm
+import rawserve
+from tests.models.networks import assert_same, by_name
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+STORED = json.loads((FIXTURES / "format-1.json").read_text(encoding="utf-8"))
+
+
+def test_a_format_1_model_gives_the_answers_that_pytorch_gave():
+    predictions = rawserve.load(FIXTURES / "format-1.onnx", device="cpu").predict(STORED["rows"])
+    assert_same(by_name(predictions), by_name(STORED["predictions"]))
+
+
+def test_a_stored_spec_and_encoder_checkpoint_give_the_same_encodings():
+    features = rm.Spec.from_dict(STORED["spec"]).fit(STORED["fit_rows"])
+    encoder = rm.Encoder(features).eval()
+    encoder.load_state_dict(torch.load(FIXTURES / "encoder-1.pt", weights_only=True))
+    encoded = encoder(features.collate(STORED["rows"])).concat().detach().numpy()
+    assert_same({"encoded": encoded}, {"encoded": by_name(STORED["predictions"])["encoded"]})
