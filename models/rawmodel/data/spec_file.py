@@ -38,7 +38,7 @@ def read_spec_file(path: Path) -> Any:
 
 def format_spec(spec: dict[str, Any]) -> str:
     """One feature a line."""
-    document = yaml.compose(yaml.safe_dump(spec, sort_keys=False), yaml.SafeLoader)
+    document: Any = yaml.compose(yaml.safe_dump(spec, sort_keys=False), yaml.SafeLoader)
     [(_, features)] = document.value
     for _, entry in features.value:
         entry.flow_style = True

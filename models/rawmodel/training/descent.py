@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ from rawmodel.training.tasks import Task
 
 _RATE = 0.003
 _LINEAR_RATE = 0.01
-_EMBEDDING_PENALTY = 20.0
+_EMBEDDING_PENALTY, _LARGEST_PENALTY = 20.0, 0.002
 _AVERAGED_ROUNDS = 3
 _EVALUATION_ROWS = 4096
 
@@ -51,7 +52,7 @@ class Descent:
                     average.lerp_(weight, pace)
 
     def logits(self, batch: Batch) -> Tensor:
-        parts = torch.arange(batch.rows).split(_EVALUATION_ROWS)
+        parts = torch.split(torch.arange(batch.rows), _EVALUATION_ROWS)
         return torch.cat([self.averaged.logits(batch.take(part).to(self._device)).cpu() for part in parts])
 
     def _shuffled_batches(self) -> Iterator[tuple[Batch, Tensor]]:
@@ -70,9 +71,10 @@ def _optimiser(network: Network, rows: int) -> torch.optim.Optimizer:
     tables = [p for module in network.modules() if isinstance(module, nn.Embedding) for p in module.parameters()]
     linear = list(network.linear.parameters())
     grouped = set(map(id, tables + linear))
-    groups = [
+    groups: list[dict[str, Any]] = [
         # A penalty that shrinks with the data is a fixed prior on each row: rare values stay near zero.
-        {"params": tables, "weight_decay": _EMBEDDING_PENALTY / rows, "decoupled_weight_decay": False},
+        # The cap keeps it from flattening a small set.
+        {"params": tables, "weight_decay": min(_EMBEDDING_PENALTY / rows, _LARGEST_PENALTY), "decoupled_weight_decay": False},
         {"params": linear, "lr": _LINEAR_RATE},
         {"params": [parameter for parameter in network.parameters() if id(parameter) not in grouped]},
     ]

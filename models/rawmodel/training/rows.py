@@ -73,7 +73,8 @@ class SplitRows:
         self._spool = spool
         self.training_blocks = count = math.ceil(self.training_rows / BLOCK_ROWS)
         self._offsets: list[list[int]] = [[] for _ in range(count + 1)]
-        random = np.random.default_rng(seed)
+        # A stream of its own: data that was generated from the same seed would otherwise be split by its values.
+        random = np.random.default_rng([seed, *b"validation"])
         grouped = len(target.counts) > 1
         for chunk in data.chunks():
             rows = clean_chunk(chunk, signature)
