@@ -74,7 +74,11 @@ def _optimiser(network: Network, rows: int) -> torch.optim.Optimizer:
     groups: list[dict[str, Any]] = [
         # A penalty that shrinks with the data is a fixed prior on each row: rare values stay near zero.
         # The cap keeps it from flattening a small set.
-        {"params": tables, "weight_decay": min(_EMBEDDING_PENALTY / rows, _LARGEST_PENALTY), "decoupled_weight_decay": False},
+        {
+            "params": tables,
+            "weight_decay": min(_EMBEDDING_PENALTY / rows, _LARGEST_PENALTY),
+            "decoupled_weight_decay": False,
+        },
         {"params": linear, "lr": _LINEAR_RATE},
         {"params": [parameter for parameter in network.parameters() if id(parameter) not in grouped]},
     ]
