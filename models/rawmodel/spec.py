@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import msgspec
 
+from rawmodel.data.cleaning import clean_chunks
+from rawmodel.data.sources import is_stored
 from rawmodel.errors import SpecError, nearest
 from rawmodel.features import Features, make_signature
 from rawmodel.kinds import KINDS, AnyKind, Kind, options
@@ -60,10 +62,8 @@ class Spec:
 
     def fit(self, rows: Any) -> Features:
         """Learn vocabularies and statistics from dicts, a data frame or a file's path. Other columns are ignored."""
-        if not isinstance(rows, Sequence | Iterator) or isinstance(rows, str | bytes):
-            from rawmodel.data.sources import iter_rows  # The readers import this module.
-
-            rows = iter_rows(rows)
+        if is_stored(rows):
+            return self.fit_clean(clean_chunks(rows, self.reader().signature))
         return self.fit_clean(self._clean_chunks(rows))
 
     def fit_clean(self, chunks: Iterable[Sequence[Row]]) -> Features:

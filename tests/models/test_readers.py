@@ -10,7 +10,7 @@ import pytest
 import rawmodel as rm
 from rawmodel.data.chunks import CHUNK_ROWS
 from rawmodel.data.cleaning import clean_chunks
-from rawmodel.data.sources import iter_chunks, iter_rows
+from rawmodel.data.sources import iter_chunks
 from rawserve import InputError
 
 BIG = 4873214862074861313
@@ -87,7 +87,7 @@ def test_named_encoding_is_used(tmp_path):
 
 @pytest.mark.parametrize("make", [pa.table, pl.DataFrame, lambda columns: pd.DataFrame(columns, dtype="Int64")])
 def test_table_keeps_ids_exact_beside_a_gap(make):
-    assert list(iter_rows(make({"id": [BIG, None]}))) == [{"id": BIG}, {"id": None}]
+    assert list(next(iter_chunks(make({"id": [BIG, None]}))).rows) == [{"id": BIG}, {"id": None}]
 
 
 def test_float_column_that_rounded_an_id_is_refused():
@@ -101,3 +101,12 @@ def test_parquet_comes_in_numbered_chunks_with_unsigned_ids(tmp_path):
     first, last = iter_chunks(tmp_path / "a.parquet")
     assert [row["id"] for row in [*first.rows, *last.rows]] == ids
     assert last.place(0, "id").endswith(f"a.parquet, row {CHUNK_ROWS + 1}, column id")
+
+
+def test_fit_reads_a_file_as_train_does(tmp_path):
+    (path := tmp_path / "rows.csv").write_text('User ID,tags\n7,"[1, 2]"\n8,[3]\n')
+    features = rm.Spec({"user_id": rm.Id(), "tags": rm.IdList()}).fit(path)
+    assert {name: list(keys) for name, keys in features.vocabularies.items()} == {"user_id": [7, 8], "tags": [1, 2, 3]}
+    (path := tmp_path / "rows.jsonl").write_text('{"user": 7}\n')
+    with pytest.raises(InputError, match=r'rows\.jsonl: has no column "users"; the nearest is "user"'):
+        rm.Spec({"users": rm.Id()}).fit(path)

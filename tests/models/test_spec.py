@@ -51,7 +51,7 @@ def test_an_id_beside_a_gap_stays_exact():
 
 
 def test_a_float64_column_of_large_ids_is_refused_with_a_hint():
-    with pytest.raises(InputError, match=r"rows\[0\]\.x: .*Int64"):
+    with pytest.raises(InputError, match=r"row 1, column x: .*Int64"):
         rm.Spec({"x": rm.Id()}).fit(pd.DataFrame({"x": [4873214862074861313, None]}))
 
 

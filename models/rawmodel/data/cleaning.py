@@ -36,8 +36,17 @@ def parse_list(cell: str) -> list[Any] | None:
 
 
 def clean_chunks(source: Any, signature: Signature) -> Iterator[list[Row]]:
+    """Refuses a source in which no row has some feature."""
+    seen: dict[str, object] = {}
     for chunk in iter_chunks(source, list(signature.positions)):
         yield clean_chunk(chunk, signature)
+        for raw in chunk.rows:
+            if seen.keys() >= signature.positions.keys():
+                break
+            seen.update(raw)
+    for name in signature.positions:
+        if seen and name not in seen:
+            raise no_such_column(name, seen, chunk.origin)
 
 
 def clean_chunk(chunk: Chunk, signature: Signature) -> list[Row]:

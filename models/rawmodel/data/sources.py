@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rawmodel.data.chunks import Chunk, RawRow
+from rawmodel.data.chunks import Chunk
 from rawmodel.data.delimited import read_delimited
 from rawmodel.data.json_rows import read_json, read_objects
 from rawserve.signature.errors import InputError
@@ -23,16 +23,16 @@ _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
-def iter_rows(source: Any, wanted: Sequence[str] = ()) -> Iterator[RawRow]:
-    for chunk in iter_chunks(source, wanted):
-        yield from chunk.rows
+def is_stored(source: Any) -> bool:
+    """Whether it is a file or a table, as opposed to rows that Python code made."""
+    return isinstance(source, str | os.PathLike) or hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__")
 
 
 def iter_chunks(source: Any, wanted: Sequence[str] = (), encoding: str = DEFAULT_ENCODING) -> Iterator[Chunk]:
     """`wanted` names the columns that the caller knows of: they find the header, and fix a name's spelling."""
     if isinstance(source, str | os.PathLike):
         return _read_file(Path(source), wanted, encoding)
-    if hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__"):
+    if is_stored(source):
         from rawmodel.data.tables import read_table
 
         return read_table(source, wanted)
