@@ -21,7 +21,7 @@ class Vocabulary:
         return len(self.keys)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.keys.tolist())
+        yield from self.keys.tolist()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Vocabulary) and type(other) is type(self) and np.array_equal(self.keys, other.keys)

@@ -149,4 +149,4 @@ def test_without_the_train_extra_predict_works_and_train_says_what_to_install(tr
 
     assert bare("predict", trained[1], trained[0], "--out", tmp_path / "out.csv").returncode == 0
     [line] = bare("train", trained[0], "--label", "colour", "--out", tmp_path / "m.onnx").stderr.splitlines()
-    assert "rawserve[train]" in line
+    assert ".[train]" in line

@@ -128,3 +128,9 @@ def test_stored_spec_file_still_opens_whole():
         "genres": rm.CategoryList(separator="|", pooling="sum"),
         "query": rm.Text(pooling="sqrtn"),
     }
+
+
+@pytest.mark.parametrize("spelling", ["1.784188038887208{}e+19", "1.2{}E+11"])
+def test_ids_that_were_all_rounded_to_floats_are_refused(tmp_path, spelling):
+    with pytest.raises(InputError, match=r"line 2, column x: .* looks like an id"):
+        survey(tmp_path, [spelling.format(i % 9) for i in N]).infer()

@@ -92,6 +92,8 @@ def test_bare_nan_is_missing_and_a_byte_order_mark_is_harmless(plain):
         ('{"instances": {"id": 1}}', "instances: an object is not a list of rows"),
         ('{"inputs": {"id": [1, 2], "word": ["a"]}}', "inputs.word: has 1 rows, but id has 2"),
         ('{"inputs": {"id": [1, "x"]}}', 'inputs.id[1]: "x" is not an integer id'),
+        ('{"instance": []}', 'rows go under "instances"'),
+        ('{"label": 1}', "the model takes id, word, x, tags; --ignore-unknown-features"),
         ("[7]", "instances[0]: 7 is not a row"),
         ("{}", "names no feature"),
         ("", "not valid JSON"),

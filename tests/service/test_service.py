@@ -92,7 +92,7 @@ def test_mistakes_get_one_clear_line(tmp_path, demo):
     mistakes = {
         "holds no model": ["serve", tmp_path / "empty"],
         "No such file": ["serve", tmp_path / "absent.onnx"],
-        "broken.onnx: ONNX Runtime cannot load it": ["serve", tmp_path / "broken.onnx", "--port", 0],
+        "broken.onnx: it is not an ONNX file": ["serve", tmp_path / "broken.onnx", "--port", 0],
         "--max-batch-rows is 0": ["serve", "--max-batch-rows", 0],
         "unknown device": ["serve", "--device", "gpu"],
         "cannot listen": ["serve", "--port", demo.port],

@@ -54,10 +54,12 @@ def _gaps(profile: Profile) -> dict[str, list[str]]:
 
 def _choose_number(profile: Profile) -> Choice:
     whole = Form.DECIMAL not in profile.forms
-    if whole and Form.EXPONENT in profile.forms and profile.largest >= _SPREADSHEET_ROUNDS_FROM:
-        remedy = "export the column as text"
-        raise _refusal(profile, Form.EXPONENT, f"looks like an id that a spreadsheet rounded; {remedy}, {_OR_SPEC}")
     repeated = profile.repeated_share >= 0.5
+    # Where every id was rounded, only their size and their repeats tell them from quantities.
+    all_rounded = repeated and _SPREADSHEET_ROUNDS_FROM <= profile.largest_with_exponent <= 2**64
+    if whole and Form.EXPONENT in profile.forms and (profile.largest >= _SPREADSHEET_ROUNDS_FROM or all_rounded):
+        cause = "looks like an id that a spreadsheet rounded, or a data frame's float column"
+        raise _refusal(profile, Form.EXPONENT, f"{cause}; export the column as text or integers, {_OR_SPEC}")
     if whole and profile.largest >= (_EXACT_IN_FLOAT32 if repeated else _EXACT_IN_FLOAT64):
         return Choice({"kind": "id", **_rarely_repeated(profile), **_gaps(profile)})
     entry: dict[str, Any] = {"kind": "number"}

@@ -113,6 +113,7 @@ class Profile:
         self.values = ValueSample()
         self.gap_marks: set[str] = set()
         self.largest = 0
+        self.largest_with_exponent = 0.0
         self.words = 0
         self.strings = 0
         self.separated: Counter[str] = Counter()
@@ -160,6 +161,8 @@ class Profile:
             self.values.add(meaning, count)
             if form is Form.WHOLE:
                 self.largest = max(self.largest, abs(meaning))
+            elif form is Form.EXPONENT:
+                self.largest_with_exponent = max(self.largest_with_exponent, abs(meaning))
             elif form is Form.WORD:
                 self.words += count * len(meaning.split())
                 for separator in SEPARATORS:

@@ -28,7 +28,9 @@ def respond(reply: Reply) -> Response:
 def create_app(gate: Gate) -> FastAPI:
     registry = gate.registry
     # This subclass serves the docs page's scripts itself, so that the page works with no internet.
-    app: FastAPI = FastAPIOffline(redoc_url=None, redirect_slashes=False, swagger_ui_parameters={"validatorUrl": None})
+    app: FastAPI = FastAPIOffline(
+        title="rawserve", redoc_url=None, redirect_slashes=False, swagger_ui_parameters={"validatorUrl": None}
+    )
     predict = PredictEndpoint(gate, native.read_call)
     app.router.routes[:0] = [Route(path, predict, methods=["POST"]) for path in ("/predict", "/models/{name}/predict")]
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnxruntime as ort
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
 
 from rawserve.artifact.devices import CPU, CUDA, Device
 from rawserve.artifact.errors import DeviceError, ModelError
@@ -47,6 +48,8 @@ def open_session(path: Path, device: Device, threads: int) -> Session:
     try:
         runtime = ort.InferenceSession(path, options, providers, enable_fallback=False)
     except Exception as error:  # Its exceptions share no base class.
+        if isinstance(error, InvalidProtobuf):
+            raise ModelError("it is not an ONNX file, or is only part of one") from None
         raise ModelError(f"ONNX Runtime cannot load it: {runtime_message(error)}") from None
     if runtime.get_providers()[0] != device.provider:
         if not device.optional:

@@ -54,7 +54,7 @@ def listen(settings: Settings) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, settings.port), family=family, backlog=2048)
     except OSError as error:
-        raise SettingsError(f"cannot listen on {host} port {settings.port}: {error.strerror}") from None
+        raise SettingsError(f"cannot listen on --host {host} --port {settings.port}: {error.strerror}") from None
     log.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
     return listener
 

@@ -26,7 +26,9 @@ def _count(default: int, description: str) -> Any:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="RAWSERVE_", env_ignore_empty=True, allow_inf_nan=False)
 
-    path: Path | None = Field(None, description="A model file or a folder of models. None serves the demo.")
+    path: Path | None = Field(
+        None, description="A file, or a folder of NAME.onnx or NAME/VERSION/model.onnx. With none, the demo."
+    )
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N. Only auto may fall back to the CPU.")

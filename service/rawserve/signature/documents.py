@@ -30,7 +30,8 @@ def parse_json(body: bytes, limits: Limits = NO_LIMITS) -> Any:
     except UnicodeDecodeError as error:
         raise InputError(f"not valid JSON: the bytes are not UTF-8 ({error.reason})") from None
     except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}") from None
+        cause = "a second value follows the first" if error.msg == "Extra data" else error.msg
+        raise InputError(f"not valid JSON: {cause} at line {error.lineno}, column {error.colno}") from None
     except ValueError:
         raise InputError("not valid JSON: a number has too many digits") from None
     except RecursionError:

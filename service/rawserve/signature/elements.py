@@ -47,6 +47,8 @@ def _read_whole(value: object) -> int:
             whole = int(match[1])
             if match[2] and abs(whole) >= _EXACT_IN_FLOAT:
                 raise _rounded(value)
+        elif _DECIMAL.fullmatch(value) and abs(float(value)) >= _EXACT_IN_FLOAT:
+            raise _rounded(value)
     elif isinstance(value, int | np.integer) and not isinstance(value, bool):
         whole = int(value)
     elif isinstance(value, float | np.floating):

@@ -84,15 +84,22 @@ class RowReader:
         known = self.signature.positions
         for name in names:
             if name not in known:
-                lowered = {feature.lower(): feature for feature in known}
-                nearest = difflib.get_close_matches(str(name)[:100].lower(), lowered, n=1, cutoff=0)
-                raise InputError(f"unknown feature {show(name)}; the nearest known one is {show(lowered[nearest[0]])}")
+                raise InputError(f"unknown feature {show(name)}; {self._hint(str(name)[:100].lower())}")
 
     def no_known_feature(self) -> InputError:
+        return InputError(f"names no feature of this model, which takes {self._listing()}")
+
+    def _hint(self, name: str) -> str:
+        lowered = {feature.lower(): feature for feature in self.signature.positions}
+        if nearest := difflib.get_close_matches(name, lowered, n=1):
+            return f"the nearest known one is {show(lowered[nearest[0]])}"
+        if difflib.get_close_matches(name, ["instances", "inputs"], cutoff=0.8):
+            return 'rows go under "instances", and columns under "inputs"'
+        return f"the model takes {self._listing()}; --ignore-unknown-features skips other names"
+
+    def _listing(self) -> str:
         names = list(self.signature.positions)
-        return InputError(
-            f"names no feature of this model, which takes {', '.join(names[:8])}{', ...' * (len(names) > 8)}"
-        )
+        return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
 
     def _read_column(self, feature: Feature, raw: object) -> list[Any]:
         column: list[Any] = []
