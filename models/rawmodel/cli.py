@@ -148,7 +148,7 @@ def _one_line_errors() -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _TRAIN_EXTRA:
             raise
-        message = f"this needs {error.name}, which comes with the train extra: in the project's folder, pip install '.[train]'"
+        message = f"this needs {error.name}, from the train extra: in the project's folder, pip install '.[train]'"
     except (InputError, ModelError, SpecError, ExportError, OSError) as error:
         message = " ".join(str(error).splitlines())
     else:
