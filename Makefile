@@ -8,14 +8,14 @@ SERVE_BIN = .venv-serve/bin
 CUDA = $(if $(shell command -v nvidia-smi),cuda)
 comma = ,
 
-.PHONY: serve install test lint bench bench-gpu
+.PHONY: serve install test lint bench bench-gpu soak overload fuzz
 
 serve: .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
 
 install: .venv/installed
 
-test: install
+test: install .venv-clients/installed
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: install
@@ -29,6 +29,25 @@ bench: install
 
 bench-gpu: install
 	$(BIN)/python -m loadtest.providers $(ARGS)
+
+soak: install
+	$(BIN)/python -m loadtest.soak $(ARGS)
+
+overload: install
+	$(BIN)/python -m loadtest.overload $(ARGS)
+
+fuzz: install
+	$(BIN)/pip install -q -c constraints.txt -e ".[fuzz]"
+	$(BIN)/python -m fuzz bodies $(ARGS)
+	$(BIN)/python -m fuzz tensors $(ARGS)
+	$(BIN)/python -m fuzz manifests $(ARGS)
+	$(BIN)/python -m fuzz.schema
+
+# KServe's client pins versions that clash with the service's.
+.venv-clients/installed: tests/clients/requirements.txt
+	$(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/pip install -q -r $<
+	touch $@
 
 .venv-serve/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-serve

@@ -7,11 +7,13 @@ import msgspec
 from rawserve.artifact.errors import ModelError
 from rawserve.signature.batch import AnyFeature
 from rawserve.signature.elements import ElementName
+from rawserve.signature.features import check_shape
 
 METADATA_KEY = "rawserve"
 FORMAT = 1
 PRIVATE_PREFIX = "__"
 UNKNOWN_COUNTS = "__unknown"
+_MOST_OUTPUT_VALUES = 2**40
 
 
 class Output(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -63,6 +65,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError("it needs at least one output, and no two with the same name")
         if not names.issuperset(self.counted):
             raise ValueError("it counts unknown values of a feature that it does not list")
+        for feature in self.features:
+            try:
+                feature.check_fields()
+            except ValueError as error:
+                raise ValueError(f"feature {feature.name!r}: {error}") from None
+        for output in self.outputs:
+            check_shape(output.shape, _MOST_OUTPUT_VALUES)
 
 
 class _Header(msgspec.Struct):

@@ -7,6 +7,7 @@ missing), and `collate` turns a column of clean values into tensors.
 import math
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -21,6 +22,8 @@ Tensors = dict[str, NDArray[Any]]
 Shape = tuple[Annotated[int, msgspec.Meta(ge=1)], ...]
 
 NUMBER_GAPS = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None")
+_MOST_AXES = 16
+_MOST_ITEM_VALUES = 2**24
 
 
 class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
@@ -56,6 +59,9 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
     def changes_wire_values(self) -> bool:
         """Whether a value of `wire_type` must still go through `read`."""
         return self.dtype == "string" and bool(self.tidy or self.lower or self.missing_values)
+
+    def check_fields(self) -> None:
+        """Raise `ValueError` if the fields, each of the right type, do not fit together."""
 
     def read(self, value: object, limits: Limits = NO_LIMITS) -> Any:
         """The clean form of one row's value, or None when it is missing."""
@@ -124,6 +130,12 @@ def as_list(value: object) -> Sequence[Any]:
     raise InputError(f"{show(value)} is not a list")
 
 
+def check_shape(shape: tuple[int, ...], most_values: int = _MOST_ITEM_VALUES) -> None:
+    """A row of this shape is made at load, so a damaged size must not get that far."""
+    if len(shape) > _MOST_AXES or math.prod(max(size, 1) for size in shape) > most_values:
+        raise ValueError(f"a row's shape may have {_MOST_AXES} axes and {most_values} values at most")
+
+
 def array_wire_type(element: Any, shape: tuple[int, ...]) -> Any:
     for size in reversed(shape):
         element = Annotated[list[element], msgspec.Meta(min_length=size, max_length=size)]
@@ -149,6 +161,15 @@ class Scalar(Feature, frozen=True, kw_only=True):
     @property
     def tensor_shapes(self) -> dict[str, tuple[ElementName, tuple[int, ...]]]:
         return {self.tensor: (self.dtype, (-1, 1) if self.column else (-1,))}
+
+    def check_fields(self) -> None:
+        stand_in = self.stand_in
+        if self.required or (stand_in != stand_in and self.element.dtype.kind == "f"):
+            return
+        with suppress(InputError):
+            if self.element.read(stand_in) == stand_in:
+                return
+        raise ValueError(f"{self.dtype} cannot hold {show(stand_in)}, which stands for a missing value")
 
     def collate(self, column: Sequence[Any], tensors: Tensors) -> int:
         missing = column.count(None)
@@ -210,6 +231,9 @@ class Vector(Feature, frozen=True, kw_only=True, tag="vector"):
     @property
     def row_values(self) -> int:
         return math.prod(self.shape)
+
+    def check_fields(self) -> None:
+        check_shape(self.shape)
 
     def collate(self, column: Sequence[Any], tensors: Tensors) -> int:
         missing = column.count(None)

@@ -14,7 +14,7 @@ import numpy as np
 
 from rawserve.signature.elements import ELEMENTS, ElementName, read_string
 from rawserve.signature.errors import InputError
-from rawserve.signature.features import Feature, Shape, Tensors, array_schema, array_wire_type, as_list
+from rawserve.signature.features import Feature, Shape, Tensors, array_schema, array_wire_type, as_list, check_shape
 from rawserve.signature.limits import Limits, over_limit
 from rawserve.signature.tokeniser import TOKENISERS
 
@@ -49,6 +49,9 @@ class ListFeature(Feature, frozen=True, kw_only=True):
     @property
     def tensor_shapes(self) -> dict[str, tuple[ElementName, tuple[int, ...]]]:
         return {self.values_tensor: (self.dtype, (-1, *self.item_shape)), self.offsets_tensor: ("int64", (-1,))}
+
+    def check_fields(self) -> None:
+        check_shape(self.item_shape)
 
     def collate(self, column: Sequence[Any], tensors: Tensors) -> int:
         missing = column.count(None)
@@ -141,6 +144,10 @@ class Text(ListFeature, frozen=True, kw_only=True, tag="text"):
     @property
     def changes_wire_values(self) -> bool:
         return True
+
+    def check_fields(self) -> None:
+        if self.dtype != "string":
+            raise ValueError(f"text cannot be {self.dtype}")
 
     def wire_type(self, limits: Limits) -> Any:
         return str

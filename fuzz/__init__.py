@@ -1,0 +1,1 @@
+"""Fuzz targets for the service's parsers. Each module has `seeds()`, `WORDS` and `check(data)`."""

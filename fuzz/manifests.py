@@ -1,0 +1,79 @@
+"""A file's manifest, and all that is built from one that decodes. Only `ModelError` may escape."""
+
+import math
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import cast
+
+import msgspec
+
+from fuzz.subjects import FEATURES, LIMITS, ROW, VALUES, variants
+from rawserve.artifact.description import describe
+from rawserve.artifact.devices import Device
+from rawserve.artifact.errors import ModelError
+from rawserve.artifact.loading import warm_up
+from rawserve.artifact.manifest import Manifest, decode_manifest
+from rawserve.artifact.model import Model, Result
+from rawserve.artifact.predictions import no_rows
+from rawserve.signature.batch import Signature
+from rawserve.signature.features import Feature
+from rawserve.signature.requests import RequestDecoder
+from rawserve.signature.rows import RowReader
+
+WORDS = [
+    *VALUES,
+    *(f'"{field}":'.encode() for feature in FEATURES for field in feature.__struct_fields__),
+    *(f'"{word}"'.encode() for feature in FEATURES for word in (feature.kind, feature.dtype)),
+]
+
+
+def seeds() -> Iterator[bytes]:
+    output = {"name": "y", "tensor": "y", "dtype": "float32", "shape": [2]}
+    for feature in FEATURES:
+        entry = msgspec.json.decode(msgspec.json.encode(feature))
+        manifest = msgspec.json.encode({"format": 1, "features": ["<feature>"], "outputs": [output]})
+        for dtype in ("string", "bool", "uint8", "float16"):
+            yield manifest.replace(b'"<feature>"', msgspec.json.encode({**entry, "dtype": dtype}))
+        yield from (manifest.replace(b'"<feature>"', variant) for variant in variants(entry))
+    yield from variants(
+        {
+            "format": 1,
+            "features": [{"kind": "id", "name": "id", "tensor": "id"}],
+            "outputs": [output],
+            "counted": ["id"],
+            "label": {"column": "c", "task": "binary", "classes": ["0", "1"]},
+            "validation_unknown_rates": {"id": 0.5},
+            "probe": {"rows": [{"id": ROW["id"]}], "outputs": {"z": [[1, 2]]}, "rtol": 0.1},
+        }
+    )
+
+
+def check(data: bytes) -> None:
+    try:
+        model = _without_graph(decode_manifest(data))
+        # A large row is legal, and takes so long to make up that the run would try little else.
+        if any(_is_large(feature) for feature in model.signature.features):
+            return
+        warm_up(model)
+    except ModelError as error:
+        str(error).encode()
+        return
+    RequestDecoder(RowReader(model.signature, LIMITS))
+    msgspec.json.encode([describe(model), [feature.json_schema() for feature in model.signature.features]])
+
+
+def _is_large(feature: Feature) -> bool:
+    return any(math.prod(shape[1:]) > 1000 for _, shape in feature.tensor_shapes.values())
+
+
+def _without_graph(manifest: Manifest) -> Model:
+    model = SimpleNamespace(
+        path="model.onnx",
+        manifest=manifest,
+        has_manifest=True,
+        signature=Signature(manifest.features),
+        device=Device(None, ""),
+        nodes=[],
+        run=lambda batch: Result(no_rows(manifest.outputs), []),
+    )
+    return cast(Model, model)
