@@ -1,0 +1,83 @@
+"""The soak's model: a file for any version number, and its right answers worked out in plain Python."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx.numpy_helper
+import onnx.parser
+
+from rawserve.artifact.manifest import METADATA_KEY, Manifest, Output, Probe, encode_manifest
+from rawserve.signature.batch import AnyFeature
+from rawserve.signature.features import Category, Id, Number
+from rawserve.signature.lists import IdList
+
+Row = dict[str, Any]
+
+# Four megabytes of table, so that a session which is never freed shows. An id past it fails inside the graph.
+SLOTS = 500_000
+COUNTRIES = {"DE": 1, "NA": 2, "中国": 3}
+BONUS_STAND_IN = 7
+PROBE_ROW: Row = {"user": 3, "item": SLOTS - 1, "country": "DE", "price": 4, "tags": [1, 2]}
+
+GRAPH = """<ir_version: 9, opset_import: ["": 18, "ai.onnx.ml": 4]>
+g (int64[B] user, int64[B] item, string[B] country, float[B] price, int64[N] tags__values, int64[M] tags__offsets%s)
+  => (int64[B] total, int64[B] same_user, float[B] root)
+  <int64 axis = {0}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] last = {-1}, int64[1] end = {1000000000}> {
+  same_user = Identity(user)
+  root = Sqrt(price)
+  place = ai.onnx.ml.LabelEncoder<keys_strings = ["DE", "NA", "中国"], values_int64s = [1, 2, 3], default_int64 = 0>(
+    country)
+  weight = Gather(table, item)
+  weights = Gather(table, tags__values)
+  padded = Concat<axis = 0>(zero, weights)
+  running = CumSum(padded, axis)
+  at = Gather(running, tags__offsets)
+  stops = Slice(at, one, end)
+  starts = Slice(at, zero, last)
+  pooled = Sub(stops, starts)
+  own = Add(weight, place)
+  plain = Add(own, pooled)
+  total = %s
+}"""
+
+
+def has_bonus(version: int) -> bool:
+    """These versions have another signature: one more feature, which no request sends, and the opposite order."""
+    return version % 2 == 0
+
+
+def _weight(version: int, slot: Any) -> Any:
+    return (slot * (2 * version + 1) * 7919 + version) % 1_000_003
+
+
+def answer(version: int, row: Row) -> dict[str, Any]:
+    total = sum(_weight(version, slot) for slot in [row["item"], *(row.get("tags") or [])])
+    total += COUNTRIES.get(row.get("country", ""), 0) + BONUS_STAND_IN * has_bonus(version)
+    return {"total": total, "same_user": row["user"], "root": math.sqrt(row["price"])}
+
+
+def model_bytes(version: int, wrong_probe: bool = False) -> bytes:
+    features: tuple[AnyFeature, ...] = (
+        Id(name="user", tensor="user"),
+        Id(name="item", tensor="item"),
+        Category(name="country", tensor="country"),
+        Number(name="price", tensor="price"),
+        IdList(name="tags", tensor="tags"),
+    )
+    blanks = ("", "Identity(plain)")
+    if has_bonus(version):
+        features = (Id(name="bonus", tensor="bonus", missing=BONUS_STAND_IN), *reversed(features))
+        blanks = (", int64[B] bonus", "Add(plain, bonus)")
+    outputs = (
+        Output(name="total", tensor="total", dtype="int64"),
+        Output(name="same_user", tensor="same_user", dtype="int64"),
+        Output(name="root", tensor="root", dtype="float32"),
+    )
+    probe = Probe(rows=[PROBE_ROW], outputs={name: [value] for name, value in answer(version, PROBE_ROW).items()})
+    model = onnx.parser.parse_model(GRAPH % blanks)
+    table = _weight(version, np.arange(SLOTS, dtype=np.int64)) + wrong_probe
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    manifest = Manifest(features=features, outputs=outputs, probe=probe)
+    model.metadata_props.add(key=METADATA_KEY, value=encode_manifest(manifest))
+    return bytes(model.SerializeToString())

@@ -1,0 +1,124 @@
+"""What the soak does to the model folder, and which versions may therefore answer."""
+
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from random import Random
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from loadtest.soak_model import PROBE_ROW, model_bytes
+
+PATIENCE_S = 30
+
+
+class StuckError(Exception):
+    """The server never did what a change called for."""
+
+
+def metric(url: str, name: str, **labels: str) -> float:
+    text = httpx.get(httpx.URL(url).join("/metrics"), timeout=PATIENCE_S, trust_env=False, verify=False).text
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+        if sample.name == f"rawserve_{name}" and labels.items() <= sample.labels.items()
+    )
+
+
+def wait_for(what: str, condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        if time.monotonic() > deadline:
+            raise StuckError(f"waited {PATIENCE_S} s for {what}")
+        time.sleep(0.05)
+
+
+class Releases:
+    """One thread makes the changes; clients only read `history` and `settled`.
+
+    `history` lists each version that should serve, in turn, and `settled` is the place of the last one that was seen
+    to. A request may be answered by the version that was settled when it left, or by a later entry.
+    """
+
+    def __init__(self, folder: Path, random: Random) -> None:
+        self.url = ""
+        self.history = [1]
+        self.settled = 0
+        self.changes = [self.release, self.roll_back, self.half_write, self.garbage, self.wrong_probe, self.overwrite]
+        self._folder, self._random = folder, random
+        self._newest = 1
+        self._kept = [1]
+        self._write(1, model_bytes(1))
+
+    def release(self) -> None:
+        self._newest += 1
+        self._take_over(lambda: self._write(self._newest, model_bytes(self._newest)))
+
+    def roll_back(self) -> None:
+        self.release()
+        withdrawn = self._kept.pop()
+        self._switch(self._kept[-1], lambda: self._remove(withdrawn))
+
+    def half_write(self) -> None:
+        self._newest += 1
+        content = model_bytes(self._newest)
+        cut = self._random.randrange(1, len(content) // 2)
+        self._refuse(self._newest, content[:cut])
+        with self._file(self._newest).open("ab", buffering=0) as file:
+            self._take_over(lambda: file.write(content[cut:]))
+
+    def garbage(self) -> None:
+        self._refuse_new(self._random.randbytes(self._random.choice([1, 100, 3_000_000])))
+
+    def wrong_probe(self) -> None:
+        self._refuse_new(model_bytes(self._newest + 1, wrong_probe=True))
+
+    def overwrite(self) -> None:
+        """Spoil the file of the version that is serving, then mend it."""
+        version = self._kept[-1]
+        self._refuse(version, model_bytes(version, wrong_probe=True))
+        self._write(version, model_bytes(version))
+
+    def _take_over(self, change: Callable[[], object]) -> None:
+        self._switch(self._newest, change)
+        self._kept.append(self._newest)
+        if len(self._kept) > 3:
+            self._remove(self._kept.pop(0))
+
+    def _switch(self, version: int, change: Callable[[], object]) -> None:
+        self.history.append(version)
+        change()
+        wait_for(f"version {version} to serve", lambda: self._serving() == str(version))
+        self.settled = len(self.history) - 1
+
+    def _serving(self) -> object:
+        reply = httpx.post(self.url, json=PROBE_ROW, timeout=PATIENCE_S, trust_env=False, verify=False)
+        return reply.raise_for_status().json()["version"]
+
+    def _refuse_new(self, content: bytes) -> None:
+        self._newest += 1
+        self._refuse(self._newest, content)
+        self._remove(self._newest)
+
+    def _refuse(self, version: int, content: bytes) -> None:
+        before = self._failures()
+        self._write(version, content)
+        wait_for(f"the broken version {version} to be counted", lambda: self._failures() > before)
+
+    def _failures(self) -> float:
+        return metric(self.url, "model_loads_total", result="failure")
+
+    def _file(self, version: int) -> Path:
+        return self._folder / "soak" / str(version) / "model.onnx"
+
+    def _write(self, version: int, content: bytes) -> None:
+        hidden = self._file(version).with_name(".copying")
+        hidden.parent.mkdir(parents=True, exist_ok=True)
+        hidden.write_bytes(content)
+        hidden.replace(self._file(version))
+
+    def _remove(self, version: int) -> None:
+        shutil.rmtree(self._file(version).parent)
