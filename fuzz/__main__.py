@@ -2,10 +2,32 @@
 
 import argparse
 import importlib
+import random
+import re
 import warnings
+from functools import partial
 from pathlib import Path
 
 import atheris
+
+_TOKEN = re.compile(rb'"[^"]*":?|[-+.\w]+|\[[^\[\]{}]*\]')
+
+
+def mutate(words: list[bytes], data: bytes, max_size: int, seed: int) -> bytes:
+    """Mostly swaps or adds whole keys and values, since a random byte seldom leaves JSON well formed."""
+    chance = random.Random(seed)
+    tokens = list(_TOKEN.finditer(data))
+    if not tokens or chance.random() < 0.3:
+        return bytes(atheris.Mutate(data, max_size))
+    token = chance.choice(tokens)
+    pool = words + [other[0] for other in tokens]
+    key = chance.choice([word for word in pool if word.endswith(b":")] or [b'"":'])
+    value = chance.choice([word for word in pool if not word.endswith(b":")])
+    if token[0].endswith(b":"):
+        choices = [key, key + value + b"," + token[0]]
+    else:
+        choices = [value, value, b"[" + token[0] + b"]", token[0] + b"," + value]
+    return (data[: token.start()] + chance.choice(choices) + data[token.end() :])[:max_size]
 
 
 def main() -> None:
@@ -28,12 +50,16 @@ def main() -> None:
     flags = {
         "max_total_time": arguments.seconds,
         "timeout": 60,
+        # Memory grows by about 1 kB a run under atheris, and not without it. One large allocation is still a finding.
+        "rss_limit_mb": 0,
+        "malloc_limit_mb": 512,
         "max_len": 4096,
         "dict": words,
         "artifact_prefix": f"{folder}/",
         "print_final_stats": 1,
     }
-    atheris.Setup(["fuzz", str(corpus), *(f"-{name}={value}" for name, value in flags.items())], target.check)
+    command = ["fuzz", str(corpus), *(f"-{name}={value}" for name, value in flags.items())]
+    atheris.Setup(command, target.check, custom_mutator=partial(mutate, target.WORDS))
     atheris.Fuzz()
 
 

@@ -14,7 +14,7 @@ def main() -> int:
     folder = Path("build/fuzz/schema")
     folder.mkdir(parents=True, exist_ok=True)
     with serve() as server:
-        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
+        command = [str(Path(sys.executable).with_name("schemathesis")), "run", f"{server.url}/openapi.json"]
         command += ["--checks", _CHECKS, "--max-examples", "500", "--request-timeout", "10", *sys.argv[1:]]
         status = subprocess.run(command, cwd=folder, env={**os.environ, "no_proxy": "*"}).returncode
         return status or int(not server.is_ready())

@@ -1,10 +1,15 @@
 import json
+import tracemalloc
 
 import pytest
 
 from fuzz import bodies, manifests, tensors
+from fuzz.subjects import stand_in
+from rawserve.api import tfserving
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import decode_manifest
+from rawserve.signature.errors import LimitError
+from rawserve.signature.features import Id
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -37,3 +42,16 @@ def test_manifest_whose_fields_do_not_fit_together_is_refused(feature, output, c
     }
     with pytest.raises(ModelError, match=cause):
         decode_manifest(json.dumps(manifest))
+
+
+def test_too_many_bare_values_are_refused_before_they_become_rows():
+    served, rows = stand_in((Id(name="id", tensor="id"),)), 100_000
+    body = json.dumps({"instances": [1] * rows}).encode()
+    tracemalloc.start()
+    try:
+        with pytest.raises(LimitError, match="--max-request-rows"):
+            tfserving.read_call(served, body, {})
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 40 * rows

@@ -29,6 +29,9 @@ def read_call(served: Served, body: bytes, headers: RequestHeaders) -> Call:
         return Call(rows, _encode_rows)
     document = parse_json(body, decoder.reader.limits)
     if isinstance(document, dict):
+        if isinstance(instances := document.get("instances"), list):
+            # Bare values are two bytes each, and the next steps build an object for every row.
+            decoder.reader.check_row_count(len(instances), "instances")
         _name_only_input(document, decoder.reader.signature)
         if b"b64" in body:
             _decode_envelope(document, decoder.reader.signature)
