@@ -60,12 +60,12 @@ class Server:
 
 
 @contextmanager
-def serve(*arguments, env=None, ready=True):
+def serve(*arguments, env=None, ready=True, command=COMMAND):
     """`arguments` are those of `rawserve serve`. Waits until the server is ready, unless told not to."""
     with tempfile.TemporaryDirectory() as folder:
         log_path = Path(folder, "log")
         with log_path.open("w") as log:
-            command = [*COMMAND, "serve", "--port", "0", *map(str, arguments)]
+            command = [*command, "serve", "--port", "0", *map(str, arguments)]
             process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
         try:
             server = Server(process, log_path)
@@ -73,6 +73,7 @@ def serve(*arguments, env=None, ready=True):
                 if ready:
                     wait_for(server.is_ready)
                 yield server
+                assert "Traceback" not in server.log, server.log
         finally:
             process.kill()
             process.wait()

@@ -4,7 +4,6 @@ import threading
 import httpx
 
 from rawserve.api.app import create_app
-from rawserve.api.exchange import Gate
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.model import Model
 from rawserve.cli.settings import Settings
@@ -30,7 +29,7 @@ def test_alive_but_not_ready_until_the_largest_batch_has_run(plain_folder, monke
     async def scenario():
         registry = Registry(Settings(max_batch_rows=77).policy(), Metrics(CellStore()))
         loading = asyncio.create_task(Loader(plain_folder / "root.onnx", choose_device("cpu"), 1, registry).start())
-        transport = httpx.ASGITransport(create_app(Gate(registry, 1000)))
+        transport = httpx.ASGITransport(create_app(Settings().gate(registry)))
         async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
             assert await asyncio.to_thread(reached.wait, 30)
             assert await statuses(client) == [200, 503, 503]

@@ -88,6 +88,6 @@ def test_many_tiny_containers_are_refused_before_they_are_built(body, flag):
     try:
         with pytest.raises(LimitError, match=flag):
             limited.decode(body)
-        assert tracemalloc.get_traced_memory()[1] < 12 * len(body)
+        assert tracemalloc.get_traced_memory()[1] < 3 * len(body)
     finally:
         tracemalloc.stop()

@@ -1,5 +1,4 @@
 import json
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +8,9 @@ import pytest
 
 import rawserve
 from rawserve.artifact.devices import choose_device
-from rawserve.cli.server import demo_path
+from rawserve.cli.settings import demo_path
 from tests.graphs import FOR_EVER
-from tests.server import COMMAND, serve, wait_for
+from tests.server import COMMAND, serve
 
 without_card = pytest.mark.skipif(choose_device("auto").card is not None, reason="needs a machine with no GPU")
 
@@ -44,15 +43,11 @@ def test_metrics_count_what_was_sent_and_nothing_else():
         assert 'le="5e-05"' in server.client.get("/metrics").text
 
 
-def test_stuck_model_blocks_neither_health_nor_metrics_and_the_queue_is_bounded(plain_folder):
-    with serve(plain_folder / "slow.onnx", "--max-queue-rows", 2, "--max-batch-rows", 1) as server:
+def test_stuck_model_blocks_neither_health_nor_metrics(plain_folder):
+    with serve(plain_folder / "slow.onnx") as server:
         with pytest.raises(httpx.ReadTimeout):
             server.client.post("/predict", json={"steps": FOR_EVER}, timeout=0.2)
-        with socket.create_connection(("127.0.0.1", server.port)) as waiting:
-            waiting.sendall(b'POST /predict HTTP/1.1\r\ncontent-length: 25\r\n\r\n[{"steps":1},{"steps":1}]')
-            wait_for(lambda: server.metric("queue_rows") == 2)
-            refused = server.client.post("/predict", json={"steps": 1})
-        assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
+        assert server.metric("batch_rows_count") == 0
         assert server.client.get("/healthz").status_code == 200
 
 

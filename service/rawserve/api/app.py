@@ -1,8 +1,6 @@
 """The FastAPI app: prediction routes, health, metrics and docs."""
 
-from typing import Any
-
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
@@ -11,65 +9,96 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from rawserve import __version__
-from rawserve.api import native
+from rawserve.api import open_inference, tfserving
 from rawserve.api.endpoint import PredictEndpoint
+from rawserve.api.errors import UnauthorisedError
 from rawserve.api.exchange import Gate
+from rawserve.api.front import HEALTH_PATHS
 from rawserve.api.openapi import prediction_paths
-from rawserve.api.replies import Reply, error_reply, json_reply
+from rawserve.api.replies import error_reply, json_reply
+from rawserve.api.responses import respond
+from rawserve.api.routes import PREDICT_ROUTES
 from rawserve.artifact.description import describe
 from rawserve.serving.errors import UnavailableError, UnknownModelError
+from rawserve.serving.registry import Registry
 from rawserve.signature.errors import show
 
-
-def respond(reply: Reply) -> Response:
-    return Response(reply.body, reply.status, {name.decode(): value.decode() for name, value in reply.headers})
+_BEARER = {"components": {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}, "security": [{"key": []}]}
+_ANY_ROWS = {
+    "requestBody": {"content": {"application/json": {"schema": {"type": "object"}, "example": {"instances": [{}]}}}},
+    "responses": {"200": {"description": "A prediction for each row. GET /models has each model's features."}},
+}
 
 
 def create_app(gate: Gate) -> FastAPI:
-    registry = gate.registry
-    # This subclass serves the docs page's scripts itself, so that the page works with no internet.
-    app: FastAPI = FastAPIOffline(
-        title="rawserve", redoc_url=None, redirect_slashes=False, swagger_ui_parameters={"validatorUrl": None}
-    )
-    predict = PredictEndpoint(gate, native.read_call)
-    app.router.routes[:0] = [Route(path, predict, methods=["POST"]) for path in ("/predict", "/models/{name}/predict")]
+    async def require_key(request: Request) -> None:
+        if request.scope["path"] not in (*HEALTH_PATHS, "/docs"):
+            gate.keys.check(_authorization(request))
 
+    async def openapi(request: Request) -> Response:
+        """A browser fetches this with no key, and is then told nothing of the models."""
+        schema = get_openapi(title="rawserve", version=__version__, routes=app.routes)
+        allowed = gate.keys.allow(_authorization(request))
+        paths = prediction_paths(gate.registry) if allowed else {"/predict": {"post": _ANY_ROWS}}
+        return respond(json_reply({**schema, "paths": {**paths, **schema["paths"]}, **(_BEARER if gate.keys else {})}))
+
+    # This serves the docs page's scripts itself, so that the page works with no internet.
+    app: FastAPI = FastAPIOffline(
+        title="rawserve",
+        redoc_url=None,
+        redirect_slashes=False,
+        dependencies=[Depends(require_key)],
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    # A prediction checks its own key, so that a refusal is counted.
+    app.router.routes[:0] = [
+        *(Route(path, PredictEndpoint(gate, protocol), methods=["POST"]) for path, protocol in PREDICT_ROUTES.items()),
+        Route("/openapi.json", openapi),
+    ]
+    _add_operator_routes(app, gate.registry)
+    app.include_router(tfserving.create_router(gate.registry))
+    app.include_router(open_inference.create_router(gate.registry))
+    for refusal in (UnauthorisedError, UnavailableError, UnknownModelError):
+        app.add_exception_handler(refusal, _refuse)
+    app.exception_handler(HTTPException)(_no_route)
+    return app
+
+
+def _add_operator_routes(app: FastAPI, registry: Registry) -> None:
     @app.get("/healthz", tags=["operate"], summary="Whether the process is alive")
     async def healthz() -> Response:
+        if problem := registry.liveness_problem():
+            raise UnavailableError(f"not alive: {problem}")
         return respond(json_reply({"status": "alive"}))
 
     @app.get("/readyz", tags=["operate"], summary="Whether the models are loaded and warm")
     async def readyz() -> Response:
-        if not registry.started:
-            raise UnavailableError("not ready: the models are loading")
+        if problem := registry.readiness_problem():
+            raise UnavailableError(f"not ready: {problem}")
         return respond(json_reply({"status": "ready"}))
 
     @app.get("/models", tags=["operate"], summary="Each model's version, provider and signature")
     async def models() -> Response:
-        described = [
-            {"name": one.name, "version": one.version, **describe(one.model)} for one in registry.served.values()
-        ]
-        return respond(json_reply({"models": described}))
+        served = registry.served.values()
+        return respond(
+            json_reply({"models": [{"name": s.name, "version": s.version, **describe(s.model)} for s in served]})
+        )
 
     @app.get("/metrics", tags=["operate"], summary="Prometheus metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         return Response(registry.metrics.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    @app.exception_handler(UnavailableError)
-    @app.exception_handler(UnknownModelError)
-    async def refuse(request: Request, error: Exception) -> Response:
-        return respond(error_reply(error))
 
-    @app.exception_handler(HTTPException)
-    async def no_route(request: Request, error: HTTPException) -> Response:
-        message = f"{error.detail.lower()}: {request.method} {show(request.scope['path'])}; /docs lists the routes"
-        response = respond(json_reply({"error": message}, error.status_code))
-        response.headers.update(error.headers or {})
-        return response
+def _authorization(request: Request) -> bytes:
+    return request.headers.get("authorization", "").encode("latin-1")
 
-    def openapi() -> dict[str, Any]:
-        schema = get_openapi(title="rawserve", version=__version__, routes=app.routes)
-        return {**schema, "paths": {**prediction_paths(registry), **schema["paths"]}}
 
-    app.openapi = openapi  # type: ignore[method-assign]
-    return app
+async def _refuse(request: Request, error: Exception) -> Response:
+    return respond(error_reply(error))
+
+
+async def _no_route(request: Request, error: HTTPException) -> Response:
+    message = f"{error.detail.lower()}: {request.method} {show(request.scope['path'])}; /docs lists the routes"
+    response = respond(json_reply({"error": message}, error.status_code))
+    response.headers.update(error.headers or {})
+    return response

@@ -17,22 +17,23 @@ class PredictEndpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answered: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         exchange = Exchange(self._gate, self._protocol, dict(scope["headers"]), answered.set_result)
-        try:
-            exchange.admit(**scope["path_params"])
-            while not exchange.done:
-                message = await receive()
-                if message["type"] == "http.disconnect":
-                    return
-                exchange.add(message["body"])
-                if not message["more_body"]:
-                    exchange.submit()
-                    break
-            await send_reply(send, await answered)
-        finally:
-            exchange.abandon()
+        exchange.admit(**scope["path_params"])
+        if not exchange.done:
+            feeding = asyncio.create_task(_feed(exchange, receive))
+            try:
+                await asyncio.wait((answered, feeding), return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                feeding.cancel()
+                exchange.abandon()
+        if answered.done():
+            reply = answered.result()
+            await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
+            await send({"type": "http.response.body", "body": reply.body})
 
 
-async def send_reply(send: Send, reply: Reply) -> None:
-    headers = (*reply.headers, (b"content-length", b"%d" % len(reply.body)))
-    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-    await send({"type": "http.response.body", "body": reply.body})
+async def _feed(exchange: Exchange, receive: Receive) -> None:
+    """Returns when the client leaves."""
+    while (message := await receive())["type"] == "http.request":
+        exchange.add(message.get("body", b""))
+        if not message.get("more_body"):
+            exchange.submit()

@@ -1,13 +1,15 @@
 """The path of one prediction request. It needs no web framework, task or future."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 
+from rawserve.api.compression import decompress
+from rawserve.api.keys import Keys
 from rawserve.api.protocol import Call, Protocol, RequestHeaders
 from rawserve.api.replies import Reply, error_reply
 from rawserve.artifact.predictions import Arrays, no_rows
+from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Job
 from rawserve.serving.registry import Registry, Served
 from rawserve.signature.limits import over_limit
@@ -15,12 +17,16 @@ from rawserve.signature.limits import over_limit
 CLIENT_LEFT = 499
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Gate:
-    """What every exchange of a process shares."""
+    """What every exchange of a process shares. `upload_bytes` are held for bodies that are not yet whole."""
 
     registry: Registry
+    keys: Keys
     max_body_bytes: int
+    max_upload_bytes: int
+    timeout_ms: float
+    upload_bytes: int = 0
 
 
 class Exchange:
@@ -31,7 +37,7 @@ class Exchange:
     """
 
     __slots__ = (
-        "_body", "_call", "_decode_s", "_gate", "_headers", "_name", "_protocol", "_respond", "_served",
+        "_body", "_call", "_decode_s", "_gate", "_headers", "_job", "_name", "_protocol", "_respond", "_served",
         "_started", "_version", "done",
     )  # fmt: skip
     _call: Call
@@ -47,15 +53,19 @@ class Exchange:
         self._body = bytearray()
         self._started = monotonic()
         self._name = ""
+        self._job: Job | None = None
         self.done = False
 
     def admit(self, name: str | None = None, version: str | None = None) -> None:
         """Refuse what the headers alone show to be hopeless."""
         self._version = version
         try:
-            self._name = self._gate.registry.resolve(name)
-            self._find()
+            try:
+                self._name = self._gate.registry.resolve(name)
+            finally:  # A 401 wins over a 404, which lists the models.
+                self._gate.keys.check(self._headers.get(b"authorization", b""))
             self._check_size(int(self._headers.get(b"content-length", 0)))
+            self._find()
         except Exception as error:
             self.fail(error)
 
@@ -64,19 +74,25 @@ class Exchange:
             return
         try:
             self._check_size(len(self._body) + len(piece))
+            if self._gate.upload_bytes - len(self._body) > self._gate.max_upload_bytes:
+                raise UnavailableError("overloaded: too many bodies are arriving (--max-upload-bytes); retry later")
         except Exception as error:
             self.fail(error)
         else:
             self._body += piece
+            self._gate.upload_bytes += len(piece)
 
     def submit(self) -> None:
         if self.done:
             return
         started = monotonic()
-        body, self._body = bytes(self._body), bytearray()
+        body = bytes(self._body)
+        self._drop_body()
         try:
             # Again, because the version and the queue may have changed while the body arrived.
             self._served = served = self._find()
+            if encoding := self._headers.get(b"content-encoding"):
+                body = decompress(body, encoding, self._gate.max_body_bytes)
             self._call = call = self._protocol(served, body, self._headers)
             signature, most = served.model.signature, served.decoder.reader.limits.max_request_values
             cost = signature.cost(call.rows)
@@ -86,7 +102,7 @@ class Exchange:
         except Exception as error:
             self.fail(error)
             return
-        job = Job(call.rows, signature, cost, math.inf, self._answer)
+        self._job = job = Job(call.rows, signature, cost, started + self._gate.timeout_ms / 1000, self._answer)
         job.queued_at = monotonic()
         self._decode_s = job.queued_at - started
         if call.rows:
@@ -95,8 +111,10 @@ class Exchange:
             self._answer(job, no_rows(served.model.manifest.outputs))
 
     def abandon(self) -> None:
-        """The client left."""
+        """The client left, so its rows need not run."""
         if not self.done:
+            if self._job is not None:
+                self._served.batcher.cancel(self._job)
             self._close(CLIENT_LEFT)
 
     def fail(self, error: Exception) -> None:
@@ -114,6 +132,10 @@ class Exchange:
         if size > self._gate.max_body_bytes:
             raise over_limit(f"the body has at least {size} bytes", self._gate.max_body_bytes, "max_body_bytes")
 
+    def _drop_body(self) -> None:
+        self._gate.upload_bytes -= len(self._body)
+        self._body.clear()
+
     def _answer(self, job: Job, answer: Arrays | Exception) -> None:
         if isinstance(answer, Exception):
             self.fail(answer)
@@ -130,5 +152,6 @@ class Exchange:
 
     def _close(self, status: int, stages_s: tuple[float, ...] = ()) -> None:
         self.done = True
-        self._body.clear()
+        self._job = None
+        self._drop_body()
         self._gate.registry.metrics.of(self._name).record_request(status, monotonic() - self._started, stages_s)

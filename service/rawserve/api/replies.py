@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from rawserve.api.errors import HeadersTooLargeError, SlowClientError, UnauthorisedError, UnknownEncodingError
 from rawserve.artifact.errors import ModelError
-from rawserve.serving.errors import UnavailableError, UnknownModelError
+from rawserve.serving.errors import DeadlineError, UnavailableError, UnknownModelError
 from rawserve.signature.errors import InputError, LimitError
 
 log = logging.getLogger("rawserve")
@@ -17,10 +18,15 @@ JSON: Headers = ((b"content-type", b"application/json"),)
 
 # The first match wins.
 _STATUSES: list[tuple[type[Exception], int, Headers]] = [
+    (UnavailableError, 503, (*JSON, (b"retry-after", b"1"))),
+    (HeadersTooLargeError, 431, JSON),
+    (SlowClientError, 408, JSON),
     (LimitError, 413, JSON),
+    (UnknownEncodingError, 415, JSON),
     (InputError, 400, JSON),
     (UnknownModelError, 404, JSON),
-    (UnavailableError, 503, (*JSON, (b"retry-after", b"1"))),
+    (UnauthorisedError, 401, (*JSON, (b"www-authenticate", b"Bearer"))),
+    (DeadlineError, 504, JSON),
     (ModelError, 500, JSON),
 ]
 

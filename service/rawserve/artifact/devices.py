@@ -30,14 +30,15 @@ class Device:
         return CPU if self.card is None else CUDA
 
 
-def choose_device(name: str) -> Device:
+def choose_device(name: str, worker: int = 0) -> Device:
+    """Where no card is named, workers take the cards in turn."""
     if not re.fullmatch(DEVICE_PATTERN, name):
         raise DeviceError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
     if name == "cpu":
         return Device(None, "device cpu was asked for")
-    card = int(name.partition(":")[2] or 0)
     try:
         cards = count_cards()
+        card = int(name.partition(":")[2] or worker % max(cards, 1))
         if card >= cards:
             raise DeviceError(f"the driver sees {cards} NVIDIA card(s), numbered from 0")
     except DeviceError as error:

@@ -31,11 +31,11 @@ def example_rows(model: Model) -> list[dict[str, Any]]:
     return probe.rows if probe and probe.rows else [_placeholder_row(model)]
 
 
-def warm_up(model: Model, largest_rows: int = 3) -> bool:
+def warm_up(model: Model, largest_rows: int = 3) -> None:
     """Run the smallest, largest and all-empty batches, and the probe.
 
-    Returns False for a file with no manifest that fails on made-up values: its graph may rightly accept only
-    values that it knows.
+    A file with no manifest may fail on made-up values, since its graph may rightly accept only values that it
+    knows. It is then served without `model.warm`.
     """
     reader, placeholder = RowReader(model.signature), _placeholder_row(model)
     empty = {feature.name: placeholder[feature.name] for feature in model.signature.features if feature.required}
@@ -52,8 +52,8 @@ def warm_up(model: Model, largest_rows: int = 3) -> bool:
         if model.has_manifest or isinstance(error, RowAxisError):
             raise ModelError(f"{model.path}: {error}") from None
         log.warning("%s is not fully warm, because it refuses made-up values: %s", model.path, error)
-        return False
-    return True
+    else:
+        model.warm = True
 
 
 def _placeholder_row(model: Model) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class Model:
 
     def __init__(self, path: Path, device: Device, threads: int = 0) -> None:
         self.path = path
+        self.warm = False
         try:
             if not path.is_file():
                 raise ModelError("it is a folder, not a model file" if path.is_dir() else "no such file")

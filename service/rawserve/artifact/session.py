@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
 
+from rawserve.artifact.cpus import usable_cpus
 from rawserve.artifact.devices import CPU, CUDA, Device
 from rawserve.artifact.errors import DeviceError, ModelError
 
@@ -33,9 +34,9 @@ class Session(NamedTuple):
 
 
 def open_session(path: Path, device: Device, threads: int) -> Session:
-    """`threads` of 0 leaves the count to ONNX Runtime."""
+    """`threads` of 0 takes one for each core that the process may use."""
     options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = threads or usable_cpus()
     # Its log lines quote input values, and every failure also arrives as an exception.
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -11,9 +11,9 @@ from pydantic.fields import FieldInfo
 
 from rawserve import ModelError, __version__, load
 from rawserve.artifact.description import describe
-from rawserve.cli import server
 from rawserve.cli.inspection import render
-from rawserve.cli.settings import Settings, SettingsError, flag_of, read_settings
+from rawserve.cli.settings import VARIABLES_ONLY, Settings, SettingsError, flag_of, read_settings
+from rawserve.cli.startup import start
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -36,7 +36,7 @@ def serve(**flags: Any) -> None:
 
     Every option is also a variable: --max-batch-rows is RAWSERVE_MAX_BATCH_ROWS.
     """
-    server.serve(read_settings({name: value for name, value in flags.items() if value is not None}))
+    start(read_settings({name: value for name, value in flags.items() if value is not None}))
 
 
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
@@ -46,12 +46,13 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     if name == "path":
         option = typer.Argument(help=field.description, show_default=False)
     else:
-        option = typer.Option(flag_of(name), help=f"{field.description}{default}", show_default=False)
+        flag = f"{flag_of(name)}/--no-{flag_of(name)[2:]}" if field.default is True else flag_of(name)
+        option = typer.Option(flag, help=f"{field.description}{default}", show_default=False)
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-_parameters = [_parameter(name, field) for name, field in Settings.model_fields.items()]
+_parameters = [_parameter(name, field) for name, field in Settings.model_fields.items() if name not in VARIABLES_ONLY]
 serve.__signature__ = inspect.Signature(_parameters)  # type: ignore[attr-defined]
 serve.__annotations__ = {parameter.name: parameter.annotation for parameter in _parameters}
 app.command()(serve)

@@ -1,17 +1,28 @@
-"""One serving process: its socket, its event loop and its models."""
+"""One serving process: its event loop, its models, and how it stops."""
 
 import asyncio
+import contextlib
 import gc
 import logging
+import math
+import signal
 import socket
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from types import FrameType
+from typing import Any, cast
 
 import uvicorn
 
 from rawserve.api.app import create_app
-from rawserve.api.exchange import Gate
+from rawserve.api.connection import Connection
+from rawserve.api.front import Front
+from rawserve.artifact.cpus import usable_cpus
 from rawserve.artifact.devices import choose_device
-from rawserve.cli.settings import Settings, SettingsError
+from rawserve.artifact.errors import ModelError
+from rawserve.cli.settings import Settings
+from rawserve.cli.sockets import BACKLOG, tls_context
 from rawserve.serving.cells import CellStore
 from rawserve.serving.loader import Loader
 from rawserve.serving.metrics import Metrics
@@ -19,55 +30,93 @@ from rawserve.serving.registry import Registry
 
 log = logging.getLogger("rawserve")
 
-
-def demo_path() -> Path:
-    """A wheel holds the demo inside the package, and a checkout beside it."""
-    package = Path(__file__).parents[1]
-    packaged = package / "demo.onnx"
-    return packaged if packaged.exists() else package.parents[1] / "models/demo/demo.onnx"
+_TICK_S = 0.1
 
 
-def serve(settings: Settings) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    registry = Registry(settings.policy(), Metrics(CellStore()))
-    loader = Loader(settings.path or demo_path(), choose_device(settings.device), settings.threads, registry)
-    config = uvicorn.Config(
-        create_app(Gate(registry, settings.max_body_bytes)),
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        log_level="error",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=75,
-        timeout_graceful_shutdown=10,
-    )
-    with listen(settings) as listener, asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-        runner.run(_run(uvicorn.Server(config), listener, loader))
+class _Uvicorn(uvicorn.Server):
+    def capture_signals(self) -> Any:
+        """`Server` has its own handlers: uvicorn's would end the process by the signal, and not with status 0."""
+        return contextlib.nullcontext()
 
 
-def listen(settings: Settings) -> socket.socket:
-    host = settings.host
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, settings.port), family=family, backlog=2048)
-    except OSError as error:
-        raise SettingsError(f"cannot listen on --host {host} --port {settings.port}: {error.strerror}") from None
-    log.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
-    return listener
+class Server:
+    """Making one checks the settings, the device and the path, so that a mistake shows before the port opens."""
 
+    def __init__(self, settings: Settings, store: CellStore, worker: int = 0) -> None:
+        self._settings = settings
+        self._registry = Registry(settings.policy(), Metrics(store))
+        threads = settings.threads or max(1, usable_cpus() // settings.workers)
+        self._loader = Loader(settings.model_path(), choose_device(settings.device, worker), threads, self._registry)
+        gate = settings.gate(self._registry)
+        self._front = Front(gate, settings.connection_limits(), settings.fast_lane, settings.access_log)
+        config = uvicorn.Config(
+            create_app(gate),
+            http=cast(Any, partial(Connection, self._front)),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="error",
+            proxy_headers=False,
+            backlog=BACKLOG,
+            timeout_graceful_shutdown=math.ceil(settings.timeout_ms / 1000) + 10,
+        )
+        config.load()
+        config.ssl = tls_context(settings)
+        self._uvicorn = _Uvicorn(config)
+        self._stop_at = math.inf
+        self.loop = (config.get_loop_factory() or asyncio.new_event_loop)()
 
-async def _run(server: uvicorn.Server, listener: socket.socket, loader: Loader) -> None:
-    # The models load behind the open port, so that /healthz answers meanwhile.
-    serving = asyncio.create_task(server.serve([listener]))
-    try:
-        await loader.start()
+    def run(self, listener: socket.socket, on_warm: Callable[[], None] | None = None) -> None:
+        """A lone process loads behind its open port, so that /healthz answers meanwhile.
+
+        One of several, which has `on_warm`, takes connections only once it is warm, and ends when it is past help.
+        """
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self.stop)
+        self.loop.run_until_complete(self._run(listener, on_warm))
+
+    def stop(self, number: int, frame: FrameType | None = None) -> None:
+        """SIGTERM drains; anything else stops at once."""
+        drains = number == signal.SIGTERM and self._registry.started
+        self._registry.draining = True
+        self._stop_at = min(self._stop_at, monotonic() + self._settings.drain_s * drains)
+        self._uvicorn.force_exit |= not drains
+
+    async def _run(self, listener: socket.socket, on_warm: Callable[[], None] | None) -> None:
+        serving = None if on_warm else asyncio.create_task(self._uvicorn.serve([listener]))
+        loading = asyncio.create_task(self._loader.start())
+        while not loading.done():
+            if self._registry.draining:
+                return
+            self._tick()
+            await asyncio.wait([loading], timeout=_TICK_S)
+        loading.result()
         gc.freeze()
         log.info("ready")
-    except BaseException:
-        server.should_exit = True
-        raise
-    finally:
-        await serving
+        if on_warm:
+            on_warm()
+        serving = serving or asyncio.create_task(self._uvicorn.serve([listener]))
+        watching = asyncio.create_task(self._loader.watch(self._settings.poll_s)) if self._settings.poll_s else None
+        while not serving.done():
+            self._tick()
+            if on_warm and (problem := self._registry.liveness_problem()):
+                raise ModelError(problem)
+            await asyncio.wait([serving], timeout=_TICK_S)
+        if watching:
+            watching.cancel()
+        serving.result()
+        log.info("stopped")
+
+    def _tick(self) -> None:
+        now = monotonic()
+        if now >= self._stop_at and not self._uvicorn.should_exit:
+            self._uvicorn.should_exit, self._front.stopped_at = True, now
+            if self._uvicorn.force_exit:
+                for connection in self._connections():
+                    connection.abort()
+        self._front.tick()
+        for connection in self._connections():
+            connection.check_time(now)
+
+    def _connections(self) -> list[Connection]:
+        return cast(list[Connection], list(self._uvicorn.server_state.connections))

@@ -1,18 +1,25 @@
 """Every setting of `rawserve serve`. A field is both a flag and a `RAWSERVE_*` variable."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from rawserve.api.exchange import Gate
+from rawserve.api.front import ConnectionLimits
+from rawserve.api.keys import Keys
 from rawserve.serving.jobs import BatchLimits
-from rawserve.serving.registry import Policy
+from rawserve.serving.registry import Policy, Registry
 from rawserve.signature.errors import show
 from rawserve.signature.limits import Limits
 
-Group = TypeVar("Group", Limits, BatchLimits)
+Group = TypeVar("Group", Limits, BatchLimits, ConnectionLimits)
+
+VARIABLES_ONLY = ("api_key",)
+"""Secrets have no flag, because other users can read a command line."""
 
 
 class SettingsError(ValueError):
@@ -21,6 +28,17 @@ class SettingsError(ValueError):
 
 def _count(default: int, description: str) -> Any:
     return Field(default, ge=1, description=description)
+
+
+def _time(default: float, description: str) -> Any:
+    return Field(default, gt=0, description=description)
+
+
+def demo_path() -> Path:
+    """A wheel holds the demo inside the package, and a checkout beside it."""
+    package = Path(__file__).parents[1]
+    packaged = package / "demo.onnx"
+    return packaged if packaged.exists() else package.parents[1] / "models/demo/demo.onnx"
 
 
 class Settings(BaseSettings):
@@ -32,25 +50,71 @@ class Settings(BaseSettings):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N. Only auto may fall back to the CPU.")
-    threads: int = Field(0, ge=0, description="Threads that run the model; 0 takes one a core.")
+    workers: int = _count(1, "Serving processes. Each holds its own copy of the models.")
+    threads: int = Field(0, ge=0, description="Threads that run a worker's model; 0 shares out the CPU quota.")
     default_model: str | None = Field(None, description="The model behind /predict when there are several.")
     ignore_unknown_features: bool = Field(False, description="Skip names that the model lacks, in place of a 400.")
+    poll_s: float = Field(2, ge=0, description="How often to look for new or changed model files; 0 never does.")
+    drain_s: float = Field(5, ge=0, description="How long to keep serving after SIGTERM, while /readyz says 503.")
+    stuck_s: float = _time(60, "How long a run may take before readiness fails; as long again fails liveness.")
+    fast_lane: bool = Field(True, description="Take predictions past FastAPI's router; --no-fast-lane turns it off.")
 
     max_batch_rows: int = _count(512, "Rows in one batch.")
     max_batch_values: int = _count(262_144, "Values in one batch, counting padding.")
     max_wait_ms: float = Field(0, ge=0, description="How long an idle model waits for a fuller batch.")
     max_queue_rows: int = _count(16_384, "Rows that may wait for a model.")
     max_queue_values: int = _count(4_000_000, "Values that may wait for a model.")
+    timeout_ms: float = _time(30_000, "Time from a request's last byte to its answer, after which it gets 504.")
 
-    max_body_bytes: int = _count(16 * 2**20, "Bytes in a request's body.")
+    max_body_bytes: int = _count(16 * 2**20, "Bytes in a body, before and after decompression.")
+    max_header_bytes: int = _count(65_536, "Bytes in a request's line and headers.")
     max_request_rows: int = _count(10_000, "Rows in a request.")
     max_request_values: int = _count(2_000_000, "Values in a request, counting the context once for each row.")
     max_list_values: int = _count(65_536, "Values in one list, or tokens in one text.")
     max_string_chars: int = _count(262_144, "Characters in one string.")
     max_nesting: int = _count(32, "Levels of JSON lists and objects.")
+    max_connections: int = _count(4096, "Open connections to a worker. Health and metrics still answer past it.")
+    max_upload_bytes: int = _count(256 * 2**20, "Bytes that a worker holds of all the bodies still arriving.")
+    header_timeout_s: float = _time(10, "Time to send a request's headers.")
+    body_timeout_s: float = _time(60, "Time to send a body, or to read a reply.")
+    idle_timeout_s: float = _time(75, "Time between requests, after which a connection is closed.")
+
+    api_key_file: Path | None = Field(None, description="API keys, one a line. Health routes need none.")
+    api_key: str | None = Field(None, description="API keys, separated by commas.", repr=False)
+    tls_cert_file: Path | None = Field(None, description="A PEM certificate chain. With it, the port speaks HTTPS.")
+    tls_key_file: Path | None = Field(None, description="Its PEM key, unless the certificate's file holds that too.")
+    log_format: str = Field("text", pattern="^(text|json)$", description="text, or json for one object a line.")
+    access_log: bool = Field(False, description="Log each request's method, path, status, time and X-Request-ID.")
+
+    def model_path(self) -> Path:
+        return self.path or demo_path()
 
     def policy(self) -> Policy:
-        return Policy(self._group(Limits), self._group(BatchLimits), self.ignore_unknown_features, self.default_model)
+        groups = self._group(Limits), self._group(BatchLimits)
+        return Policy(*groups, self.ignore_unknown_features, self.default_model, self.stuck_s)
+
+    def gate(self, registry: Registry) -> Gate:
+        return Gate(registry, Keys(self._keys()), self.max_body_bytes, self.max_upload_bytes, self.timeout_ms)
+
+    def connection_limits(self) -> ConnectionLimits:
+        return self._group(ConnectionLimits)
+
+    def _keys(self) -> list[str]:
+        """A source that is named but empty is an error, since serving with no keys would leave the door open."""
+        sources = {}
+        if self.api_key is not None or "RAWSERVE_API_KEY" in os.environ:
+            sources["RAWSERVE_API_KEY"] = (self.api_key or "").replace(",", " ").split()
+        if self.api_key_file is not None:
+            source = f"--api-key-file {self.api_key_file}"
+            try:
+                lines = [line.strip() for line in self.api_key_file.read_text("utf-8-sig").splitlines()]
+            except (OSError, UnicodeError) as error:
+                raise SettingsError(f"{source}: {getattr(error, 'strerror', 'it is not UTF-8 text')}") from None
+            sources[source] = [line for line in lines if line and not line.startswith("#")]
+        for source, keys in sources.items():
+            if not keys:
+                raise SettingsError(f"{source} holds no key")
+        return [key for keys in sources.values() for key in keys]
 
     def _group(self, group: type[Group]) -> Group:
         return group(**{field.name: getattr(self, field.name) for field in dataclasses.fields(group)})

@@ -2,23 +2,24 @@
 
 import asyncio
 import logging
+import math
 import threading
 from collections import deque
-from operator import itemgetter
-from queue import SimpleQueue
-from time import monotonic
-
-import numpy as np
+from queue import Empty, SimpleQueue
+from time import monotonic, thread_time
 
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays
-from rawserve.serving.errors import UnavailableError
+from rawserve.serving.errors import DeadlineError, UnavailableError
 from rawserve.serving.jobs import BatchLimits, Job, Part, take_batch
-from rawserve.serving.metrics import ModelMetrics
-from rawserve.serving.runs import Run, failed_run, run_isolated
+from rawserve.serving.metrics import FeatureMetrics, ModelMetrics
+from rawserve.serving.runs import Run, Runner, failed_run
 
 log = logging.getLogger("rawserve")
+
+_RECHECK_S = 1.0
+_REFUSING_S, _GIVE_WAY_S = 0.001, 0.004
 
 
 class Batcher:
@@ -28,22 +29,32 @@ class Batcher:
     """
 
     def __init__(self, model: Model, limits: BatchLimits, metrics: ModelMetrics) -> None:
-        self._model = model
+        self.running_since: float | None = None
+        self.failing_since: float | None = None
+        self._runner = Runner(model)
         self._limits = limits
         self._metrics = metrics
-        self._features = metrics.for_features(model)
+        self._features = FeatureMetrics(metrics, model)
         self._loop = asyncio.get_running_loop()
         self._pending: deque[Job] = deque()
         self._queued_rows = self._queued_values = 0
         self._running: list[Part] = []
         self._wake: asyncio.Handle | None = None
+        self._alarm: asyncio.Handle | None = None
+        self._alarm_at = math.inf
         self._retired = False
         self._inbox: SimpleQueue[list[Part] | None] = SimpleQueue()
+        self._outbox: SimpleQueue[list[Run]] = SimpleQueue()
+        self._refusing_since: float | None = None
         # A daemon, so that a run which never returns cannot keep the process from exiting.
         threading.Thread(target=self._work, name="rawserve-model", daemon=True).start()
 
     def check_room(self) -> None:
         """Refuse when the queue is full. The request that fills it is let in whole, so that size starves no one."""
+        if self._queued_rows < self._limits.max_queue_rows and self._queued_values < self._limits.max_queue_values:
+            self._refusing_since = None
+            return
+        self._give_way()
         if self._queued_rows >= self._limits.max_queue_rows:
             raise UnavailableError(f"overloaded: {self._queued_rows} rows are waiting (--max-queue-rows); retry later")
         if self._queued_values >= self._limits.max_queue_values:
@@ -54,87 +65,123 @@ class Batcher:
     def submit(self, job: Job) -> None:
         self._pending.append(job)
         self._count(job.waiting.rows, job.waiting.values)
-        if self._running:
-            return
-        if self._wake is None:
+        if job.deadline < self._alarm_at:
+            self._set_alarm(job.deadline)
+        if self.running_since is None and (self._wake is None or self._limits.max_wait_ms or self.failing_since):
             # After this turn of the loop, so that requests which arrived together run together.
-            self._wake = self._loop.call_soon(self._dispatch)
-        elif self._limits.max_wait_ms and self._is_full():
-            self._wake.cancel()
-            self._wake = self._loop.call_soon(self._dispatch)
+            self._set_wake(self._loop.call_soon(self._dispatch))
+
+    def cancel(self, job: Job) -> None:
+        """No more of its rows reach the model, and `on_done` is not called."""
+        if not job.finished:
+            job.finished = True
+            if job.taken < len(job.rows):
+                self._pending.remove(job)
+                self._count(-job.waiting.rows, -job.waiting.values)
 
     def retire(self) -> None:
         """Finish what is queued, then let go of the model. Nothing may be submitted after this."""
         self._retired = True
-        if not self._running and not self._pending:
-            self._inbox.put(None)
+        if self.running_since is None:
+            self._dispatch()
 
-    def _is_full(self) -> bool:
-        return not self._limits.hold(self._queued_rows + 1, self._queued_values + 1, 0)
+    def _give_way(self) -> None:
+        """A flood of refusals would starve the model of the core and the GIL, so they get a fifth of the time."""
+        now = thread_time()
+        if self._refusing_since is None:
+            self._refusing_since = now
+        elif now - self._refusing_since > _REFUSING_S and self.running_since is not None:
+            self._refusing_since = None
+            self._collect(_GIVE_WAY_S)
 
     def _count(self, rows: int, values: int) -> None:
         self._queued_rows += rows
         self._queued_values += values
         self._metrics.queue_rows[0] += rows
 
+    def _set_wake(self, wake: asyncio.Handle | None) -> None:
+        if self._wake is not None:
+            self._wake.cancel()
+        self._wake = wake
+
+    def _set_alarm(self, at: float) -> None:
+        """One timer, for the earliest deadline: a timer a request would cost more than decoding it."""
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm_at = at
+        self._alarm = self._loop.call_later(max(at - monotonic(), 0.001), self._expire) if at < math.inf else None
+
+    def _expire(self) -> None:
+        now, earliest = monotonic(), math.inf
+        for job in [*(part.job for part in self._running), *self._pending]:
+            if job.deadline <= now:
+                waited_ms = (now - job.queued_at) * 1000
+                self._finish(job, DeadlineError(f"no answer after {waited_ms:.0f} ms (--timeout-ms)"))
+            elif not job.finished:
+                earliest = min(earliest, job.deadline)
+        self._set_alarm(earliest)
+
     def _dispatch(self) -> None:
-        self._wake = None
-        if not self._pending:
-            if self._retired:
-                self._inbox.put(None)
-            return
-        if self._limits.max_wait_ms and not self._is_full():
-            wait_s = self._pending[0].queued_at + self._limits.max_wait_ms / 1000 - monotonic()
-            if wait_s > 0:
-                self._wake = self._loop.call_later(wait_s, self._dispatch)
-                return
-        self._running = parts = take_batch(self._pending, self._limits)
+        self._set_wake(None)
+        now = monotonic()
+        if self._alarm_at <= now:
+            self._expire()
+        if self._pending:
+            wait_s = self._pending[0].queued_at + self._limits.max_wait_ms / 1000 - now
+            has_room = self._limits.hold(self._queued_rows + 1, self._queued_values + 1, 0)
+            if wait_s > 0 and has_room and not self._retired:
+                self._set_wake(self._loop.call_later(wait_s, self._dispatch))
+            else:
+                self._start(take_batch(self._pending, self._limits))
+        elif self._retired:
+            self._set_alarm(math.inf)
+            self._inbox.put(None)
+        elif self.failing_since:
+            # A process that is not ready gets no requests, so only this can show that the fault has passed.
+            self._set_wake(self._loop.call_later(_RECHECK_S, self._start, []))
+
+    def _start(self, parts: list[Part]) -> None:
+        self._running, self.running_since = parts, monotonic()
         self._count(-sum(part.stop - part.start for part in parts), -sum(part.values for part in parts))
         self._inbox.put(parts)
 
     def _work(self) -> None:
         while (parts := self._inbox.get()) is not None:
             try:
-                runs = run_isolated(self._model, parts)
+                runs = self._runner.run(parts)
             except Exception as error:
                 log.error("a batch failed outside the model with %s", type(error).__name__)
                 runs = [failed_run(parts, ModelError(f"the batch failed with {type(error).__name__}"))]
+            self._outbox.put(runs)
             try:
-                self._loop.call_soon_threadsafe(self._deliver, runs)
+                self._loop.call_soon_threadsafe(self._collect)
             except RuntimeError:  # The loop has closed.
                 return
             del parts, runs
 
-    def _deliver(self, runs: list[Run]) -> None:
-        self._running = []
+    def _collect(self, wait_s: float = 0) -> None:
+        try:
+            runs = self._outbox.get(timeout=wait_s)
+        except Empty:
+            return
+        if self._runner.fault is None:
+            self.failing_since = None
+        elif self.failing_since is None:
+            self.failing_since = monotonic()
+            log.error("the session fails on a row that it ran before: %s", self._runner.fault)
         for run in runs:
             if run.batch is not None:
                 self._features.record(run.batch, run.unknown)
-            for (job, start, stop, _), answer in zip(run.parts, run.answers, strict=True):
-                if job.finished:
-                    continue
+            for part, answer in zip(run.parts, run.answers, strict=True):
+                job = part.job
                 job.collate_s += run.collate_s
                 job.infer_s += run.infer_s
-                if isinstance(answer, Exception) or stop - start == len(job.rows):
-                    self._finish(job, answer)
-                    continue
-                job.pieces.append((start, answer))
-                job.unanswered -= stop - start
-                if not job.unanswered:
-                    self._finish(job, _join(job.pieces))
+                if (whole := job.gather(part, answer)) is not None:
+                    self._finish(job, whole)
+        self._running, self.running_since = [], None
         self._dispatch()
 
     def _finish(self, job: Job, answer: Arrays | Exception) -> None:
-        job.finished = True
-        if job.taken < len(job.rows):
-            self._pending.remove(job)
-            self._count(-job.waiting.rows, -job.waiting.values)
-        job.on_done(job, answer)
-
-
-def _join(pieces: list[tuple[int, Arrays]]) -> Arrays | Exception:
-    columns = zip(*(arrays for _, arrays in sorted(pieces, key=itemgetter(0))), strict=True)
-    try:
-        return [np.concatenate(column) for column in columns]
-    except ValueError:
-        return ModelError("the shape of an output changes from batch to batch; send fewer rows a request")
+        if not job.finished:
+            self.cancel(job)
+            job.on_done(job, answer)

@@ -7,3 +7,7 @@ class UnknownModelError(LookupError):
 
 class UnavailableError(RuntimeError):
     """Not now: the service is loading or overloaded, and the same request may succeed later."""
+
+
+class DeadlineError(RuntimeError):
+    """The request's time ran out before its answer was ready."""

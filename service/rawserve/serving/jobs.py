@@ -5,6 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from rawserve.artifact.errors import ModelError
 from rawserve.artifact.predictions import Arrays
 from rawserve.signature.batch import Cost, Row, Signature
 
@@ -32,7 +35,7 @@ class Job:
 
     __slots__ = (
         "collate_s", "deadline", "finished", "infer_s", "on_done", "pieces", "queued_at", "rows", "signature",
-        "taken", "unanswered", "waiting",
+        "taken", "waiting",
     )  # fmt: skip
 
     def __init__(
@@ -49,10 +52,21 @@ class Job:
         self.deadline = deadline
         self.on_done = on_done
         self.taken = 0
-        self.unanswered = len(rows)
-        self.pieces: list[tuple[int, Arrays]] = []
+        self.pieces: list[Arrays] = []
         self.finished = False
         self.queued_at = self.collate_s = self.infer_s = 0.0
+
+    def gather(self, part: "Part", answer: Arrays | Exception) -> Arrays | Exception | None:
+        """The job's whole answer, if this part's ends it. Parts come back in order."""
+        if isinstance(answer, Exception) or part.stop - part.start == len(self.rows):
+            return answer
+        self.pieces.append(answer)
+        if part.stop < len(self.rows):
+            return None
+        try:
+            return [np.concatenate(column) for column in zip(*self.pieces, strict=True)]
+        except ValueError:
+            return ModelError("the shape of an output changes from batch to batch; send fewer rows a request")
 
 
 class Part(NamedTuple):

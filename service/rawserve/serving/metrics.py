@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from rawserve.artifact.model import Model
-from rawserve.serving.cells import Cells, CellStore, Series
+from rawserve.serving.cells import Cells, CellStore, Region, Series
 from rawserve.signature.batch import Batch
 from rawserve.signature.lists import ListFeature
 
@@ -25,12 +25,16 @@ STAGES = ("decode", "queue", "collate", "infer", "encode")
 
 
 class Family(NamedTuple):
-    """`labels` follow `model`. A histogram's cells are its buckets, the overflow bucket, and the sum."""
+    """`labels` follow `model`. A histogram's cells are its buckets, the overflow bucket, and the sum.
+
+    `across_workers` is `maximum` for what each worker repeats, so that several look like one.
+    """
 
     type: Literal["counter", "gauge", "histogram"]
     help: str
     labels: tuple[str, ...] = ()
     buckets: tuple[float, ...] = ()
+    across_workers: np.ufunc = np.add
 
 
 FAMILIES = {
@@ -44,8 +48,8 @@ FAMILIES = {
     "feature_values_total": Family("counter", "Values scored; a list counts each of its values.", ("feature",)),
     "feature_unknown_total": Family("counter", "Values that the feature's vocabulary lacks.", ("feature",)),
     "feature_missing_total": Family("counter", "Rows in which the feature was absent or null.", ("feature",)),
-    "model_info": Family("gauge", "1 for the version that serves.", ("version", "provider")),
-    "model_loads_total": Family("counter", "Attempts to load a model file.", ("result",)),
+    "model_info": Family("gauge", "1 for the version that serves.", ("version", "provider"), (), np.maximum),
+    "model_loads_total": Family("counter", "Attempts to load a model file.", ("result",), (), np.maximum),
 }
 
 
@@ -99,9 +103,6 @@ class ModelMetrics:
     def cells(self, metric: str, *labels: str) -> Cells:
         return self.store.cells(self.series(metric, *labels))
 
-    def for_features(self, model: Model) -> FeatureMetrics:
-        return FeatureMetrics(self, model)
-
     def record_request(self, status: int, duration_s: float, stages_s: Sequence[float] = ()) -> None:
         """`stages_s` follows `STAGES`, and is for a request that was answered."""
         if status not in self._statuses:
@@ -141,12 +142,20 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         totals: dict[str, dict[tuple[str, ...], list[float]]] = defaultdict(dict)
-        for series, values in self._store.read():
-            total = totals[series.metric].get(series.labels, [0.0] * series.width)
-            totals[series.metric][series.labels] = [a + b for a, b in zip(total, values, strict=True)]
+        for region in self._store.regions:
+            for series, cells in region:
+                total = totals[series.metric].get(series.labels, 0.0)
+                totals[series.metric][series.labels] = FAMILIES[series.metric].across_workers(total, cells).tolist()
         totals["model_info"] = {labels: [1] for labels, values in totals["model_info"].items() if values[0]}
         for name, family in FAMILIES.items():
             yield _expose(f"rawserve_{name}", family, totals[name])
+
+
+def clear_gauges(region: Region) -> None:
+    """For a worker that has ended. Its counts stay."""
+    for series, cells in region:
+        if FAMILIES[series.metric].type == "gauge":
+            cells[0] = 0
 
 
 def _expose(name: str, family: Family, totals: dict[tuple[str, ...], list[float]]) -> Metric:

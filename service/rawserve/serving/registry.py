@@ -1,6 +1,8 @@
 """The model versions that serve, by name."""
 
+import math
 from dataclasses import dataclass
+from time import monotonic
 
 from rawserve.artifact.model import Model
 from rawserve.serving.batcher import Batcher
@@ -31,6 +33,7 @@ class Policy:
     batching: BatchLimits
     ignore_unknown_features: bool = False
     default_model: str | None = None
+    stuck_s: float = math.inf
 
 
 class Registry:
@@ -41,7 +44,21 @@ class Registry:
         self.metrics = metrics
         self.names: list[str] = []
         self.served: dict[str, Served] = {}
-        self.started = False
+        self.started = self.draining = False
+
+    def readiness_problem(self) -> str | None:
+        if self.draining:
+            return "the service is stopping"
+        if not self.started:
+            return "the models are loading"
+        return next(filter(None, (self._trouble(served, 0) for served in self.served.values())), None)
+
+    def liveness_problem(self) -> str | None:
+        """Trouble that has kept the process unready for `stuck_s`. Only a new process will end it."""
+        return next(filter(None, (self._trouble(served, self.policy.stuck_s) for served in self.served.values())), None)
+
+    def model_ready(self, name: str) -> bool:
+        return name in self.served and not self.draining and self._trouble(self.served[name], 0) is None
 
     def resolve(self, name: str | None) -> str:
         """The model that a request means. With no name, that is the default or the only one."""
@@ -69,11 +86,24 @@ class Registry:
         policy, metrics = self.policy, self.metrics.of(name)
         reader = RowReader(model.signature, policy.limits, ignore_unknown=policy.ignore_unknown_features)
         batcher = Batcher(model, policy.batching, metrics)
-        self.withdraw(name)
-        self.served[name] = Served(name, version, model, RequestDecoder(reader), batcher, metrics)
+        served = Served(name, version, model, RequestDecoder(reader), batcher, metrics)
+        if old := self.served.get(name):
+            old.batcher.retire()
+        self.served[name] = served
+        if name not in self.names:
+            self.names.append(name)
         metrics.set_serving(version, model.device.provider)
 
-    def withdraw(self, name: str) -> None:
+    def forget(self, name: str) -> None:
+        self.names.remove(name)
         if old := self.served.pop(name, None):
             old.batcher.retire()
             old.metrics.set_serving()
+
+    def _trouble(self, served: Served, for_s: float) -> str | None:
+        since, batcher = monotonic() - for_s, served.batcher
+        if batcher.failing_since is not None and batcher.failing_since <= since:
+            return f"the session of model {served.name} is failing"
+        if batcher.running_since is not None and batcher.running_since + self.policy.stuck_s <= since:
+            return f"a batch of model {served.name} has run for over {self.policy.stuck_s:g} s (--stuck-s)"
+        return None

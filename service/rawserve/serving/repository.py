@@ -1,5 +1,6 @@
 """Which model files a path offers."""
 
+import glob
 import hashlib
 import re
 from pathlib import Path
@@ -11,24 +12,43 @@ _VERSION = re.compile(r"[0-9]{1,18}")
 
 
 class Candidate(NamedTuple):
-    """`number` is the version folder's, or None for a file that its content versions."""
+    """A file as it was when it was seen. `number` is its version folder's, or None if its content versions it."""
 
     path: Path
-    number: int | None = None
+    number: int | None
+    real_path: Path
+    stamp: tuple[tuple[int, ...], ...]
+
+    def is_unchanged(self) -> bool:
+        return self in _look(self.path, self.number)
 
     def version(self) -> str:
         if self.number is not None:
             return str(self.number)
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+        try:
+            with self.real_path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+        except OSError as error:
+            raise ModelError(f"{self.path}: {error.strerror}") from None
+
+
+def _look(path: Path, number: int | None = None) -> list[Candidate]:
+    """Nothing, if the file has just gone. The stamp covers its external data files too."""
+    try:
+        real = path.resolve(strict=True) if path.is_symlink() else path
+        stats = [file.stat() for file in (real, *sorted(real.parent.glob(f"{glob.escape(real.stem)}.*data")))]
+    except FileNotFoundError:
+        return []
+    return [Candidate(path, number, real, tuple((s.st_ino, s.st_size, s.st_mtime_ns, s.st_mode) for s in stats))]
 
 
 def scan(path: Path) -> dict[str, list[Candidate]]:
     """Each model's files, the one to prefer first."""
     try:
-        models = {path.stem: [Candidate(path)]} if path.is_file() else _scan_folder(path)
+        models = {path.stem: _look(path)} if path.is_file() else _scan_folder(path)
     except OSError as error:
         raise ModelError(f"{error.filename}: {error.strerror}") from None
+    models = {name: candidates for name, candidates in models.items() if candidates}
     if not models:
         raise ModelError(
             f"{path} holds no model: it needs NAME.onnx or NAME/VERSION/model.onnx, with an integer VERSION; "
@@ -45,11 +65,11 @@ def _scan_folder(folder: Path) -> dict[str, list[Candidate]]:
             if versions := _scan_versions(entry):
                 models[entry.name] = versions + models.get(entry.name, [])
         elif entry.suffix == ".onnx" and entry.is_file():
-            models.setdefault(entry.stem, []).append(Candidate(entry))
+            models.setdefault(entry.stem, []).extend(_look(entry))
     return models
 
 
 def _scan_versions(folder: Path) -> list[Candidate]:
     files = (file for file in folder.glob("*/model.onnx") if _VERSION.fullmatch(file.parent.name))
     numbered = sorted(((int(file.parent.name), file) for file in files), reverse=True)
-    return [Candidate(file, number) for number, file in numbered]
+    return [candidate for number, file in numbered for candidate in _look(file, number)]

@@ -4,10 +4,13 @@ from time import monotonic
 from typing import NamedTuple
 
 from rawserve.artifact.errors import ModelError
+from rawserve.artifact.loading import example_rows
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays, find_non_finite
+from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Part
-from rawserve.signature.batch import Batch
+from rawserve.signature.batch import Batch, Row
+from rawserve.signature.rows import RowReader
 
 
 class Run(NamedTuple):
@@ -25,33 +28,67 @@ def failed_run(parts: list[Part], error: Exception) -> Run:
     return Run(parts, [error] * len(parts), None, [], 0.0, 0.0)
 
 
-def run_isolated(model: Model, parts: list[Part]) -> list[Run]:
-    """If the batch fails, run its halves, and so on: one guilty request among n costs about 2 log2(n) retries."""
-    try:
-        return [_run(model, parts)]
-    except ModelError as error:
+class Runner:
+    """For the model's thread. `fault` is set while the session fails on a row that it once ran."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._good_row: list[Row] = RowReader(model.signature).read_rows(example_rows(model)[:1]) if model.warm else []
+        self.fault: str | None = None
+
+    def run(self, parts: list[Part]) -> list[Run]:
+        """With no parts, only checks the session."""
+        if parts:
+            try:
+                runs = [self._run(parts)]
+            except ModelError as error:
+                if self._session_works():
+                    return self._isolate(parts, error)
+            else:
+                self.fault = None
+                return runs
+        elif self._session_works():
+            return []
+        return [failed_run(parts, UnavailableError("the model's session is failing; retry later"))]
+
+    def _session_works(self) -> bool:
+        try:
+            if self._good_row:
+                self._model.run(self._model.signature.collate(self._good_row))
+            self.fault = None
+        except ModelError as error:
+            self.fault = str(error)
+        return self.fault is None
+
+    def _isolate(self, parts: list[Part], error: ModelError) -> list[Run]:
+        """Run each half again: 2 log2(n) retries for one guilty request among n, and never more than 2n."""
         if len(parts) == 1:
             return [failed_run(parts, error)]
-    middle = len(parts) // 2
-    return run_isolated(model, parts[:middle]) + run_isolated(model, parts[middle:])
+        runs = []
+        for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :]):
+            try:
+                runs.append(self._run(half))
+            except ModelError as half_error:
+                runs += self._isolate(half, half_error)
+        return runs
 
-
-def _run(model: Model, parts: list[Part]) -> Run:
-    started = monotonic()
-    rows = []
-    for job, start, stop, _ in parts:
-        rows += job.rows[start:stop]
-    batch = model.signature.collate(rows)
-    collated = monotonic()
-    arrays, unknown = model.run(batch)
-    ran = monotonic()
-    outputs = model.manifest.outputs
-    all_finite = find_non_finite(outputs, arrays) is None
-    answers: list[Arrays | Exception] = []
-    first = 0
-    for _, start, stop, _ in parts:
-        last = first + stop - start
-        own = [array[first:last] for array in arrays]
-        answers.append(own if all_finite else find_non_finite(outputs, own, start) or own)
-        first = last
-    return Run(parts, answers, batch, unknown, collated - started, ran - collated)
+    def _run(self, parts: list[Part]) -> Run:
+        model, started = self._model, monotonic()
+        rows: list[Row] = []
+        for job, start, stop, _ in parts:
+            rows += job.rows[start:stop]
+        batch = model.signature.collate(rows)
+        collated = monotonic()
+        arrays, unknown = model.run(batch)
+        ran = monotonic()
+        self._good_row = self._good_row or rows[:1]
+        outputs = model.manifest.outputs
+        all_finite = find_non_finite(outputs, arrays) is None
+        answers: list[Arrays | Exception] = []
+        first = 0
+        for _, start, stop, _ in parts:
+            last = first + stop - start
+            own = [array[first:last] for array in arrays]
+            answers.append(own if all_finite else find_non_finite(outputs, own, start) or own)
+            first = last
+        return Run(parts, answers, batch, unknown, collated - started, ran - collated)

@@ -15,6 +15,7 @@ _DEPTH_STEP = np.zeros(256, np.int8)
 _DEPTH_STEP[list(b"[{")] = 1
 _DEPTH_STEP[list(b"]}")] = -1
 _ENVELOPE_CONTAINERS = 3
+_SCAN_BYTES = 65_536
 
 
 def parse_json(body: bytes, limits: Limits = NO_LIMITS) -> Any:
@@ -45,15 +46,21 @@ def _check_structure(body: bytes, limits: Limits) -> None:
     brackets = body.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     if len(brackets) <= limits.max_nesting:
         return
-    marks = np.frombuffer(brackets, np.uint8)
-    if b'"' in brackets:
-        marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]
-    steps = _DEPTH_STEP[marks]
-    depths = steps.cumsum(dtype=np.int32)
-    if (deepest := depths.max(initial=0)) > limits.max_nesting:
-        raise over_limit(f"the JSON is nested {deepest} levels deep", limits.max_nesting, "max_nesting")
     row_depth = 2 if brackets.startswith(b"[") else 3
-    if (rows := np.count_nonzero((marks == ord("{")) & (depths == row_depth))) > limits.max_request_rows:
-        raise over_limit(f"the request has {rows} rows", limits.max_request_rows, "max_request_rows")
-    if (lists := np.count_nonzero(steps > 0) - rows - _ENVELOPE_CONTAINERS) > limits.max_request_values:
-        raise over_limit(f"the request has at least {lists} values", limits.max_request_values, "max_request_values")
+    depth = rows = containers = 0
+    in_string = False
+    for start in range(0, len(brackets), _SCAN_BYTES):
+        marks = np.frombuffer(brackets[start : start + _SCAN_BYTES], np.uint8)
+        quoted = np.logical_xor.accumulate(marks == ord('"')) ^ in_string
+        steps = np.where(quoted, 0, _DEPTH_STEP[marks])
+        depths = depth + steps.cumsum()
+        depth, in_string = depths[-1], quoted[-1]
+        rows += int(np.count_nonzero((marks == ord("{")) & ~quoted & (depths == row_depth)))
+        containers += int(np.count_nonzero(steps > 0))
+        if (deepest := depths.max()) > limits.max_nesting:
+            raise over_limit(f"the JSON is nested at least {deepest} levels deep", limits.max_nesting, "max_nesting")
+        if rows > limits.max_request_rows:
+            raise over_limit(f"the request has at least {rows} rows", limits.max_request_rows, "max_request_rows")
+        if (lists := containers - rows - _ENVELOPE_CONTAINERS) > limits.max_request_values:
+            found = f"the request has at least {lists} values"
+            raise over_limit(found, limits.max_request_values, "max_request_values")

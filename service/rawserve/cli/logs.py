@@ -1,0 +1,31 @@
+"""Log lines, as text or as JSON. Either way an entry is one line, whatever a client or a file put in it."""
+
+import json
+import logging
+from datetime import UTC, datetime
+from typing import Any
+
+
+class Formatter(logging.Formatter):
+    def __init__(self, as_json: bool, worker: int | None) -> None:
+        super().__init__()
+        self._as_json = as_json
+        self._common = {} if worker is None else {"worker": worker}
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        fields: dict[str, Any] = {**getattr(record, "fields", {}), **self._common}
+        if record.exc_info and record.exc_info[0]:
+            fields["exception"] = record.exc_info[0].__name__  # Its message may quote a feature's value.
+        message = record.getMessage()
+        if self._as_json:
+            return json.dumps({"time": time, "level": record.levelname.lower(), "message": message, **fields})
+        pairs = "".join(f" {name}={json.dumps(value)}" for name, value in fields.items())
+        return f"{time} {record.levelname} {message if message.isprintable() else json.dumps(message)}{pairs}"
+
+
+def start_logging(log_format: str, worker: int | None = None) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(Formatter(log_format == "json", worker))
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    logging.captureWarnings(True)

@@ -1,0 +1,26 @@
+"""`rawserve`, with a model that files in the folder $SWITCHES can hold or break. Each run adds a line to `runs`."""
+
+import os
+import time
+from pathlib import Path
+
+from rawserve.artifact.errors import ModelError
+from rawserve.artifact.model import Model
+from rawserve.cli.commands import main
+
+SWITCHES = Path(os.environ["SWITCHES"])
+real_run = Model.run
+
+
+def run(model, batch):
+    with (SWITCHES / "runs").open("a") as runs:
+        print(next(iter(batch.tensors.values())).tolist(), file=runs)
+    while (SWITCHES / "hold").exists():
+        time.sleep(0.005)
+    if (SWITCHES / "break").exists():
+        raise ModelError("the model failed: the device is lost")
+    return real_run(model, batch)
+
+
+Model.run = run
+main()

@@ -1,0 +1,151 @@
+import gzip
+import json
+import zlib
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+from tests.graphs import save_graph
+from tests.server import serve, wait_for
+from tests.wire import Wire, post
+
+WIDE = "g (float[B, 1] x) => (float[B, 20000] y) <int64[2] shape = {1, 20000}> { y = Expand(x, shape) }"
+
+
+@pytest.fixture(scope="module")
+def server(plain_folder, lane):
+    flags = ["--max-header-bytes=2000", "--max-body-bytes=100000", "--header-timeout-s=2", "--body-timeout-s=2"]
+    with serve(plain_folder / "root.onnx", lane, *flags) as server:
+        yield server
+
+
+def test_pipelined_requests_are_answered_in_order(server):
+    requests = [post({"x": n * n}) + post(b"{") + b"GET /healthz HTTP/1.1\r\n\r\n" for n in range(100)]
+    with Wire(server, b"".join(requests)) as wire:
+        for n in range(100):
+            assert (wire.read().json()["predictions"], wire.read().status, wire.read().status) == ([n], 400, 200)
+
+
+def test_request_in_packets_of_one_byte_is_whole(server):
+    with Wire(server) as wire:
+        for byte in post({"x": 4}) * 2:
+            wire.send(bytes([byte]))
+        assert wire.read().json()["predictions"] == wire.read().json()["predictions"] == [2]
+
+
+def test_chunked_body_is_joined_and_its_trailers_are_no_headers(server):
+    head = b"POST /predict HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+    with Wire(server, head + b'4\r\n{"x"\r\n3\r\n:9}\r\n0\r\ncontent-encoding: gzip\r\n\r\n') as wire:
+        assert wire.read().json()["predictions"] == [3]
+
+
+def test_expect_gets_a_go_ahead_or_the_refusal_before_the_body(server):
+    request = post({"x": 4}, "/predict", "expect: 100-continue")
+    with Wire(server, request[:-8]) as wire:
+        assert wire.read().status == 100
+        wire.send(request[-8:])
+        assert wire.read().json()["predictions"] == [2]
+        wire.send(b"POST /predict HTTP/1.1\r\ncontent-length: 999999\r\nexpect: 100-continue\r\n\r\n")
+        assert wire.read().status == 413
+        assert wire.is_closed()
+
+
+def test_offer_to_upgrade_keeps_its_body(server):
+    offer = ["connection: Upgrade, HTTP2-Settings", "upgrade: h2c", "http2-settings: AAMAAABk"]
+    with Wire(server, post({"x": 4}, "/predict", *offer) + post({"x": 9})) as wire:
+        assert [wire.read().json()["predictions"] for _ in range(2)] == [[2], [3]]
+
+
+@pytest.mark.parametrize(
+    "request_", [post({"x": 4}, "/predict", "connection: close"), post({"x": 4}).replace(b"1.1", b"1.0")]
+)
+def test_connection_closes_when_the_client_expects_it(server, request_):
+    with Wire(server, request_) as wire:
+        assert wire.read().json()["predictions"] == [2]
+        assert wire.is_closed()
+
+
+def test_refused_request_leaves_its_connection_usable(server):
+    with Wire(server, post({"x": 4}, "/models/nope/predict") + post({"x": 4}, "/nope") + post({"x": 4})) as wire:
+        assert [wire.read().status for _ in range(3)] == [404, 404, 200]
+
+
+@pytest.mark.parametrize(
+    ("data", "status", "words"),
+    [
+        (b"hello\r\n\r\n", 400, "not a valid HTTP"),
+        (b"CONNECT 127.0.0.1:1 HTTP/1.1\r\n\r\n", 400, "HTTP/1.1 only"),
+        (b"POST /predict HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n", 400, "not a valid HTTP"),
+        (post({}, "/predict", "x: " + "a" * 2000), 431, "--max-header-bytes"),
+        (b"GET /" + b"a" * 3_000_000, 431, "--max-header-bytes"),
+        (b"GET / HTTP/1.1\r\nx: " + b"a" * 3_000_000, 431, "--max-header-bytes"),
+        (post(b" " * 3_000_000), 413, "--max-body-bytes"),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_unreadable_request_gets_json_after_the_answers_before_it(server, data, status, words):
+    with Wire(server, post({"x": 4})) as wire:
+        assert wire.read().status == 200
+        wire.send(data)
+        answer = wire.read()
+        assert (answer.status, words in answer.json()["error"], wire.is_closed()) == (status, True, True)
+    with Wire(server, post({"x": 4}) + data) as wire:
+        assert [wire.read().status, wire.read().status] == [200, status]
+
+
+def test_slow_senders_are_cut_off_and_told_why(server):
+    with Wire(server) as silent, Wire(server, post({})[:20]) as head, Wire(server, post({"x": 4})[:-2]) as body:
+        for wire, flag in ((head, "--header-timeout-s"), (body, "--body-timeout-s")):
+            answer = wire.read()
+            assert (answer.status, flag in answer.json()["error"], wire.is_closed()) == (408, True, True)
+        assert silent.is_closed()
+
+
+@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+def test_compressed_body_is_limited_after_decompression(server, encoding, pack):
+    def send(body):
+        return server.client.post("/predict", content=body, headers={"content-encoding": encoding})
+
+    assert send(pack(b'{"x": 4}')).json()["predictions"] == [2]
+    bomb = send(pack(b" " * 20_000_000))
+    assert (bomb.status_code, "--max-body-bytes" in bomb.text) == (413, True)
+    assert [send(body).status_code for body in (b'{"x": 4}', pack(b'{"x": 4}')[:-5])] == [400, 400]
+
+
+def test_unknown_encoding_is_refused(server):
+    assert server.client.post("/predict", content="{}", headers={"content-encoding": "br"}).status_code == 415
+
+
+def test_slow_reader_holds_back_its_own_requests_and_no_memory(tmp_path, lane):
+    with serve(save_graph(tmp_path / "wide.onnx", WIDE), lane) as server, Wire(server) as wire:
+        memory = psutil.Process(server.process.pid).memory_info
+        before = memory().rss
+        wire.send(post({"x": 0.1}) * 200)  # 80 MB of replies.
+        counts = [-1]
+        wait_for(lambda: counts.append(server.metric("requests_total")) or counts[-5:] == [counts[-1]] * 5)
+        assert counts[-1] < 100
+        assert memory().rss - before < 30e6
+        assert all(len(wire.read().body) > 300_000 for _ in range(200))
+
+
+def test_connections_past_the_limit_are_refused_but_health_answers(plain_folder):
+    with serve(plain_folder / "root.onnx", "--max-connections", 4) as server, ExitStack() as stack:
+        held = [stack.enter_context(Wire(server, post({"x": 4}))) for _ in range(3)]
+        assert [wire.read().status for wire in held] == [200] * 3
+        with Wire(server, post({"x": 4})) as wire:
+            answer = wire.read()
+            assert (answer.status, answer.headers["retry-after"]) == (503, "1")
+            assert "--max-connections" in answer.json()["error"]
+        with Wire(server, b"GET /healthz HTTP/1.1\r\n\r\n") as wire:
+            assert wire.read().status == 200
+
+
+def test_unfinished_uploads_share_one_budget(plain_folder):
+    padded = post(json.dumps({"x": 4}).encode().ljust(5000))
+    with serve(plain_folder / "root.onnx", "--max-upload-bytes", 3000) as server:
+        with Wire(server, padded[:-1]) as first:
+            wait_for(lambda: "--max-upload-bytes" in server.client.post("/predict", json={"x": 4}).text)
+            first.send(padded[-1:])
+            assert first.read().status == 200
+        assert server.predict([{"x": 4}]) == [2]

@@ -1,0 +1,141 @@
+import os
+import re
+import signal
+import subprocess
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from rawserve.artifact.cpus import usable_cpus
+from tests.graphs import FOR_EVER
+from tests.server import COMMAND, serve, wait_for
+from tests.wire import Wire, post
+
+
+def worker_pids(server):
+    return [int(pid) for pid in re.findall(r"\(pid (\d+)\) takes connections", server.log)]
+
+
+def ask(server, value=4):
+    """On a new connection, which any worker may take."""
+    with Wire(server, post({"x": value})) as wire:
+        return wire.read().status
+
+
+@contextmanager
+def load(server, stop):
+    """Keep-alive clients that go on until `stop` is set. Counts their statuses, and what they raise."""
+    outcomes = Counter()
+
+    def client():
+        while not stop.is_set():
+            try:
+                outcomes[server.client.post("/predict", json={"x": 4}).status_code] += 1
+            except Exception as error:
+                outcomes[repr(error)] += 1
+
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(8):
+            pool.submit(client)
+        try:
+            wait_for(lambda: outcomes[200] > 20)
+            yield outcomes
+        finally:
+            stop.set()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sigterm_under_load_fails_no_request(plain_folder, workers):
+    stop = threading.Event()
+    with serve(plain_folder / "root.onnx", "--workers", workers, "--drain-s", 3) as server:
+        wait_for(lambda: workers == 1 or len(worker_pids(server)) == 2)
+        with load(server, stop) as outcomes:
+            server.process.terminate()
+            wait_for(lambda: server.client.get("/readyz").status_code == 503)
+            before = outcomes[200]
+            wait_for(lambda: outcomes[200] > before + 20)
+            assert server.client.get("/healthz").status_code == 200
+        assert set(outcomes) == {200}
+        assert server.process.wait(30) == 0
+
+
+def test_requests_in_flight_finish_after_the_port_closes(plain_folder):
+    with serve(plain_folder / "slow.onnx", "--drain-s", 0) as server:
+        upload = post({"steps": 1})
+        with Wire(server, post({"steps": 1_000_000})) as running, Wire(server, upload[:-2]) as uploading:
+            server.metric("queue_rows")
+            server.process.terminate()
+            listening = psutil.Process(server.process.pid).net_connections
+            wait_for(lambda: all(one.status != psutil.CONN_LISTEN for one in listening()))
+            uploading.send(upload[-2:])
+            assert (running.read().status, uploading.read().status) == (200, 200)
+        assert server.process.wait(30) == 0
+
+
+def test_ctrl_c_waits_for_neither_the_drain_nor_a_stuck_run(plain_folder):
+    with serve(plain_folder / "slow.onnx", "--drain-s", 600) as server, Wire(server, post({"steps": FOR_EVER})):
+        server.metric("queue_rows")
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(20) == 0
+        assert "Traceback" not in server.log
+
+
+def test_workers_look_like_one_service_and_a_dead_one_is_replaced(plain_folder):
+    with serve(plain_folder / "root.onnx", "--workers", 2) as server:
+        wait_for(lambda: len(worker_pids(server)) == 2)
+        first, second = worker_pids(server)
+        for stopped in (first, second):
+            os.kill(stopped, signal.SIGSTOP)
+            assert {ask(server) for _ in range(50)} == {200}
+            os.kill(stopped, signal.SIGCONT)
+        server.client.headers["connection"] = "close"
+        server.client.post("/models/stranger/predict", json={"stranger": 1})
+        server.client.post("/predict", json={"stranger": 1})
+        assert {server.metric("requests_total", status="200") for _ in range(20)} == {100}
+        assert server.metric("model_info") == server.metric("model_loads_total") == 1
+        assert "stranger" not in server.client.get("/metrics").text
+
+        os.kill(first, signal.SIGKILL)
+        wait_for(lambda: "is replaced" in server.log)
+        statuses = []
+        wait_for(lambda: statuses.append(ask(server)) or len(worker_pids(server)) == 3)
+        assert set(statuses) == {200}
+        assert server.metric("requests_total", status="200") == 100 + len(statuses)
+
+        server.process.kill()
+        wait_for(lambda: server.log.count("stopped") == 2)
+
+
+def test_workers_that_cannot_start_end_the_service_with_the_cause(tmp_path):
+    (tmp_path / "m.onnx").write_text("damaged")
+    command = [*COMMAND, "serve", tmp_path, "--port=0", "--workers=2"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stderr.count("not an ONNX file")) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("files", "cpus"),
+    [
+        ({"sys/fs/cgroup/cpu.max": "200000 100000"}, 2),
+        ({"sys/fs/cgroup/cpu.max": "50000 100000"}, 1),
+        ({"sys/fs/cgroup/cpu.max": "max 100000"}, 64),
+        ({"proc/self/cgroup": "0::/pod/box\n", "sys/fs/cgroup/pod/cpu.max": "350000 100000"}, 3),
+        ({"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "400000\n", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n"}, 4),
+        ({"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1\n", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n"}, 64),
+    ],
+)
+def test_threads_follow_the_cpu_quota(tmp_path, monkeypatch, files, cpus):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert usable_cpus(tmp_path) == cpus
+
+
+def test_idle_server_uses_almost_no_cpu(demo):
+    demo.predict([{"clicked": list(range(50))}] * 500)
+    assert psutil.Process(demo.process.pid).cpu_percent(interval=1) < 10
