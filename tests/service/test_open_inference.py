@@ -8,7 +8,7 @@ from rawserve.artifact.manifest import Manifest, Output
 from rawserve.signature.features import Vector
 from rawserve.signature.lists import VectorList
 from tests.graphs import save_graph
-from tests.server import serve
+from tests.server import serve, wait_for
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
@@ -193,3 +193,12 @@ def test_every_example_in_the_openapi_schema_is_answered(demo):
     for path, example in examples.items():
         reply = demo.client.post(path, json=example)
         assert (columns(reply)["score"] if "infer" in path else reply.json()["predictions"]) == expected
+
+
+def test_draining_server_is_live_but_not_ready():
+    with serve("--drain-s", 60) as server:
+        server.process.terminate()
+        wait_for(lambda: not server.is_ready())
+        live, ready = (server.client.get(f"/v2/health/{kind}") for kind in ("live", "ready"))
+        assert (live.status_code, live.json()) == (200, {"live": True})
+        assert (ready.status_code, ready.json()["ready"]) == (503, False)
