@@ -26,6 +26,7 @@ def seeds() -> Iterator[bytes]:
 
 
 def check(data: bytes) -> None:
+    _check_columns_agree_with_rows(data)
     for served in _MODELS:
         for protocol in (native, tfserving):
             try:
@@ -38,3 +39,15 @@ def check(data: bytes) -> None:
             general = served.decoder.read(parse_json(data, LIMITS))
             assert not general.by_column
             assert list(map(list, typed)) == list(map(list, general.rows))
+
+
+def _check_columns_agree_with_rows(data: bytes) -> None:
+    reader = _MODELS[0].decoder.reader
+    try:
+        row = parse_json(data, LIMITS)
+        if not isinstance(row, dict) or not row:
+            return
+        from_columns = reader.read_columns({name: [value] for name, value in row.items()})
+    except InputError:
+        return
+    assert list(from_columns[0]) == reader.read_row(row)

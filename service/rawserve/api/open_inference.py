@@ -80,7 +80,7 @@ def _read_request(served: Served, header: bytes) -> InferRequest:
         cause, _, place = str(error).partition(" - at `$")
         raise InputError(cause, place.strip(".`") or "the body") from None
     except UnicodeEncodeError:
-        raise InputError("a key holds half of a surrogate pair, which is not text") from None
+        raise InputError("the JSON holds half of a surrogate pair, which is not text") from None
 
 
 def _share_bytes(tensors: list[InputTensor], binary: memoryview) -> list[tuple[InputTensor, memoryview | None]]:

@@ -2,7 +2,12 @@
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from types import GenericAlias
 from typing import Any
+
+import msgspec
 
 from rawserve.signature.batch import Row, Signature
 from rawserve.signature.errors import InputError, show
@@ -101,11 +106,28 @@ class RowReader:
         names = list(self.signature.positions)
         return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
 
+    @cached_property
+    def _typed_columns(self) -> dict[str, Any]:
+        """Strings have none, because `convert` would pass half of a surrogate pair."""
+        types: dict[str, Any] = {
+            feature.name: feature.wire_type(self.limits) | None
+            for feature in self.signature.features
+            if feature.dtype != "string"
+        }
+        return {
+            name: msgspec.defstruct("Column", [("values", GenericAlias(list, value))], array_like=True)
+            for name, value in types.items()
+        }
+
     def _read_column(self, feature: Feature, raw: object) -> list[Any]:
         column: list[Any] = []
         try:
             values = as_list(raw)
             self.check_row_count(len(values), "")
+            if typed := self._typed_columns.get(feature.name):
+                # It only ever accepts. What it refuses is converted below, or gets its error there.
+                with suppress(msgspec.ValidationError, UnicodeEncodeError):
+                    return list(msgspec.convert([values], typed).values)
             try:
                 for value in values:
                     column.append(feature.read(value, self.limits))
