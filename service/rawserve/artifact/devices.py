@@ -14,7 +14,8 @@ from rawserve.artifact.errors import DeviceError
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:[0-9]{1,3})?)$"
-REMEDY = "in a container pass --gpus all, or use --device cpu"
+_ERRORS_ONLY = 3
+_REMEDY = "in a container pass --gpus all, or use --device cpu"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def choose_device(name: str, worker: int = 0) -> Device:
     except DeviceError as error:
         if name == "auto":
             return Device(None, str(error))
-        raise DeviceError(f"cannot use device {name}: {error}; {REMEDY}") from None
+        raise DeviceError(f"cannot use device {name}: {error}; {_REMEDY}") from None
     _load_cuda_libraries()
     if name == "auto":
         return Device(card, f"the driver sees {cards} NVIDIA card(s)", optional=True)
@@ -68,6 +69,7 @@ def count_cards() -> int:
 
 @cache
 def _load_cuda_libraries() -> None:
+    ort.set_default_logger_severity(_ERRORS_ONLY)  # Each CUDA session would warn that it is no plugin.
     # It prints a line for each library that it misses. Opening the session reports the outcome.
     with contextlib.redirect_stdout(io.StringIO()):
         ort.preload_dlls()
