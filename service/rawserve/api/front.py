@@ -17,7 +17,7 @@ from rawserve.api.wire import Request
 
 access_log = logging.getLogger("rawserve.access")
 
-HEALTH_PATHS = ("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
+HEALTH_PATHS = ("/", "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
 _PATTERNS = [(compile_path(path)[0], protocol) for path, protocol in PREDICT_ROUTES.items()]
 
 
