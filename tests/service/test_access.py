@@ -42,6 +42,7 @@ def test_keys_guard_everything_but_health(plain_folder, tmp_path, lane):
     [
         (["--api-key-file", os.devnull], {}, "holds no key"),
         ([], {"RAWSERVE_API_KEY": ""}, "holds no key"),
+        ([], {"RAWSERVE_API_KEYS": "k", "RAWSERVE_SERVICE_HOST": "x"}, "the nearest is RAWSERVE_API_KEY"),
         (["--tls-cert-file", os.devnull], {}, "must be a PEM certificate"),
     ],
 )

@@ -66,6 +66,10 @@ def test_connection_closes_when_the_client_expects_it(server, request_):
         assert wire.is_closed()
 
 
+def test_head_gets_the_status_and_no_body(server):
+    assert [server.client.head("/healthz").status_code for _ in range(2)] == [200, 200]
+
+
 def test_refused_request_leaves_its_connection_usable(server):
     with Wire(server, post({"x": 4}, "/models/nope/predict") + post({"x": 4}, "/nope") + post({"x": 4})) as wire:
         assert [wire.read().status for _ in range(3)] == [404, 404, 200]

@@ -112,11 +112,12 @@ def test_serving_version_that_is_overwritten_badly_does_not_roll_back(watched, t
     assert poll(4) == {"m": 2}
 
 
-def test_highest_version_that_loads_serves_from_the_start(watched, tmp_path):
+def test_highest_version_that_loads_serves_from_the_start_and_a_misnamed_one_is_reported(watched, tmp_path, caplog):
     for version in ("1", "9", "10", "latest"):
         save_graph(tmp_path / f"m/{version}/model.onnx", scaled(len(version) + 10 * (version == "9")))
     (tmp_path / "m/10/model.onnx").write_text("damaged")
-    assert watched(tmp_path)[1](0) == {"m": 11}
+    assert watched(tmp_path)[1]() == {"m": 11}
+    assert caplog.text.count("is ignored") == caplog.text.count("latest/model.onnx is ignored") == 1
 
 
 def test_models_come_and_go_and_a_broken_newcomer_changes_nothing(watched, tmp_path):

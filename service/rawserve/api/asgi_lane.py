@@ -29,7 +29,8 @@ class AsgiLane:
             "type": "http",
             "asgi": {"version": "3.0", "spec_version": "2.4"},
             "http_version": "1.1",
-            "method": self._request.method.decode(),
+            # The connection leaves out the body of a reply to HEAD.
+            "method": "GET" if self._request.method == b"HEAD" else self._request.method.decode(),
             "root_path": "",
             "path": unquote(path),
             "raw_path": path,

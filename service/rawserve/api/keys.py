@@ -27,5 +27,5 @@ class Keys:
 
     def check(self, authorization: bytes) -> None:
         if not self.allow(authorization):
-            cause = "the API key is wrong" if authorization else "an API key is needed"
+            cause = "the API key is wrong" if authorization.lower().startswith(b"bearer ") else "an API key is needed"
             raise UnauthorisedError(f"{cause}; send the header Authorization: Bearer KEY")

@@ -1,7 +1,9 @@
 """Every setting of `rawserve serve`. A field is both a flag and a `RAWSERVE_*` variable."""
 
 import dataclasses
+import difflib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -124,8 +126,19 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _misspelt_variables() -> Iterator[tuple[str, str]]:
+    """Each variable that is nearly a setting, with that setting. Kubernetes adds others that share the prefix."""
+    for variable in os.environ:
+        name = variable.lower().removeprefix("rawserve_")
+        if name != variable.lower() and name not in Settings.model_fields:
+            for nearest in difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.8):
+                yield variable, f"RAWSERVE_{nearest.upper()}"
+
+
 def read_settings(flags: dict[str, Any]) -> Settings:
     """A flag that was given wins over its variable."""
+    for variable, meant in _misspelt_variables():
+        raise SettingsError(f"{variable} is not a setting; the nearest is {meant}")
     try:
         return Settings(**flags)
     except ValidationError as error:

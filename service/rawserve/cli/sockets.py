@@ -41,8 +41,9 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     try:
         context.load_cert_chain(cert, key, password="")
     except OSError as error:
+        with_key = f"with --tls-key-file {key}" if key else "without --tls-key-file"
         raise SettingsError(
-            f"cannot use --tls-cert-file {cert} with --tls-key-file {key or cert}: {error.strerror}; "
+            f"cannot use --tls-cert-file {cert} {with_key}: {error.strerror}; "
             "they must be a PEM certificate and its key, with no password"
         ) from None
     return context

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import logging
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from rawserve.artifact.devices import Device
@@ -12,7 +13,7 @@ from rawserve.artifact.loading import warm_up
 from rawserve.artifact.model import Model
 from rawserve.serving.memory import release_memory
 from rawserve.serving.registry import Registry
-from rawserve.serving.repository import Candidate, scan
+from rawserve.serving.repository import Candidate, misplaced, scan
 
 log = logging.getLogger("rawserve")
 
@@ -33,6 +34,7 @@ class Loader:
         self._failed: set[Candidate] = set()
         self._absent: Counter[str] = Counter()
         self._scan_error = ""
+        self._misplaced: set[Path] = set()
         self._untidy = False
         registry.names = list(self._found)
         default = registry.policy.default_model
@@ -48,6 +50,7 @@ class Loader:
             raise failures[needed][0]
         for errors in failures.values():
             _report(errors)
+        await self._warn_of_misplaced_files()
         release_memory()
         registry.started = True
 
@@ -67,6 +70,7 @@ class Loader:
                 log.error("the loaded models keep serving, but %s", error)
             self._scan_error = str(error)
             return
+        await self._warn_of_misplaced_files()
         before, self._found, self._scan_error = self._found, found, ""
         self._failed.intersection_update(candidate for candidates in found.values() for candidate in candidates)
         for name, candidates in found.items():
@@ -80,6 +84,14 @@ class Loader:
                 self._registry.forget(name)
                 self._serving.pop(name, None)
                 self._untidy = True
+
+    async def _warn_of_misplaced_files(self) -> None:
+        with suppress(OSError):  # A folder that goes while it is listed.
+            known, self._misplaced = self._misplaced, await asyncio.to_thread(misplaced, self._path)
+            for file in sorted(self._misplaced - known):
+                log.warning(
+                    "%s is ignored: a model is NAME.onnx or NAME/VERSION/model.onnx, with an integer VERSION", file
+                )
 
     async def _update(self, name: str, candidates: list[Candidate]) -> list[ModelError]:
         """Serve the first candidate that loads, and return why those before it did not."""

@@ -50,11 +50,23 @@ def scan(path: Path) -> dict[str, list[Candidate]]:
         raise ModelError(f"{error.filename}: {error.strerror}") from None
     models = {name: candidates for name, candidates in models.items() if candidates}
     if not models:
+        if _scan_versions(path):
+            raise ModelError(f"{path} holds the versions of one model; serve the folder above it")
         raise ModelError(
             f"{path} holds no model: it needs NAME.onnx or NAME/VERSION/model.onnx, with an integer VERSION; "
             "to serve the demo, give no path"
         )
     return models
+
+
+def misplaced(path: Path) -> set[Path]:
+    """ONNX files in a folder of models that `scan` passed over, such as NAME/v2/model.onnx."""
+    files = {*path.glob("[!.]*/[!.]*.onnx"), *path.glob("[!.]*/[!.]*/[!.]*.onnx")}
+    return {file for file in files if not (file.name == "model.onnx" and _is_version(file.parent, path))}
+
+
+def _is_version(folder: Path, root: Path) -> bool:
+    return folder.parent != root and _VERSION.fullmatch(folder.name) is not None
 
 
 def _scan_folder(folder: Path) -> dict[str, list[Candidate]]:

@@ -29,7 +29,7 @@ def parse_json(body: bytes, limits: Limits = NO_LIMITS) -> Any:
             # Slower, but it takes what msgspec will not, and its errors give a line and a column.
             return json.loads(body.removeprefix(codecs.BOM_UTF8).decode())
     except UnicodeDecodeError as error:
-        raise InputError(f"not valid JSON: the bytes are not UTF-8 ({error.reason})") from None
+        raise InputError(f"not valid JSON: the bytes are not UTF-8 ({error.reason}); are they compressed?") from None
     except json.JSONDecodeError as error:
         cause = "a second value follows the first" if error.msg == "Extra data" else error.msg
         raise InputError(f"not valid JSON: {cause} at line {error.lineno}, column {error.colno}") from None
