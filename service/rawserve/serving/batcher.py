@@ -19,7 +19,7 @@ from rawserve.serving.runs import Run, Runner, failed_run
 log = logging.getLogger("rawserve")
 
 _RECHECK_S = 1.0
-_REFUSING_S, _GIVE_WAY_S = 0.001, 0.004
+_REFUSING_S, _GIVE_WAY_S = 0.002, 0.002
 
 
 class Batcher:
@@ -86,7 +86,7 @@ class Batcher:
             self._dispatch()
 
     def _give_way(self) -> None:
-        """A flood of refusals would starve the model of the core and the GIL, so they get a fifth of the time."""
+        """A flood of refusals would starve the model of the core and the GIL, so they get half of the time at most."""
         now = thread_time()
         if self._refusing_since is None:
             self._refusing_since = now
