@@ -55,17 +55,13 @@ def clean_chunk(chunk: Chunk, signature: Signature) -> list[Row]:
             raise no_such_column(name, chunk.columns, chunk.origin)
     reader = RowReader(signature, ignore_unknown=True)
     listed = [feature for feature in signature.features if _takes_a_list(feature)]
-    required = [(position, feature.name) for position, feature in enumerate(signature.features) if feature.required]
     rows: list[Row] = []
     try:
         for raw in chunk.rows:
             for feature in listed:
                 if isinstance(cell := raw.get(feature.name), str):
                     raw = {**raw, feature.name: _list_cell(cell, feature)}
-            row = reader.read_row(raw)
-            for position, name in required:
-                if row[position] is None:
-                    raise InputError("is missing, and this model has no stand-in for it", name)
+            reader.check_whole(row := reader.read_row(raw))
             rows.append(row)
     except InputError as error:
         raise InputError(error.cause, chunk.place(len(rows), error.place)) from None

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from rawserve.artifact.errors import ModelError
-from rawserve.signature.batch import AnyFeature
+from rawserve.signature.batch import AnyFeature, Signature
 from rawserve.signature.elements import ElementName
 from rawserve.signature.features import check_shape
 
@@ -63,6 +63,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError("it needs at least one feature, and no two with the same name")
         if not self.outputs or len({output.name for output in self.outputs}) < len(self.outputs):
             raise ValueError("it needs at least one output, and no two with the same name")
+        Signature(self.features)  # Checks what one feature says of another.
         if not names.issuperset(self.counted):
             raise ValueError("it counts unknown values of a feature that it does not list")
         for feature in self.features:

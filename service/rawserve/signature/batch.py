@@ -33,6 +33,11 @@ class Signature:
     def __init__(self, features: Iterable[Feature]) -> None:
         self.features = tuple(features)
         self.positions = {feature.name: position for position, feature in enumerate(self.features)}
+        self.weighted = [
+            (position, self._position_of_weights(feature))
+            for position, feature in enumerate(self.features)
+            if isinstance(feature, ListFeature) and feature.weights is not None
+        ]
         self._row_values = sum(feature.row_values for feature in self.features)
         self._lists = [
             (itemgetter(position), feature.item_values, feature.padded)
@@ -54,3 +59,9 @@ class Signature:
             if padded and lengths:
                 longest = max(longest, max(lengths) * item_values)
         return Cost(len(rows), values, longest)
+
+    def _position_of_weights(self, feature: ListFeature) -> int:
+        position = self.positions.get(feature.weights or "")
+        if position is None or not isinstance(self.features[position], NumberList):
+            raise ValueError(f"the weights of {feature.name!r} are not a number_list of this model")
+        return position

@@ -22,13 +22,27 @@ VALUES, OFFSETS = "__values", "__offsets"
 Overflow = Literal["refuse", "keep_first", "keep_last"]
 
 
+class Cut(list[Any]):
+    """What `overflow` kept of a list. Two lists that were sent unequal must not pass for equal once they are cut."""
+
+    sent: int
+
+
+def sent_length(clean: Sequence[Any] | None) -> int:
+    return clean.sent if isinstance(clean, Cut) else len(clean or ())
+
+
 class ListFeature(Feature, frozen=True, kw_only=True):
-    """`padded` marks a list that the graph pads to the batch's longest row, which the batcher must budget for."""
+    """`padded` marks a list that the graph pads to the batch's longest row, which the batcher must budget for.
+
+    `weights` names another list, which must be as long as this one in every row.
+    """
 
     separator: str | None = None
     max_length: Annotated[int, msgspec.Meta(ge=1)] | None = None
     overflow: Overflow = "refuse"
     padded: bool = False
+    weights: str | None = None
 
     @property
     def item_shape(self) -> tuple[int, ...]:
@@ -104,7 +118,9 @@ class ListFeature(Feature, frozen=True, kw_only=True):
             return items
         if self.overflow == "refuse":
             raise InputError(f"has {len(items)} values; send at most {self.max_length} (the model's max_length)")
-        return items[: self.max_length] if self.overflow == "keep_first" else items[-self.max_length :]
+        kept = Cut(items[: self.max_length] if self.overflow == "keep_first" else items[-self.max_length :])
+        kept.sent = len(items)
+        return kept
 
 
 class IdList(ListFeature, frozen=True, kw_only=True, tag="id_list"):

@@ -13,6 +13,7 @@ from rawserve.signature.batch import Row, Signature
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.features import Feature, as_list
 from rawserve.signature.limits import NO_LIMITS, Limits, over_limit
+from rawserve.signature.lists import sent_length
 
 
 class RowReader:
@@ -72,12 +73,26 @@ class RowReader:
         if context is not None:
             shared = [(position, value) for position, value in enumerate(context) if value is not None]
             rows = [self._with_context(row, shared, place, index) for index, row in enumerate(rows)]
-        for position in self._required:
+        if self._required or self.signature.weighted:
             for index, row in enumerate(rows):
-                if row[position] is None:
-                    name = self.signature.features[position].name
-                    raise InputError("is missing, and this model has no stand-in for it", f"{place}[{index}].{name}")
+                try:
+                    self.check_whole(row)
+                except InputError as error:
+                    raise error.within(f"{place}[{index}]") from None
         return rows
+
+    def check_whole(self, row: Row) -> None:
+        """An error's place is a feature's name."""
+        features = self.signature.features
+        for position in self._required:
+            if row[position] is None:
+                raise InputError("is missing, and this model has no stand-in for it", features[position].name)
+        # One weight too many would shift the weights of every later row in the batch.
+        for listed, weights in self.signature.weighted:
+            wanted, found = sent_length(row[listed]), sent_length(row[weights])
+            if found != wanted:
+                cause = f"has {found} values, but {features[listed].name} has {wanted}; send one weight for each"
+                raise InputError(cause, features[weights].name)
 
     def check_row_count(self, count: int, place: str) -> None:
         if count > self.limits.max_request_rows:
