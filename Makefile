@@ -8,7 +8,7 @@ SERVE_BIN = .venv-serve/bin
 CUDA = $(if $(shell command -v nvidia-smi),cuda)
 comma = ,
 
-.PHONY: serve install test lint bench bench-gpu soak overload fuzz
+.PHONY: serve install test lint bench bench-gpu soak overload scale fuzz
 
 serve: .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -35,6 +35,9 @@ soak: install
 
 overload: install
 	$(BIN)/python -m loadtest.overload $(ARGS)
+
+scale: install
+	$(BIN)/python -m loadtest.large $(ARGS)
 
 fuzz: install
 	$(BIN)/pip install -q -c constraints.txt -e ".[fuzz]"

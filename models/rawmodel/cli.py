@@ -1,11 +1,12 @@
 """The `rawmodel` command. Each subcommand imports what it needs, so that help is quick and `predict` needs no torch."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -67,17 +68,19 @@ def train(
         survey = Survey(file)
         target = survey.label.target(str(data), task.value if task else None, positive)
 
-        from rawmodel.training import report, trainer
+        from rawmodel.training import report, team, trainer
 
         processor = trainer.training_device(device)
         chosen = given or Spec.from_dict(_infer(survey))
         _say(report.describe_task(target.label))
         if skipped := survey.rows - sum(target.counts):
             _say(f"skipped {skipped:,} row(s) with no label")
-        trained = trainer.train(file, chosen, target, processor, seed, _say)
-        trained.save(out)
-        report.print_result(trained)
-        _say(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
+        with team.joined(processor) as members:
+            trained = trainer.train(file, chosen, target, members, seed, _say)
+        if _leads():
+            trained.save(out)
+            report.print_result(trained)
+            _say(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
 
 
 @app.command("spec")
@@ -114,8 +117,14 @@ def main() -> None:
     app(prog_name="rawmodel")
 
 
-def _say(line: str) -> None:
-    print(line, flush=True)
+def _leads() -> bool:
+    """Under `torchrun`, the first process speaks and writes for all."""
+    return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
+def _say(line: str, file: TextIO | None = None) -> None:
+    if _leads():
+        print(line, file=file, flush=True)
 
 
 def _names(options: list[str] | None) -> list[str]:
@@ -125,7 +134,7 @@ def _names(options: list[str] | None) -> list[str]:
 def _infer(survey: Survey) -> Any:
     inferred, notes = survey.infer()
     for note in notes:
-        print(f"note: {note}", file=sys.stderr)
+        _say(f"note: {note}", sys.stderr)
     return inferred
 
 

@@ -10,6 +10,7 @@ import rawserve
 from rawmodel.data.survey import DataFile, Survey
 from rawmodel.training import rows as split_rows
 from rawmodel.training.tasks import area_under_curve
+from rawmodel.training.team import Team
 from rawmodel.training.trainer import train
 
 
@@ -20,7 +21,7 @@ def prepare(tmp_path, rows):
 
 
 def fit(tmp_path, rows):
-    return train(*prepare(tmp_path, rows), torch.device("cpu"), 0, print)
+    return train(*prepare(tmp_path, rows), Team(torch.device("cpu")), 0, print)
 
 
 def answers(trained, rows, output):

@@ -1,6 +1,7 @@
 import math
 from collections import deque
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,3 +43,23 @@ def test_every_row_runs_once_and_only_a_lone_row_exceeds_the_limits(requests):
         for at, start, stop in batch:
             seen[at] += range(start, stop)
     assert seen == [list(range(len(lengths))) for lengths in requests]
+
+
+PADDED = Signature([IdList(name="ids", tensor="ids", padded=True)])
+ROOMY = BatchLimits(max_batch_rows=512, max_batch_values=10**6, max_queue_rows=10**6, max_queue_values=10**9)
+
+
+def test_very_long_row_does_not_make_a_batch_pay_for_its_padding():
+    jobs = [job([5000 if at == 50 else 5], PADDED) for at in range(100)]
+    assert [[at for at, _, _ in batch] for batch in batches(jobs, ROOMY)] == [[*range(50), *range(51, 100)], [50]]
+
+
+def test_request_with_a_long_row_runs_by_length_and_is_answered_in_order():
+    lengths = [5, 9000, 7, 6] * 2 + [3] * 40
+    request = job(lengths, PADDED)
+    pending, sizes = deque([request]), []
+    while pending:
+        (part,) = take_batch(pending, ROOMY)
+        sizes.append(part.stop - part.start)
+        answer = request.gather(part, [np.array([len(row[0]) for row in request.rows[part.start : part.stop]])])
+    assert (sizes, answer[0].tolist()) == ([46, 2], lengths)

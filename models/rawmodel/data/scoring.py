@@ -52,7 +52,7 @@ class Scoring:
         for start in range(0, len(rows), _BATCH_ROWS):
             batch = signature.collate(rows[start : start + _BATCH_ROWS])
             arrays, unknown = self._model.run(batch)
-            if error := find_non_finite(manifest.outputs, arrays, self.rows + 1):
+            if error := find_non_finite(manifest.outputs, arrays, range(self.rows + 1, self.rows + 1 + len(arrays[0]))):
                 raise ModelError(f"{self._path}: {error}")
             for name, count in zip(manifest.counted, unknown, strict=True):
                 position = signature.positions[name]

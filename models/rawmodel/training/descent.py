@@ -13,6 +13,7 @@ from rawmodel.nn.batch import Batch
 from rawmodel.training.network import Network
 from rawmodel.training.rows import Block, Spool
 from rawmodel.training.tasks import Task
+from rawmodel.training.team import Team
 
 _RATE = 0.003
 _LINEAR_RATE = 0.01
@@ -25,14 +26,16 @@ class Descent:
     """`averaged` is the network to evaluate or keep. A round is the run of steps between two evaluations."""
 
     def __init__(
-        self, features: Features, task: Task, blocks: Iterable[Block], spool: Spool, device: torch.device, rows: int
+        self, features: Features, task: Task, blocks: Iterable[Block], spool: Spool, team: Team, rows: int
     ) -> None:
         """`rows` sets the batch size and the schedule, so that a second run on more rows can repeat the first."""
-        self.batch_rows = min(max(rows // 64, 32), 512)
+        self.batch_rows = min(max(rows // 64, 32), 512 * team.size)
         self.round_steps = min(max(rows // self.batch_rows // 2, 25), 2000)
-        self._task, self._device, self._spool = task, device, spool
+        self._task, self._team, self._device, self._spool = task, team, team.device, spool
         self._offsets = [spool.put(collate(features, block)) for block in blocks]
-        self._network = Network(features, task).to(device).train()
+        self._network = Network(features, task).to(team.device).train()
+        self._logits = team.synchronised(self._network)
+        self._shuffler = team.shuffler()
         self.averaged = copy.deepcopy(self._network).eval().requires_grad_(False)
         self._optimiser = _optimiser(self._network, rows)
         self._batches = self._shuffled_batches()
@@ -40,27 +43,32 @@ class Descent:
 
     def run(self, steps: int) -> None:
         weights, averages = list(self._network.parameters()), list(self.averaged.parameters())
-        for batch, targets in islice(self._batches, steps):
+        for batch, targets, weight in islice(self._batches, steps):
             self._optimiser.zero_grad()
-            loss = self._task.loss(self._network.logits(batch), targets) * (len(targets) / self.batch_rows)
+            loss = self._task.loss(self._logits(batch), targets) * weight
             loss.backward()  # type: ignore[no-untyped-call]
             self._optimiser.step()
             self._steps += 1
             pace = 1 / min(self._steps, self.round_steps * _AVERAGED_ROUNDS)
             with torch.no_grad():
-                for average, weight in zip(averages, weights, strict=True):
-                    average.lerp_(weight, pace)
+                for average, current in zip(averages, weights, strict=True):
+                    average.lerp_(current, pace)
 
     def logits(self, batch: Batch) -> Tensor:
         parts = torch.split(torch.arange(batch.rows), _EVALUATION_ROWS)
         return torch.cat([self.averaged.logits(batch.take(part).to(self._device)).cpu() for part in parts])
 
-    def _shuffled_batches(self) -> Iterator[tuple[Batch, Tensor]]:
+    def _shuffled_batches(self) -> Iterator[tuple[Batch, Tensor, float]]:
+        """This process's part of each batch, with its weight in the step. Every process must take every step."""
+        team = self._team
         while True:
-            for number in torch.randperm(len(self._offsets)).tolist():
+            for number in torch.randperm(len(self._offsets), generator=self._shuffler).tolist():
                 batch, targets = self._spool.get(self._offsets[number])
-                for part in torch.randperm(len(targets)).tensor_split(max(round(len(targets) / self.batch_rows), 1)):
-                    yield batch.take(part).to(self._device), targets[part].to(self._device)
+                order = torch.randperm(len(targets), generator=self._shuffler)
+                for whole in order.tensor_split(max(round(len(targets) / self.batch_rows), 1)):
+                    own = whole[team.rank :: team.size]
+                    part, weight = own if len(own) else whole[:1], len(own) * team.size / self.batch_rows
+                    yield batch.take(part).to(self._device), targets[part].to(self._device), weight
 
 
 def collate(features: Features, block: Block) -> tuple[Batch, Tensor]:

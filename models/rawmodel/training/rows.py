@@ -3,10 +3,12 @@
 import math
 import pickle
 import tempfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from rawmodel.data.cleaning import clean_chunk
@@ -71,6 +73,7 @@ class SplitRows:
             raise InputError("has one row of each class, which leaves none to validate on", str(data.path))
         self.validation_rows, self.training_rows = hold_out.rows, total - hold_out.rows
         self._spool = spool
+        self.digest = 0
         self.training_blocks = count = math.ceil(self.training_rows / BLOCK_ROWS)
         self._offsets: list[list[int]] = [[] for _ in range(count + 1)]
         # A stream of its own: data that was generated from the same seed would otherwise be split by its values.
@@ -87,6 +90,7 @@ class SplitRows:
                     part.targets.append(value)
             for number, part in parts.items():
                 self._offsets[number].append(spool.put(part))
+                self.digest = zlib.crc32(msgspec.msgpack.encode(part), self.digest)
 
     def validation(self) -> Block:
         return self._load(self._offsets[0])

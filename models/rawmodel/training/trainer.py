@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from rawmodel.training.descent import Descent, collate
 from rawmodel.training.network import Network
 from rawmodel.training.rows import BLOCK_ROWS, VALIDATION_SHARE, Block, SplitRows, Spool, temporary_file
 from rawmodel.training.tasks import Score, Task, task_for
+from rawmodel.training.team import Team
 from rawserve.artifact.devices import DEVICE_PATTERN
 from rawserve.artifact.errors import DeviceError, ModelError
 
@@ -54,25 +56,27 @@ def training_device(name: str) -> torch.device:
     if not re.fullmatch(DEVICE_PATTERN, name):
         raise DeviceError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
     cards = 0 if name == "cpu" else torch.cuda.device_count()
-    if name in ("auto", "cpu"):
-        return torch.device("cuda:0" if cards and torch.cuda.is_available() else "cpu")
-    card = int(name.partition(":")[2] or 0)
+    if name == "cpu" or (name == "auto" and not (cards and torch.cuda.is_available())):
+        return torch.device("cpu")
+    card = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))  # `torchrun` gives each process a card.
     if card >= cards:
         cause = f"sees {cards} NVIDIA card(s), numbered from 0" if torch.version.cuda else "was built without CUDA"
-        raise DeviceError(f"cannot use device {name}: this PyTorch {cause}; use --device cpu")
+        raise DeviceError(f"cannot use device cuda:{card}: this PyTorch {cause}; use --device cpu")
     return torch.device("cuda", card)
 
 
-def train(data: DataFile, spec: Spec, target: Target, device: torch.device, seed: int, progress: Progress) -> Trained:
+def train(data: DataFile, spec: Spec, target: Target, team: Team, seed: int, progress: Progress) -> Trained:
     task = task_for(target)
-    with temporary_file() as file, _repeatable(seed, device):
+    with temporary_file() as file, _repeatable(seed, team.device):
         spool = Spool(file)
         split = SplitRows(data, spec.reader().signature, target, spool, seed)
         rows, validation = split.training_rows, split.validation()
-        progress(f"training on {rows:,} rows and validating on {split.validation_rows:,}, on {device}")
+        team.check_same((target.counts, split.digest), str(data.path))
+        where = f"{team.device}" + f" in {team.size} processes" * (team.size > 1)
+        progress(f"training on {rows:,} rows and validating on {split.validation_rows:,}, on {where}")
         features = spec.fit_clean(block.rows for block in split.training())
-        descent = Descent(features, task, split.training(), spool, device, rows)
-        rounds, scores = _stop_early(descent, features, task, validation, rows, progress)
+        descent = Descent(features, task, split.training(), spool, team, rows)
+        rounds, scores = _stop_early(descent, features, task, team, validation, rows, progress)
         counts = features.count_unknown(validation.rows)
         rates = {name: unknown / max(present, 1) for name, (unknown, present) in counts.items()}
         # Past this size the validation rows are too small a share to be worth a second run.
@@ -80,7 +84,7 @@ def train(data: DataFile, spec: Spec, target: Target, device: torch.device, seed
         if refit:
             progress(f"training again for as long, on all {sum(target.counts):,} rows")
             features = spec.fit_clean(block.rows for block in split.everything())
-            descent = Descent(features, task, _mixed(split), spool, device, rows)
+            descent = Descent(features, task, _mixed(split), spool, team, rows)
             descent.run(round(rounds * descent.round_steps * sum(target.counts) / rows))
     return Trained(descent.averaged.cpu(), features, scores, rates, split.validation_rows, refit)
 
@@ -93,7 +97,7 @@ def _mixed(split: SplitRows) -> Iterator[Block]:
 
 
 def _stop_early(
-    descent: Descent, features: Features, task: Task, validation: Block, rows: int, progress: Progress
+    descent: Descent, features: Features, task: Task, team: Team, validation: Block, rows: int, progress: Progress
 ) -> tuple[int, list[Score]]:
     """Leaves the best round's weights in `descent.averaged`, and returns that round's number and scores."""
     batch, targets = collate(features, validation)
@@ -101,7 +105,7 @@ def _stop_early(
     for number in range(1, _MAX_ROUNDS + 1):
         descent.run(descent.round_steps)
         logits = descent.logits(batch)
-        loss = float(task.loss(logits, targets))
+        loss = team.from_leader(float(task.loss(logits, targets)))
         if loss < best_loss - _LEAST_GAIN:
             best_round, best_loss, best_state = number, loss, copy.deepcopy(descent.averaged.state_dict())
         if number <= 4 or number % (2 if number <= 20 else 10) == 0:

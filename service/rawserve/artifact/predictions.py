@@ -14,12 +14,19 @@ Arrays = Sequence[NDArray[Any]]
 """One array an output, in the manifest's order, with a row on the first axis."""
 
 
-def find_non_finite(outputs: Sequence[Output], arrays: Arrays, first_row: int = 0) -> ModelError | None:
-    """The error for the first NaN or infinity, which JSON cannot carry and no client should act on."""
+def find_non_finite(
+    outputs: Sequence[Output], arrays: Arrays, numbers: Sequence[int] | None = None
+) -> ModelError | None:
+    """The error for the first NaN or infinity, which JSON cannot carry and no client should act on.
+
+    `numbers` are what the client calls the rows.
+    """
     for output, array in zip(outputs, arrays, strict=True):
         if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
-            row = first_row + np.argwhere(~finite)[0][0]
-            return ModelError(f"the model's output {output.name!r} is not finite for row {row}")
+            row = np.argwhere(~finite)[0][0]
+            return ModelError(
+                f"the model's output {output.name!r} is not finite for row {numbers[row] if numbers else row}"
+            )
     return None
 
 

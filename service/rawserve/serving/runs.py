@@ -86,9 +86,9 @@ class Runner:
         all_finite = find_non_finite(outputs, arrays) is None
         answers: list[Arrays | Exception] = []
         first = 0
-        for _, start, stop, _ in parts:
+        for job, start, stop, _ in parts:
             last = first + stop - start
             own = [array[first:last] for array in arrays]
-            answers.append(own if all_finite else find_non_finite(outputs, own, start) or own)
+            answers.append(own if all_finite else find_non_finite(outputs, own, job.numbers[start:stop]) or own)
             first = last
         return Run(parts, answers, batch, unknown, collated - started, ran - collated)
