@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rawmodel.errors import ExportError, SpecError
 from rawmodel.features import Features
-from rawmodel.kinds import Category, CategoryList, Id, IdList, Number, Text, Vector
+from rawmodel.kinds import Category, CategoryList, Id, IdList, Number, NumberList, Text, Vector, VectorList
 from rawmodel.spec import Spec
 from rawmodel.vocabulary import Vocabulary
 
@@ -14,9 +14,14 @@ if TYPE_CHECKING:
     from rawmodel.nn.batch import Batch, Ragged
     from rawmodel.nn.encoder import Encoded, Encoder
     from rawmodel.nn.lookup import Lookup
+    from rawmodel.nn.recurrence import recur
+    from rawmodel.nn.sampler import BucketSampler
+    from rawmodel.nn.sequences import Sequence
+    from rawmodel.nn.sharding import ShardedEmbedding
 
 __all__ = [
     "Batch",
+    "BucketSampler",
     "Category",
     "CategoryList",
     "Encoded",
@@ -27,23 +32,32 @@ __all__ = [
     "IdList",
     "Lookup",
     "Number",
+    "NumberList",
     "Ragged",
+    "Sequence",
+    "ShardedEmbedding",
     "Spec",
     "SpecError",
     "Text",
     "Vector",
+    "VectorList",
     "Vocabulary",
     "export",
+    "recur",
 ]
 
 # Importing torch takes seconds, which commands that only read a spec or score a file should not pay.
 _NEED_TORCH = {
     "Batch": "nn.batch",
+    "BucketSampler": "nn.sampler",
     "Encoded": "nn.encoder",
     "Encoder": "nn.encoder",
     "Lookup": "nn.lookup",
     "Ragged": "nn.batch",
+    "Sequence": "nn.sequences",
+    "ShardedEmbedding": "nn.sharding",
     "export": "graph.export",
+    "recur": "nn.recurrence",
 }
 
 

@@ -26,7 +26,7 @@ class Features:
         self.spec = spec
         self.vocabularies = vocabularies
         self.statistics = statistics
-        self.signature = make_signature(spec.kinds, vocabularies)
+        self.signature = make_signature(spec.resolved, vocabularies)
 
     def __repr__(self) -> str:
         sizes = {name: f" of {len(vocabulary)} keys" for name, vocabulary in self.vocabularies.items()}

@@ -1,6 +1,7 @@
 """What to learn about each feature, and fitting it in one pass."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import msgspec
@@ -9,7 +10,10 @@ from rawmodel.data.cleaning import clean_chunks
 from rawmodel.data.sources import is_stored
 from rawmodel.errors import SpecError, nearest
 from rawmodel.features import Features, make_signature
-from rawmodel.kinds import KINDS, AnyKind, Kind, options
+from rawmodel.kinds import KINDS, AnyKind, Kind
+from rawmodel.links import resolve
+from rawmodel.options import options
+from rawmodel.pretrained import Given
 from rawserve.signature.batch import Row
 from rawserve.signature.errors import InputError
 from rawserve.signature.rows import RowReader
@@ -29,16 +33,24 @@ class Spec:
             if not isinstance(kind, Kind):
                 raise SpecError(f"feature {name!r}: {kind!r} is not a kind; make one, as in rawmodel.Id()")
         self.kinds = dict(kinds)
+        self.resolved = resolve(kinds)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and list(self.kinds.items()) == list(other.kinds.items())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.kinds,)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases pickled the attributes."""
+        Spec.__init__(self, state["kinds"])
 
     def __repr__(self) -> str:
         return f"Spec({self.kinds!r})"
 
     @classmethod
-    def from_dict(cls, document: object) -> Self:
-        """From a spec file's content: `{"features": {name: {"kind": ..., option: ...}}}`."""
+    def from_dict(cls, document: object, folder: str | Path = "") -> Self:
+        """From a spec file's content: `{"features": {name: {"kind": ..., option: ...}}}`. Paths start at `folder`."""
         if not isinstance(document, Mapping) or not isinstance(document.get("features"), Mapping):
             raise SpecError("a spec has one key, features, which maps each name to its kind and options")
         for key in document:
@@ -47,7 +59,7 @@ class Spec:
         kinds = {}
         for name, entry in document["features"].items():
             try:
-                kinds[name] = _read_kind(entry)
+                kinds[name] = _read_kind(entry, Path(folder))
             except SpecError as error:
                 raise SpecError(f"feature {name!r}: {error}") from None
         return cls(kinds)
@@ -58,7 +70,7 @@ class Spec:
 
     def reader(self) -> RowReader:
         """Makes the clean rows that `fit_clean` and the fitted features take."""
-        return RowReader(make_signature(self.kinds, {}), ignore_unknown=True)
+        return RowReader(make_signature(self.resolved, {}), ignore_unknown=True)
 
     def fit(self, rows: Any) -> Features:
         """Learn vocabularies and statistics from dicts, a data frame or a file's path. Other columns are ignored."""
@@ -67,15 +79,17 @@ class Spec:
         return self.fit_clean(self._clean_chunks(rows))
 
     def fit_clean(self, chunks: Iterable[Sequence[Row]]) -> Features:
-        learners = {name: kind.learner() for name, kind in self.kinds.items()}
+        owners = {name: getattr(kind, "share", None) or name for name, kind in self.kinds.items()}
+        learners = {name: kind.learner() for name, kind in self.kinds.items() if owners[name] == name}
         rows = 0
         for chunk in filter(None, chunks):
             rows += len(chunk)
-            for learner, column in zip(learners.values(), zip(*chunk, strict=True), strict=True):
-                learner.add(column)
+            for (name, kind), column in zip(self.kinds.items(), zip(*chunk, strict=True), strict=True):
+                learners[owners[name]].add(kind.learnt_from(column))
         if not rows:
             raise SpecError("there are no rows to fit on")
-        learnt = {name: learners.pop(name).finish() for name in self.kinds}
+        finished = {name: learners.pop(name).finish() for name in list(learners)}
+        learnt = {name: finished[owner] for name, owner in owners.items()}
         return Features(
             self,
             {name: each.vocabulary for name, each in learnt.items() if each.vocabulary is not None},
@@ -83,12 +97,13 @@ class Spec:
         )
 
     def _clean_chunks(self, raws: Iterable[Any]) -> Iterator[list[Row]]:
-        read = self.reader().read_row
+        reader = self.reader()
         unseen, first = set(self.kinds), None
         chunk: list[Row] = []
         for index, raw in enumerate(raws):
             try:
-                chunk.append(read(raw))
+                chunk.append(reader.read_row(raw))
+                reader.check_whole(chunk[-1])
             except InputError as error:
                 raise error.within(f"rows[{index}]") from None
             if unseen:
@@ -103,7 +118,7 @@ class Spec:
         yield chunk
 
 
-def _read_kind(entry: object) -> AnyKind:
+def _read_kind(entry: object, folder: Path) -> AnyKind:
     if not isinstance(entry, Mapping) or "kind" not in entry:
         raise SpecError(f"it needs a kind, as in {{kind: id}}; the kinds are {', '.join(KINDS)}")
     given = dict(entry)
@@ -117,6 +132,9 @@ def _read_kind(entry: object) -> AnyKind:
     for field in msgspec.structs.fields(KINDS[name]):
         if field.required and field.name not in given:
             raise SpecError(f"kind {name} needs the option {field.name!r}")
+    for option in ("vocabulary", "vectors"):
+        if isinstance(given.get(option), str):
+            given[option] = folder / given[option]
     return KINDS[name](**given)
 
 
@@ -124,5 +142,6 @@ def _write_kind(kind: Kind) -> dict[str, Any]:
     entry: dict[str, Any] = {"kind": kind.kind}
     for field in msgspec.structs.fields(kind):
         if (value := getattr(kind, field.name)) != field.default:
+            value = value.written() if isinstance(value, Given) else value
             entry[field.name] = list(value) if isinstance(value, tuple) else value
     return entry

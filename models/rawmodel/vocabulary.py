@@ -8,14 +8,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rawserve.signature.elements import Twin
+
 Rows = NDArray[np.int64]
+
+
+class Spelling:
+    """Ids are `unsigned` if some were written as 2^63 or more, and none with a minus sign."""
+
+    def __init__(self) -> None:
+        self._twins = self._negatives = False
+
+    def add(self, clean_ids: Iterable[int]) -> None:
+        if not self._negatives:
+            types = {type(value) for value in clean_ids if value < 0}
+            self._twins, self._negatives = self._twins or Twin in types, int in types
+
+    @property
+    def unsigned(self) -> bool:
+        return self._twins and not self._negatives
 
 
 class Vocabulary:
     """`keys[i]` has row i + 1, and every other value has row 0. Ids are int64; strings are an object array."""
 
-    def __init__(self, keys: NDArray[Any]) -> None:
+    def __init__(self, keys: NDArray[Any], unsigned: bool = False) -> None:
         self.keys = keys
+        self.unsigned = unsigned
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -30,7 +49,7 @@ class Vocabulary:
         return f"<Vocabulary of {len(self)} keys>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.keys,)  # Without the cached index, which is several times larger.
+        return type(self), (self.keys, self.unsigned)  # Without the cached index, which is several times larger.
 
     def rows(self, values: NDArray[Any]) -> Rows:
         """The row of each clean value."""
@@ -39,6 +58,12 @@ class Vocabulary:
     def absent_key(self) -> Any:
         """A value that is not a key, to stand for a missing one."""
         raise NotImplementedError
+
+    def by_row(self, rows: int = 0) -> NDArray[Any]:
+        """The key of each row, of V + 1 or of `rows`. A row for unknown values has the absent key."""
+        keys = np.full(max(rows, len(self) + 1), self.absent_key(), self.keys.dtype)
+        keys[1 : len(self) + 1] = self.keys
+        return keys.view(np.uint64) if self.unsigned else keys
 
 
 class IdVocabulary(Vocabulary):
@@ -54,10 +79,10 @@ class IdVocabulary(Vocabulary):
         at = np.minimum(np.searchsorted(keys, values), len(keys) - 1)
         return np.where(keys[at] == values, rows[at], 0)
 
-    def absent_key(self) -> int:
+    def absent_key(self, start: int = 0) -> int:
         taken = np.zeros(len(self) + 1, bool)
-        taken[self.keys[(self.keys >= 0) & (self.keys <= len(self))]] = True
-        return int(taken.argmin())
+        taken[self.keys[(self.keys >= start) & (self.keys <= start + len(self))] - start] = True
+        return start + int(taken.argmin())
 
 
 class StringVocabulary(Vocabulary):

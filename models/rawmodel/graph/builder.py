@@ -1,6 +1,6 @@
 """Appends nodes to a graph, and never the same node twice."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,15 @@ class Builder:
         if key not in self._made:
             self._made[key] = self._append(ir.node(operator, inputs, attributes))
         return self._made[key]
+
+    def split(self, joined: ir.Value, parts: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        """Cuts a vector into pieces as long as these."""
+        sizes = self("Concat", *(self("Shape", part) for part in parts), axis=0)
+        return ir.node("Split", [joined, sizes], num_outputs=len(parts), graph=self.graph).outputs
+
+    def strings(self, strings: Sequence[str]) -> ir.Value:
+        tensor = ir.StringTensor([each.encode() for each in strings], shape=ir.Shape([len(strings)]))
+        return self._append(ir.node("Constant", [], {"value": tensor}))
 
     def initializer(self, name: str, array: NDArray[Any]) -> ir.Value:
         while name in self.graph.initializers:

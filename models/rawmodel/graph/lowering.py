@@ -1,7 +1,7 @@
 """Turns a traced graph into the file's: real nodes for the placeholders, unknown counts, and the final names."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -13,12 +13,13 @@ from rawmodel.features import spellings
 from rawmodel.graph.builder import Builder
 from rawmodel.graph.pooling import pool, with_spare
 from rawmodel.graph.tracer import Traced
-from rawmodel.nn.tracing import DOMAIN, POOL, REMAP, Pairs
+from rawmodel.nn.tracing import DECODE, DOMAIN, POOL, REMAP, Keys, Pairs
 from rawserve.artifact.manifest import UNKNOWN_COUNTS
 from rawserve.signature.batch import Signature
 from rawserve.signature.lists import ListFeature
 
 _ROWS = "rows"
+_LARGEST_COPY_BYTES = 2**26
 
 
 def lower(
@@ -32,11 +33,11 @@ def lower(
     op = Builder(graph)
     counted = _lower_remaps(op, traced.remaps)
     _lower_pools(op)
-    outputs = dict(zip(traced.output_names, graph.outputs, strict=True))
+    outputs = _lower_decodes(op, traced)
     for name, classes in class_outputs.items():
         if name not in outputs or outputs[name].dtype != ir.DataType.INT64:
             raise ExportError(f"the model has no int64 output {name!r} to turn into class names")
-        outputs[name] = _class_names(op, outputs[name], classes)
+        outputs[name] = _strings_at(op, op.strings(classes), outputs[name])
     graph.outputs.clear()
     for name, value in outputs.items():
         if value.producer() is None or value in graph.outputs:
@@ -70,41 +71,80 @@ def _typed_like(model: ir.Value, value: ir.Value) -> ir.Value:
 
 
 def _lower_remaps(op: Builder, remaps: Sequence[Pairs]) -> dict[str, ir.Value]:
-    """Returns each counted feature's rows. Two encoders of one feature share a node, and so store its keys once."""
-    counted: dict[str, ir.Value] = {}
-    made: dict[ir.Value, list[tuple[tuple[NDArray[Any], ...], ir.Value]]] = {}
+    """Returns each counted feature's rows. A node stores its keys, so inputs with the same keys go through one."""
+    groups: list[tuple[ir.Value | None, tuple[NDArray[Any], ...], list[Any]]] = []
     for node in _placeholders(op.graph, REMAP):
         values, pairs = node.inputs[0], remaps[node.attributes["index"].as_int()]()
-        earlier = made.setdefault(values, [])
-        rows = next((rows for other, rows in earlier if all(map(np.array_equal, pairs, other))), None)
-        if rows is None:
-            earlier.append((pairs, rows := op.remap(values, *pairs)))
-        if name := node.attributes["counted_as"].as_string():
-            counted.setdefault(name, rows)
-        _replace(node, rows)
+        # A computed value may depend on another remap, so it joins none but its own.
+        source = None if values.is_graph_input() and len(values.shape) == 1 else values
+        nodes = next((n for s, other, n in groups if s is source and _same_pairs(pairs, other)), None)
+        if nodes is None:
+            groups.append((source, pairs, nodes := []))
+        nodes.append(node)
+    counted: dict[str, ir.Value] = {}
+    for _, pairs, nodes in groups:
+        inputs = list(dict.fromkeys(node.inputs[0] for node in nodes))
+        if len(inputs) == 1:
+            rows = {inputs[0]: op.remap(inputs[0], *pairs)}
+        else:
+            rows = dict(zip(inputs, op.split(op.remap(op("Concat", *inputs, axis=0), *pairs), inputs), strict=True))
+        for node in nodes:
+            if name := node.attributes["counted_as"].as_string():
+                counted.setdefault(name, rows[node.inputs[0]])
+            _replace(node, rows[node.inputs[0]])
     return counted
+
+
+def _same_pairs(pairs: Sequence[NDArray[Any]], others: Sequence[NDArray[Any]]) -> bool:
+    return pairs[0].dtype == others[0].dtype and all(map(np.array_equal, pairs, others))
 
 
 def _lower_pools(op: Builder) -> None:
     extended: dict[ir.Value, ir.Value] = {}
     for node in _placeholders(op.graph, POOL):
-        table, rows, offsets = node.inputs
+        table, offsets, rows = (*node.inputs, None)[:3]
         pooling, width = node.attributes["pooling"].as_string(), node.attributes["width"].as_int()
         zeros = np.zeros((1, width), node.outputs[0].dtype.numpy())
-        if table not in extended:
-            # A table that something else reads is extended when the file loads, so that it is stored once.
-            if table.is_initializer() and all(user.op_type == POOL for user in table.consumers()):
-                array = np.concatenate([table.const_value.numpy(), zeros])
-                extended[table] = op.initializer(f"{table.name}.with_zeros", array)
-            else:
-                extended[table] = op("Concat", table, zeros, axis=0)
-        _replace(node, pool(op, extended[table], rows, offsets, pooling, width, zeros.dtype))
+        stored = rows is not None and table.is_initializer()
+        if stored and table not in extended and all(user.op_type == POOL for user in table.consumers()):
+            array = np.concatenate([table.const_value.numpy(), zeros])
+            extended[table] = op.initializer(f"{table.name}.with_zeros", array)
+        # A table that something else reads is stored once. A small one is extended when the file loads, and a large
+        # one never: the row of zeros is added to what was gathered from it.
+        if stored and table not in extended and table.const_value.nbytes > _LARGEST_COPY_BYTES:
+            table, rows = op("Gather", table, rows), None
+        with_zeros = extended[table] if table in extended else op("Concat", table, zeros, axis=0)
+        _replace(node, pool(op, with_zeros, rows, offsets, pooling, width, zeros.dtype))
 
 
-def _class_names(op: Builder, indices: ir.Value, classes: Sequence[str]) -> ir.Value:
-    names = ir.StringTensor([name.encode() for name in classes], shape=ir.Shape([len(classes)]))
-    constant = ir.node("Constant", [], {"value": names}, graph=op.graph).outputs[0]
-    value = op("Gather", constant, indices)
+def _lower_decodes(op: Builder, traced: Traced) -> dict[str, ir.Value]:
+    """Returns the outputs by name, and fills `traced.decoded` with those that are strings."""
+    stored: dict[int, ir.Value] = {}
+    strings: dict[ir.Value, Keys] = {}
+    for node in _placeholders(op.graph, DECODE):
+        keys = cast(Keys, traced.remaps[node.attributes["index"].as_int()])
+        are_strings = keys.vocabulary.keys.dtype == object
+        if id(keys.vocabulary) not in stored:
+            array = keys.vocabulary.by_row(keys.rows)
+            stored[id(keys.vocabulary)] = op.strings(array.tolist()) if are_strings else op.initializer("keys", array)
+        if not are_strings:
+            _replace(node, op("Gather", stored[id(keys.vocabulary)], node.inputs[0]))
+            continue
+        copies = node.outputs[0].consumers()
+        if any(each.op_type != "Identity" or each.outputs[0].uses() for each in copies):
+            raise ExportError("the model computes with decoded strings; make `decode` its last step, and return that")
+        _replace(node, rows := ir.node("Identity", node.inputs, graph=op.graph).outputs[0])
+        strings.update(dict.fromkeys([rows, *(each.outputs[0] for each in copies)], keys))
+    outputs = dict(zip(traced.output_names, op.graph.outputs, strict=True))
+    for name, value in outputs.items():
+        if value in strings:
+            traced.decoded[name] = vocabulary = strings[value].vocabulary
+            outputs[name] = _strings_at(op, stored[id(vocabulary)], value)
+    return outputs
+
+
+def _strings_at(op: Builder, strings: ir.Value, indices: ir.Value) -> ir.Value:
+    value = op("Gather", strings, indices)
     value.type, value.shape = ir.TensorType(ir.DataType.STRING), indices.shape
     return value
 

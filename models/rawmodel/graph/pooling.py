@@ -23,9 +23,18 @@ def with_spare(op: Builder, rows: ir.Value) -> ir.Value:
 
 
 def pool(
-    op: Builder, table: ir.Value, rows: ir.Value, offsets: ir.Value, pooling: str, width: int, dtype: np.dtype[Any]
+    op: Builder,
+    table: ir.Value,
+    rows: ir.Value | None,
+    offsets: ir.Value,
+    pooling: str,
+    width: int,
+    dtype: np.dtype[Any],
 ) -> ir.Value:
-    """`table` ends with a row of zeros. The result is [B, width], and exact zeros for an empty bag."""
+    """`table` ends with a row of zeros. The result is [B, width], and exact zeros for an empty bag.
+
+    With no `rows`, the table holds the bags' own values, in order.
+    """
     starts, ends = op("Slice", offsets, [0], [-1]), op("Slice", offsets, [1], [2**63 - 1])
     lengths = op("Sub", ends, starts)
     stops = op("CumSum", op("Div", op("Add", lengths, _SLOTS), _SLOTS), 0)
@@ -42,8 +51,8 @@ def pool(
     positions = op("Add", firsts, np.arange(_SLOTS, dtype=np.int64)[:, None])
     # A zero could be the maximum, so there the spare slots repeat the bag's first value, if it has one.
     filler = op("Where", op("Less", bag_starts, bag_ends), bag_starts, _SPARE) if pooling == "max" else _SPARE
-    slots = op("Gather", with_spare(op, rows), op("Where", op("Less", positions, bag_ends), positions, filler))
-    embedded = op("Gather", table, slots)
+    slots = op("Where", op("Less", positions, bag_ends), positions, filler)
+    embedded = op("Gather", table, slots if rows is None else op("Gather", with_spare(op, rows), slots))
 
     targets = op("Expand", op("Unsqueeze", bags, [1]), [1, width])
     if pooling == "max":

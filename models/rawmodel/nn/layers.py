@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from rawmodel import kinds
 from rawmodel.features import Features
-from rawmodel.nn.batch import Ragged
+from rawmodel.nn.batch import Batch, Ragged
 from rawmodel.nn.lookup import Lookup
-from rawmodel.nn.tracing import active_trace
+from rawmodel.nn.tracing import Keys, active_trace
 from rawmodel.vocabulary import IdVocabulary
 
 _CLIP_DEVIATIONS = 5.0
@@ -25,13 +25,18 @@ class Layer(torch.nn.Module):
     def __init__(self, name: str, features: Features, init_std: float) -> None:
         super().__init__()
         self.name = name
+        self.kind = cast(Any, features.spec.resolved[name])
 
     @property
     def group(self) -> Hashable:
         """Layers with the same group are run by one call of `encode_group`."""
         return self.name
 
-    def encode_group(self, layers: Sequence[Any], values: Sequence[Any], dropout: float) -> Sequence[Tensor]:
+    def read(self, batch: Batch) -> Any:
+        """What `forward` takes from a batch."""
+        return batch[self.name]
+
+    def encode_group(self, layers: Sequence[Any], values: Sequence[Any], dropout: float) -> Sequence[Any]:
         return [layer(value, dropout) for layer, value in zip(layers, values, strict=True)]
 
     def vocabulary_state(self) -> dict[str, Tensor]:
@@ -50,51 +55,94 @@ class VectorLayer(Layer):
 
 
 class TableLayer(Layer):
-    """An id or a category. `collate` has already remapped strings, so their keys are kept only for checkpoints."""
+    """An id or a category. `collate` has already remapped strings, so their keys are kept only for checkpoints.
+
+    A layer that shares another's table holds no table, keys or submodule for it, so a checkpoint has them once.
+    """
 
     lookup: Lookup | None
     strings: Tensor
 
     def __init__(self, name: str, features: Features, init_std: float) -> None:
         super().__init__(name, features, init_std)
-        self.kind = cast(Any, features.spec.kinds[name])
-        vocabulary = features.vocabularies.get(name)
-        self.width = 0 if vocabulary is None else self.kind.dim
-        self.table = None if vocabulary is None else _embedding(len(vocabulary) + 1, self.width, init_std)
-        self.lookup = Lookup(vocabulary.keys) if isinstance(vocabulary, IdVocabulary) else None
-        if vocabulary is not None and self.lookup is None:
+        kind, vocabulary = self.kind, features.vocabularies.get(name)
+        self.vocabulary = vocabulary
+        self._buckets = getattr(kind, "buckets", None)
+        self._unknown_buckets = getattr(kind, "unknown_buckets", None)
+        self._missing = getattr(features.signature.features[features.signature.positions[name]], "missing", None)
+        self._owners: tuple[TableLayer, ...] = ()
+        self._keys_by_row: Tensor | None = None
+        rows = self._buckets if vocabulary is None else len(vocabulary) + 1 + (self._unknown_buckets or 0)
+        self.width = kind.dim if rows else 0
+        self.table, self.lookup = None, None
+        if not rows or getattr(kind, "share", None):
+            return
+        self.table = _embedding(rows, self.width, init_std)
+        self.table.sparse = getattr(kind, "sparse", False)
+        if (vectors := getattr(kind, "vectors", None)) is not None:
+            weight = self.table.weight.detach().numpy()
+            weight[1 : len(vectors.array) + 1] = vectors.array
+            if kind.freeze:
+                weight[0] = 0
+                self.table.requires_grad_(False)
+        if isinstance(vocabulary, IdVocabulary):
+            self.lookup = Lookup(vocabulary.keys)
+        elif vocabulary is not None:
             text = bytearray(msgspec.json.encode(list(vocabulary)))
             self.register_buffer("strings", torch.frombuffer(text, dtype=torch.uint8).clone())
 
-    def forward(self, value: Any, dropout: float) -> Tensor:
+    def share(self, owner: "TableLayer") -> None:
+        self._owners = (owner,)
+
+    @property
+    def owner(self) -> "TableLayer":
+        return self._owners[0] if self._owners else self
+
+    @property
+    def embedding(self) -> torch.nn.Embedding:
+        table = self.owner.table
+        assert table is not None
+        return table
+
+    def forward(self, value: Any, dropout: float) -> Any:
         return self._embed(self._rows(value, value, dropout))
 
+    def decode(self, rows: Tensor) -> Tensor:
+        assert self.vocabulary is not None
+        size = self.embedding.num_embeddings
+        if trace := active_trace():
+            return trace.decode(rows, Keys(self.vocabulary, size))
+        if not isinstance(self.vocabulary, IdVocabulary):
+            return rows
+        if self._keys_by_row is None or self._keys_by_row.device != rows.device:
+            self._keys_by_row = torch.from_numpy(self.vocabulary.by_row(size).view("int64")).to(rows.device)
+        ids = self._keys_by_row[rows]
+        return ids.view(torch.uint64) if self.vocabulary.unsigned else ids
+
     def vocabulary_state(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in self.named_buffers() if not tensor.is_floating_point()}
+        named = self.named_buffers()
+        return {name: tensor for name, tensor in named if name in ("strings", "lookup.keys", "lookup.values")}
 
     def _embed(self, rows: Tensor) -> Tensor:
-        assert self.table is not None
-        embedded: Tensor = self.table(rows)
-        return embedded
+        return _clip(self.embedding(rows), self.kind.max_norm)
 
     def _rows(self, keys: Tensor, value: Tensor | Ragged, dropout: float) -> Tensor:
-        if self.lookup is not None:
+        if self._buckets:
+            return _modulo(keys, self._buckets)
+        rows = keys
+        if (lookup := self.owner.lookup) is not None:
             trace = active_trace()
-            keys = (
-                trace.remap(keys, self.lookup.pairs, trace.counted_as(self.name, value)) if trace else self.lookup(keys)
-            )
-        return _drop(keys, dropout)
-
-
-class BagLayer(TableLayer):
-    def forward(self, value: Ragged, dropout: float) -> Tensor:
-        assert self.table is not None
-        rows, pooling = self._rows(value.values, value, dropout), self.kind.pooling
-        if trace := active_trace():
-            return trace.pool(self.table.weight, rows, value.offsets, pooling)
-        mode = "sum" if pooling == "sqrtn" else pooling
-        pooled = functional.embedding_bag(rows, self.table.weight, value.offsets, mode=mode, include_last_offset=True)
-        return pooled / value.lengths.clamp(min=1).to(pooled.dtype).sqrt()[:, None] if pooling == "sqrtn" else pooled
+            rows = trace.remap(keys, lookup.pairs, trace.counted_as(self.name, value)) if trace else lookup(keys)
+        if getattr(self.kind, "freeze", False):
+            return rows  # Row 0 cannot learn, so there is no reason to send it values.
+        rows = _drop(rows, dropout)
+        if not self._unknown_buckets:
+            return rows
+        buckets = _modulo(keys, self._unknown_buckets) + (self.embedding.num_embeddings - self._unknown_buckets)
+        if self._missing is not None:
+            buckets = buckets.masked_fill(keys == self._missing, 0)
+        # Row 0 gets an even part of what dropout hid.
+        return torch.where(rows == 0, _drop(buckets, dropout and 1 / (self._unknown_buckets + 1)), rows)
 
 
 class NumberLayer(TableLayer):
@@ -121,7 +169,7 @@ class NumberLayer(TableLayer):
 
     @property
     def group(self) -> Hashable:
-        return NumberLayer, self.kind.bins, self.kind.dim
+        return NumberLayer, self.kind.bins, self.kind.dim, self.kind.max_norm
 
     def encode_group(self, layers: Sequence[Any], values: Sequence[Any], dropout: float) -> Sequence[Tensor]:
         numbers = torch.stack(list(values), 1)[:, :, None]
@@ -137,7 +185,8 @@ class NumberLayer(TableLayer):
             above = numbers > torch.stack([layer.edges for layer in layers])
             rows = _drop(above.to(numbers.dtype).sum(2).long(), dropout)
             firsts = torch.arange(len(layers), device=rows.device) * self.bins.num_embeddings
-            parts.append(functional.embedding(rows + firsts, torch.cat([layer.bins.weight for layer in layers])))
+            embedded = functional.embedding(rows + firsts, torch.cat([layer.bins.weight for layer in layers]))
+            parts.append(_clip(embedded, self.kind.max_norm))
         joined = torch.cat(parts, 2)
         width = joined.shape[2]
         pieces = joined.reshape(-1, len(layers) * width).split([width] * len(layers), 1)  # type: ignore[no-untyped-call]
@@ -153,15 +202,17 @@ class NumberLayer(TableLayer):
         return self._embed(self._rows(codes, value, dropout))
 
 
-LAYERS: dict[type[kinds.Kind], type[Layer]] = {
-    kinds.Id: TableLayer,
-    kinds.Category: TableLayer,
-    kinds.Number: NumberLayer,
-    kinds.Vector: VectorLayer,
-    kinds.IdList: BagLayer,
-    kinds.CategoryList: BagLayer,
-    kinds.Text: BagLayer,
-}
+def _clip(embedded: Tensor, max_norm: float | None) -> Tensor:
+    """`nn.Embedding`'s own `max_norm` would rewrite the table. The product avoids a reduction over an empty tensor."""
+    if max_norm is None:
+        return embedded
+    squares = (embedded / max_norm).square() @ embedded.new_ones(embedded.shape[-1], 1)
+    return embedded / squares.clamp(min=1.0).sqrt()
+
+
+def _modulo(ids: Tensor, count: int) -> Tensor:
+    """A tensor as the divisor exports as an integer `Mod`, which has Python's signs and is exact at any size."""
+    return torch.remainder(ids, ids.new_full((), count))
 
 
 def _embedding(rows: int, dim: int, std: float) -> torch.nn.Embedding:

@@ -3,22 +3,34 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from rawmodel.nn.batch import Ragged
+from rawmodel.vocabulary import Vocabulary
 
 DOMAIN = "rawmodel"
-REMAP, POOL = "Remap", "Pool"
+REMAP, POOL, DECODE = "Remap", "Pool", "Decode"
 
 
 class Pairs(Protocol):
     """Gives keys and their rows. Called after the trace, because a module's tensors hold no data during it."""
 
     def __call__(self) -> tuple[NDArray[Any], NDArray[Any]]: ...
+
+
+class Keys(NamedTuple):
+    """What a decode reads: the vocabulary of a table with this many rows. It stands in `Trace.remaps` too."""
+
+    vocabulary: Vocabulary
+    rows: int
+
+    def __call__(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self.vocabulary.keys, np.arange(1, len(self.vocabulary) + 1)
 
 
 class Trace:
@@ -37,11 +49,20 @@ class Trace:
             f"{DOMAIN}::{REMAP}", [values], attributes, dtype=torch.int64, shape=values.shape, version=1
         )
 
-    def pool(self, table: Tensor, rows: Tensor, offsets: Tensor, pooling: str) -> Tensor:
+    def decode(self, rows: Tensor, keys: Keys) -> Tensor:
+        self.remaps.append(keys)
+        dtype = torch.uint64 if keys.vocabulary.unsigned else torch.int64
+        return torch.onnx.ops.symbolic(
+            f"{DOMAIN}::{DECODE}", [rows], {"index": len(self.remaps) - 1}, dtype=dtype, shape=rows.shape, version=1
+        )
+
+    def pool(self, table: Tensor, rows: Tensor | None, offsets: Tensor, pooling: str) -> Tensor:
+        """With no `rows`, `table` holds the bags' own values."""
+        inputs = [table, offsets] if rows is None else [table, offsets, rows]
         attributes: dict[str, Any] = {"pooling": pooling, "width": int(table.shape[1])}
         shape = [offsets.shape[0] - 1, table.shape[1]]
         return torch.onnx.ops.symbolic(
-            f"{DOMAIN}::{POOL}", [table, rows, offsets], attributes, dtype=table.dtype, shape=shape, version=1
+            f"{DOMAIN}::{POOL}", inputs, attributes, dtype=table.dtype, shape=shape, version=1
         )
 
 

@@ -60,13 +60,19 @@ def _read_whole(value: object) -> int:
     return whole
 
 
+class Twin(int):
+    """The signed twin of an id that was spelt unsigned. Fitting notes these, so that a model can answer in kind."""
+
+    __slots__ = ()
+
+
 def read_id(value: object) -> int:
     """A 64-bit id as int64. One at or above 2^63 becomes its signed twin."""
     whole = value if type(value) is int else _read_whole(value)
     if INT64_MIN <= whole <= INT64_MAX:
         return whole
     if INT64_MAX < whole <= UINT64_MAX:
-        return whole - 2**64
+        return Twin(whole - 2**64)
     raise InputError(f"{show(whole)} does not fit 64 bits; an id is in -2^63..2^64-1")
 
 
