@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from rawmodel.errors import ExportError
 from rawmodel.features import Features
 from rawmodel.graph.samples import Raw, Samples
+from rawmodel.graph.ties import Ties
 from rawmodel.graph.tracer import run_model
+from rawmodel.vocabulary import Vocabulary
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
 from rawserve.signature.batch import Row
+from rawserve.signature.errors import InputError
 
 Answers = dict[str, NDArray[Any]]
 
@@ -21,42 +24,66 @@ _RTOL, _ATOL = 1e-3, 1e-4
 _LONG_LENGTH = 50
 _BATCH_ROWS = 257
 _ROWS_RUN_ALONE = 8
-_TIED_SHARE = 0.02
-"""An argmax or a top-k may break a near tie another way, so this share of a batch's integer outputs may differ."""
+_ROUNDED_SHARE = 0.02
+"""A value next to a threshold may fall on its other side, so this share of a batch's integer outputs may differ."""
+_MIXED_ROWS = (
+    "a row's answer changes with the other rows in its batch: {difference}; the service batches requests together, "
+    "so look for a mean, a softmax or a normalisation over axis 0"
+)
+_READ_PADDING = (
+    "a row's answer changes with its padding, which follows the longest row in its batch: {difference}; apply the "
+    "sequence's `mask` in every mean, maximum and softmax, run a GRU or an LSTM through `rawmodel.recur`, and pad "
+    "to a fixed `length` to return a value for each position"
+)
 
 
 class Parity:
+    """`decoded` names the outputs that are a vocabulary's rows in PyTorch, and its strings in the file."""
+
     def __init__(
-        self, module: torch.nn.Module, features: Features, saved: Model, class_outputs: Mapping[str, Sequence[str]]
+        self,
+        module: torch.nn.Module,
+        features: Features,
+        saved: Model,
+        class_outputs: Mapping[str, Sequence[str]],
+        decoded: Mapping[str, Vocabulary] | None = None,
     ) -> None:
         self._module, self._features, self._saved, self._class_outputs = module, features, saved, class_outputs
+        self._decoded = decoded or {}
         self._read = features.spec.reader().read_rows
 
     def check(self, examples: Sequence[Row]) -> None:
-        samples = Samples(self._features)
-        varied, long = self._read(samples.varied_rows(_BATCH_ROWS)), self._read(samples.rows(1, _LONG_LENGTH))
+        samples = Samples(self._features, self._saved.signature.features)
+        varied, (long_raw,) = self._read(samples.varied_rows(_BATCH_ROWS)), samples.rows(1, _LONG_LENGTH)
+        long, unpadded = self._read([long_raw, samples.without_padding(long_raw)])
         empty = self._read([{}] * 3)
         batches = [(f"{count} made-up row(s)", varied[:count]) for count in (_BATCH_ROWS, 3, 1)]
-        batches += [("rows with no values", empty), ("one row with no values", empty[:1]), ("a long row", long)]
+        batches += [("rows with no values", empty), ("one row with no values", empty[:1]), ("a long row", [long])]
         for start in range(0, len(examples), _BATCH_ROWS):
             batches.append((f"the examples from row {start}", list(examples[start : start + _BATCH_ROWS])))
         for what, rows in batches:
-            if difference := _difference(self._from_file(rows), self._from_pytorch(rows)):
+            wanted, tied = self._from_pytorch(rows)
+            if difference := _difference(self._from_file(rows), wanted, tied):
                 raise ExportError(
                     f"the file does not match PyTorch on {what}: {difference}; look for randomness outside training "
                     "mode, or Python that depends on a batch's size or values"
                 )
-        rows = [*varied[:_ROWS_RUN_ALONE], empty[0], *examples[:_ROWS_RUN_ALONE]]
-        alone = _first_rows([self._from_file([row]) for row in rows])
-        if difference := _difference(_first_rows([self._from_file([row, *long]) for row in rows]), alone):
-            raise ExportError(
-                f"a row's answer changes with the other rows in its batch: {difference}; the service batches "
-                "requests together, so look for a mean, a softmax or a normalisation over axis 0"
-            )
+        rows = [*varied[:_ROWS_RUN_ALONE], empty[0], *self._read(samples.rows(1, 1)), *examples[:_ROWS_RUN_ALONE]]
+        self._check_neighbour(rows, unpadded, _MIXED_ROWS)
+        if long != unpadded:
+            self._check_neighbour(rows, long, _READ_PADDING)
+
+    def _check_neighbour(self, rows: Sequence[Row], neighbour: Row, complaint: str) -> None:
+        for row in rows:
+            alone, (_, tied) = self._from_file([row]), self._from_pytorch([row])
+            for place, pair in enumerate(([row, neighbour], [neighbour, row])):
+                beside = {name: array[place : place + 1] for name, array in self._from_file(pair).items()}
+                if difference := _difference(beside, alone, tied):
+                    raise ExportError(complaint.format(difference=difference))
 
     def probe(self) -> Probe:
         """Only finite float outputs are stored: JSON has no NaN, and another device may break a tie another way."""
-        samples = Samples(self._features)
+        samples = Samples(self._features, self._saved.signature.features)
         raws: list[Raw] = [*samples.rows(2, 3), *samples.varied_rows(3), {}]
         answers = {name: each for name, each in self._from_file(self._read(raws)).items() if each.dtype.kind == "f"}
         finite = np.ones(len(raws), bool)
@@ -74,20 +101,23 @@ class Parity:
         arrays = self._saved.run(self._saved.signature.collate(rows)).arrays
         return {output.name: array for output, array in zip(self._saved.manifest.outputs, arrays, strict=True)}
 
-    def _from_pytorch(self, rows: Sequence[Row]) -> Answers:
+    def _from_pytorch(self, rows: Sequence[Row]) -> tuple[Answers, NDArray[np.bool_]]:
+        """The answers as the file spells them, and the rows in which a ranking met a tie."""
         batch = self._features.collate_clean(rows)
         try:
-            outputs = run_model(self._module, {name: batch[name] for name in batch})
-        except (RuntimeError, IndexError) as error:
+            with Ties(len(rows)) as ties:
+                outputs = run_model(self._module, {name: batch[name] for name in batch})
+        except (RuntimeError, IndexError, InputError) as error:
             raise ExportError(f"the model fails in PyTorch on a batch of {len(rows)} row(s): {error}") from error
         answers = {name: output.detach().numpy() for name, output in outputs.items()}
         for name, classes in self._class_outputs.items():
             answers[name] = np.array(classes, object)[answers[name]]
-        return answers
-
-
-def _first_rows(batches: Sequence[Answers]) -> Answers:
-    return {name: np.concatenate([answers[name][0:1].ravel() for answers in batches]) for name in batches[0]}
+        for name, vocabulary in self._decoded.items():
+            known = (answers[name] > 0) & (answers[name] <= len(vocabulary))
+            strings = np.full(known.shape, vocabulary.absent_key(), object)
+            strings[known] = vocabulary.keys[answers[name][known] - 1]
+            answers[name] = strings
+        return answers, ties.rows.numpy()
 
 
 def _tolerance(array: NDArray[Any]) -> float:
@@ -95,7 +125,8 @@ def _tolerance(array: NDArray[Any]) -> float:
     return _ATOL * float(np.abs(array[np.isfinite(array)]).max(initial=1.0))
 
 
-def _difference(got: Answers, wanted: Answers) -> str | None:
+def _difference(got: Answers, wanted: Answers, tied: NDArray[np.bool_]) -> str | None:
+    """In a `tied` row either order is right, so only its floats are compared."""
     for name, array in got.items():
         expected = wanted[name]
         if array.shape != expected.shape:
@@ -103,7 +134,8 @@ def _difference(got: Answers, wanted: Answers) -> str | None:
         if array.dtype.kind == "f":
             wrong, allowed = ~np.isclose(array, expected, _RTOL, _tolerance(expected), equal_nan=True), 0
         else:
-            wrong, allowed = array != expected, int(_TIED_SHARE * array.size)
+            wrong, allowed = array != expected, int(_ROUNDED_SHARE * array.size)
+            wrong[tied] = False
         if np.count_nonzero(wrong) > allowed:
             return f"output {name!r} is {array[wrong][0]} in place of {expected[wrong][0]}"
     return None

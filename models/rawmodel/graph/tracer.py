@@ -18,25 +18,36 @@ from rawmodel.errors import ExportError
 from rawmodel.features import Features
 from rawmodel.graph.builder import OPSET
 from rawmodel.graph.samples import Samples
+from rawmodel.graph.sequences import as_padded, compute_lengths
 from rawmodel.nn.batch import Batch, Ragged
 from rawmodel.nn.collation import by_feature, string_tensors
+from rawmodel.nn.sequences import Paddings, noting
 from rawmodel.nn.tracing import Pairs, Trace, recording
 from rawmodel.vocabulary import Vocabulary
 from rawserve.artifact.manifest import PRIVATE_PREFIX
+from rawserve.signature.features import Feature
 
 # The tracer takes sizes of 0 and 1 for constants, so the example has neither.
 _EXAMPLE_ROWS, _EXAMPLE_LENGTH = 5, 7
-_LEAST_FREE_SIZE = 3
+_LEAST_FREE_SIZE, _LEAST_FREE_LENGTH, _LARGEST_SIZE = 3, 2, 2**31 - 1
 _FROZEN = (
     "the model fixes the size of {what}, so its file would be wrong for other batches; use `x.shape[0]` or "
     "`batch.rows` in place of `len(x)`, and do not branch on a size or loop over rows in Python"
 )
+_FROZEN_LENGTH = (
+    "the model depends on the padded length of {names}, which follows the longest row in a batch, so a row's answer "
+    "would change with its neighbours; do not branch on that length, run a GRU or an LSTM through `rawmodel.recur`, "
+    "give a table of positions a `max_length` that fits it, or pad to a fixed `length`"
+)
 
 
 class Traced(NamedTuple):
+    """`features` is the signature as the manifest must have it."""
+
     model: ir.Model
     output_names: list[str]
     remaps: list[Pairs]
+    features: tuple[Feature, ...]
 
 
 class FeaturesOnly(Batch):
@@ -73,14 +84,16 @@ class _Root(torch.nn.Module):
         super().__init__()
         self.model, self.features, self.trace = model, features, trace
 
-    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
+    def forward(self, inputs: list[Tensor], stand_ins: list[Tensor]) -> list[Tensor]:
         signature = self.features.signature
         tensors = dict(zip(_input_names(self.features), inputs, strict=True))
         for name, tensor in string_tensors(signature).items():
             pairs = partial(_numbered, self.features.vocabularies[name])
             tensors[tensor] = self.trace.remap(tensors[tensor], pairs, counted_as=name)
         self.trace.inputs = values = by_feature(signature, tensors)
-        return list(run_model(self.model, values).values())
+        with noting(Paddings()) as paddings:
+            paddings.stand_ins = stand_ins
+            return [*run_model(self.model, values).values(), *paddings.longest]
 
 
 def _numbered(vocabulary: Vocabulary) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -95,7 +108,8 @@ def trace_model(model: torch.nn.Module, features: Features) -> Traced:
     """`model` is on the CPU and in evaluation mode."""
     batch = features.collate(Samples(features).rows(_EXAMPLE_ROWS, _EXAMPLE_LENGTH))
     values = {name: batch[name] for name in batch}
-    outputs = run_model(model, values)
+    with noting(Paddings()) as paddings:
+        outputs = run_model(model, values)
     for name, output in outputs.items():
         if output.shape[:1] != (_EXAMPLE_ROWS,):
             raise ExportError(
@@ -103,43 +117,59 @@ def trace_model(model: torch.nn.Module, features: Features) -> Traced:
                 "rows, or requests would get each other's answers"
             )
     inputs = [part for value in values.values() for part in _parts(value)]
+    stand_ins = [torch.arange(max(int(longest), 2)) for longest in paddings.longest]
+    served = as_padded(features.signature.features, paddings)
     trace = Trace()
     try:
         with _quiet():
             with recording(trace):
-                sizes = ([{0: torch.export.Dim.DYNAMIC} for _ in inputs],)
+                sizes = tuple([{0: torch.export.Dim.DYNAMIC} for _ in part] for part in (inputs, stand_ins))
                 root = _Root(model, features, trace).eval()
-                program = torch.export.export(root, (inputs,), dynamic_shapes=sizes, strict=False)
-            _refuse_bounds(program, _input_names(features))
+                program = torch.export.export(root, (inputs, stand_ins), dynamic_shapes=sizes, strict=False)
+            _refuse_bounds(program, _input_names(features), paddings.names, served)
             exported = torch.onnx.export(program, dynamo=True, opset_version=OPSET, verbose=False)
     except ExportError:
         raise
     except Exception as error:  # The exporter's exceptions share no base class.
-        raise _explained(error) from error
+        raise _explained(error, paddings.names) from error
     assert exported is not None
-    return Traced(exported.model, list(outputs), trace.remaps)
+    compute_lengths(exported.model.graph, len(stand_ins))
+    return Traced(exported.model, list(outputs), trace.remaps, served)
 
 
 def _parts(value: Tensor | Ragged) -> tuple[Tensor, ...]:
     return (value.values, value.offsets) if isinstance(value, Ragged) else (value,)
 
 
-def _refuse_bounds(program: torch.export.ExportedProgram, names: list[str]) -> None:
+def _refuse_bounds(
+    program: torch.export.ExportedProgram, names: list[str], padded: list[str], served: tuple[Feature, ...]
+) -> None:
     """`if rows > 1000:` exports in silence as one branch, and leaves only a bound on the size."""
     user_inputs = set(program.graph_signature.user_inputs)
     nodes = [node for node in program.graph.nodes if node.op == "placeholder" and node.name in user_inputs]
-    for name, node in zip(names, nodes, strict=True):
-        size = node.meta["val"].shape[0]
-        bounds = None if isinstance(size, int) else program.range_constraints.get(size.node.expr)
-        if isinstance(size, int) or (bounds and (bounds.lower > _LEAST_FREE_SIZE or bounds.upper < 2**31 - 1)):
+
+    def is_free(node: torch.fx.Node, least: int, most: int) -> bool:
+        if isinstance(size := node.meta["val"].shape[0], int):
+            return False
+        bounds = program.range_constraints.get(size.node.expr)
+        return not bounds or bool(bounds.lower <= least and bounds.upper >= most)
+
+    max_lengths = {feature.name: getattr(feature, "max_length", None) for feature in served}
+    for name, node in zip(padded, nodes[len(names) :], strict=True):
+        if not is_free(node, _LEAST_FREE_LENGTH, max_lengths.get(name) or _LARGEST_SIZE):
+            raise ExportError(_FROZEN_LENGTH.format(names=repr(name)))
+    for name, node in zip(names, nodes, strict=False):
+        if not is_free(node, _LEAST_FREE_SIZE, _LARGEST_SIZE):
             raise ExportError(_FROZEN.format(what=f"the batch (input {name!r})"))
 
 
-def _explained(error: BaseException) -> ExportError:
+def _explained(error: BaseException, padded: list[str]) -> ExportError:
     while error.__cause__ is not None:
         error = error.__cause__
     text = str(error).strip()
     if "specialized" in text or "Constraints violated" in text:
+        if names := [repr(name) for slot, name in enumerate(padded) if f"['stand_ins'][{slot}]" in text]:
+            return ExportError(_FROZEN_LENGTH.format(names=" and ".join(names)))
         return ExportError(_FROZEN.format(what="the batch"))
     cause = text.partition("\n")[0][:300]
     if "data-dependent" in text:
