@@ -113,10 +113,8 @@ class Parity:
         for name, classes in self._class_outputs.items():
             answers[name] = np.array(classes, object)[answers[name]]
         for name, vocabulary in self._decoded.items():
-            known = (answers[name] > 0) & (answers[name] <= len(vocabulary))
-            strings = np.full(known.shape, vocabulary.absent_key(), object)
-            strings[known] = vocabulary.keys[answers[name][known] - 1]
-            answers[name] = strings
+            size = max(len(vocabulary), answers[name].max(initial=0)) + 1
+            answers[name] = vocabulary.by_row(size)[answers[name]]
         return answers, ties.rows.numpy()
 
 

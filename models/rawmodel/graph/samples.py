@@ -66,7 +66,7 @@ class Samples:
             return self._any_key(feature)
         keys = vocabulary.keys
         if not len(keys) or self._random.random() < unknown_share:
-            spread = getattr(self._features.spec.kinds[feature.name], "unknown_buckets", None)
+            spread = getattr(self._features.spec.resolved[feature.name], "unknown_buckets", None)
             return self._any_key(feature) if spread else self._absent[feature.name]
         # Log-uniform, so that common keys are the likeliest and the far end of a table is still reached.
         return keys.item(min(int((len(keys) + 1) ** self._random.random()), len(keys)) - 1)

@@ -42,12 +42,13 @@ _FROZEN_LENGTH = (
 
 
 class Traced(NamedTuple):
-    """`features` is the signature as the manifest must have it."""
+    """`features` is the signature as the manifest must have it. `lower` fills `decoded`: the outputs that are strings."""
 
     model: ir.Model
     output_names: list[str]
     remaps: list[Pairs]
     features: tuple[Feature, ...]
+    decoded: dict[str, Vocabulary]
 
 
 class FeaturesOnly(Batch):
@@ -134,7 +135,7 @@ def trace_model(model: torch.nn.Module, features: Features) -> Traced:
         raise _explained(error, paddings.names) from error
     assert exported is not None
     compute_lengths(exported.model.graph, len(stand_ins))
-    return Traced(exported.model, list(outputs), trace.remaps, served)
+    return Traced(exported.model, list(outputs), trace.remaps, served, {})
 
 
 def _parts(value: Tensor | Ragged) -> tuple[Tensor, ...]:
