@@ -1,7 +1,6 @@
 """A PyTorch model to one ONNX file, which is checked before it replaces anything."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,14 +15,13 @@ from rawmodel.errors import ExportError
 from rawmodel.features import Features
 from rawmodel.graph.lowering import lower
 from rawmodel.graph.parity import Parity
+from rawmodel.graph.saving import replace_manifest, replacing, save
 from rawmodel.graph.tracer import trace_model
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.manifest import METADATA_KEY, Label, Manifest, Output, encode_manifest
+from rawserve.artifact.manifest import Label, Manifest, Output
 from rawserve.artifact.model import Model
 from rawserve.signature.elements import ELEMENTS, ElementName
-
-_LARGEST_FILE_BYTES = 2**31 - 2**20
 
 
 def export(
@@ -32,7 +30,8 @@ def export(
     """Save a model whose `forward` takes a `Batch` and returns a tensor, or a dict of named tensors.
 
     The file is compared with PyTorch on made-up rows, and on `examples`, before it replaces `path`. Raises
-    `ExportError` if they differ. The model stays on its device and in its mode.
+    `ExportError` if they differ. The model stays on its device and in its mode. Past 2 GiB, its tables go to a data
+    file beside `path`.
     """
     export_model(model, path, examples=examples)
 
@@ -50,28 +49,29 @@ def export_model(
     model, target = _unwrapped(model), Path(path)
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
-    with _replacing(target) as draft, _evaluating_on_cpu(model), torch.no_grad():
+    with replacing(target) as draft, _evaluating_on_cpu(model), torch.no_grad():
         traced = trace_model(model, features)
         outputs, counted = lower(traced, features.signature, class_outputs or {})
         manifest = Manifest(
-            features=cast(Any, features.signature.features),
+            features=cast(Any, traced.features),
             outputs=tuple(_describe(name, value) for name, value in outputs.items()),
             counted=counted,
             label=label,
             validation_unknown_rates=dict(validation_unknown_rates or {}),
         )
-        _save(traced.model, manifest, draft)
+        manifest = save(traced.model, manifest, draft, target)
+        decoded = traced.decoded
         del traced, outputs
         try:
             onnx.checker.check_model(draft, full_check=True)
-            parity = Parity(model, features, Model(draft, choose_device("cpu"), 1), class_outputs or {})
+            parity = Parity(model, features, Model(draft, choose_device("cpu"), 1), class_outputs or {}, decoded)
             parity.check(rows)
             probe = parity.probe()
         except (ModelError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             cause = str(error).removeprefix(f"{draft}: ")
             raise ExportError(f"the exported graph does not run: {cause}") from None
         del parity
-        _replace_manifest(draft, manifest, msgspec.structs.replace(manifest, probe=probe))
+        replace_manifest(draft, manifest, msgspec.structs.replace(manifest, probe=probe))
 
 
 def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
@@ -119,21 +119,6 @@ def _evaluating_on_cpu(model: torch.nn.Module) -> Iterator[None]:
             module.training = training
 
 
-@contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
-    """A draft on the target's file system, under a name that a server which watches the folder does not load."""
-    if target.is_dir():
-        raise ExportError(f"{target} is a folder; give a file's name, such as {target / 'model.onnx'}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent)
-    except OSError as error:
-        raise ExportError(f"cannot write {target}: {error.strerror}") from None
-    with folder:
-        yield (draft := Path(folder.name, "draft"))
-        draft.replace(target)
-
-
 def _describe(name: str, value: ir.Value) -> Output:
     assert value.name is not None
     assert value.dtype is not None
@@ -143,30 +128,3 @@ def _describe(name: str, value: ir.Value) -> Output:
         raise ExportError(f"output {name!r} is {dtype}, which JSON cannot carry; return `.float()`")
     shape = tuple(size if isinstance(size, int) else -1 for size in value.shape[1:])
     return Output(name=name, tensor=value.name, dtype=cast(ElementName, dtype), shape=shape)
-
-
-def _save(model: ir.Model, manifest: Manifest, path: Path) -> None:
-    """Protobuf joins messages that follow each other, so the manifest goes last, where it can be replaced alone."""
-    tensors = [value.const_value for value in model.graph.initializers.values()]
-    tensors += [each.value for node in model.graph for each in node.attributes.values()]
-    size = sum(each.nbytes for each in tensors if each is not None and hasattr(each, "nbytes"))
-    if size > _LARGEST_FILE_BYTES:
-        raise ExportError(f"the model takes {size / 2**30:.1f} GiB, and a file holds 2; lower `dim` or set `max_size`")
-    model.producer_name, model.producer_version = "rawmodel", None
-    with path.open("wb") as file:
-        file.write(ir.to_proto(model).SerializeToString(deterministic=True))
-        file.write(_metadata(manifest))
-
-
-def _replace_manifest(path: Path, old: Manifest, new: Manifest) -> None:
-    with path.open("r+b") as file:
-        file.seek(-len(_metadata(old)), os.SEEK_END)
-        file.write(_metadata(new))
-        file.truncate()
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _metadata(manifest: Manifest) -> bytes:
-    entry = onnx.StringStringEntryProto(key=METADATA_KEY, value=encode_manifest(manifest))
-    return bytes(onnx.ModelProto(metadata_props=[entry]).SerializeToString())

@@ -1,5 +1,6 @@
 """The JSON that a model file carries in its metadata."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -42,6 +43,18 @@ class Probe(msgspec.Struct, frozen=True, kw_only=True):
     atol: float = 1e-4
 
 
+class DataFile(msgspec.Struct, frozen=True, kw_only=True):
+    """The ONNX external data file in the model's folder, and its size in bytes."""
+
+    name: str
+    size: int
+    sha256: str
+
+    def __post_init__(self) -> None:
+        if Path(self.name).name != self.name or not self.name.endswith(".data") or "\0" in self.name:
+            raise ValueError("its data file's name must end in .data, and have no folder")
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """`counted` names the features of the graph's `__unknown` output, an int64 vector, in its order.
 
@@ -56,6 +69,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     label: Label | None = None
     validation_unknown_rates: dict[str, float] = {}
     probe: Probe | None = None
+    data: DataFile | None = None
 
     def __post_init__(self) -> None:
         names = {feature.name for feature in self.features}

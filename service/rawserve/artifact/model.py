@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import DeviceError, ModelError, RowAxisError
+from rawserve.artifact.external_data import check_data, declared_data
 from rawserve.artifact.interface import check_interface, infer_manifest
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite
@@ -34,11 +35,16 @@ class Model:
         try:
             if not path.is_file():
                 raise ModelError("it is a folder, not a model file" if path.is_dir() else "no such file")
-            self._runtime, self.device, self.nodes = open_session(path, device, threads)
+            # Behind a link, the data is beside the real file.
+            if data := declared_data(real_path := path.resolve()):
+                check_data(real_path.parent, data)
+            self._runtime, self.device, self.nodes = open_session(real_path if data else path, device, threads)
             inputs, outputs = self._runtime.get_inputs(), self._runtime.get_outputs()
             text = self._runtime.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
             self.has_manifest = text is not None
             self.manifest = decode_manifest(text) if self.has_manifest else infer_manifest(inputs, outputs)
+            if self.manifest.data != data:
+                raise ModelError("it changed while it was loading")
             check_interface(self.manifest, inputs, outputs)
         except DeviceError:
             raise
@@ -70,7 +76,7 @@ class Model:
         predictions: list[Any] = []
         for start in range(0, len(clean), _PREDICT_BATCH_ROWS):
             arrays = self.run(self.signature.collate(clean[start : start + _PREDICT_BATCH_ROWS])).arrays
-            if error := find_non_finite(self.manifest.outputs, arrays, start):
+            if error := find_non_finite(self.manifest.outputs, arrays, range(start, len(clean))):
                 raise error
             predictions += by_row(self.manifest.outputs, arrays)
         return predictions

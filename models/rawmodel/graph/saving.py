@@ -1,0 +1,155 @@
+"""Writes a graph as one file, or past protobuf's limit as a file and its data, and puts them in place."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from rawmodel.errors import ExportError
+from rawserve.artifact.external_data import declared_data
+from rawserve.artifact.manifest import METADATA_KEY, DataFile, Manifest, encode_manifest
+
+# The margin is for the nodes and the manifest.
+LARGEST_FILE_BYTES = 2**31 - 2**25
+# Shape inference reads small constants, and cannot follow them into a data file.
+_LEAST_EXTERNAL_BYTES = 1024
+# A tensor that starts on a page can be mapped into memory, on every system.
+_ALIGNMENT_BYTES = 2**16
+_NAME_DIGITS = 16
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """A draft on the target's file system, under a name that a server which watches the folder does not load.
+
+    Files are only ever renamed and unlinked, so a process that has the old data mapped keeps its answers.
+    """
+    if target.is_dir():
+        raise ExportError(f"{target} is a folder; give a file's name, such as {target / 'model.onnx'}")
+    with _writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent)
+    with folder:
+        yield (draft := Path(folder.name, "draft"))
+        previous = declared_data(target) if target.is_file() and not target.is_symlink() else None
+        with _writing(target):
+            if data := declared_data(draft):
+                draft.with_name(data.name).replace(target.with_name(data.name))
+            draft.replace(target)
+    if previous and previous != data:
+        _remove_if_unused(target.parent, previous)
+
+
+def save(model: ir.Model, manifest: Manifest, draft: Path, target: Path) -> Manifest:
+    """Returns the manifest as it was saved.
+
+    Protobuf joins messages that follow each other, so the manifest goes last, where it can be replaced alone.
+    """
+    model.producer_name, model.producer_version = "rawmodel", None
+    with _writing(target):
+        if _inline_bytes(model) > LARGEST_FILE_BYTES:
+            manifest = msgspec.structs.replace(manifest, data=_move_out(model, draft.parent, target.stem))
+        with draft.open("wb") as file:
+            file.write(ir.to_proto(model).SerializeToString(deterministic=True))
+            file.write(_metadata(manifest))
+    return manifest
+
+
+def replace_manifest(path: Path, old: Manifest, new: Manifest) -> None:
+    with path.open("r+b") as file:
+        file.seek(-len(_metadata(old)), os.SEEK_END)
+        file.write(_metadata(new))
+        file.truncate()
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _writing(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ExportError(f"cannot write {target}: {error.strerror}") from None
+
+
+def _metadata(manifest: Manifest) -> bytes:
+    entry = onnx.StringStringEntryProto(key=METADATA_KEY, value=encode_manifest(manifest))
+    return bytes(onnx.ModelProto(metadata_props=[entry]).SerializeToString())
+
+
+def _initializers(model: ir.Model) -> list[tuple[ir.Value, ir.TensorProtocol]]:
+    return [(each, each.const_value) for each in model.graph.initializers.values() if each.const_value is not None]
+
+
+def _attributes(model: ir.Model) -> list[tuple[ir.Node, str, ir.TensorProtocol]]:
+    found = ((node, each) for node in model.graph for each in node.attributes.values())
+    return [(node, each.name, each.as_tensor()) for node, each in found if each.type == ir.AttributeType.TENSOR]
+
+
+def _inline_bytes(model: ir.Model) -> int:
+    return sum(_stored_bytes(entry[-1]) for entry in (*_initializers(model), *_attributes(model)))
+
+
+def _stored_bytes(tensor: ir.TensorProtocol) -> int:
+    """Each string also takes a tag and a length."""
+    return tensor.nbytes + (3 * tensor.size if tensor.dtype == ir.DataType.STRING else 0)
+
+
+def _can_move(tensor: ir.TensorProtocol) -> bool:
+    return tensor.dtype != ir.DataType.STRING and tensor.dtype.bitwidth >= 8 and tensor.nbytes >= _LEAST_EXTERNAL_BYTES
+
+
+def _move_out(model: ir.Model, folder: Path, stem: str) -> DataFile:
+    """Id keys move only if they must, since ONNX Runtime copies them into a hash table wherever they are."""
+    tables = [(value, tensor) for value, tensor in _initializers(model) if _can_move(tensor)]
+    left = _inline_bytes(model) - sum(tensor.nbytes for _, tensor in tables)
+    keys = [entry for entry in _attributes(model) if left > LARGEST_FILE_BYTES and _can_move(entry[-1])]
+    if (left := left - sum(tensor.nbytes for *_, tensor in keys)) > LARGEST_FILE_BYTES:
+        raise ExportError(
+            f"the string vocabularies take {left / 2**30:.1f} GiB, and ONNX keeps strings in a file that holds 2; "
+            "set `max_size` or `min_count`"
+        )
+    tensors = [entry[-1] for entry in (*tables, *keys)]
+    data, offsets = _write_data(tensors, folder, stem)
+    moved = (
+        ir.ExternalTensor(data.name, at, each.nbytes, each.dtype, shape=ir.Shape(each.shape), name=each.name or "")
+        for each, at in zip(tensors, offsets, strict=True)
+    )
+    for value, _ in tables:
+        value.const_value = next(moved)
+    for node, name, _ in keys:
+        node.attributes[name] = ir.AttrTensor(name, next(moved))
+    return data
+
+
+def _write_data(tensors: list[ir.TensorProtocol], folder: Path, stem: str) -> tuple[DataFile, list[int]]:
+    """Straight from each tensor's own memory. Returns their offsets too."""
+    digest, offsets, path = hashlib.sha256(), [], folder / "data"
+    with path.open("wb") as file:
+        for tensor in tensors:
+            padding = bytes(-file.tell() % _ALIGNMENT_BYTES)
+            offsets.append(file.tell() + len(padding))
+            for part in (padding, np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data):
+                digest.update(part)
+                file.write(part)
+        file.flush()
+        os.fsync(file.fileno())
+    sha256 = digest.hexdigest()
+    data = DataFile(name=f"{stem}.{sha256[:_NAME_DIGITS]}.data", size=path.stat().st_size, sha256=sha256)
+    path.replace(folder / data.name)
+    return data, offsets
+
+
+def _remove_if_unused(folder: Path, data: DataFile) -> None:
+    """A copy of the replaced model, under any name, still needs it. Windows refuses while the file is mapped."""
+    with suppress(OSError):
+        declared = (declared_data(path) for path in folder.iterdir() if path.is_file())
+        if not any(other and other.name == data.name for other in declared):
+            (folder / data.name).unlink()

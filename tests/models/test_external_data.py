@@ -1,0 +1,122 @@
+"""A model past the file's limit, which is lowered here so that a tiny model passes it."""
+
+import hashlib
+import shutil
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import rawmodel as rm
+import rawserve
+from rawmodel.errors import ExportError
+from rawmodel.graph import saving
+from rawserve.artifact.errors import ModelError
+from rawserve.artifact.manifest import DataFile
+
+IDS = [number * 2**40 for number in range(300)]
+ROWS = [{"item": each} for each in (IDS[0], IDS[-1], 5)]
+# The table takes 19 kB, and the keys and their rows 5 kB.
+TABLES_LEAVE, KEYS_LEAVE_TOO = 8000, 2000
+
+
+class Network(torch.nn.Module):
+    def __init__(self, seed):
+        super().__init__()
+        torch.manual_seed(seed)
+        self.features = rm.Spec({"item": rm.Id(dim=16)}).fit([{"item": each} for each in IDS])
+        self.encoder = rm.Encoder(self.features)
+
+    def forward(self, batch):
+        return self.encoder(batch).concat()
+
+
+def export(path, seed, limit=TABLES_LEAVE):
+    """Returns PyTorch's answers."""
+    model = Network(seed).eval()
+    with mock.patch.object(saving, "LARGEST_FILE_BYTES", limit):
+        rm.export(model, path)
+    return model(model.features.collate(ROWS)).detach().numpy()
+
+
+def assert_answers(path, expected, device="cpu"):
+    np.testing.assert_allclose(rawserve.load(path, device=device).predict(ROWS), expected, atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("external")
+    return folder, export(folder / "big.onnx", 0)
+
+
+@pytest.fixture
+def copied(exported, tmp_path):
+    """The model, its data and its answers, for a test to change."""
+    shutil.copytree(exported[0], tmp_path, dirs_exist_ok=True)
+    return tmp_path / "big.onnx", next(tmp_path.glob("*.data")), exported[1]
+
+
+def test_the_tables_go_to_one_declared_file_named_by_its_content(copied):
+    path, data, expected = copied
+    digest = hashlib.sha256(data.read_bytes()).hexdigest()
+    assert {each.name for each in path.parent.iterdir()} == {"big.onnx", f"big.{digest[:16]}.data"}
+    declared = rawserve.load(path, device="cpu").manifest.data
+    assert (declared.name, declared.size, declared.sha256) == (data.name, 301 * 16 * 4, digest)
+    assert_answers(path, expected)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_keys_leave_too_if_they_must(tmp_path, device):
+    expected = export(tmp_path / "big.onnx", 0, KEYS_LEAVE_TOO)
+    (data,) = tmp_path.glob("*.data")
+    assert np.array(IDS).tobytes() in data.read_bytes()
+    assert_answers(tmp_path / "big.onnx", expected, device)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: data.unlink(), "is missing"),
+        (lambda data: data.write_bytes(data.read_bytes()[:-1]), "has 19,263 bytes in place of 19,264"),
+        (lambda data: data.write_bytes(data.read_bytes()[::-1]), "has the wrong SHA-256"),
+    ],
+)
+def test_a_missing_short_or_swapped_data_file_fails_the_load(copied, change, message):
+    path, data, _ = copied
+    change(data)
+    with pytest.raises(ModelError, match=f"big.onnx: its data file {data.name} {message}"):
+        rawserve.load(path, device="cpu")
+
+
+def test_a_link_from_another_folder_finds_the_data(exported, tmp_path):
+    (tmp_path / "current.onnx").symlink_to(exported[0] / "big.onnx")
+    assert_answers(tmp_path / "current.onnx", exported[1])
+
+
+def test_a_new_export_removes_the_old_data_and_a_loaded_model_keeps_its_answers(copied):
+    path, data, before = copied
+    live = rawserve.load(path, device="cpu")
+    assert_answers(path, export(path, 1))
+    assert not data.exists()
+    np.testing.assert_allclose(live.predict(ROWS), before, atol=1e-6)
+
+
+def test_a_copy_of_the_old_model_keeps_its_data(copied):
+    path, _, before = copied
+    backup = shutil.copy(path, path.with_name("big.bak"))
+    export(path, 1)
+    assert_answers(backup, before)
+
+
+def test_a_failed_export_changes_nothing(copied):
+    path, data, before = copied
+    with pytest.raises(ExportError, match="holds 2"):
+        export(path, 1, limit=0)
+    assert set(path.parent.iterdir()) == {path, data}
+    assert_answers(path, before)
+
+
+def test_a_data_file_is_in_the_models_own_folder():
+    with pytest.raises(ValueError, match="no folder"):
+        DataFile(name="../other.data", size=1, sha256="")
