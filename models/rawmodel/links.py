@@ -10,7 +10,7 @@ from rawmodel.kinds import TABLE_OPTIONS, AnyKind, Keyed, NumberList
 
 
 def resolve(kinds: Mapping[str, AnyKind]) -> dict[str, AnyKind]:
-    """The same kinds, where one that shares a table has its owner's table options."""
+    """Checks every link, and copies an owner's table options to the kinds that share its table."""
     resolved = dict(kinds)
     for name, kind in kinds.items():
         try:

@@ -48,7 +48,7 @@ def read_keys(given: Any, strings: bool) -> Given:
         raise SpecError(
             f"vocabulary is a {type(given).__name__}; give a list in the rows' order, or a .txt file's path"
         )
-    keys = []
+    keys: list[Any] = []
     for position, key in enumerate(given.tolist() if hasattr(given, "tolist") else given):
         try:
             if path is not None and not key:

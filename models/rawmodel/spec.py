@@ -1,6 +1,7 @@
 """What to learn about each feature, and fitting it in one pass."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,17 +34,15 @@ class Spec:
             if not isinstance(kind, Kind):
                 raise SpecError(f"feature {name!r}: {kind!r} is not a kind; make one, as in rawmodel.Id()")
         self.kinds = dict(kinds)
-        self.resolved = resolve(kinds)
+        resolve(kinds)
+
+    @cached_property
+    def resolved(self) -> dict[str, AnyKind]:
+        """The kinds, where one that shares a table has its owner's table options."""
+        return resolve(self.kinds)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and list(self.kinds.items()) == list(other.kinds.items())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.kinds,)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Earlier releases pickled the attributes."""
-        Spec.__init__(self, state["kinds"])
 
     def __repr__(self) -> str:
         return f"Spec({self.kinds!r})"

@@ -102,7 +102,8 @@ def _same_pairs(pairs: Sequence[NDArray[Any]], others: Sequence[NDArray[Any]]) -
 def _lower_pools(op: Builder) -> None:
     extended: dict[ir.Value, ir.Value] = {}
     for node in _placeholders(op.graph, POOL):
-        table, offsets, rows = (*node.inputs, None)[:3]
+        table, offsets = node.inputs[:2]
+        rows: Any = node.inputs[2] if len(node.inputs) > 2 else None
         pooling, width = node.attributes["pooling"].as_string(), node.attributes["width"].as_int()
         zeros = np.zeros((1, width), node.outputs[0].dtype.numpy())
         stored = rows is not None and table.is_initializer()
