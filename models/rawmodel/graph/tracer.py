@@ -42,7 +42,7 @@ _FROZEN_LENGTH = (
 
 
 class Traced(NamedTuple):
-    """`features` is the signature as the manifest must have it. `lower` fills `decoded`: the outputs that are strings."""
+    """`features` is the signature for the manifest. `lower` fills `decoded`: the outputs that are strings."""
 
     model: ir.Model
     output_names: list[str]
