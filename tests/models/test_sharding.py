@@ -60,12 +60,8 @@ class Layers(torch.nn.Module):
         self.layer = make_layer(*LAYOUTS[0])
 
     def forward(self, batch):
-        row = batch["row"]
-        return {
-            "item": self.layer(self.lookup(batch["item"])),
-            "country": self.layer(batch["country"]),
-            "row": self.layer(torch.where(row == 777, -1, 0)),
-        }
+        ids = [self.lookup(batch["item"]), batch["country"], torch.where(batch["row"] == 777, -1, 0)]
+        return dict(zip(("item", "country", "row"), self.layer(torch.stack(ids, 1)).unbind(1), strict=True))
 
 
 class Layouts(torch.nn.Module):

@@ -94,7 +94,8 @@ def _attributes(model: ir.Model) -> list[tuple[ir.Node, str, ir.TensorProtocol]]
 
 
 def _inline_bytes(model: ir.Model) -> int:
-    return sum(_stored_bytes(entry[-1]) for entry in (*_initializers(model), *_attributes(model)))
+    tensors = [tensor for _, tensor in _initializers(model)] + [tensor for _, _, tensor in _attributes(model)]
+    return sum(map(_stored_bytes, tensors))
 
 
 def _stored_bytes(tensor: ir.TensorProtocol) -> int:
@@ -111,15 +112,17 @@ def _move_out(model: ir.Model, folder: Path, stem: str) -> DataFile:
     tables = [(value, tensor) for value, tensor in _initializers(model) if _can_move(tensor)]
     left = _inline_bytes(model) - sum(tensor.nbytes for _, tensor in tables)
     keys = [entry for entry in _attributes(model) if left > LARGEST_FILE_BYTES and _can_move(entry[-1])]
-    if (left := left - sum(tensor.nbytes for *_, tensor in keys)) > LARGEST_FILE_BYTES:
+    if (left := left - sum(tensor.nbytes for _, _, tensor in keys)) > LARGEST_FILE_BYTES:
         raise ExportError(
             f"the string vocabularies take {left / 2**30:.1f} GiB, and ONNX keeps strings in a file that holds 2; "
             "set `max_size` or `min_count`"
         )
-    tensors = [entry[-1] for entry in (*tables, *keys)]
+    tensors = [tensor for _, tensor in tables] + [tensor for _, _, tensor in keys]
     data, offsets = _write_data(tensors, folder, stem)
     moved = (
-        ir.ExternalTensor(data.name, at, each.nbytes, each.dtype, shape=ir.Shape(each.shape), name=each.name or "")
+        ir.ExternalTensor(
+            data.name, at, each.nbytes, each.dtype, shape=ir.Shape(each.shape.numpy()), name=each.name or ""
+        )
         for each, at in zip(tensors, offsets, strict=True)
     )
     for value, _ in tables:
