@@ -70,7 +70,7 @@ def main(data: str, out: str, epochs: str = "3") -> None:
     model = NextMovie(features)
     optimiser = torch.optim.AdamW(model.parameters(), 0.005, weight_decay=0.1)
     for _ in range(int(epochs)):
-        for index in torch.randperm(windows.rows).split(64):
+        for index in torch.split(torch.randperm(windows.rows), 64):
             optimiser.zero_grad()
             torch.autograd.backward(model.loss(windows.take(index)))
             optimiser.step()

@@ -46,13 +46,13 @@ class Classifier(torch.nn.Module):
 
 def main(out: str) -> None:
     torch.manual_seed(0)
-    rows = phrases(1200, seed=0)
+    rows = phrases(800, seed=0)
     words = rm.VectorList(size=SIZE, pooling="none", max_length=LENGTH, overflow="keep_last")
     features = rm.Spec({"words": words}).fit(rows[:1])  # Vectors have no vocabulary to learn.
     training, model = features.collate(rows), Classifier(features)
     optimiser = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(5):
-        for index in torch.randperm(training.rows).split(32):
+        for index in torch.split(torch.randperm(training.rows), 32):
             batch = training.take(index)
             loss = torch.nn.functional.cross_entropy(model(batch)["logits"], batch.columns["label"])
             optimiser.zero_grad()

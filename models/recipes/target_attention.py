@@ -51,7 +51,7 @@ def main(out: str) -> None:
     training, model = features.collate(rows), TargetAttention(features)
     optimiser = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(5):
-        for index in torch.randperm(training.rows).split(256):
+        for index in torch.split(torch.randperm(training.rows), 256):
             batch = training.take(index)
             loss = torch.nn.functional.binary_cross_entropy(model(batch)["score"], batch.columns["click"].float())
             optimiser.zero_grad()

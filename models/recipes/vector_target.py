@@ -64,7 +64,7 @@ def main(out: str) -> None:
     test = lists(300, seed=1)
     targets = np.array([row["target"] for row in test])
     error = ((rawserve.load(out).predict(test, ignore_unknown=True) - targets) ** 2).mean()
-    shuffled = [index.tolist() for index in torch.randperm(len(rows)).split(BATCH_ROWS)]
+    shuffled = [index.tolist() for index in torch.split(torch.randperm(len(rows)), BATCH_ROWS)]
     print(f"R² on new lists: {1 - error / targets.var(0).mean():.3f}")
     print(f"padding removed by bucketing: {1 - padding(lengths, sampler) / padding(lengths, shuffled):.0%}")
 

@@ -46,7 +46,7 @@ def train(user_id: rm.Id, rows: list[dict[str, Any]]) -> Clicks:
     training, model = features.collate(rows), Clicks(features)
     optimiser = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(3):
-        for index in torch.randperm(training.rows).split(512):
+        for index in torch.split(torch.randperm(training.rows), 512):
             batch = training.take(index)
             loss = torch.nn.functional.binary_cross_entropy(model(batch)["score"], batch.columns["click"].float())
             optimiser.zero_grad()

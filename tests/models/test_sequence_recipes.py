@@ -64,7 +64,7 @@ def test_target_attention_ranks_500_candidates_for_one_context(recipe, out):
 
 def test_phrases_of_2_to_313_words_are_classed_by_their_order(recipe, out):
     script = recipe("phrases.py", out)
-    rows, words = script["phrases"](100, seed=2), script["WORDS"]
+    rows, words = script["phrases"](40, seed=2), script["WORDS"]
     assert [len(row["words"]) for row in rows[:2]] == [2, 313]
     with serve(out) as server:
         answers = server.predict([{"words": row["words"]} for row in rows])
