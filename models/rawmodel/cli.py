@@ -142,9 +142,13 @@ def _read_spec(path: Path, label: str, excluded: list[str]) -> Spec:
     from rawmodel.data.spec_file import read_spec_file
 
     try:
-        kinds = Spec.from_dict(read_spec_file(path)).kinds
+        kinds = Spec.from_dict(read_spec_file(path), path.parent).kinds
+        weights = {getattr(kind, "weights", None) for kind in kinds.values()}
         if label in kinds and label not in excluded:
             raise SpecError(f"the label {label!r} is listed as a feature; remove it")
+        for name, kind in kinds.items():
+            if getattr(kind, "pooling", "") == "none" and name not in excluded and name not in weights:
+                raise SpecError(f"feature {name!r}: pooling none is for your own network, and train would ignore it")
         return Spec({name: kind for name, kind in kinds.items() if name not in excluded})
     except SpecError as error:
         raise SpecError(f"{path}: {error}") from None

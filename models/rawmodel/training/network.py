@@ -22,12 +22,16 @@ class Network(nn.Module):
         # Hiding a value teaches the other features to stand in for it. A lone feature has none, and only loses data.
         unknown_dropout = 0.2 if len(features.spec.kinds) > 1 else 0.1
         self.encoder = Encoder(features, unknown_dropout=unknown_dropout, init_std=0.01)
+        for module in self.encoder.modules():
+            if isinstance(module, nn.Embedding):
+                module.sparse = False  # The penalty and the moving average touch every row at every step anyway.
         prior, width = task.prior(), self.encoder.width
         self.linear = nn.Linear(width, len(prior))
         self.hidden = nn.Sequential(nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Dropout(_DROPOUT))
         self.head = nn.Linear(_HIDDEN, len(prior), bias=False)
         self.pairs = nn.Linear(_FACTORS, len(prior), bias=False)
-        self._paired = [name for name in features.vocabularies if self.encoder.widths[name] >= _FACTORS]
+        tabled = (name for name, kind in features.spec.kinds.items() if name in features.vocabularies or getattr(kind, "buckets", 0))
+        self._paired = [name for name in tabled if self.encoder.widths.get(name, 0) >= _FACTORS]
         with torch.no_grad():
             self.linear.weight.zero_()
             self.linear.bias.copy_(prior)
