@@ -23,14 +23,10 @@ def resolve(kinds: Mapping[str, AnyKind]) -> dict[str, AnyKind]:
     return resolved
 
 
-def _named(option: str, name: str, kinds: Mapping[str, AnyKind]) -> AnyKind:
-    if name not in kinds:
-        raise SpecError(f"{option} names {name!r}, which is not in the spec; {nearest(name, kinds)}")
-    return kinds[name]
-
-
 def _check_weights(kind: Any, kinds: Mapping[str, AnyKind]) -> None:
-    weights = _named("weights", kind.weights, kinds)
+    if kind.weights not in kinds:
+        raise SpecError(f"weights names {kind.weights!r}, which is not in the spec; add it as a number_list")
+    weights = kinds[kind.weights]
     if not isinstance(weights, NumberList):
         raise SpecError(f"weights names {kind.weights!r}, of kind {weights.kind}; it must be a number_list")
     if (weights.max_length, weights.overflow) != (kind.max_length, kind.overflow):
@@ -40,7 +36,9 @@ def _check_weights(kind: Any, kinds: Mapping[str, AnyKind]) -> None:
 
 
 def _sharing(name: str, kind: Any, kinds: Mapping[str, AnyKind]) -> Any:
-    owner = _named("share", kind.share, kinds)
+    if kind.share not in kinds:
+        raise SpecError(f"share names {kind.share!r}, which is not in the spec; {nearest(kind.share, kinds)}")
+    owner = kinds[kind.share]
     if kind.share == name:
         raise SpecError("share names the feature itself; name another, or leave it out")
     if not isinstance(owner, Keyed) or owner.key_type is not kind.key_type:

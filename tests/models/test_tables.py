@@ -68,7 +68,9 @@ def test_buckets_are_the_id_modulo_n_with_pythons_signs(tables_model, answers):
 
 
 @pytest.mark.parametrize(
-    ("pooling", "divisor"), [("sum", lambda w: 1), ("mean", np.sum), ("sqrtn", np.linalg.norm)], ids=str
+    ("pooling", "divisor"),
+    [("sum", lambda w: 1), ("mean", np.sum), ("sqrtn", np.linalg.norm)],
+    ids=["sum", "mean", "sqrtn"],
 )
 def test_weights_scale_each_embedding_and_the_divisor(tables_model, answers, pooling, divisor):
     table = weight(tables_model, "item")
@@ -205,3 +207,10 @@ GIVEN = {**ID, "vocabulary": [1], "vectors": [[1, 2]]}
 def test_options_that_do_not_fit_name_the_feature_and_the_cause(a, b, message):
     with pytest.raises(rm.SpecError, match=f"feature 'a': .*{message}"):
         rm.Spec.from_dict({"features": {"a": a, "b": b}})
+
+
+@pytest.mark.parametrize("row", [-1, 3])
+def test_decode_refuses_a_row_outside_the_table(row):
+    encoder = rm.Encoder(rm.Spec({"item": rm.Id()}).fit([{"item": 7}, {"item": 8}]))
+    with pytest.raises(IndexError, match=r"'item' has rows 0\.\.2"):
+        encoder.decode("item", torch.tensor([row]))

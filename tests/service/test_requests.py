@@ -10,7 +10,7 @@ from rawserve.signature.batch import Signature
 from rawserve.signature.errors import LimitError
 from rawserve.signature.features import Category, Id, Number, Vector
 from rawserve.signature.limits import Limits
-from rawserve.signature.lists import CategoryList, IdList, Text
+from rawserve.signature.lists import CategoryList, IdList, NumberList, Text
 from rawserve.signature.requests import RequestDecoder
 from rawserve.signature.rows import RowReader
 
@@ -91,3 +91,18 @@ def test_many_tiny_containers_are_refused_before_they_are_built(body, flag):
         assert tracemalloc.get_traced_memory()[1] < 3 * len(body)
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ('[{"ids": [1], "w": [1]}, {"ids": [1], "w": [1, 2]}]', r"instances\[1\]\.w: has 2 values, but ids has 1"),
+        ('{"inputs": {"ids": [[1], [1, 2]], "w": [[1], null]}}', r"inputs\.w\[1\]: has 0 values, but ids has 2"),
+        ('{"ids": [1, 2, 3], "w": [1, 2, 3, 4]}', "has 4 values, but ids has 3"),
+    ],
+)
+def test_weights_must_be_as_long_as_their_list_was_sent(body, message):
+    cut = {"max_length": 2, "overflow": "keep_last"}
+    features = [IdList(name="ids", tensor="ids", weights="w", **cut), NumberList(name="w", tensor="w", **cut)]
+    with pytest.raises(InputError, match=message):
+        decoder(features).decode(body.encode())

@@ -69,7 +69,8 @@ class Samples:
             spread = getattr(self._features.spec.resolved[feature.name], "unknown_buckets", None)
             return self._any_key(feature) if spread else self._absent[feature.name]
         # Log-uniform, so that common keys are the likeliest and the far end of a table is still reached.
-        return keys.item(min(int((len(keys) + 1) ** self._random.random()), len(keys)) - 1)
+        key = keys.item(min(int((len(keys) + 1) ** self._random.random()), len(keys)) - 1)
+        return key % 2**64 if vocabulary.unsigned else key
 
     def _any_key(self, feature: Any) -> int | str:
         number = self._random.getrandbits(64)

@@ -111,7 +111,10 @@ class TableLayer(Layer):
         assert self.vocabulary is not None
         size = self.embedding.num_embeddings
         if trace := active_trace():
-            return trace.decode(rows, Keys(self.vocabulary, size))
+            # A negative index would count from the end, and name a real key. Past the end, the run fails.
+            return trace.decode(rows.masked_fill(rows < 0, size), Keys(self.vocabulary, size))
+        if ((rows < 0) | (rows >= size)).any():
+            raise IndexError(f"feature {self.name!r} has rows 0..{size - 1}, and decode was given one outside them")
         if not isinstance(self.vocabulary, IdVocabulary):
             return rows
         if self._keys_by_row is None or self._keys_by_row.device != rows.device:

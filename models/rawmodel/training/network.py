@@ -30,7 +30,11 @@ class Network(nn.Module):
         self.hidden = nn.Sequential(nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Dropout(_DROPOUT))
         self.head = nn.Linear(_HIDDEN, len(prior), bias=False)
         self.pairs = nn.Linear(_FACTORS, len(prior), bias=False)
-        tabled = (name for name, kind in features.spec.kinds.items() if name in features.vocabularies or getattr(kind, "buckets", 0))
+        tabled = (
+            name
+            for name, kind in features.spec.kinds.items()
+            if name in features.vocabularies or getattr(kind, "buckets", 0)
+        )
         self._paired = [name for name in tabled if self.encoder.widths.get(name, 0) >= _FACTORS]
         with torch.no_grad():
             self.linear.weight.zero_()

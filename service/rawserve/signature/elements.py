@@ -2,10 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
+from types import GenericAlias
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -129,7 +131,7 @@ def _read_bool(value: object) -> bool:
     raise InputError(f"{show(value)} is not true or false")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Element:
     """`wire` is a msgspec type that accepts only values which `read` would return unchanged."""
 
@@ -138,6 +140,19 @@ class Element:
     wire: Any
     schema: dict[str, Any]
     blank: Any
+
+    def read_clean(self, items: Sequence[object]) -> list[Any] | None:
+        """Many numbers in one pass, or None if any needs `read`. Strings always do: they may hold a lone surrogate."""
+        if self.wire is not str:
+            with suppress(msgspec.ValidationError, UnicodeEncodeError):
+                clean: list[Any] = msgspec.convert([items], self._holder).items
+                return clean
+        return None
+
+    @cached_property
+    def _holder(self) -> Any:
+        """msgspec remembers how to check a struct, and works out any other type anew for each call."""
+        return msgspec.defstruct("Holder", [("items", GenericAlias(list, self.wire))], array_like=True)
 
 
 def _integer(name: str) -> Element:

@@ -105,13 +105,19 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
         clean = self.element.read(value)
         return self._clean(clean, limits) if self.dtype == "string" else clean
 
+    def _as_items(self, value: object) -> Sequence[Any]:
+        takes_floats = isinstance(value, np.ndarray) and self.element.dtype.kind == "f"
+        return as_list(np.asarray(value).tolist() if takes_floats else value)
+
     def _read_array(self, value: object, shape: tuple[int, ...], limits: Limits) -> Any:
         """Nested lists of exactly this shape."""
         if not shape:
             return self._read_element(value, limits)
-        items = as_list(value)
+        items = self._as_items(value)
         if len(items) != shape[0]:
             raise InputError(f"has {len(items)} values; send exactly {shape[0]}")
+        if len(shape) == 1 and (numbers := self.element.read_clean(items)) is not None:
+            return numbers
         clean = []
         try:
             for item in items:

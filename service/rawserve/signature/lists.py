@@ -14,7 +14,7 @@ import numpy as np
 
 from rawserve.signature.elements import ELEMENTS, ElementName, read_string
 from rawserve.signature.errors import InputError
-from rawserve.signature.features import Feature, Shape, Tensors, array_schema, array_wire_type, as_list, check_shape
+from rawserve.signature.features import Feature, Shape, Tensors, array_schema, array_wire_type, check_shape
 from rawserve.signature.limits import Limits, over_limit
 from rawserve.signature.tokeniser import TOKENISERS
 
@@ -94,9 +94,11 @@ class ListFeature(Feature, frozen=True, kw_only=True):
     def _read_present(self, value: object, limits: Limits) -> list[Any]:
         if self.separator and isinstance(value, str):
             value = [piece for piece in value.split(self.separator) if piece.strip()]
-        items = as_list(value)
+        items = self._as_items(value)
         self._check_limit(len(items), limits)
         shape = self.item_shape
+        if not shape and (numbers := self.element.read_clean(items)) is not None:
+            return self._fit(numbers)
         clean: list[Any] = []
         try:
             for item in items:

@@ -78,7 +78,10 @@ class RowReader:
                 try:
                     self.check_whole(row)
                 except InputError as error:
-                    raise error.within(f"{place}[{index}]") from None
+                    error.place = (
+                        f"inputs.{error.place}[{index}]" if place == "inputs" else f"{place}[{index}].{error.place}"
+                    )
+                    raise
         return rows
 
     def check_whole(self, row: Row) -> None:
