@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from rawmodel.data.chunks import Chunk, no_such_column
 from rawmodel.data.inference import choose
 from rawmodel.data.labels import LabelProfile
+from rawmodel.data.parts import Paths, source_name
 from rawmodel.data.profile import Profile
 from rawmodel.data.sources import DEFAULT_ENCODING, iter_chunks
 from rawserve.signature.errors import InputError, show
@@ -20,11 +20,15 @@ MAX_COLUMNS = 5000
 class DataFile:
     """`features` are those of a spec file, or None to infer them from every column but the label and `exclude`."""
 
-    path: Path
+    path: Paths
     label: str
     exclude: Sequence[str] = ()
     features: Sequence[str] | None = None
     encoding: str = DEFAULT_ENCODING
+
+    @property
+    def name(self) -> str:
+        return source_name(self.path)
 
     @property
     def named(self) -> list[str]:
@@ -38,7 +42,7 @@ class Survey:
     def __init__(self, data: DataFile) -> None:
         self.rows = 0
         self.label = LabelProfile(data.label)
-        self._origin = str(data.path)
+        self._origin = data.name
         self._profiles: dict[str, Profile] = {}
         self._untyped = False
         columns: dict[str, None] = {}
@@ -50,7 +54,7 @@ class Survey:
             if chunk.columns is not None:
                 self._require(data.named, columns)
             self.rows += len(chunk.rows)
-            self._untyped = chunk.untyped
+            self._untyped |= chunk.untyped
             self.label.add(chunk)
             for name in names:
                 if data.features is None and name != data.label and name not in data.exclude:
