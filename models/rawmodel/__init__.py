@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rawmodel.graph.export import export
     from rawmodel.nn.batch import Batch, Ragged
     from rawmodel.nn.encoder import Encoded, Encoder
+    from rawmodel.nn.growth import carry_weights
     from rawmodel.nn.lookup import Lookup
     from rawmodel.nn.recurrence import recur
     from rawmodel.nn.sampler import BucketSampler
@@ -42,6 +43,7 @@ __all__ = [
     "Vector",
     "VectorList",
     "Vocabulary",
+    "carry_weights",
     "export",
     "recur",
 ]
@@ -56,6 +58,7 @@ _NEED_TORCH = {
     "Ragged": "nn.batch",
     "Sequence": "nn.sequences",
     "ShardedEmbedding": "nn.sharding",
+    "carry_weights": "nn.growth",
     "export": "graph.export",
     "recur": "nn.recurrence",
 }

@@ -1,9 +1,12 @@
 """A fitted spec: the vocabularies, the statistics, and the way from raw rows to a batch."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import msgspec
 import numpy as np
 
 from rawmodel.kinds import AnyKind, Embedded
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Features:
-    """Made by `Spec.fit`, and never changed afterwards."""
+    """Made by `Spec.fit`, `load` or `extend`, and never changed afterwards."""
 
     def __init__(self, spec: "Spec", vocabularies: dict[str, Vocabulary], statistics: dict[str, Statistics]) -> None:
         self.spec = spec
@@ -35,6 +38,40 @@ class Features:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # Copies of a model share their vocabularies.
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, which replaces `path` only when it is whole. It holds given vocabularies and vectors too."""
+        from rawmodel import features_file
+
+        features_file.save(self, Path(path))
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Features":
+        """Reads what `save` wrote, in this release or an earlier one. It runs nothing from the file."""
+        from rawmodel import features_file
+
+        return features_file.load(Path(path))
+
+    def extend(self, rows: Any) -> "Features":
+        """New features in which every known value keeps its row, and the new values of `rows` follow by falling count.
+
+        `rows` is whatever `Spec.fit` takes. `min_count` counts in these rows alone, and `max_size` caps the total.
+        Given vocabularies and number statistics stay as they are.
+        """
+        from rawmodel.spec import Spec
+
+        # Known values must not use up `max_size` a second time, so it is applied after they are set aside.
+        uncapped = {
+            name: msgspec.structs.replace(kind, max_size=None) if kind.chosen("max_size") else kind
+            for name, kind in self.spec.kinds.items()
+        }
+        fresh, owners = Spec(uncapped).fit(rows).vocabularies, self.spec.owners
+        grown = {
+            name: vocabulary.extended(fresh[name], getattr(self.spec.kinds[name], "max_size", None))
+            for name, vocabulary in self.vocabularies.items()
+            if owners[name] == name
+        }
+        return Features(self.spec, {name: grown[owners[name]] for name in self.vocabularies}, self.statistics)
 
     def collate(self, rows: Iterable[Mapping[str, Any]]) -> "Batch":
         """Raw rows as a batch, for a DataLoader's `collate_fn`. The other columns go in `batch.columns`."""

@@ -41,6 +41,11 @@ class Spec:
         """The kinds, where one that shares a table has its owner's table options."""
         return resolve(self.kinds)
 
+    @property
+    def owners(self) -> dict[str, str]:
+        """For each feature, the one whose table it uses: itself, unless it shares."""
+        return {name: getattr(kind, "share", None) or name for name, kind in self.kinds.items()}
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and list(self.kinds.items()) == list(other.kinds.items())
 
@@ -78,7 +83,7 @@ class Spec:
         return self.fit_clean(self._clean_chunks(rows))
 
     def fit_clean(self, chunks: Iterable[Sequence[Row]]) -> Features:
-        owners = {name: getattr(kind, "share", None) or name for name, kind in self.kinds.items()}
+        owners = self.owners
         learners = {name: kind.learner() for name, kind in self.kinds.items() if owners[name] == name}
         rows = 0
         for chunk in filter(None, chunks):

@@ -59,6 +59,15 @@ class Vocabulary:
         """A value that is not a key, to stand for a missing one."""
         raise NotImplementedError
 
+    def extended(self, fresh: "Vocabulary", max_size: int | None) -> "Vocabulary":
+        """These keys, then the others of `fresh` in their order, up to `max_size` in all."""
+        keys = np.concatenate([self.keys, fresh.keys[self.rows(fresh.keys) == 0]])[:max_size]
+        if len(keys) == len(self):
+            return self
+        # A known id decodes as it did, so new ids settle the spelling only if no known one depends on it.
+        settled = self.keys.dtype == object or (self.keys < 0).any() or not (keys < 0).any()
+        return type(self)(keys, self.unsigned if settled else fresh.unsigned)
+
     def by_row(self, rows: int = 0) -> NDArray[Any]:
         """The key of each row, of V + 1 or of `rows`. A row for unknown values has the absent key."""
         keys = np.full(max(rows, len(self) + 1), self.absent_key(), self.keys.dtype)

@@ -139,7 +139,8 @@ class Encoder(torch.nn.Module):
                 if saved is not None and not torch.equal(saved.cpu(), own.cpu()):
                     raise SpecError(
                         f"feature {name!r}: the checkpoint has another vocabulary, so its rows mean other values; "
-                        "build the Encoder from features fitted on the same rows with the same spec"
+                        "build the Encoder from the features that it was trained with (`Features.load`), "
+                        "or after `features.extend` use `rawmodel.carry_weights`"
                     )
         super()._load_from_state_dict(state_dict, prefix, *arguments)
 

@@ -1,0 +1,94 @@
+"""Carries a trained model's weights into one whose features were extended."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+
+from rawmodel.errors import SpecError
+from rawmodel.nn.layers import Layer, TableLayer
+from rawmodel.nn.lookup import Lookup
+from rawmodel.vocabulary import IdVocabulary, StringVocabulary, Vocabulary
+
+_REMEDY = "build the new model as the old one was built, from `features.extend(rows)` of the old one's features"
+
+
+class _Growth(NamedTuple):
+    """`sources` has the old row that each row of `table` starts from."""
+
+    table: Tensor
+    old_rows: int
+    sources: Tensor
+
+
+def carry_weights(old: torch.nn.Module | Mapping[str, Any], new: torch.nn.Module) -> None:
+    """Loads `old`, a model or its state_dict, into `new`, the same model built from extended features.
+
+    A new value's row starts as a copy of the row that it got while it was unknown, so every input is encoded as
+    before. A tensor of the model's own whose first axis has a table's rows grows alike. A refusal changes nothing.
+    """
+    saved = old.state_dict() if isinstance(old, torch.nn.Module) else old
+    if not isinstance(saved, Mapping) or not isinstance(new, torch.nn.Module):
+        raise TypeError("carry_weights takes the trained model or its state_dict, and then the new model")
+    state = new.state_dict(keep_vars=True)
+    for key in (*state, *saved):
+        if (key in state) != (key in saved):
+            raise SpecError(f"only the {'new' if key in state else 'old'} model has {key!r}; {_REMEDY}")
+    growths, kept, sealed = [], set[str](), []
+    for path, module in new.named_modules(remove_duplicate=False):
+        prefix = f"{path}." if path else ""
+        if isinstance(module, Layer | Lookup):
+            sealed.append(prefix)
+        if isinstance(module, TableLayer) and module.table is not None and module.vocabulary is not None:
+            growths.append(_growth(module, saved, prefix))
+            kept.update(prefix + entry for entry in module.vocabulary_state())
+    for key, own in list(state.items()):
+        if key not in kept:
+            # What is in a feature's layer or a Lookup is known not to follow another table, whatever its size.
+            tables = [each for each in growths if each.table is own]
+            state[key] = _carried(key, saved[key], own, tables or ([] if key.startswith(tuple(sealed)) else growths))
+    new.load_state_dict(state)
+
+
+def _growth(layer: TableLayer, saved: Mapping[str, Any], prefix: str) -> _Growth:
+    assert layer.vocabulary is not None
+    old, keys = _saved_vocabulary(layer, saved, prefix), layer.vocabulary.keys
+    if not np.array_equal(keys[: len(old)], old.keys):
+        raise SpecError(f"feature {layer.name!r}: the new vocabulary does not keep the old one's rows; {_REMEDY}")
+    buckets = layer.embedding.num_embeddings - len(keys) - 1
+    old_rows = len(old) + 1 + buckets
+    if len(saved[prefix + "table.weight"]) != old_rows:
+        raise SpecError(f"feature {layer.name!r}: the two models differ in unknown_buckets; {_REMEDY}")
+    added = keys[len(old) :]
+    unknown = np.zeros(len(added), np.int64)
+    if buckets:
+        missing = getattr(layer.kind.feature(layer.name, layer.name, old), "missing", None)
+        unknown = np.where(added == missing, 0, len(old) + 1 + added % buckets)
+    sources = np.concatenate([np.arange(len(old) + 1), unknown, np.arange(len(old) + 1, old_rows)])
+    return _Growth(layer.embedding.weight, old_rows, torch.from_numpy(sources))
+
+
+def _saved_vocabulary(layer: TableLayer, saved: Mapping[str, Any], prefix: str) -> Vocabulary:
+    if layer.lookup is None:
+        return StringVocabulary.of(msgspec.json.decode(saved[prefix + "strings"].cpu().numpy().tobytes()))
+    keys, rows = (saved[f"{prefix}lookup.{entry}"].cpu().numpy() for entry in ("keys", "values"))
+    return IdVocabulary(keys[np.argsort(rows)])
+
+
+def _carried(key: str, saved: Any, own: Any, growths: list[_Growth]) -> Any:
+    if not isinstance(own, Tensor) or torch.nn.parameter.is_lazy(own) or saved.shape == own.shape:
+        return saved
+    rest = own.shape[1:]
+    fitting = [
+        each.sources
+        for each in growths
+        if (saved.shape, own.shape) == ((each.old_rows, *rest), (len(each.sources), *rest))
+    ]
+    if not fitting:
+        raise SpecError(f"{key!r} was {list(saved.shape)} and is {list(own.shape)}, unlike any table; {_REMEDY}")
+    if not all(torch.equal(fitting[0], other) for other in fitting):
+        raise SpecError(f"{key!r} has the rows of several tables that grew differently; tie it to its table's weight")
+    return saved.detach()[fitting[0].to(saved.device)]
