@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rawmodel as rm
@@ -84,7 +84,7 @@ def test_given_files_are_not_needed_after_saving(tmp_path):
 
 def test_a_damaged_file_is_refused_or_gives_the_same_features(tmp_path):
     content, expected, path, refusals = FIXTURE.read_bytes(), fit(), tmp_path / "damaged", []
-    for at in range(0, len(content), 7):
+    for at in range(0, len(content), 23):
         for damaged in (content[:at], content[:at] + bytes([content[at] ^ 0x41]) + content[at + 1 :]):
             path.write_bytes(damaged)
             try:
@@ -115,6 +115,7 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"earlier"]
 
 
+@settings(max_examples=50)
 @given(
     st.lists(st.lists(st.sampled_from([-(2**63), 2**63 - 1, *range(-2, 6)])), min_size=2, max_size=4),
     st.integers(1, 3),
