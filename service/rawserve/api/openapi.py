@@ -121,6 +121,8 @@ def _answers(served: Served) -> dict[str, Schema]:
 def _output_row(output: Output) -> Schema:
     kind = ELEMENTS[output.dtype].dtype.kind
     schema: Schema = {"type": {"f": "number", "b": "boolean", "O": "string"}.get(kind, "integer")}
+    if output.classes:
+        return _object({str(name): schema for name in output.classes})
     for _ in output.shape:
         schema = _array(schema)
     return schema

@@ -1,8 +1,10 @@
 """A graph's inputs and outputs: a manifest for a file that has none, and a check of one that it has."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Protocol, cast
 
+from rawserve.artifact.class_maps import MAP_TYPES, Classes, read_classes
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import PRIVATE_PREFIX, UNKNOWN_COUNTS, Manifest, Output
 from rawserve.signature.batch import AnyFeature
@@ -21,7 +23,7 @@ class TensorInfo(Protocol):
     shape: list[Any]
 
 
-def infer_manifest(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> Manifest:
+def infer_manifest(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], path: Path) -> Manifest:
     by_name = {tensor.name: tensor for tensor in inputs}
     features = []
     for tensor in inputs:
@@ -30,14 +32,21 @@ def infer_manifest(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) 
             features.append(_fixed_feature(tensor))
         elif tensor.name.endswith(VALUES):
             features.append(_list_feature(stem, tensor))
-    public = [describe_output(tensor) for tensor in outputs if not tensor.name.startswith(PRIVATE_PREFIX)]
+    maps = read_classes(path) if any(tensor.type in MAP_TYPES for tensor in outputs) else {}
+    public = [
+        _describe_output(tensor, maps.get(tensor.name, ()))
+        for tensor in outputs
+        if not tensor.name.startswith(PRIVATE_PREFIX)
+    ]
     try:
         return Manifest(features=tuple(features), outputs=tuple(public))
     except ValueError as error:
         raise ModelError(f"the graph cannot be served: {error}") from None
 
 
-def describe_output(tensor: TensorInfo) -> Output:
+def _describe_output(tensor: TensorInfo, classes: Classes) -> Output:
+    if classes:
+        return Output(name=tensor.name, tensor=tensor.name, dtype="float32", shape=(len(classes),), classes=classes)
     shape = tuple(size if isinstance(size, int) else -1 for size in tensor.shape[1:])
     return Output(name=tensor.name, tensor=tensor.name, dtype=_element(tensor, "output"), shape=shape)
 
@@ -55,6 +64,12 @@ def check_interface(manifest: Manifest, inputs: Sequence[TensorInfo], outputs: S
     names = {tensor.name for tensor in outputs}
     if absent := [*fed, *(name for name in wanted if name not in names)]:
         raise ModelError(f"the manifest names the tensor {absent[0]!r}, which the graph lacks")
+    types = {tensor.name: tensor.type for tensor in outputs}
+    for output in manifest.outputs:
+        if not (types[output.tensor] in MAP_TYPES if output.classes else types[output.tensor].startswith("tensor(")):
+            raise ModelError(
+                f"output {output.tensor!r} is a {types[output.tensor]}, which is not what the manifest says"
+            )
 
 
 def _element(tensor: TensorInfo, role: str) -> ElementName:

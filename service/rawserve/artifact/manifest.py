@@ -18,12 +18,16 @@ _MOST_OUTPUT_VALUES = 2**40
 
 
 class Output(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """`name` is what clients see and `tensor` what the graph calls it. `shape` is one row's; -1 is a free size."""
+    """`name` is what clients see and `tensor` what the graph calls it. `shape` is one row's; -1 is a free size.
+
+    `classes` is for a graph whose output is a map of class to number, a row each.
+    """
 
     name: str
     tensor: str
     dtype: ElementName
     shape: tuple[int, ...] = ()
+    classes: tuple[str | int, ...] = ()
 
 
 class Label(msgspec.Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rawserve.artifact.class_maps import as_matrix
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import DeviceError, ModelError, RowAxisError
 from rawserve.artifact.external_data import check_data, declared_data
@@ -42,7 +43,7 @@ class Model:
             inputs, outputs = self._runtime.get_inputs(), self._runtime.get_outputs()
             text = self._runtime.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
             self.has_manifest = text is not None
-            self.manifest = decode_manifest(text) if self.has_manifest else infer_manifest(inputs, outputs)
+            self.manifest = decode_manifest(text) if self.has_manifest else infer_manifest(inputs, outputs, path)
             if self.manifest.data != data:
                 raise ModelError("it changed while it was loading")
             check_interface(self.manifest, inputs, outputs)
@@ -53,6 +54,7 @@ class Model:
         self.signature = Signature(self.manifest.features)
         self._fetched = [output.tensor for output in self.manifest.outputs]
         self._fetched += [UNKNOWN_COUNTS] * bool(self.manifest.counted)
+        self._maps = [(position, one.classes) for position, one in enumerate(self.manifest.outputs) if one.classes]
         positions = [self.signature.positions[name] for name in self.manifest.counted]
         # A missing list is empty, so only a scalar puts a stand-in among the counted values.
         self._stand_ins = [
@@ -88,6 +90,8 @@ class Model:
         except Exception as error:  # Its exceptions share no base class.
             raise ModelError(f"the model failed: {runtime_message(error)}") from None
         unknown = arrays.pop().tolist() if self.manifest.counted else []
+        for position, classes in self._maps:
+            arrays[position] = as_matrix(arrays[position], classes)
         for slot, position in self._stand_ins:
             unknown[slot] -= batch.missing[position]
         for output, array in zip(self.manifest.outputs, arrays, strict=True):

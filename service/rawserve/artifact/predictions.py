@@ -33,15 +33,23 @@ def find_non_finite(
 def by_row(outputs: Sequence[Output], arrays: Arrays) -> list[Any]:
     """With one output a prediction is that output's row; with several, an object by name."""
     if len(arrays) == 1:
-        return list(arrays[0].tolist())
+        return _column(outputs[0], arrays[0])
     names = [output.name for output in outputs]
-    return [dict(zip(names, row, strict=True)) for row in zip(*(array.tolist() for array in arrays), strict=True)]
+    return [dict(zip(names, row, strict=True)) for row in zip(*map(_column, outputs, arrays), strict=True)]
 
 
 def by_column(outputs: Sequence[Output], arrays: Arrays) -> Any:
     if len(arrays) == 1:
-        return arrays[0].tolist()
-    return {output.name: array.tolist() for output, array in zip(outputs, arrays, strict=True)}
+        return _column(outputs[0], arrays[0])
+    return {output.name: _column(output, array) for output, array in zip(outputs, arrays, strict=True)}
+
+
+def _column(output: Output, array: NDArray[Any]) -> list[Any]:
+    rows: list[Any] = array.tolist()
+    if output.classes:
+        names = list(map(str, output.classes))
+        return [dict(zip(names, row, strict=True)) for row in rows]
+    return rows
 
 
 def no_rows(outputs: Sequence[Output]) -> Arrays:
