@@ -148,14 +148,20 @@ def test_extending_from_a_file_grows_only_fitted_vocabularies(tmp_path):
     assert rm.Encoder(grown).decode("user", torch.tensor([1])).tolist() == [2**64 - 1]
 
 
-def test_carried_weights_give_the_old_answers_in_pytorch_and_in_the_file(tmp_path):
+def test_carried_weights_give_the_old_answers():
     old, new = Model(fit()), Model(fit().extend(NEW))
     rm.carry_weights(old, new)
     assert torch.equal(new.answers(), old.answers())
     sources = [0, 1, 2, 3 + 8 % 3, 3 + -9 % 3, 0, 3, 4, 5]
     assert torch.equal(new.catalogue.bias, old.catalogue.bias[sources])
+
+
+def test_the_grown_file_gives_the_old_answers_when_stand_ins_became_keys(tmp_path):
+    features = rm.Spec({"item": rm.Id(dim=2, unknown_buckets=3), "city": rm.Category(dim=2)}).fit(OLD)
+    old, new = Model(features), Model(features.extend(NEW))
+    rm.carry_weights(old, new)
     rm.export(new, tmp_path / "new.onnx")
-    served = rawserve.load(tmp_path / "new.onnx", device="cpu").predict(PROBES)
+    served = rawserve.load(tmp_path / "new.onnx", device="cpu").predict(PROBES, ignore_unknown=True)
     np.testing.assert_allclose(served, old.answers(), atol=1e-5)
 
 
