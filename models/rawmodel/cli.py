@@ -12,11 +12,13 @@ import typer
 
 import rawserve
 from rawmodel.data.outputs import check_output, choose_writer, replacing
+from rawmodel.data.parts import find_parts
 from rawmodel.data.scoring import Scoring
 from rawmodel.data.sources import DEFAULT_ENCODING
 from rawmodel.data.survey import DataFile, Survey
 from rawmodel.errors import ExportError, SpecError
 from rawmodel.spec import Spec
+from rawmodel.wrapping.command import wrap
 from rawserve import InputError, ModelError
 
 _TRAIN_EXTRA = {"torch", "onnx", "onnx_ir", "onnxscript", "pyarrow", "yaml", "rich"}
@@ -36,7 +38,12 @@ class TaskOption(StrEnum):
     regression = "regression"
 
 
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A .csv, .tsv, .jsonl, .json (or .gz) or .parquet file.")]
+Data = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="DATA...", help="Files (.csv, .tsv, .jsonl, .json, their .gz, .parquet) or folders of them."
+    ),
+]
 LabelColumn = Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")]
 Exclude = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns to leave out.")]
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="The text file's encoding.")]
@@ -58,7 +65,7 @@ def train(
 ) -> None:
     """Train the default network on a file, and write it as one ONNX file."""
     with _one_line_errors():
-        check_output(out, data, spec)
+        check_output(out, *data, *find_parts(data), spec)
         excluded = _names(exclude)
         given = _read_spec(spec, label, excluded) if spec else None
         if given is None:
@@ -66,7 +73,7 @@ def train(
         else:
             file = DataFile(data, label, (), list(given.kinds), encoding)
         survey = Survey(file)
-        target = survey.label.target(str(data), task.value if task else None, positive)
+        target = survey.label.target(file.name, task.value if task else None, positive)
 
         from rawmodel.training import report, team, trainer
 
@@ -97,19 +104,22 @@ def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.")],
     data: Data,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl, .csv or .parquet file to write.")],
+    keep: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns to copy beside the answers.")] = None,
     device: Device = "auto",
     encoding: Encoding = DEFAULT_ENCODING,
 ) -> None:
     """Score every row of a file, as POST /predict would."""
     with _one_line_errors():
-        check_output(out, data, model)
+        check_output(out, *data, *find_parts(data), model)
         write = choose_writer(out)
         loaded = rawserve.load(model, device=device)
-        scoring = Scoring(loaded, data, encoding)
+        scoring = Scoring(loaded, data, encoding, _names(keep))
         with replacing(out) as draft:
-            write(draft, loaded.manifest, scoring)
+            write(draft, list(scoring.kept), loaded.manifest.outputs, scoring)
         for warning in scoring.warnings():
             print(f"warning: {warning}", file=sys.stderr)
+        if score := scoring.score():
+            _say(score)
         _say(f"wrote {scoring.rows:,} prediction(s) to {out}")
 
 
@@ -168,3 +178,6 @@ def _one_line_errors() -> Iterator[None]:
         return
     print(f"error: {message}", file=sys.stderr)
     raise typer.Exit(1)
+
+
+app.command()(_one_line_errors()(wrap))

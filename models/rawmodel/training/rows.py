@@ -70,12 +70,13 @@ class SplitRows:
         total = sum(target.counts)
         hold_out = _HoldOut(target.counts, min(VALIDATION_SHARE, BLOCK_ROWS / total))
         if not hold_out.rows:
-            raise InputError("has one row of each class, which leaves none to validate on", str(data.path))
+            raise InputError("has one row of each class, which leaves none to validate on", data.name)
         self.validation_rows, self.training_rows = hold_out.rows, total - hold_out.rows
         self._spool = spool
         self.digest = 0
         self.training_blocks = count = math.ceil(self.training_rows / BLOCK_ROWS)
-        self._offsets: list[list[int]] = [[] for _ in range(count + 1)]
+        # Each part holds the offset of its block's previous one: a list of them would grow as the rows squared.
+        self._offsets: list[int | None] = [None] * (count + 1)
         # A stream of its own: data that was generated from the same seed would otherwise be split by its values.
         random = np.random.default_rng([seed, *b"validation"])
         grouped = len(target.counts) > 1
@@ -89,7 +90,7 @@ class SplitRows:
                     part.rows.append(row)
                     part.targets.append(value)
             for number, part in parts.items():
-                self._offsets[number].append(spool.put(part))
+                self._offsets[number] = spool.put((self._offsets[number], *part))
                 self.digest = zlib.crc32(msgspec.msgpack.encode(part), self.digest)
 
     def validation(self) -> Block:
@@ -101,10 +102,13 @@ class SplitRows:
     def everything(self) -> Iterator[Block]:
         return map(self._load, self._offsets)
 
-    def _load(self, offsets: list[int]) -> Block:
+    def _load(self, offset: int | None) -> Block:
+        parts = []
+        while offset is not None:
+            offset, *part = self._spool.get(offset)
+            parts.append(part)
         block = Block([], [])
-        for offset in offsets:
-            rows, targets = self._spool.get(offset)
+        for rows, targets in reversed(parts):
             block.rows.extend(rows)
             block.targets.extend(targets)
         return block

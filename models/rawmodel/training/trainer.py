@@ -71,7 +71,7 @@ def train(data: DataFile, spec: Spec, target: Target, team: Team, seed: int, pro
         spool = Spool(file)
         split = SplitRows(data, spec.reader().signature, target, spool, seed)
         rows, validation = split.training_rows, split.validation()
-        team.check_same((target.counts, split.digest), str(data.path))
+        team.check_same((target.counts, split.digest), data.name)
         where = f"{team.device}" + f" in {team.size} processes" * (team.size > 1)
         progress(f"training on {rows:,} rows and validating on {split.validation_rows:,}, on {where}")
         features = spec.fit_clean(block.rows for block in split.training())

@@ -1,0 +1,158 @@
+"""Memory and time from 500,000 rows to 5 million, and the rate of `predict`: `python -m loadtest.streaming`.
+
+Times are CPU seconds, so that other work on the machine counts for little. Each size has a process of its own.
+Linux only.
+"""
+
+import argparse
+import io
+import multiprocessing
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import rawserve
+from loadtest.large import _peak_gb
+from rawmodel.cli import app
+
+SIZES = (500_000, 5_000_000)
+USERS, ITEMS, PLACES = 5_000, 1_000, 50
+MOST_MEMORY_GROWTH, MOST_EPOCH_GROWTH, LEAST_SHARE_OF_BARE = 1.5, 12.0, 0.5
+SCORED_ROWS, ROUNDS = 102_400, 7
+
+
+class _EpochDoneError(Exception):
+    pass
+
+
+def generate(path: Path, rows: int) -> Path:
+    """The same vocabulary at any size, in row groups of Arrow's default length."""
+    random = np.random.default_rng(0)
+    users, items = random.integers(-(2**63), 2**63 - 1, USERS), random.integers(-(2**63), 2**63 - 1, ITEMS)
+    user, item, place = (random.integers(0, size, rows) for size in (USERS, ITEMS, PLACES))
+    price = random.lognormal(size=rows).round(2)
+    columns = {
+        "user": users[user],
+        "item": items[item],
+        "place": pa.array([f"place-{number}" for number in range(PLACES)]).take(place),
+        "price": price,
+        "click": (random.logistic(size=rows) < user % 3 - item % 2 - np.log1p(price)).astype(np.int8),
+    }
+    pq.write_table(pa.table(columns), path)
+    return path
+
+
+def _command(*words: object) -> None:
+    with redirect_stdout(io.StringIO()):
+        if app([*map(str, words), "--device", "cpu"], standalone_mode=False):
+            raise RuntimeError(f"rawmodel {words[0]} failed")
+
+
+def train_one_epoch(data: Path, rows: int) -> tuple[float, float, float]:
+    """`rawmodel train`, cut short. Returns the seconds before the epoch, those in it, and the peak memory."""
+    from rawmodel.training.descent import Descent
+
+    run, start, done, marks = Descent.run, time.process_time(), 0, []
+
+    def counted(descent: Descent, steps: int) -> None:
+        nonlocal done
+        marks.append(time.process_time())
+        steps = min(steps, rows // descent.batch_rows - done)
+        run(descent, steps)
+        done += steps
+        if done == rows // descent.batch_rows:
+            raise _EpochDoneError
+
+    with mock.patch.object(Descent, "run", counted), suppress(_EpochDoneError):
+        _command("train", data, "--label", "click", "--out", data.with_suffix(".onnx"))
+    return marks[0] - start, time.process_time() - marks[0], _peak_gb()
+
+
+def predict(model: Path, data: Path) -> tuple[float, float]:
+    start = time.process_time()
+    _command("predict", model, data, "--keep", "user", "--out", data.with_name("scores.parquet"))
+    return time.process_time() - start, _peak_gb()
+
+
+def _apart(stage: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(stage, *arguments).result()
+
+
+def _grows(what: str, unit: str, small: float, large: float, most: float = np.inf) -> bool:
+    print(f"| {what} | {small:.3g} {unit} | {large:.3g} {unit} | {large / small:.2f}x |", flush=True)
+    return large / small < most
+
+
+def training(folder: Path) -> bool:
+    before, epoch, peak = zip(*(_apart(train_one_epoch, _data(folder, rows), rows) for rows in SIZES), strict=True)
+    _grows("`train`: reading and fitting", "s", *before)
+    quick = _grows("`train`: one epoch", "s", epoch[0], epoch[1], MOST_EPOCH_GROWTH)
+    return _grows("`train`: peak memory", "GB", peak[0], peak[1], MOST_MEMORY_GROWTH) and quick
+
+
+def scoring(folder: Path) -> bool:
+    model = folder / "model.onnx"
+    _apart(_command, "train", _data(folder, 10_000), "--label", "click", "--out", model)
+    seconds, peak = zip(*(_apart(predict, model, _data(folder, rows)) for rows in SIZES), strict=True)
+    _grows("`predict`: time", "s", *seconds)
+    return _grows("`predict`: peak memory", "GB", peak[0], peak[1], MOST_MEMORY_GROWTH)
+
+
+def rate(folder: Path) -> bool:
+    """Both sides use one loaded model and take turns. `predict` reads, checks, scores and writes."""
+    from loadtest import workload
+    from rawmodel.data.scoring import BATCH_ROWS
+    from rawserve.signature.rows import RowReader
+
+    model, rows = rawserve.load(workload.model_file(), device="cpu", threads=1), workload.make_rows(SCORED_ROWS)
+    pq.write_table(pa.Table.from_pylist(rows), data := folder / "clicks.parquet")
+    read, starts = RowReader(model.signature).read_rows, range(0, len(rows), BATCH_ROWS)
+    batches = [model.signature.collate(read(rows[start : start + BATCH_ROWS])) for start in starts]
+    del rows
+    bare, whole = [], []
+    for _ in range(ROUNDS):
+        start = time.process_time()
+        expected = [model.run(batch).arrays[0] for batch in batches]
+        bare.append(time.process_time() - start)
+        start = time.process_time()
+        with mock.patch.object(rawserve, "load", return_value=model):
+            _command("predict", model.path, data, "--out", folder / "scores.parquet")
+        whole.append(time.process_time() - start)
+        np.testing.assert_array_equal(pq.read_table(folder / "scores.parquet")["score"], np.concatenate(expected))
+    shares = [alone / full for alone, full in zip(bare, whole, strict=True)]
+    bare_rate, whole_rate = (SCORED_ROWS / statistics.median(seconds) for seconds in (bare, whole))
+    print(f"\nbare session {bare_rate:,.0f} rows/s, predict {whole_rate:,.0f} rows/s: ", end="")
+    print(f"{statistics.median(shares):.2f} of it ({min(shares):.2f} to {max(shares):.2f})")
+    return statistics.median(shares) >= LEAST_SHARE_OF_BARE
+
+
+def _data(folder: Path, rows: int) -> Path:
+    path = folder / f"{rows}.parquet"
+    return path if path.exists() else generate(path, rows)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (training, scoring, rate)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    print(f"| | {SIZES[0]:,} rows | {SIZES[1]:,} rows | Growth |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory(prefix="rawmodel-streaming-") as name:
+        missed = [title for title, part in parts.items() if only in (None, title) and not part(Path(name))]
+    if missed:
+        raise SystemExit(f"missed the target for: {', '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()
