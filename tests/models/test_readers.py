@@ -57,7 +57,7 @@ DAMAGED = {
     "quote.csv": (CSV + '1,"open,,1\n2,b,,1\n', "line 4: not valid CSV"),
     "rounded.csv": (CSV + "1.23E+11,x,,1\n", 'line 4, column user id: "1.23E+11" is not an integer id'),
     "multiline.csv": (CSV + '1,"a\nb",,1\n1,x,,cheap\n', 'line 6, column price: "cheap" is not a number'),
-    "numpy.csv": (CSV + "1,x,['a' 'b'],1\n", "line 4, column tags"),
+    "shortened.csv": (CSV + "1,x,[1 2 ... 9],1\n", "line 4, column tags"),
     "joined.csv": (CSV + CSV, "line 4: repeats the header"),
     "lacking.csv": ("user id,zap,tags,price\n1,a,,1\n", 'has no column "zip"; the nearest is "zap"'),
     "latin.csv": (CSV.encode("cp1252"), "line 3: is not utf-8 text"),

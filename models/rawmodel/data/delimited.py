@@ -1,6 +1,7 @@
-"""CSV and TSV. Cells stay text until a feature's kind reads them, and an empty cell is a missing value."""
+"""CSV and TSV. Cells stay text until a feature's kind reads them. Spaces around one go, and an empty one is missing."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -9,7 +10,7 @@ from rawmodel.data.chunks import Chunk, RawRow, gather, match_names, name_key
 from rawserve.signature.errors import InputError, show
 
 _DELIMITERS = ",\t;|"
-_HEADER_SEARCH_LINES = 30
+_HEADER_SEARCH_LINES = 100
 _MAX_CELL_CHARS = 16_000_000
 
 
@@ -21,7 +22,6 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str]) -> 
     line, header = next(records, (0, []))
     if not header:
         return
-    header = [cell.strip() for cell in header]
     columns = match_names([name for name in header if name], wanted, f"{origin}, line {line}")
     yield from gather(_rows(records, header, columns, origin), origin, columns=columns, untyped=True)
 
@@ -29,13 +29,15 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str]) -> 
 def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
     """The delimiter, and the lines above the header: the first row that names the most wanted columns."""
     keys = set(map(name_key, wanted))
-    best, best_rank = (_DELIMITERS[0], 0), (-1, 0, 0)
+    best, best_rank = (_DELIMITERS[0], 0), (-1, False, 0, 0)
     for delimiter in _DELIMITERS:
         reader, start = csv.reader(top, delimiter=delimiter, skipinitialspace=True), 0
         with suppress(csv.Error):  # The strict pass reports it, with its line.
             for cells in reader:
                 names = [name_key(cell) for cell in cells if cell.strip()]
-                rank = (len(keys.intersection(names)), -start, len(names))
+                found = len(keys.intersection(names))
+                # A title of one cell may be the label's name.
+                rank = (found, found > 0 and len(names) > 1, -start, len(names))
                 if names and rank > best_rank:
                     best, best_rank = (delimiter, start), rank
                 start = reader.line_num
@@ -44,11 +46,19 @@ def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
 
 def _records(lines: Iterable[str], delimiter: str, skipped: int, origin: str) -> Iterator[tuple[int, list[str]]]:
     """Each record that is not blank, with the line on which it starts."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    between = re.escape(delimiter)
+    cell = re.compile(rf'( *"(?:[^"]|"")*+") +(?={between}|\r|$)| *"(?:[^"]|"")*+"?|[^{between}]+')
+
+    def without_padding(text: str) -> str:
+        """The strict reader refuses spaces after a closing quote. A line that continues a cell is left alone."""
+        return cell.sub(lambda match: match[1] or match[0], text) if skipped + reader.line_num + 1 == line else text
+
+    texts = (without_padding(text) if '" ' in text else text for text in lines)
+    reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = skipped + 1
     try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
+        for record in reader:
+            if any(cells := list(map(str.strip, record))):
                 yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -68,15 +78,16 @@ def _rows(
     first_width = None
     for line, cells in records:
         first_width = first_width or len(cells)
-        if len(cells) < width or any(map(str.strip, cells[width:])) or len(cells) > first_width:
+        if not width <= len(cells) <= first_width or (len(cells) > width and any(cells[width:])):
             remedy = "put quotes around a cell that holds the delimiter, and give every row every cell"
             raise InputError(f"has {len(cells)} cells, but the header has {width}; {remedy}", f"{origin}, line {line}")
-        if cells[:width] == header:
+        if cells[0] == header[0] and cells[:width] == header:
             raise InputError("repeats the header; delete this line", f"{origin}, line {line}")
         if unnamed:
             for position in unnamed:
-                if position and cells[position].strip():
+                if position and cells[position]:
                     place = f"{origin}, line {line}, column {position + 1}"
                     raise InputError(f"{show(cells[position])} is in a column with no name; give it one", place)
             cells = [cells[position] for position in named]
-        yield line, {name: cell if cell.strip() else None for name, cell in zip(columns, cells, strict=False)}
+        row: RawRow = dict(zip(columns, cells, strict=False))
+        yield line, {name: cell or None for name, cell in row.items()} if "" in cells else row

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from rawmodel.data.cells import IDS_AS_TEXT, PLAIN_NUMBERS
 from rawmodel.data.profile import NUMERIC, SEPARATORS, Form, Profile
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.features import NUMBER_GAPS
@@ -38,8 +39,14 @@ def choose(profile: Profile, untyped: bool) -> Choice:
     distinct = profile.values.distinct
     if profile.words >= 3 * profile.present and (distinct > 100 or distinct * 2 > profile.present):
         return Choice({"kind": "text", "pooling": "sqrtn"})
+    if untyped and profile.rounded:
+        place, value = profile.rounded
+        raise InputError(f"{show(value)} looks like an id that lost digits; {IDS_AS_TEXT}, or --exclude it", place)
     mixed = profile.count(*NUMERIC) * 2 > profile.present and Form.DIGITS not in profile.forms
     note = "mixes numbers and words, and is read as categories" if mixed else ""
+    if untyped and (spelt := profile.float_spelt):
+        whole = show(spelt.partition(".")[0])
+        note = (note and f"{note}; it ") + f"has {show(spelt)}, which is read as {whole}: send that, or the number"
     return Choice({"kind": "category", **tidy, **_rarely_repeated(profile)}, note)
 
 
@@ -107,8 +114,7 @@ def _refuse_damaged_numbers(profile: Profile, untyped: bool) -> None:
         return
     numbers = profile.count(*NUMERIC, Form.FORMATTED)
     if Form.FORMATTED in profile.forms and numbers >= _NEARLY_ALL * profile.present:
-        remedy = "write numbers as 1234.5, with no thousands separator, decimal comma or unit"
-        raise _refusal(profile, Form.FORMATTED, f"is not a plain number; {remedy}, {_OR_SPEC}")
+        raise _refusal(profile, Form.FORMATTED, f"is not a plain number; {PLAIN_NUMBERS}, {_OR_SPEC}")
     others = profile.present - numbers
     if Form.DIGITS in profile.forms and Form.DECIMAL not in profile.forms:
         return

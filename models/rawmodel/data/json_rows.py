@@ -1,4 +1,4 @@
-"""JSON Lines, and a JSON array of rows, through the service's own decoder."""
+"""JSON Lines, through the service's own decoder, and a JSON array of rows."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -6,25 +6,22 @@ from functools import lru_cache
 from itertools import chain
 
 from rawmodel.data.chunks import Chunk, RawRow, gather, match_names
+from rawmodel.data.json_array import JsonArray
 from rawserve.signature.documents import parse_json
 from rawserve.signature.errors import InputError, show
 
 
-def read_json(lines: Iterator[str], origin: str, wanted: Sequence[str]) -> Iterator[Chunk]:
-    """Lines stream. An array is one document, so it is read whole."""
+def read_json(pieces: Iterator[str], origin: str, wanted: Sequence[str]) -> Iterator[Chunk]:
+    """`pieces` are lines, or parts of a long one: an array is often one line."""
     top = []
-    for line in lines:
-        top.append(line)
-        if line.strip():
+    for piece in pieces:
+        top.append(piece)
+        if piece.strip():
             break
-    lines = chain(top, lines)
+    pieces = chain(top, pieces)
     if top and top[-1].lstrip().startswith("["):
-        try:
-            values = parse_json("".join(lines).encode())
-        except InputError as error:
-            raise InputError(error.cause, origin) from None
-        return read_objects(enumerate(values, 1), origin, wanted, "row")
-    return read_objects(_parse_lines(lines, origin), origin, wanted, "line")
+        return read_objects(enumerate(JsonArray(pieces, origin), 1), origin, wanted, "row")
+    return read_objects(_parse_lines(_whole_lines(pieces), origin), origin, wanted, "line")
 
 
 def read_objects(
@@ -40,11 +37,21 @@ def read_objects(
     return gather(_rows(numbered, rename, f"{origin}, {unit}"), origin, unit=unit)
 
 
+def _whole_lines(pieces: Iterator[str]) -> Iterator[str]:
+    line = ""
+    for piece in pieces:
+        line += piece
+        if piece.endswith(("\n", "\r")):
+            yield line
+            line = ""
+    yield line
+
+
 def _parse_lines(lines: Iterator[str], origin: str) -> Iterator[tuple[int, object]]:
     for number, line in enumerate(lines, 1):
         if text := line.rstrip():
             try:
-                yield number, parse_json(text.encode())
+                yield number, parse_json(text.encode(errors="surrogatepass"))
             except InputError as error:
                 cause = re.sub(r"line 1, (column \d+)$", r"\1", error.cause)
                 raise InputError(f"{cause}; write one object a line", f"{origin}, line {number}") from None

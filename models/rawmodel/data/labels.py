@@ -2,12 +2,13 @@
 
 import math
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
+from rawmodel.data.cells import PLAIN_NUMBERS
 from rawmodel.data.chunks import Chunk
 from rawmodel.data.profile import NUMERIC, Form, classify
 from rawserve.artifact.manifest import Label
@@ -38,7 +39,7 @@ def _read(value: Any) -> tuple[Form, str, str] | None:
 def _labels(chunk: Chunk, column: str) -> Iterator[tuple[Form, str, str] | None]:
     for index, row in enumerate(chunk.rows):
         value = row.get(column)
-        if isinstance(value, list | dict):
+        if isinstance(value, (list, dict)):
             raise InputError(f"{show(value)} is not a label; give one class or number", chunk.place(index, column))
         yield _read(value)
 
@@ -67,37 +68,42 @@ class LabelProfile:
         self.column = column
         self._forms: Counter[Form] = Counter()
         self._counts: Counter[str] = Counter()
-        self._spellings: dict[str, str] = {}
+        self._spelt: dict[str, Counter[str]] = defaultdict(Counter)
         self._marks: set[str] = set()
         self._first_word = ("", "")
         self._origin = self._least = math.nan
         self._sums = [0.0, 0.0, 0.0]  # Of powers of the distance from the first value, which keeps them accurate.
 
     def add(self, chunk: Chunk) -> None:
-        for index, found in enumerate(_labels(chunk, self.column)):
+        labels = list(_labels(chunk, self.column))
+        for found, rows in Counter(labels).items():
             if found is None:
                 continue
             form, key, spelling = found
-            self._forms[form] += 1
+            self._forms[form] += rows
             if key in self._counts or len(self._counts) <= MAX_CLASSES:
-                self._counts[key] += 1
-                self._spellings[key] = min(spelling, self._spellings.get(key, spelling))
+                self._counts[key] += rows
+                self._spelt[key][spelling] += rows
             if form in NUMERIC:
                 try:
-                    self._add_number(ELEMENTS["float32"].read(spelling))
+                    self._add_number(ELEMENTS["float32"].read(spelling), rows)
                 except InputError as error:
-                    raise InputError(error.cause, chunk.place(index, self.column)) from None
+                    raise InputError(error.cause, chunk.place(labels.index(found), self.column)) from None
             elif form is Form.GAP_MARK:
                 self._marks.add(key)
             elif not self._first_word[0]:
-                self._first_word = spelling, chunk.place(index, self.column)
+                self._first_word = spelling, chunk.place(labels.index(found), self.column)
 
-    def _add_number(self, number: float) -> None:
+    def _add_number(self, number: float, rows: int) -> None:
         if math.isnan(self._origin):
             self._origin = self._least = number
         self._least = min(self._least, number)
         for power in range(3):
-            self._sums[power] += (number - self._origin) ** (power + 1)
+            self._sums[power] += rows * (number - self._origin) ** (power + 1)
+
+    def _spelling(self, key: str) -> str:
+        """The commonest one."""
+        return max(sorted(self._spelt[key]), key=self._spelt[key].__getitem__)
 
     def target(self, origin: str, task: TaskName | None, positive: str | None) -> Target:
         place = f"{origin}, column {self.column}"
@@ -108,12 +114,15 @@ class LabelProfile:
         if words == self._forms[Form.BOOLEAN] or numbers > words:
             counts = {key: count for key, count in counts.items() if key not in self._marks}
         if len(counts) < 2:
-            found = f"only the value {show(self._spellings[next(iter(counts))])}" if counts else "no values"
+            found = f"only the value {show(self._spelling(next(iter(counts))))}" if counts else "no values"
             raise InputError(f"has {found}, so there is nothing to learn; a label needs two or more", place)
-        stray = words == 1 or numbers >= 9 * words or Form.DECIMAL in self._forms or Form.FORMATTED in self._forms
-        if words and (task == "regression" or (task is None and len(counts) > 2 and numbers > 0 and stray)):
+        formatted = self._forms[Form.FORMATTED]
+        stray = words == 1 or numbers >= 9 * words or Form.DECIMAL in self._forms or formatted > 0
+        damaged = len(counts) > 2 and ((numbers > 0 and stray) or formatted * 2 > words)
+        if words and (task == "regression" or (task is None and damaged)):
             word, word_place = self._first_word
-            raise InputError(f"{show(word)} is not a plain number; correct it, or use --task multiclass", word_place)
+            remedy = PLAIN_NUMBERS if formatted else "correct it"
+            raise InputError(f"{show(word)} is not a plain number; {remedy}, or use --task multiclass", word_place)
         task = task or self._infer_task(len(counts), numbers, words)
         if positive is not None and task != "binary":
             raise InputError(f"--positive is for two classes, and the task is {task}", place)
@@ -124,7 +133,7 @@ class LabelProfile:
         keys = sorted(counts) if words or len(counts.keys() & self._marks) else sorted(counts, key=float)
         if task == "binary":
             keys = self._negative_then_positive(keys, positive, place)
-        label = Label(column=self.column, task=task, classes=tuple(self._spellings[key] for key in keys))
+        label = Label(column=self.column, task=task, classes=tuple(self._spelling(key) for key in keys))
         return Target(label, tuple(counts[key] for key in keys))
 
     def _infer_task(self, classes: int, numbers: int, words: int) -> TaskName:
@@ -140,7 +149,7 @@ class LabelProfile:
         return Target(Label(column=self.column, task="regression"), (rows,), self._origin + first, deviation, skewed)
 
     def _negative_then_positive(self, keys: list[str], positive: str | None, place: str) -> list[str]:
-        names = " and ".join(show(self._spellings[key]) for key in keys[:2])
+        names = " and ".join(show(self._spelling(key)) for key in keys[:2])
         if len(keys) > 2:
             raise InputError(f"has {len(keys)} classes, and a binary task takes two; use --task multiclass", place)
         if positive is None:

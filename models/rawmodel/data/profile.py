@@ -3,14 +3,15 @@
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
-from enum import Enum, auto
+from enum import IntEnum, auto
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from rawmodel.data.cleaning import parse_list
+from rawmodel.data.cells import FLOAT_SPELT, ROUNDED_ID, parse_list
 from rawserve.signature.elements import INT64_MIN, UINT64_MAX
 from rawserve.signature.features import NUMBER_GAPS
 
@@ -20,10 +21,14 @@ SEPARATORS = "|;"
 _SAMPLED_VALUES = 20_000
 _WHOLE = re.compile(r"[+-]?([0-9]+)(?:\.0*)?")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_FORMATTED = re.compile(r"[(+\u2212-]?[$€£¥]?\s?[+-]?[0-9]+(?:(?:[.,]|['\u2019\s](?=[0-9]{3}))[0-9]+)*\s?[%$€£¥)]?")
+# Groups must be thousands, so that an address, a version or a dotted date is a word.
+_GROUPED = r"[0-9]{1,3}(?:,[0-9]{2})*([.,'\u2019\s])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?"
+_WITH_COMMA = r"[0-9]+(?:[.,][0-9]+(?:[eE][+-]?[0-9]+)?)?"
+_FORMATTED = re.compile(rf"[(+\u2212-]?[$€£¥]?\s?[+-]?(?:{_WITH_COMMA}|{_GROUPED})\s?[%$€£¥)]?")
+_NEVER_ROUNDED_BELOW = 2**24
 
 
-class Form(Enum):
+class Form(IntEnum):
     GAP_MARK = auto()
     WHOLE = auto()
     DECIMAL = auto()
@@ -62,6 +67,8 @@ def classify(value: object) -> tuple[Form, Any] | None:
 def _classify_text(text: str) -> tuple[Form, Any] | None:
     if not text:
         return None
+    if len(text) < 19 and text.isdigit() and text.isascii() and text[0] != "0":  # The commonest cell, made quick.
+        return Form.WHOLE, int(text)
     if text in GAP_MARKS:
         return Form.GAP_MARK, text
     if match := _WHOLE.fullmatch(text):
@@ -70,7 +77,10 @@ def _classify_text(text: str) -> tuple[Form, Any] | None:
             return Form.DIGITS, text
         return classify(int(text.partition(".")[0]))
     if match := _DECIMAL.fullmatch(text):
-        return (Form.EXPONENT if match[1] else Form.DECIMAL), float(text)
+        number = float(text)
+        if match[1] and abs(number) < _NEVER_ROUNDED_BELOW:
+            return classify(number)
+        return (Form.EXPONENT if match[1] else Form.DECIMAL), number
     if _FORMATTED.fullmatch(text):
         return Form.FORMATTED, text
     if text.lower() in ("true", "false", "yes", "no"):
@@ -114,6 +124,8 @@ class Profile:
         self.gap_marks: set[str] = set()
         self.largest = 0
         self.largest_with_exponent = 0.0
+        self.float_spelt = ""
+        self.rounded: tuple[str, object] | None = None
         self.words = 0
         self.strings = 0
         self.separated: Counter[str] = Counter()
@@ -135,19 +147,31 @@ class Profile:
         return sum(self.forms[form] for form in forms)
 
     def add(self, column: Sequence[object], place: Callable[[int], str]) -> None:
-        try:  # With its type, because True, 1 and 1.0 are one key.
-            counted = [
-                (value, count) for (_, value), count in Counter(zip(map(type, column), column, strict=True)).items()
-            ]
+        counted: Iterable[tuple[object, int]]
+        try:
+            if len(set(map(type, column)) - {NoneType}) == 1:
+                counted = Counter(column).items()
+            else:  # With its type, because True, 1 and 1.0 are one key.
+                typed = Counter(zip(map(type, column), column, strict=True))
+                counted = [(value, count) for (_, value), count in typed.items()]
         except TypeError:
             counted = [(value, 1) for value in column]
+
+        def locate(value: object) -> tuple[str, object]:
+            return place(next(index for index, other in enumerate(column) if other is value)), value
+
         for value, count in counted:
             if found := classify(value):
                 form, meaning = found
                 if form not in self.first:
-                    self.first[form] = place(next(i for i, other in enumerate(column) if other is value)), value
+                    self.first[form] = locate(value)
                 self.forms[form] += count
-                self.strings += count * (isinstance(value, str) and form is not Form.GAP_MARK)
+                if isinstance(value, str) and form is not Form.GAP_MARK:
+                    self.strings += count
+                    if form is Form.WHOLE and "." in value and FLOAT_SPELT.fullmatch(value):
+                        self.float_spelt = self.float_spelt or value
+                    elif form is Form.EXPONENT and not self.rounded and ROUNDED_ID.fullmatch(value):
+                        self.rounded = locate(value)
                 self._note(form, meaning, count)
 
     def _note(self, form: Form, meaning: Any, count: int) -> None:

@@ -3,7 +3,7 @@
 import gzip
 import os
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,9 @@ from rawserve.signature.errors import InputError
 
 DEFAULT_ENCODING = "utf-8"
 
-_TextReader = Callable[[Iterator[str], str, Sequence[str]], Iterator[Chunk]]
-_TEXT_READERS: dict[str, _TextReader] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json),
-}
+_DELIMITED = (".csv", ".tsv", ".txt")
+_JSON = (".jsonl", ".ndjson", ".json")
+_JSON_PIECE_CHARS = 2**20
 _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -61,22 +59,26 @@ def _read_file(path: Path, wanted: Sequence[str], encoding: str) -> Iterator[Chu
             from rawmodel.data.tables import read_parquet
 
             yield from read_parquet(path, wanted)
-        elif suffix in _TEXT_READERS:
-            yield from _TEXT_READERS[suffix](_lines(path, encoding), str(path), wanted)
+        elif suffix in _DELIMITED:
+            yield from read_delimited(_lines(path, encoding), str(path), wanted)
+        elif suffix in _JSON:
+            yield from read_json(_lines(path, encoding, _JSON_PIECE_CHARS), str(path), wanted)
         else:
             raise InputError("its name must end in .csv, .tsv, .jsonl, .json (each may add .gz) or .parquet", str(path))
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot be read ({getattr(error, 'strerror', None) or error})", str(path)) from None
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
+def _lines(path: Path, encoding: str, most_chars: int = -1) -> Iterator[str]:
+    """A line longer than `most_chars` comes in pieces."""
     opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
-    number = 1
+    number, at_start = 1, True
     try:
         with opener(path, "rt", encoding=encoding, newline="") as file:
-            for line in file:
-                yield line.removeprefix("\ufeff")
-                number += 1
+            while line := file.readline(most_chars):
+                yield line.removeprefix("\ufeff") if at_start else line
+                at_start = line[-1] in "\r\n"
+                number += at_start
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):  # It fails a whole buffer, which starts within this line.
             number += error.object.count(b"\n", 0, error.start)

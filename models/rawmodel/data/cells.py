@@ -1,0 +1,59 @@
+"""What a cell's text means, where a spreadsheet or a data frame wrote it and JSON would have had a type."""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+from rawserve.signature.documents import parse_json
+from rawserve.signature.elements import read_string
+from rawserve.signature.errors import InputError, show
+
+FLOAT_SPELT = re.compile(r"-?(?:0|[1-9][0-9]*)\.0+")
+ROUNDED_ID = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+(?:1[1-9]|[2-9][0-9])")
+PLAIN_NUMBERS = "write numbers as 1234.5, with no thousands separator, decimal comma or unit"
+IDS_AS_TEXT = "a spreadsheet or a float column rounds long ids, so export the column as text or integers"
+
+_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[-+.0-9e]++"""
+_ARRAY = re.compile(rf"\[\s*+(?:{_ITEM})(?:\s++(?:{_ITEM}))++\s*\]")
+_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_ITEM})\)|({_ITEM})")
+
+
+def parse_list(cell: str) -> list[Any] | None:
+    """The list that a cell spells in JSON, or as Python or NumPy prints it; otherwise None."""
+    text = cell.strip()
+    if not (text.startswith("[") and text.endswith("]")):
+        return None
+    try:
+        return list(parse_json(text.encode()))
+    except (InputError, UnicodeError):
+        pass
+    if _ARRAY.fullmatch(text):  # NumPy prints no commas, and Python would join ['a' 'b'] into one string.
+        text = f"[{','.join(re.findall(_ITEM, text))}]"
+    elif "np." in text:
+        text = _NUMPY_SCALAR.sub(lambda match: match[1] or match[2], text)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return value if isinstance(value, list) else None
+
+
+def category_cell(cell: str) -> str:
+    """`12.0` is "12", as in JSON: one gap makes a data frame write a whole column of codes that way."""
+    if "." in cell and FLOAT_SPELT.fullmatch(cell):
+        return read_string(float(cell))
+    if "+" in cell and ROUNDED_ID.fullmatch(cell):
+        raise InputError(f"{show(cell)} looks like an id that lost digits; {IDS_AS_TEXT}")
+    return cell
+
+
+def with_remedy(cause: str, value: object) -> str:
+    """The service's reason for refusing a value, with what to do about it in a file."""
+    text = value if isinstance(value, str) else ""
+    if cause.endswith("is not an integer id") and re.fullmatch(r"[-+.,0-9]+[eE][-+]?[0-9]+", text):
+        return f"{cause}; {IDS_AS_TEXT}"
+    if cause.endswith(("is not a number", "is not an integer id")):
+        return f"{cause}; {PLAIN_NUMBERS if re.search('[0-9]', text) else 'correct it or leave the cell empty'}"
+    return cause
