@@ -18,7 +18,8 @@ from rawserve.signature.errors import InputError
 class Lookup(torch.nn.Module):
     """Maps int64 ids of any shape to 1..V in the order of `keys`, or by a dict of key to value; the rest to 0.
 
-    It is a binary search on the tensor's own device, and never waits for that device.
+    It is a binary search on the tensor's own device, and never waits for that device. A module that holds one
+    exports with a plain `torch.onnx.export`.
     """
 
     keys: Tensor
@@ -44,6 +45,8 @@ class Lookup(torch.nn.Module):
         if not self.keys.shape[0]:
             return torch.zeros_like(ids)
         keys, values = self.keys.to(ids.device), self.values.to(ids.device)
+        if torch.compiler.is_exporting() or torch.onnx.is_in_onnx_export():
+            return _unrolled_search(keys, values, ids.reshape(-1)).reshape(ids.shape)
         # Searching all but the last key keeps every position in range.
         at = torch.searchsorted(keys[:-1], ids.contiguous())
         return values.take(at) * (keys.take(at) == ids)
@@ -60,6 +63,16 @@ class Lookup(torch.nn.Module):
             if (saved := state_dict.get(prefix + name)) is not None and saved.shape != getattr(self, name).shape:
                 setattr(self, name, getattr(self, name).new_empty(saved.shape))
         super()._load_from_state_dict(state_dict, prefix, *arguments)
+
+
+def _unrolled_search(keys: Tensor, values: Tensor, ids: Tensor) -> Tensor:
+    """`searchsorted` has no ONNX translation. Each step halves the span that holds the last key not above the id."""
+    at, span = torch.zeros_like(ids), int(keys.shape[0])
+    while half := span // 2:
+        middle = at + half
+        at = torch.where(ids < keys.index_select(0, middle), at, middle)
+        span -= half
+    return values.index_select(0, at) * (keys.index_select(0, at) == ids).long()
 
 
 def _read_ids(given: Any, place: str) -> NDArray[np.int64]:

@@ -1,0 +1,1 @@
+"""Puts vocabularies in front of an ONNX graph that takes row numbers. Needs no torch."""
