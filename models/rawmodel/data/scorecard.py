@@ -31,7 +31,7 @@ class Scorecard:
     def add(self, labels: Sequence[Any], answers: NDArray[Any]) -> None:
         targets = self._targets(labels)
         gaps = np.isnan(targets)
-        for value in (labels[index] for index in np.flatnonzero(gaps)):
+        for value in (labels[index] for index in np.flatnonzero(gaps).tolist()):
             if value is None or value != value or not str(value).strip():
                 self._unlabelled += 1
             else:

@@ -33,7 +33,7 @@ class Network(nn.Module):
         tabled = (
             name
             for name, kind in features.spec.kinds.items()
-            if name in features.vocabularies or getattr(kind, "buckets", 0)
+            if name in features.vocabularies or getattr(kind, "buckets", None)
         )
         self._paired = [name for name in tabled if self.encoder.widths.get(name, 0) >= _FACTORS]
         with torch.no_grad():

@@ -58,7 +58,7 @@ def training_device(name: str) -> torch.device:
     cards = 0 if name == "cpu" else torch.cuda.device_count()
     if name == "cpu" or (name == "auto" and not (cards and torch.cuda.is_available())):
         return torch.device("cpu")
-    card = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))  # `torchrun` gives each process a card.
+    card = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))  # `torchrun` gives each process a card.
     if card >= cards:
         cause = f"sees {cards} NVIDIA card(s), numbered from 0" if torch.version.cuda else "was built without CUDA"
         raise DeviceError(f"cannot use device cuda:{card}: this PyTorch {cause}; use --device cpu")
