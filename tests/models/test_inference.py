@@ -34,6 +34,8 @@ COLUMNS = {
     "leading zeros": (["00501", "10001"] * 30, rm.Category()),
     "unique names": ([f"u{i}" for i in N], rm.Category(min_count=2)),
     "booleans": ([True, False] * 30, rm.Category(lower=True)),
+    "addresses": ([f"192.168.0.{i % 9}" for i in N], rm.Category()),
+    "dotted dates": (["13.01.2024", "14.01.2024"] * 30, rm.Category()),
     "constant": (["a"] * 60, rm.Category()),
     "empty": ([None] * 60, rm.Category()),
     "NA among names": (["NA", "DE"] * 30, rm.Category()),

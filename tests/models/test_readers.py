@@ -10,6 +10,7 @@ import pytest
 import rawmodel as rm
 from rawmodel.data.chunks import CHUNK_ROWS
 from rawmodel.data.cleaning import clean_chunks
+from rawmodel.data.json_array import JsonArray
 from rawmodel.data.sources import iter_chunks
 from rawserve import InputError
 
@@ -110,3 +111,55 @@ def test_fit_reads_a_file_as_train_does(tmp_path):
     (path := tmp_path / "rows.jsonl").write_text('{"user": 7}\n')
     with pytest.raises(InputError, match=r'rows\.jsonl: has no column "users"; the nearest is "user"'):
         rm.Spec({"users": rm.Id()}).fit(path)
+
+
+def rows_of(source, wanted=()):
+    return [row for chunk in iter_chunks(source, wanted) for row in chunk.rows]
+
+
+def test_partition_folders_become_columns(tmp_path):
+    rows = [{"id": BIG, "zip": "00501", "city": "a/b"}, {"id": 2, "zip": "10001", "city": None}]
+    pq.write_to_dataset(pa.Table.from_pylist(rows), tmp_path, partition_cols=["zip", "city"])
+    assert rows_of(tmp_path) == rows_of(sorted(tmp_path.rglob("*.parquet"))) == rows
+    assert rows_of(tmp_path / "zip=00501", ["zip"]) == rows[:1]
+
+
+@pytest.mark.parametrize("second", ['{"a": 1}', '{"a": 1, "b": 2, "c": 3}'])
+def test_json_parts_whose_keys_differ_are_refused(tmp_path, second):
+    (tmp_path / "0.jsonl").write_text('{"a": 1, "b": 2}')
+    (tmp_path / "1.jsonl").write_text(second)
+    with pytest.raises(InputError, match=r"1\.jsonl: .*0\.jsonl.*same columns"):
+        rows_of(tmp_path)
+
+
+def test_empty_folder_and_repeated_file_are_refused(tmp_path):
+    with pytest.raises(InputError, match="no data files"):
+        rows_of(tmp_path)
+    (tmp_path / "a.csv").write_text(CSV)
+    with pytest.raises(InputError, match="given twice"):
+        rows_of([tmp_path, tmp_path / "a.csv"])
+
+
+def test_json_array_is_exact_wherever_it_is_cut_and_is_not_read_ahead(monkeypatch):
+    monkeypatch.setattr("rawmodel.data.json_array._BLOCK_CHARS", 1)
+    rows = [{"id": 2**64 - 1, "text": '"],\\é😀' * i, "more": [-1.5e-7, None, True, {}]} for i in range(40)]
+    assert list(JsonArray(iter(json.dumps(rows, indent=1)), "a.json")) == rows
+    pieces = iter(json.dumps(rows))
+    assert next(iter(JsonArray(pieces, "a.json"))) == rows[0]
+    assert len(list(pieces)) > len(json.dumps(rows[3:]))
+
+
+@pytest.mark.parametrize("content", [JSONL, json.dumps(ROWS)])
+def test_long_json_line_is_joined_again(tmp_path, monkeypatch, content):
+    monkeypatch.setattr("rawmodel.data.sources._JSON_PIECE_CHARS", 7)
+    assert read(tmp_path, "a.json", content) == CLEAN
+
+
+def test_spaces_inside_a_quoted_cell_stay(tmp_path):
+    (tmp_path / "a.csv").write_text('a,b\n"say ""x"" , y" ,"one\n"""" ,two"\n')
+    assert rows_of(tmp_path / "a.csv") == [{"a": 'say "x" , y', "b": 'one\n"" ,two'}]
+
+
+def test_bad_byte_far_into_a_file_has_its_line(tmp_path):
+    with pytest.raises(InputError, match="line 3004: is not utf-8"):
+        read(tmp_path, "a.csv", CSV.encode() + b"1,x,,1\n" * 3000 + b"1,\xe9,,1\n")
