@@ -8,7 +8,7 @@ SERVE_BIN = .venv-serve/bin
 CUDA = $(if $(shell command -v nvidia-smi),cuda)
 comma = ,
 
-.PHONY: serve install test lint bench bench-gpu soak overload scale fuzz
+.PHONY: serve install test lint bench bench-gpu soak overload scale streaming fuzz
 
 serve: .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -38,6 +38,9 @@ overload: install
 
 scale: install
 	$(BIN)/python -m loadtest.large $(ARGS)
+
+streaming: install
+	$(BIN)/python -m loadtest.streaming $(ARGS)
 
 fuzz: install
 	$(BIN)/pip install -q -c constraints.txt -e ".[fuzz]"

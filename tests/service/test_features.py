@@ -147,3 +147,8 @@ def test_tokeniser_follows_its_rule(text):
             tokens += [token for token in (word, character) if token and not token.isspace()]
             word = ""
     assert TOKENISERS["words-1"](text) == tokens
+
+
+def test_tidy_reads_a_code_that_a_data_frame_wrote_as_a_float_and_nothing_else_does():
+    assert [feature(Category, tidy=True).read(raw) for raw in (" 12.0", "12.50", "012.0")] == ["12", "12.50", "012.0"]
+    assert feature(Category).read("12.0") == "12.0"

@@ -10,17 +10,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rawmodel.data.chunks import Chunk, RawRow, match_names
-from rawmodel.data.tables import read_table
+from rawmodel.data.tables import open_parquet, read_table
 from rawserve.signature.batch import Batch, Signature
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category, Feature, Scalar, Tensors, Vector
 from rawserve.signature.lists import ListFeature, Text
-
-_READ_BUFFER_BYTES = 2**20
 
 
 class _DeclinedError(Exception):
@@ -70,7 +67,7 @@ class ArrowRows(Sequence[RawRow]):
 def read_batches(path: Path, wanted: Sequence[str], rows: int, also: Sequence[str] = ()) -> Iterator[Chunk]:
     """Decodes only the `wanted` columns and those spelt exactly as in `also`, a page at a time."""
     try:
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=_READ_BUFFER_BYTES) as file:
+        with open_parquet(path) as file:
             stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             names, first = match_names(stored, wanted, str(path)), 1
             read = {old: new for old, new in zip(stored, names, strict=True) if new in wanted or new in also}

@@ -6,10 +6,9 @@ import warnings
 from typing import Any
 
 from rawserve.signature.documents import parse_json
-from rawserve.signature.elements import read_string
 from rawserve.signature.errors import InputError, show
+from rawserve.signature.features import plain_code
 
-FLOAT_SPELT = re.compile(r"-?(?:0|[1-9][0-9]*)\.0+")
 ROUNDED_ID = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+(?:1[1-9]|[2-9][0-9])")
 PLAIN_NUMBERS = "write numbers as 1234.5, with no thousands separator, decimal comma or unit"
 IDS_AS_TEXT = "a spreadsheet or a float column rounds long ids, so export the column as text or integers"
@@ -41,12 +40,9 @@ def parse_list(cell: str) -> list[Any] | None:
 
 
 def category_cell(cell: str) -> str:
-    """`12.0` is "12", as in JSON: one gap makes a data frame write a whole column of codes that way."""
-    if "." in cell and FLOAT_SPELT.fullmatch(cell):
-        return read_string(float(cell))
     if "+" in cell and ROUNDED_ID.fullmatch(cell):
         raise InputError(f"{show(cell)} looks like an id that lost digits; {IDS_AS_TEXT}")
-    return cell
+    return plain_code(cell)
 
 
 def with_remedy(cause: str, value: object) -> str:

@@ -46,7 +46,7 @@ def choose(profile: Profile, untyped: bool) -> Choice:
     note = "mixes numbers and words, and is read as categories" if mixed else ""
     if untyped and (spelt := profile.float_spelt):
         whole = show(spelt.partition(".")[0])
-        note = (note and f"{note}; it ") + f"has {show(spelt)}, which is read as {whole}: send that, or the number"
+        note = (note and f"{note}; it ") + f"has {show(spelt)}, which is read as {whole}, in requests too"
     return Choice({"kind": "category", **tidy, **_rarely_repeated(profile)}, note)
 
 

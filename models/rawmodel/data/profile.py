@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from rawmodel.data.cells import FLOAT_SPELT, ROUNDED_ID, parse_list
+from rawmodel.data.cells import ROUNDED_ID, parse_list
 from rawserve.signature.elements import INT64_MIN, UINT64_MAX
-from rawserve.signature.features import NUMBER_GAPS
+from rawserve.signature.features import FLOAT_SPELT, NUMBER_GAPS
 
 GAP_MARKS = (*NUMBER_GAPS, "?", "-", "#N/A", "\\N", "<NA>")
 SEPARATORS = "|;"

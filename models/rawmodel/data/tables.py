@@ -13,9 +13,14 @@ from rawserve.signature.errors import InputError
 _Columns = list[list[Any]]
 
 
+def open_parquet(path: Path) -> pq.ParquetFile:
+    """By default pyarrow would hold the whole compressed file in memory."""
+    return pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20)
+
+
 def read_parquet(path: Path, wanted: Sequence[str]) -> Iterator[Chunk]:
     try:
-        with pq.ParquetFile(path) as file:
+        with open_parquet(path) as file:
             # pandas saves an unnamed index as a column of its own.
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             parts = map(_arrow_columns, file.iter_batches(CHUNK_ROWS, columns=names))

@@ -5,6 +5,7 @@ missing), and `collate` turns a column of clean values into tensors.
 """
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,13 +15,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rawserve.signature.elements import ELEMENTS, Element, ElementName
+from rawserve.signature.elements import ELEMENTS, Element, ElementName, read_string
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.limits import NO_LIMITS, Limits, over_limit
 
 Tensors = dict[str, NDArray[Any]]
 Shape = tuple[Annotated[int, msgspec.Meta(ge=1)], ...]
 
+FLOAT_SPELT = re.compile(r"-?(?:0|[1-9][0-9]*)\.0+")
 NUMBER_GAPS = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None")
 _MOST_AXES = 16
 _MOST_ITEM_VALUES = 2**24
@@ -127,6 +129,11 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
         return clean
 
 
+def plain_code(text: str) -> str:
+    """`12.0` is "12", as in JSON: one gap makes a data frame write a whole column of codes that way."""
+    return read_string(float(text)) if "." in text and FLOAT_SPELT.fullmatch(text) else text
+
+
 def as_list(value: object) -> Sequence[Any]:
     if isinstance(value, list | tuple):
         return value
@@ -214,6 +221,10 @@ class Category(Scalar, frozen=True, kw_only=True, tag="category"):
     @property
     def stand_in(self) -> str:
         return self.missing
+
+    def _clean(self, text: str, limits: Limits) -> str | None:
+        clean = super()._clean(text, limits)
+        return plain_code(clean) if self.tidy and clean else clean
 
 
 class Number(Scalar, frozen=True, kw_only=True, tag="number"):
