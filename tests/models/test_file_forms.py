@@ -224,3 +224,9 @@ def test_label_that_cannot_be_learnt_is_refused(tmp_path, labels, message):
     rows = [{**row, "click": label} for row, label in zip(ROWS, labels * 8, strict=True)]
     with pytest.raises(InputError, match=message):
         read_as_train_does(save(tmp_path / "a.csv", text(rows)))
+
+
+def test_mistyped_label_under_a_title_gets_the_headers_nearest_name(tmp_path):
+    (path := tmp_path / "report.csv").write_text("Churn report;;\n;;\nplan;age;churned\na;1;yes\nb;2;no\n")
+    with pytest.raises(InputError, match='the nearest is "churned"'):
+        Survey(DataFile(path, "churn"))

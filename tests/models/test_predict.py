@@ -8,17 +8,18 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
+import rawserve
 from rawmodel.cli import app
 from rawmodel.data.arrow_batches import ArrowRows
 from rawmodel.data.chunks import Chunk
 from rawmodel.data.cleaning import clean_chunk
 from rawmodel.data.scorecard import Scorecard
-from rawmodel.data.scoring import MOST_PADDED_VALUES, batches
+from rawmodel.data.scoring import MOST_PADDED_VALUES, Scoring, batches
 from rawserve.artifact.manifest import Label, Manifest, Output
 from rawserve.signature.batch import Signature
 from rawserve.signature.features import Category, Id, Number, Vector
 from rawserve.signature.lists import CategoryList, IdList, NumberList, Text, VectorList
-from tests.graphs import save_graph
+from tests.graphs import TABLE, save_graph
 
 GRAPH = """
 g (float[B] x, string[B] day) => (float[B] score, int64[1] __unknown) <int64 zero = {0}> {
@@ -215,3 +216,10 @@ def test_arrow_columns_give_the_tensors_of_the_row_reader(kind, options, depth):
             for name, tensor in expected.tensors.items():
                 np.testing.assert_array_equal(batch.tensors[name], tensor, strict=True)
     assert accepted
+
+
+def test_row_that_fails_inside_the_graph_is_named_by_its_line(tmp_path):
+    (data := tmp_path / "rows.csv").write_text("id\n1\n99\n2\n")
+    model = rawserve.load(save_graph(tmp_path / "table.onnx", TABLE))
+    with pytest.raises(rawserve.ModelError, match=r"rows\.csv, line 3: the model failed"):
+        list(Scoring(model, [data], "utf-8"))

@@ -37,7 +37,7 @@ def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
                 names = [name_key(cell) for cell in cells if cell.strip()]
                 found = len(keys.intersection(names))
                 # A title of one cell may be the label's name.
-                rank = (found, found > 0 and len(names) > 1, -start, len(names))
+                rank = (found, bool(keys) and len(names) > 1, -start, len(names))
                 if names and rank > best_rank:
                     best, best_rank = (delimiter, start), rank
                 start = reader.line_num

@@ -107,7 +107,16 @@ class Scoring:
                 raise no_such_column(name, self._columns, place)
 
     def _run(self, batch: Batch, chunk: Chunk, part: slice) -> Arrays:
-        arrays, unknown = self._model.run(batch)
+        try:
+            arrays, unknown = self._model.run(batch)
+        except ModelError:
+            signature = self._model.signature
+            for index, row in enumerate(clean_chunk(chunk, signature)[part], part.start):
+                try:
+                    self._model.run(signature.collate([row]))
+                except ModelError as failure:
+                    raise ModelError(f"{chunk.place(index)}: {failure}") from None
+            raise
         if error := find_non_finite(self._model.manifest.outputs, arrays, chunk.numbers[part]):
             raise ModelError(f"{chunk.origin}: {error}".replace(" for row ", f" for {chunk.unit} "))
         self._unknowns.add(batch, unknown)

@@ -51,7 +51,7 @@ def warm_up(model: Model, largest_rows: int = 3) -> None:
     except (ModelError, InputError) as error:
         if model.has_manifest or isinstance(error, RowAxisError):
             raise ModelError(f"{model.path}: {error}") from None
-        log.warning("%s is not fully warm, because it refuses made-up values: %s", model.path, error)
+        log.info("%s is not fully warm, because it refuses made-up values: %s", model.path, error)
     else:
         model.warm = True
 
