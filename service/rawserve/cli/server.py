@@ -18,7 +18,6 @@ import uvicorn
 from rawserve.api.app import create_app
 from rawserve.api.connection import Connection
 from rawserve.api.front import Front
-from rawserve.artifact.cpus import usable_cpus
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
 from rawserve.cli.settings import Settings
@@ -45,7 +44,7 @@ class Server:
     def __init__(self, settings: Settings, store: CellStore, worker: int = 0) -> None:
         self._settings = settings
         self._registry = Registry(settings.policy(), Metrics(store))
-        threads = settings.threads or max(1, usable_cpus() // settings.workers)
+        threads = settings.threads or settings.cores()
         self._loader = Loader(settings.model_path(), choose_device(settings.device, worker), threads, self._registry)
         gate = settings.gate(self._registry)
         self._front = Front(gate, settings.connection_limits(), settings.fast_lane, settings.access_log)

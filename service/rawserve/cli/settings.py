@@ -13,12 +13,17 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from rawserve.api.exchange import Gate
 from rawserve.api.front import ConnectionLimits
 from rawserve.api.keys import Keys
+from rawserve.artifact.cpus import usable_cpus
+from rawserve.artifact.devices import CPU, CUDA
 from rawserve.serving.jobs import BatchLimits
 from rawserve.serving.registry import Policy, Registry
 from rawserve.signature.errors import show
 from rawserve.signature.limits import Limits
 
-Group = TypeVar("Group", Limits, BatchLimits, ConnectionLimits)
+Group = TypeVar("Group", Limits, ConnectionLimits)
+
+_BATCH_ROWS = {CPU: 512, CUDA: 4096}
+_BATCH_VALUES = {CPU: 2**18, CUDA: 2**21}
 
 VARIABLES_ONLY = ("api_key",)
 """Secrets have no flag, because other users can read a command line."""
@@ -28,7 +33,7 @@ class SettingsError(ValueError):
     """A setting that cannot be used."""
 
 
-def _count(default: int, description: str) -> Any:
+def _count(default: int | None, description: str) -> Any:
     return Field(default, ge=1, description=description)
 
 
@@ -61,8 +66,12 @@ class Settings(BaseSettings):
     stuck_s: float = _time(60, "How long a run may take before readiness fails; as long again fails liveness.")
     fast_lane: bool = Field(True, description="Take predictions past FastAPI's router; --no-fast-lane turns it off.")
 
-    max_batch_rows: int = _count(512, "Rows in one batch.")
-    max_batch_values: int = _count(262_144, "Values in one batch, counting padding.")
+    max_batch_rows: int | None = _count(
+        None, "Rows in one batch: {} on the CPU, {} on CUDA.".format(*_BATCH_ROWS.values())
+    )
+    max_batch_values: int | None = _count(
+        None, "Values in one batch, counting padding: {} on the CPU, {} on CUDA.".format(*_BATCH_VALUES.values())
+    )
     max_wait_ms: float = Field(0, ge=0, description="How long an idle model waits for a fuller batch.")
     max_queue_rows: int = _count(16_384, "Rows that may wait for a model.")
     max_queue_values: int = _count(4_000_000, "Values that may wait for a model.")
@@ -91,9 +100,23 @@ class Settings(BaseSettings):
     def model_path(self) -> Path:
         return self.path or demo_path()
 
+    def cores(self) -> int:
+        """A worker's share."""
+        return max(1, usable_cpus() // self.workers)
+
     def policy(self) -> Policy:
-        groups = self._group(Limits), self._group(BatchLimits)
-        return Policy(*groups, self.ignore_unknown_features, self.default_model, self.stuck_s)
+        batching = {
+            provider: BatchLimits(
+                self.max_batch_rows or _BATCH_ROWS[provider],
+                self.max_batch_values or _BATCH_VALUES[provider],
+                self.max_queue_rows,
+                self.max_queue_values,
+                self.max_wait_ms,
+                self.cores(),
+            )
+            for provider in (CPU, CUDA)
+        }
+        return Policy(self._group(Limits), batching, self.ignore_unknown_features, self.default_model, self.stuck_s)
 
     def gate(self, registry: Registry) -> Gate:
         return Gate(registry, Keys(self._keys()), self.max_body_bytes, self.max_upload_bytes, self.timeout_ms)

@@ -1,31 +1,32 @@
-"""The queue in front of one model version, and the thread that runs it."""
+"""The queue in front of one model version."""
 
 import asyncio
 import logging
 import math
-import threading
 from collections import deque
-from queue import Empty, SimpleQueue
 from time import monotonic, thread_time
 
-from rawserve.artifact.errors import ModelError
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.errors import DeadlineError, UnavailableError
 from rawserve.serving.jobs import BatchLimits, Job, Part, take_batch
 from rawserve.serving.metrics import FeatureMetrics, ModelMetrics
-from rawserve.serving.runs import Run, Runner, failed_run
+from rawserve.serving.model_thread import ModelThread
+from rawserve.serving.runs import Collated, Runner
 
 log = logging.getLogger("rawserve")
 
 _RECHECK_S = 1.0
+_QUICK_S = 0.01
+_AHEAD_ROWS = 256
+"""From here, collating a batch takes about as long as a card's fixed cost for one."""
 _REFUSING_S, _GIVE_WAY_S = 0.002, 0.002
 
 
 class Batcher:
     """Runs at once when the model is idle, and gathers while it is busy.
 
-    Only `_work` runs on the model's thread. All else is for the event loop's, so there is no lock.
+    On a GPU, the next batch is collated while one runs. For the event loop's thread only, so there is no lock.
     """
 
     def __init__(self, model: Model, limits: BatchLimits, metrics: ModelMetrics) -> None:
@@ -38,16 +39,17 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
         self._pending: deque[Job] = deque()
         self._queued_rows = self._queued_values = 0
-        self._running: list[Part] = []
+        self._flights: deque[list[Part]] = deque()
         self._wake: asyncio.Handle | None = None
         self._alarm: asyncio.Handle | None = None
         self._alarm_at = math.inf
         self._retired = False
-        self._inbox: SimpleQueue[list[Part] | None] = SimpleQueue()
-        self._outbox: SimpleQueue[list[Run]] = SimpleQueue()
         self._refusing_since: float | None = None
-        # A daemon, so that a run which never returns cannot keep the process from exiting.
-        threading.Thread(target=self._work, name="rawserve-model", daemon=True).start()
+        on_card = model.device.card is not None
+        self._ahead_rows = min(_AHEAD_ROWS, limits.max_batch_rows) if on_card else math.inf
+        self._shares_a_core = limits.cores <= 1 and not on_card
+        self._was_quick = True
+        self._thread = ModelThread(self._runner, self._collect)
 
     def check_room(self) -> None:
         """Refuse when the queue is full. The request that fills it is let in whole, so that size starves no one."""
@@ -67,9 +69,10 @@ class Batcher:
         self._count(job.waiting.rows, job.waiting.values)
         if job.deadline < self._alarm_at:
             self._set_alarm(job.deadline)
-        if self.running_since is None and (self._wake is None or self._limits.max_wait_ms or self.failing_since):
+        may_start = not self._flights or (len(self._flights) == 1 and self._queued_rows >= self._ahead_rows)
+        if may_start and (self._wake is None or self._limits.max_wait_ms or self.failing_since):
             # After this turn of the loop, so that requests which arrived together run together.
-            self._set_wake(self._loop.call_soon(self._dispatch))
+            self._set_wake(self._loop.call_soon(self._dispatch_and_wait))
 
     def cancel(self, job: Job) -> None:
         """No more of its rows reach the model, and `on_done` is not called."""
@@ -82,8 +85,7 @@ class Batcher:
     def retire(self) -> None:
         """Finish what is queued, then let go of the model. Nothing may be submitted after this."""
         self._retired = True
-        if self.running_since is None:
-            self._dispatch()
+        self._dispatch()
 
     def _give_way(self) -> None:
         """A flood of refusals would starve the model of the core and the GIL, so they get half of the time at most."""
@@ -113,7 +115,7 @@ class Batcher:
 
     def _expire(self) -> None:
         now, earliest = monotonic(), math.inf
-        for job in [*(part.job for part in self._running), *self._pending]:
+        for job in [*(part.job for parts in self._flights for part in parts), *self._pending]:
             if job.deadline <= now:
                 waited_ms = (now - job.queued_at) * 1000
                 self._finish(job, DeadlineError(f"no answer after {waited_ms:.0f} ms (--timeout-ms)"))
@@ -126,7 +128,11 @@ class Batcher:
         now = monotonic()
         if self._alarm_at <= now:
             self._expire()
-        if self._pending:
+        if self._flights:
+            if len(self._flights) == 1 and self._queued_rows >= self._ahead_rows:
+                parts = take_batch(self._pending, self._limits)
+                self._start(parts, self._runner.collate(parts))
+        elif self._pending:
             wait_s = self._pending[0].queued_at + self._limits.max_wait_ms / 1000 - now
             has_room = self._limits.hold(self._queued_rows + 1, self._queued_values + 1, 0)
             if wait_s > 0 and has_room and not self._retired:
@@ -135,53 +141,59 @@ class Batcher:
                 self._start(take_batch(self._pending, self._limits))
         elif self._retired:
             self._set_alarm(math.inf)
-            self._inbox.put(None)
+            self._thread.stop()
         elif self.failing_since:
             # A process that is not ready gets no requests, so only this can show that the fault has passed.
             self._set_wake(self._loop.call_later(_RECHECK_S, self._start, []))
 
-    def _start(self, parts: list[Part]) -> None:
-        self._running, self.running_since = parts, monotonic()
-        self._count(-sum(part.stop - part.start for part in parts), -sum(part.values for part in parts))
-        self._inbox.put(parts)
+    def _dispatch_and_wait(self) -> None:
+        """Where the loop has nothing to gain by running beside the model, it waits a bounded moment for the answer.
 
-    def _work(self) -> None:
-        while (parts := self._inbox.get()) is not None:
-            try:
-                runs = self._runner.run(parts)
-            except Exception as error:
-                log.error("a batch failed outside the model with %s", type(error).__name__)
-                runs = [failed_run(parts, ModelError(f"the batch failed with {type(error).__name__}"))]
-            self._outbox.put(runs)
-            try:
-                self._loop.call_soon_threadsafe(self._collect)
-            except RuntimeError:  # The loop has closed.
-                return
-            del parts, runs
+        That saves two trips through the loop and the struggle for the GIL, and a slow run still cannot hold the loop.
+        """
+        was_idle = not self._flights
+        self._dispatch()
+        if was_idle and self._flights and self._was_quick and (self._shares_a_core or _is_one_row(self._flights[0])):
+            self._collect(_QUICK_S)
+
+    def _start(self, parts: list[Part], collated: Collated | None = None) -> None:
+        self._flights.append(parts)
+        self.running_since = self.running_since or monotonic()
+        rows = values = 0
+        for part in parts:
+            rows, values = rows + part.stop - part.start, values + part.values
+        self._count(-rows, -values)
+        self._thread.start(parts, collated)
 
     def _collect(self, wait_s: float = 0) -> None:
-        try:
-            runs = self._outbox.get(timeout=wait_s)
-        except Empty:
+        runs = self._thread.take(wait_s)
+        if runs is None:
             return
+        now = monotonic()
+        self._was_quick = now - (self.running_since or now) < _QUICK_S
         if self._runner.fault is None:
             self.failing_since = None
         elif self.failing_since is None:
-            self.failing_since = monotonic()
+            self.failing_since = now
             log.error("the session fails on a row that it ran before: %s", self._runner.fault)
-        for run in runs:
-            if run.batch is not None:
-                self._features.record(run.batch, run.unknown)
-            for part, answer in zip(run.parts, run.answers, strict=True):
+        for parts, answers, batch, unknown, collate_s, infer_s in runs:
+            if batch is not None:
+                self._features.record(batch, unknown)
+            for part, answer in zip(parts, answers, strict=True):
                 job = part.job
-                job.collate_s += run.collate_s
-                job.infer_s += run.infer_s
-                if (whole := job.gather(part, answer)) is not None:
+                job.collate_s += collate_s
+                job.infer_s += infer_s
+                if not job.finished and (whole := job.gather(part, answer)) is not None:
                     self._finish(job, whole)
-        self._running, self.running_since = [], None
+        self._flights.popleft()
+        self.running_since = now if self._flights else None
         self._dispatch()
 
     def _finish(self, job: Job, answer: Arrays | Exception) -> None:
         if not job.finished:
             self.cancel(job)
             job.on_done(job, answer)
+
+
+def _is_one_row(parts: list[Part]) -> bool:
+    return len(parts) == 1 and parts[0].stop - parts[0].start == 1

@@ -18,13 +18,14 @@ _MOST_PASSED_OVER = 256
 
 @dataclass(frozen=True, slots=True)
 class BatchLimits:
-    """Each field is named after its flag."""
+    """Each field is named after its flag, but for `cores`, which is how many a worker has."""
 
     max_batch_rows: int
     max_batch_values: int
     max_queue_rows: int
     max_queue_values: int
     max_wait_ms: float = 0.0
+    cores: int = 1
 
     def hold(self, rows: int, values: int, longest: int) -> bool:
         """Whether one batch may be this large, counting its padding, and is not mostly padding."""

@@ -129,7 +129,7 @@ class Loader:
     def _load(self, candidate: Candidate) -> Model:
         try:
             model = Model(candidate.real_path, self._device, self._threads)
-            warm_up(model, self._registry.policy.batching.max_batch_rows)
+            warm_up(model, self._registry.policy.batching[model.device.provider].max_batch_rows)
         except ModelError:
             raise
         except Exception as error:

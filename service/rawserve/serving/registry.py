@@ -1,6 +1,7 @@
 """The model versions that serve, by name."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
 
@@ -30,7 +31,7 @@ class Served:
 @dataclass(frozen=True, slots=True)
 class Policy:
     limits: Limits
-    batching: BatchLimits
+    batching: Mapping[str, BatchLimits]  # By provider.
     ignore_unknown_features: bool = False
     default_model: str | None = None
     stuck_s: float = math.inf
@@ -85,7 +86,7 @@ class Registry:
         """New requests go to this version. Those that are queued finish on the one that checked them."""
         policy, metrics = self.policy, self.metrics.of(name)
         reader = RowReader(model.signature, policy.limits, ignore_unknown=policy.ignore_unknown_features)
-        batcher = Batcher(model, policy.batching, metrics)
+        batcher = Batcher(model, policy.batching[model.device.provider], metrics)
         served = Served(name, version, model, RequestDecoder(reader), batcher, metrics)
         if old := self.served.get(name):
             old.batcher.retire()

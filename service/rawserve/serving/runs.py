@@ -24,6 +24,11 @@ class Run(NamedTuple):
     infer_s: float
 
 
+class Collated(NamedTuple):
+    batch: Batch
+    seconds: float
+
+
 def failed_run(parts: list[Part], error: Exception) -> Run:
     return Run(parts, [error] * len(parts), None, [], 0.0, 0.0)
 
@@ -36,11 +41,21 @@ class Runner:
         self._good_row: list[Row] = RowReader(model.signature).read_rows(example_rows(model)[:1]) if model.warm else []
         self.fault: str | None = None
 
-    def run(self, parts: list[Part]) -> list[Run]:
+    def collate(self, parts: list[Part]) -> Collated:
+        """Safe on any thread."""
+        started = monotonic()
+        rows: list[Row] = []
+        for job, start, stop, _ in parts:
+            rows += job.rows[start:stop]
+        return Collated(self._model.signature.collate(rows), monotonic() - started)
+
+    def run(self, parts: list[Part], collated: Collated | None = None) -> list[Run]:
         """With no parts, only checks the session."""
+        if collated and any(part.job.finished for part in parts):
+            parts, collated = [part for part in parts if not part.job.finished], None
         if parts:
             try:
-                runs = [self._run(parts)]
+                runs = [self._run(parts, collated)]
             except ModelError as error:
                 if self._session_works():
                     return self._isolate(parts, error)
@@ -72,16 +87,12 @@ class Runner:
                 runs += self._isolate(half, half_error)
         return runs
 
-    def _run(self, parts: list[Part]) -> Run:
+    def _run(self, parts: list[Part], collated: Collated | None = None) -> Run:
+        batch, collate_s = collated or self.collate(parts)
         model, started = self._model, monotonic()
-        rows: list[Row] = []
-        for job, start, stop, _ in parts:
-            rows += job.rows[start:stop]
-        batch = model.signature.collate(rows)
-        collated = monotonic()
         arrays, unknown = model.run(batch)
-        ran = monotonic()
-        self._good_row = self._good_row or rows[:1]
+        infer_s = monotonic() - started
+        self._good_row = self._good_row or [parts[0].job.rows[parts[0].start]]
         outputs = model.manifest.outputs
         all_finite = find_non_finite(outputs, arrays) is None
         answers: list[Arrays | Exception] = []
@@ -91,4 +102,4 @@ class Runner:
             own = [array[first:last] for array in arrays]
             answers.append(own if all_finite else find_non_finite(outputs, own, job.numbers[start:stop]) or own)
             first = last
-        return Run(parts, answers, batch, unknown, collated - started, ran - collated)
+        return Run(parts, answers, batch, unknown, collate_s, infer_s)

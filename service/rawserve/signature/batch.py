@@ -1,7 +1,6 @@
 """A model's features taken together: clean rows, what they cost, and the batch of tensors that they make."""
 
 from collections.abc import Iterable, Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from rawserve.signature.features import Category, Feature, Id, Number, Tensors, Vector
@@ -40,7 +39,7 @@ class Signature:
         ]
         self._row_values = sum(feature.row_values for feature in self.features)
         self._lists = [
-            (itemgetter(position), feature.item_values, feature.padded)
+            (position, feature.item_values, feature.padded)
             for position, feature in enumerate(self.features)
             if isinstance(feature, ListFeature)
         ]
@@ -53,11 +52,13 @@ class Signature:
 
     def cost(self, rows: Sequence[Row]) -> Cost:
         values, longest = self._row_values * len(rows), 0
-        for column, item_values, padded in self._lists:
-            lengths = list(map(len, filter(None, map(column, rows))))
-            values += sum(lengths) * item_values
-            if padded and lengths:
-                longest = max(longest, max(lengths) * item_values)
+        for position, item_values, padded in self._lists:
+            for row in rows:
+                if items := row[position]:
+                    size = len(items) * item_values
+                    values += size
+                    if padded and size > longest:
+                        longest = size
         return Cost(len(rows), values, longest)
 
     def _position_of_weights(self, feature: ListFeature) -> int:

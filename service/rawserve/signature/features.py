@@ -185,11 +185,11 @@ class Scalar(Feature, frozen=True, kw_only=True):
         raise ValueError(f"{self.dtype} cannot hold {show(stand_in)}, which stands for a missing value")
 
     def collate(self, column: Sequence[Any], tensors: Tensors) -> int:
-        missing = column.count(None)
+        missing = 0 if all(column) else column.count(None)  # Truth is tested four times as fast as equality.
         if missing:
             stand_in = self.stand_in
             column = [stand_in if value is None else value for value in column]
-        array = np.array(column, ELEMENTS[self.dtype].dtype)
+        array = np.fromiter(column, ELEMENTS[self.dtype].dtype, len(column))
         tensors[self.tensor] = array[:, None] if self.column else array
         return missing
 

@@ -12,6 +12,7 @@ from rawserve.signature.errors import InputError, show
 from rawserve.signature.rows import RowReader
 
 _ENVELOPE_KEYS = ("instances", "inputs", "context", "signature_name")
+_HARMLESS_SLOTS = 2**20
 _NOT_A_FIELD_NAME = re.compile(r'["\\\x00-\x1f]')
 
 
@@ -31,6 +32,7 @@ class RequestDecoder:
         self.reader = reader
         features = reader.signature.features
         self._to_clean = [(at, feature) for at, feature in enumerate(features) if feature.changes_wire_values]
+        self._harmless_bytes = len("{},") * _HARMLESS_SLOTS // (len(features) + 2)
         self._typed = _typed_decoders(reader)
 
     def decode(self, body: bytes) -> Decoded:
@@ -40,8 +42,7 @@ class RequestDecoder:
     def decode_typed(self, body: bytes) -> list[Row] | None:
         """The rows of a body that is already clean, else None."""
         # A row's struct has a slot for every feature, so the rows are bounded before any is built.
-        most_rows = self.reader.limits.max_request_rows
-        if len(body) > 3 * most_rows and body.count(b"{") > most_rows + 2:
+        if len(body) > self._harmless_bytes and body.count(b"{") > self.reader.limits.max_request_rows + 2:
             return None
         for decoder in self._typed:
             try:
@@ -85,7 +86,7 @@ class RequestDecoder:
             structs = document.instances
             if document.context is not None:
                 context = self._clean(astuple(document.context))
-        elif any(value is not None for value in astuple(document)):
+        elif any(astuple(document)):
             structs = [document]
         else:
             return None
