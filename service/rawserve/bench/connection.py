@@ -1,6 +1,7 @@
 """One keep-alive connection, with one request on it at a time."""
 
 import asyncio
+import ssl
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol, cast
 from urllib.parse import urlsplit
@@ -16,18 +17,22 @@ class Target(NamedTuple):
     host: str
     port: int
     requests: list[bytes]
+    tls: ssl.SSLContext | None = None
 
     @classmethod
-    def of(cls, url: str, bodies: Iterable[bytes]) -> "Target":
+    def of(cls, url: str, bodies: Iterable[bytes], key: str | None = None) -> "Target":
         parts = urlsplit(url)
-        if parts.scheme != "http" or not parts.hostname:
-            raise ValueError(f"{url} is not an http:// address")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError(f"{url} is not an http:// or https:// address")
         path = (parts.path or "/") + (parts.query and f"?{parts.query}")
         head = f"POST {path} HTTP/1.1\r\nhost: {parts.netloc}\r\ncontent-type: application/json\r\n".encode()
+        if key:
+            head += f"authorization: Bearer {key}\r\n".encode()
         requests = [b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body) for body in bodies]
         if not requests:
             raise ValueError("there is no body to send")
-        return cls(parts.hostname, parts.port or 80, requests)
+        tls = ssl.create_default_context() if parts.scheme == "https" else None
+        return cls(parts.hostname, parts.port or (443 if tls else 80), requests, tls)
 
 
 class Owner(Protocol):

@@ -114,8 +114,9 @@ class _Loop:
                 connection.abandon()
 
     async def _connect(self) -> Connection:
-        host, port, _ = self._target
-        _, connection = await asyncio.get_running_loop().create_connection(lambda: Connection(self), host, port)
+        host, port, _, tls = self._target
+        loop = asyncio.get_running_loop()
+        _, connection = await loop.create_connection(lambda: Connection(self), host, port, ssl=tls)
         if connection.transport.is_closing():
             raise ConnectionResetError(f"{host}:{port} closed a new connection at once")
         self._open.add(connection)

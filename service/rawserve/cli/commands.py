@@ -11,6 +11,8 @@ from pydantic.fields import FieldInfo
 
 from rawserve import ModelError, __version__, load
 from rawserve.artifact.description import describe
+from rawserve.bench.errors import BenchError
+from rawserve.cli.bench import bench
 from rawserve.cli.inspection import render
 from rawserve.cli.settings import VARIABLES_ONLY, Settings, SettingsError, flag_of, read_settings
 from rawserve.cli.startup import start
@@ -69,8 +71,11 @@ def inspect_model(
     print(json.dumps(description, indent=2) if as_json else "\n".join(render(description)))
 
 
+app.command()(bench)
+
+
 def main() -> None:
     try:
         app(prog_name="rawserve")
-    except (ModelError, SettingsError) as error:
+    except (BenchError, ModelError, SettingsError) as error:
         sys.exit(f"error: {error}")
