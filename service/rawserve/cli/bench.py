@@ -74,7 +74,7 @@ def bench(
 
 def _key(file: Path | None) -> str | None:
     """Keys are read as the server reads them, so its own file will do. The file's come last, and win."""
-    keys = Settings.model_construct(api_key=os.environ.get("RAWSERVE_API_KEY"), api_key_file=file)._keys()
+    keys = Settings.model_construct(api_key=os.environ.get("RAWSERVE_API_KEY"), api_key_file=file).api_keys()
     return keys[-1] if keys else None
 
 

@@ -91,6 +91,8 @@ class Server:
             await asyncio.wait([loading], timeout=_TICK_S)
         loading.result()
         gc.freeze()
+        # Queued rows are many short-lived lists with no cycles, and each collection would walk all of them.
+        gc.set_threshold(50_000)
         log.info("ready")
         if on_warm:
             on_warm()

@@ -119,12 +119,12 @@ class Settings(BaseSettings):
         return Policy(self._group(Limits), batching, self.ignore_unknown_features, self.default_model, self.stuck_s)
 
     def gate(self, registry: Registry) -> Gate:
-        return Gate(registry, Keys(self._keys()), self.max_body_bytes, self.max_upload_bytes, self.timeout_ms)
+        return Gate(registry, Keys(self.api_keys()), self.max_body_bytes, self.max_upload_bytes, self.timeout_ms)
 
     def connection_limits(self) -> ConnectionLimits:
         return self._group(ConnectionLimits)
 
-    def _keys(self) -> list[str]:
+    def api_keys(self) -> list[str]:
         """A source that is named but empty is an error, since serving with no keys would leave the door open."""
         sources = {}
         if self.api_key is not None or "RAWSERVE_API_KEY" in os.environ:

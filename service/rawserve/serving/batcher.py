@@ -12,12 +12,12 @@ from rawserve.serving.errors import DeadlineError, UnavailableError
 from rawserve.serving.jobs import BatchLimits, Job, Part, take_batch
 from rawserve.serving.metrics import FeatureMetrics, ModelMetrics
 from rawserve.serving.model_thread import ModelThread
-from rawserve.serving.runs import Collated, Runner
+from rawserve.serving.pace import WAIT_S, Pace, Way
+from rawserve.serving.runs import Run, Runner
 
 log = logging.getLogger("rawserve")
 
 _RECHECK_S = 1.0
-_QUICK_S = 0.01
 _AHEAD_ROWS = 256
 """From here, collating a batch takes about as long as a card's fixed cost for one."""
 _REFUSING_S, _GIVE_WAY_S = 0.002, 0.002
@@ -39,7 +39,7 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
         self._pending: deque[Job] = deque()
         self._queued_rows = self._queued_values = 0
-        self._flights: deque[list[Part]] = deque()
+        self._flights: deque[tuple[list[Part], int]] = deque()
         self._wake: asyncio.Handle | None = None
         self._alarm: asyncio.Handle | None = None
         self._alarm_at = math.inf
@@ -47,8 +47,7 @@ class Batcher:
         self._refusing_since: float | None = None
         on_card = model.device.card is not None
         self._ahead_rows = min(_AHEAD_ROWS, limits.max_batch_rows) if on_card else math.inf
-        self._shares_a_core = limits.cores <= 1 and not on_card
-        self._was_quick = True
+        self._pace = Pace(model, limits.cores)
         self._thread = ModelThread(self._runner, self._collect)
 
     def check_room(self) -> None:
@@ -72,7 +71,7 @@ class Batcher:
         may_start = not self._flights or (len(self._flights) == 1 and self._queued_rows >= self._ahead_rows)
         if may_start and (self._wake is None or self._limits.max_wait_ms or self.failing_since):
             # After this turn of the loop, so that requests which arrived together run together.
-            self._set_wake(self._loop.call_soon(self._dispatch_and_wait))
+            self._set_wake(self._loop.call_soon(self._dispatch, True))
 
     def cancel(self, job: Job) -> None:
         """No more of its rows reach the model, and `on_done` is not called."""
@@ -115,7 +114,7 @@ class Batcher:
 
     def _expire(self) -> None:
         now, earliest = monotonic(), math.inf
-        for job in [*(part.job for parts in self._flights for part in parts), *self._pending]:
+        for job in [*(part.job for parts, _ in self._flights for part in parts), *self._pending]:
             if job.deadline <= now:
                 waited_ms = (now - job.queued_at) * 1000
                 self._finish(job, DeadlineError(f"no answer after {waited_ms:.0f} ms (--timeout-ms)"))
@@ -123,22 +122,22 @@ class Batcher:
                 earliest = min(earliest, job.deadline)
         self._set_alarm(earliest)
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, may_hold_loop: bool = False) -> None:
+        """Only a call from the loop's top may hold it, so that it turns between two such runs."""
         self._set_wake(None)
         now = monotonic()
         if self._alarm_at <= now:
             self._expire()
         if self._flights:
             if len(self._flights) == 1 and self._queued_rows >= self._ahead_rows:
-                parts = take_batch(self._pending, self._limits)
-                self._start(parts, self._runner.collate(parts))
+                self._start(take_batch(self._pending, self._limits))
         elif self._pending:
             wait_s = self._pending[0].queued_at + self._limits.max_wait_ms / 1000 - now
             has_room = self._limits.hold(self._queued_rows + 1, self._queued_values + 1, 0)
             if wait_s > 0 and has_room and not self._retired:
                 self._set_wake(self._loop.call_later(wait_s, self._dispatch))
             else:
-                self._start(take_batch(self._pending, self._limits))
+                self._start(take_batch(self._pending, self._limits), may_hold_loop)
         elif self._retired:
             self._set_alarm(math.inf)
             self._thread.stop()
@@ -146,31 +145,29 @@ class Batcher:
             # A process that is not ready gets no requests, so only this can show that the fault has passed.
             self._set_wake(self._loop.call_later(_RECHECK_S, self._start, []))
 
-    def _dispatch_and_wait(self) -> None:
-        """Where the loop has nothing to gain by running beside the model, it waits a bounded moment for the answer.
-
-        That saves two trips through the loop and the struggle for the GIL, and a slow run still cannot hold the loop.
-        """
-        was_idle = not self._flights
-        self._dispatch()
-        if was_idle and self._flights and self._was_quick and (self._shares_a_core or _is_one_row(self._flights[0])):
-            self._collect(_QUICK_S)
-
-    def _start(self, parts: list[Part], collated: Collated | None = None) -> None:
-        self._flights.append(parts)
-        self.running_since = self.running_since or monotonic()
+    def _start(self, parts: list[Part], may_hold_loop: bool = False) -> None:
         rows = values = 0
         for part in parts:
             rows, values = rows + part.stop - part.start, values + part.values
         self._count(-rows, -values)
-        self._thread.start(parts, collated)
+        collated = self._runner.collate(parts) if self._flights else None
+        self._flights.append((parts, values))
+        self.running_since = self.running_since or monotonic()
+        way = self._pace.choose(rows, values) if may_hold_loop else Way.BESIDE
+        if way is Way.INLINE:
+            self._deliver(self._runner.run(parts))
+        else:
+            self._thread.start(parts, collated)
+            if way is Way.AWAITED:
+                self._collect(WAIT_S)
 
     def _collect(self, wait_s: float = 0) -> None:
-        runs = self._thread.take(wait_s)
-        if runs is None:
-            return
+        if (runs := self._thread.take(wait_s)) is not None:
+            self._deliver(runs)
+
+    def _deliver(self, runs: list[Run]) -> None:
         now = monotonic()
-        self._was_quick = now - (self.running_since or now) < _QUICK_S
+        self._pace.note(self._flights[0][1], now - (self.running_since or now))
         if self._runner.fault is None:
             self.failing_since = None
         elif self.failing_since is None:
@@ -193,7 +190,3 @@ class Batcher:
         if not job.finished:
             self.cancel(job)
             job.on_done(job, answer)
-
-
-def _is_one_row(parts: list[Part]) -> bool:
-    return len(parts) == 1 and parts[0].stop - parts[0].start == 1

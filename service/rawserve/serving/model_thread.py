@@ -1,16 +1,12 @@
 """The thread that runs a model, so that a slow one never holds the event loop."""
 
 import asyncio
-import logging
 import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
-from rawserve.artifact.errors import ModelError
 from rawserve.serving.jobs import Part
-from rawserve.serving.runs import Collated, Run, Runner, failed_run
-
-log = logging.getLogger("rawserve")
+from rawserve.serving.runs import Collated, Run, Runner
 
 
 class ModelThread:
@@ -37,13 +33,8 @@ class ModelThread:
 
     def _work(self, runner: Runner, on_ready: Callable[[], None]) -> None:
         while (order := self._inbox.get()) is not None:
-            try:
-                runs = runner.run(*order)
-            except Exception as error:
-                log.error("a batch failed outside the model with %s", type(error).__name__)
-                runs = [failed_run(order[0], ModelError(f"the batch failed with {type(error).__name__}"))]
-            self._outbox.put(runs)
-            del order, runs
+            self._outbox.put(runner.run(*order))
+            del order
             try:
                 self._loop.call_soon_threadsafe(on_ready)
             except RuntimeError:  # The loop has closed.

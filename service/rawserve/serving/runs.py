@@ -1,5 +1,6 @@
 """Running one batch so that a request which the model cannot take fails alone."""
 
+import logging
 from time import monotonic
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Part
 from rawserve.signature.batch import Batch, Row
 from rawserve.signature.rows import RowReader
+
+log = logging.getLogger("rawserve")
 
 
 class Run(NamedTuple):
@@ -29,12 +32,12 @@ class Collated(NamedTuple):
     seconds: float
 
 
-def failed_run(parts: list[Part], error: Exception) -> Run:
+def _failed_run(parts: list[Part], error: Exception) -> Run:
     return Run(parts, [error] * len(parts), None, [], 0.0, 0.0)
 
 
 class Runner:
-    """For the model's thread. `fault` is set while the session fails on a row that it once ran."""
+    """One batch at a time. `fault` is set while the session fails on a row that it once ran."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -50,7 +53,14 @@ class Runner:
         return Collated(self._model.signature.collate(rows), monotonic() - started)
 
     def run(self, parts: list[Part], collated: Collated | None = None) -> list[Run]:
-        """With no parts, only checks the session."""
+        """Never raises. With no parts, only checks the session."""
+        try:
+            return self._run_or_isolate(parts, collated)
+        except Exception as error:
+            log.error("a batch failed outside the model with %s", type(error).__name__)
+            return [_failed_run(parts, ModelError(f"the batch failed with {type(error).__name__}"))]
+
+    def _run_or_isolate(self, parts: list[Part], collated: Collated | None) -> list[Run]:
         if collated and any(part.job.finished for part in parts):
             parts, collated = [part for part in parts if not part.job.finished], None
         if parts:
@@ -64,7 +74,7 @@ class Runner:
                 return runs
         elif self._session_works():
             return []
-        return [failed_run(parts, UnavailableError("the model's session is failing; retry later"))]
+        return [_failed_run(parts, UnavailableError("the model's session is failing; retry later"))]
 
     def _session_works(self) -> bool:
         try:
@@ -78,7 +88,7 @@ class Runner:
     def _isolate(self, parts: list[Part], error: ModelError) -> list[Run]:
         """Run each half again: 2 log2(n) retries for one guilty request among n, and never more than 2n."""
         if len(parts) == 1:
-            return [failed_run(parts, error)]
+            return [_failed_run(parts, error)]
         runs = []
         for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :]):
             try:
