@@ -8,7 +8,7 @@ SERVE_BIN = .venv-serve/bin
 CUDA = $(if $(shell command -v nvidia-smi),cuda)
 comma = ,
 
-.PHONY: serve install test lint bench bench-gpu soak overload scale streaming fuzz
+.PHONY: serve install test lint bench bench-graph bench-gpu soak overload scale streaming fuzz
 
 serve: .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -24,8 +24,12 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
+bench: install .venv-peers/installed
+	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
 	$(BIN)/python -m loadtest.compare $(ARGS)
+
+bench-graph: install
+	$(BIN)/python -m loadtest.graphs $(ARGS)
 
 bench-gpu: install
 	$(BIN)/python -m loadtest.providers $(ARGS)
@@ -53,6 +57,11 @@ fuzz: install
 .venv-clients/installed: tests/clients/requirements.txt
 	$(PYTHON) -m venv .venv-clients
 	.venv-clients/bin/pip install -q -r $<
+	touch $@
+
+.venv-peers/installed: loadtest/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -r $<
 	touch $@
 
 .venv-serve/installed: pyproject.toml constraints.txt

@@ -1,10 +1,18 @@
--- wrk script: post the lines of a file in turn, and print one line of JSON at the end.
+-- wrk script: post the requests of a file in turn, and print one line of JSON at the end.
+-- A request is a line of JSON, or a line such as `12 Header=value` and then a body of that many bytes.
 local requests, turn = {}, 0
 
 function init(args)
-  for line in io.lines(args[1]) do
-    requests[#requests + 1] = wrk.format("POST", nil, { ["Content-Type"] = "application/json" }, line)
+  local file = assert(io.open(args[1], "rb"))
+  for line in file:lines() do
+    local headers, body, length = { ["Content-Type"] = "application/json" }, line, line:match("^%d+")
+    if length then
+      headers, body = {}, file:read(tonumber(length))
+      for name, value in line:gmatch("(%S+)=(%S+)") do headers[name] = value end
+    end
+    requests[#requests + 1] = wrk.format("POST", nil, headers, body)
   end
+  file:close()
 end
 
 function request()

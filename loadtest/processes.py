@@ -15,7 +15,10 @@ from typing import Any
 import httpx
 import psutil
 
+from loadtest.peers.encodings import JsonRows
+
 SERVER_CORE, *_, CLIENT_CORE = sorted(os.sched_getaffinity(0)) * 2
+_JSON = JsonRows()
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,12 @@ class Load:
 class Running:
     url: str
     process: psutil.Popen
+    encoding: JsonRows = _JSON
 
     def predict(self, rows: list[dict[str, Any]]) -> list[Any]:
-        reply = httpx.post(self.url, json={"instances": rows}, timeout=30, trust_env=False).raise_for_status()
-        return list(reply.json()["predictions"])
+        headers, body = self.encoding.encode(rows)
+        reply = httpx.post(self.url, content=body, headers=headers, timeout=30, trust_env=False)
+        return self.encoding.decode(reply.raise_for_status())
 
     def resident_mb(self) -> float:
         processes = [self.process, *self.process.children(recursive=True)]
@@ -67,22 +72,48 @@ def free_port() -> int:
 
 
 @contextmanager
-def running(arguments: Sequence[str], model: Path, row: dict[str, Any], path: str = "/predict") -> Iterator[Running]:
-    """Start Python with `arguments`, in which `{port}` and `{model}` are filled in, and wait until it scores `row`."""
+def running(
+    arguments: Sequence[str],
+    model: Path,
+    row: dict[str, Any],
+    path: str = "/predict",
+    python: str = sys.executable,
+    encoding: JsonRows = _JSON,
+    gently: bool = False,
+) -> Iterator[Running]:
+    """Start Python with `arguments`, in which `{port}` and `{model}` are filled in, and wait until it scores `row`.
+
+    `gently` asks it to stop before it is killed, so that it can free its shared memory and sockets.
+    """
     port = free_port()
-    command = [sys.executable, *(argument.format(port=port, model=model) for argument in arguments)]
+    command = [python, *(argument.format(port=port, model=model) for argument in arguments)]
     environment = {**os.environ, "MODEL_FILE": str(model.resolve()), "ORT_DISABLE_TELEMETRY": "1"}
     with (model.parent / "servers.log").open("a") as log:
         process = psutil.Popen(["taskset", "-c", str(SERVER_CORE), *command], env=environment, stdout=log, stderr=log)
-    server = Running(f"http://127.0.0.1:{port}{path}", process)
+    server = Running(f"http://127.0.0.1:{port}{path}", process, encoding)
     try:
         _wait_until_it_answers(server, row)
         yield server
     finally:
         with suppress(psutil.NoSuchProcess):
-            for member in [*process.children(recursive=True), process]:
-                member.kill()
+            members = [*process.children(recursive=True), process]
+            try:
+                if gently:
+                    _ask_to_stop(process)
+            finally:
+                for member in members:
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
         process.wait()
+
+
+def _ask_to_stop(process: psutil.Popen) -> None:
+    # Triton can crash on its way out, before it has removed its shared memory.
+    regions = [each.path for each in process.memory_maps() if each.path.startswith("/dev/shm/triton_")]
+    process.terminate()
+    psutil.wait_procs([process], timeout=2)
+    for region in regions:
+        Path(region).unlink(missing_ok=True)
 
 
 def _wait_until_it_answers(server: Running, row: dict[str, Any]) -> None:
@@ -92,4 +123,6 @@ def _wait_until_it_answers(server: Running, row: dict[str, Any]) -> None:
             server.predict([row])
             return
         time.sleep(0.2)
-    raise RuntimeError("the server did not start; see servers.log beside the model")
+    status = server.process.poll()
+    cause = "gave no answer" if status is None else f"exited with status {status}"
+    raise RuntimeError(f"the server {cause}; see servers.log beside the model")

@@ -1,5 +1,6 @@
 """Plain FastAPI: a `dict` body, a sync route and no batching."""
 
+import os
 import sys
 from typing import Any
 
@@ -9,12 +10,12 @@ from fastapi import FastAPI
 from loadtest.peers.scoring import Scorer
 
 app = FastAPI()
-scorer = Scorer()
+scorer = Scorer(os.environ["MODEL_FILE"])
 
 
 @app.post("/predict")
 def predict(body: dict[str, Any]) -> dict[str, list[float]]:
-    return {"predictions": scorer.score(body["instances"])}
+    return {"predictions": scorer.run(scorer.collate(body["instances"])).tolist()}
 
 
 if __name__ == "__main__":
