@@ -21,7 +21,7 @@ class Scorer:
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self._inputs = [
+        self._inputs: list[Any] = [
             (tensor.name, *tensor.name.partition("__")[::2], _DTYPES[tensor.type])
             for tensor in self._session.get_inputs()
         ]

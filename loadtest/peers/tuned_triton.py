@@ -55,7 +55,7 @@ def main(name: str, *flags: str) -> None:
         "PYTHONPATH": f"{Path.cwd()}:{PACKAGES}",
         "LD_LIBRARY_PATH": f"{sysconfig.get_config_var('LIBDIR')}:{PACKAGES / 'nvidia_pytriton.libs'}",
     }
-    server = TRITON / "bin/tritonserver"
+    server = str(TRITON / "bin/tritonserver")
     os.execve(
         server,
         [server, *FLAGS, f"--backend-directory={backends}", f"--model-repository={repository}", *flags],
