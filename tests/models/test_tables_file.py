@@ -14,7 +14,7 @@ import torch
 
 import rawmodel as rm
 import rawserve
-from rawmodel.graph import lowering
+from rawmodel.graph import fusion
 from rawserve.artifact.devices import CUDA
 from rawserve.signature.rows import RowReader
 from tests import fake_cuda
@@ -64,7 +64,7 @@ def top_items(model, batch):
 
 
 def test_a_tied_table_is_stored_once_and_the_top_ids_are_raw(tmp_path, monkeypatch):
-    monkeypatch.setattr(lowering, "_LARGEST_COPY_BYTES", 0)  # As for a table too large to copy at load.
+    monkeypatch.setattr(fusion, "_LARGEST_COPY_BYTES", 0)  # As for a table too large to copy at load.
     ids = [2**63 + 7 * number for number in range(500)]
     features = rm.Spec({"item": rm.Id(dim=128), "seen": rm.IdList(share="item")}).fit([{"item": ids[0], "seen": ids}])
     model = Network(features, top_items).eval()

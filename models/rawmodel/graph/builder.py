@@ -12,6 +12,18 @@ OPSET, ML_DOMAIN, ML_OPSET = 18, "ai.onnx.ml", 4
 Operand = ir.Value | NDArray[Any] | int | list[int]
 
 
+def replace(node: ir.Node, value: ir.Value) -> None:
+    assert node.graph is not None
+    typed_like(node.outputs[0], value)
+    ir.convenience.replace_all_uses_with(node.outputs[0], value, replace_graph_outputs=True)
+    node.graph.remove(node, safe=True)
+
+
+def typed_like(model: ir.Value, value: ir.Value) -> ir.Value:
+    value.type, value.shape = model.type, model.shape
+    return value
+
+
 class Builder:
     """Python integers and lists of them become int64 constants. The caller sorts the graph when it is done."""
 
@@ -31,14 +43,25 @@ class Builder:
         sizes = self("Concat", *(self("Shape", part) for part in parts), axis=0)
         return ir.node("Split", [joined, sizes], num_outputs=len(parts), graph=self.graph).outputs
 
+    def split_evenly(self, joined: ir.Value, count: int, axis: int) -> Sequence[ir.Value]:
+        if count == 1:
+            return [joined]
+        attributes = {"axis": axis, "num_outputs": count}
+        return ir.node("Split", [joined], attributes, num_outputs=count, graph=self.graph).outputs
+
+    def stack(self, vectors: Sequence[ir.Value]) -> ir.Value:
+        """Vectors of one length, as the rows of a matrix."""
+        return self("Reshape", self("Concat", *vectors, axis=0), [len(vectors), -1])
+
     def strings(self, strings: Sequence[str]) -> ir.Value:
         tensor = ir.StringTensor([each.encode() for each in strings], shape=ir.Shape([len(strings)]))
         return self._append(ir.node("Constant", [], {"value": tensor}))
 
-    def initializer(self, name: str, array: NDArray[Any]) -> ir.Value:
+    def initializer(self, name: str, array: NDArray[Any] | ir.LazyTensor) -> ir.Value:
         while name in self.graph.initializers:
             name += "_"
-        tensor = ir.tensor(array, name=name)
+        tensor = array if isinstance(array, ir.LazyTensor) else ir.tensor(array)
+        tensor.name = name
         value = ir.Value(name=name, shape=ir.Shape(array.shape), type=ir.TensorType(tensor.dtype), const_value=tensor)
         self.graph.register_initializer(value)
         return value

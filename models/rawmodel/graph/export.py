@@ -44,14 +44,18 @@ def export_model(
     label: Label | None = None,
     validation_unknown_rates: Mapping[str, float] | None = None,
     class_outputs: Mapping[str, Sequence[str]] | None = None,
+    fuse: bool = True,
 ) -> None:
-    """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file."""
+    """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file.
+
+    Without `fuse`, each feature keeps its own chain of nodes, to compare with.
+    """
     model, target = _unwrapped(model), Path(path)
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
     with replacing(target) as draft, _evaluating_on_cpu(model), torch.no_grad():
         traced = trace_model(model, features)
-        outputs, counted = lower(traced, features.signature, class_outputs or {})
+        outputs, counted = lower(traced, features.signature, class_outputs or {}, fuse)
         manifest = Manifest(
             features=cast(Any, traced.features),
             outputs=tuple(_describe(name, value) for name, value in outputs.items()),

@@ -10,20 +10,22 @@ from onnx_ir.passes import common as passes
 
 from rawmodel.errors import ExportError
 from rawmodel.features import spellings
-from rawmodel.graph.builder import Builder
-from rawmodel.graph.pooling import pool, with_spare
+from rawmodel.graph.builder import Builder, replace, typed_like
+from rawmodel.graph.fusion import Joined, find_readers, lower_tables, skip_splits
+from rawmodel.graph.pooling import with_spares
 from rawmodel.graph.tracer import Traced
-from rawmodel.nn.tracing import DECODE, DOMAIN, POOL, REMAP, Keys, Pairs
+from rawmodel.nn.tracing import DECODE, DOMAIN, REMAP, Keys, Pairs
 from rawserve.artifact.manifest import UNKNOWN_COUNTS
 from rawserve.signature.batch import Signature
 from rawserve.signature.lists import ListFeature
 
 _ROWS = "rows"
-_LARGEST_COPY_BYTES = 2**26
+# Counting lists together compares every value with each list's row for unknown values.
+_MOST_COUNTED_TOGETHER = 8
 
 
 def lower(
-    traced: Traced, signature: Signature, class_outputs: Mapping[str, Sequence[str]]
+    traced: Traced, signature: Signature, class_outputs: Mapping[str, Sequence[str]], fuse: bool = True
 ) -> tuple[dict[str, ir.Value], tuple[str, ...]]:
     """Changes `traced.model`. Returns its outputs by the names that clients see, and the counted features."""
     model, graph = traced.model, traced.model.graph
@@ -31,8 +33,10 @@ def lower(
     if any(node.domain == DOMAIN and node.graph is not graph for node in graph.all_nodes()):
         raise ExportError("an Encoder or a Lookup runs inside a branch or a loop; call it once, before that")
     op = Builder(graph)
+    readers = find_readers(graph, signature) if fuse else []
     counted = _lower_remaps(op, traced.remaps)
-    _lower_pools(op)
+    joined = lower_tables(op, readers)
+    skip_splits(graph)
     outputs = _lower_decodes(op, traced)
     for name, classes in class_outputs.items():
         if name not in outputs or outputs[name].dtype != ir.DataType.INT64:
@@ -41,9 +45,9 @@ def lower(
     graph.outputs.clear()
     for name, value in outputs.items():
         if value.producer() is None or value in graph.outputs:
-            outputs[name] = _typed_like(value, ir.node("Identity", [value], graph=graph).outputs[0])
+            outputs[name] = typed_like(value, ir.node("Identity", [value], graph=graph).outputs[0])
         graph.outputs.append(outputs[name])
-    order, counts = _count_unknown(op, signature, counted)
+    order, counts = _count_unknown(op, signature, counted, joined)
     if counts is not None:
         graph.outputs.append(counts)
     model.opset_imports.pop(DOMAIN, None)
@@ -56,18 +60,6 @@ def lower(
 
 def _placeholders(graph: ir.Graph, operator: str) -> list[Any]:
     return [node for node in graph if (node.domain, node.op_type) == (DOMAIN, operator)]
-
-
-def _replace(node: ir.Node, value: ir.Value) -> None:
-    assert node.graph is not None
-    _typed_like(node.outputs[0], value)
-    ir.convenience.replace_all_uses_with(node.outputs[0], value, replace_graph_outputs=True)
-    node.graph.remove(node, safe=True)
-
-
-def _typed_like(model: ir.Value, value: ir.Value) -> ir.Value:
-    value.type, value.shape = model.type, model.shape
-    return value
 
 
 def _lower_remaps(op: Builder, remaps: Sequence[Pairs]) -> dict[str, ir.Value]:
@@ -91,31 +83,12 @@ def _lower_remaps(op: Builder, remaps: Sequence[Pairs]) -> dict[str, ir.Value]:
         for node in nodes:
             if name := node.attributes["counted_as"].as_string():
                 counted.setdefault(name, rows[node.inputs[0]])
-            _replace(node, rows[node.inputs[0]])
+            replace(node, rows[node.inputs[0]])
     return counted
 
 
 def _same_pairs(pairs: Sequence[NDArray[Any]], others: Sequence[NDArray[Any]]) -> bool:
     return pairs[0].dtype == others[0].dtype and all(map(np.array_equal, pairs, others))
-
-
-def _lower_pools(op: Builder) -> None:
-    extended: dict[ir.Value, ir.Value] = {}
-    for node in _placeholders(op.graph, POOL):
-        table, offsets = node.inputs[:2]
-        rows: Any = node.inputs[2] if len(node.inputs) > 2 else None
-        pooling, width = node.attributes["pooling"].as_string(), node.attributes["width"].as_int()
-        zeros = np.zeros((1, width), node.outputs[0].dtype.numpy())
-        stored = rows is not None and table.is_initializer()
-        if stored and table not in extended and all(user.op_type == POOL for user in table.consumers()):
-            array = np.concatenate([table.const_value.numpy(), zeros])
-            extended[table] = op.initializer(f"{table.name}.with_zeros", array)
-        # A table that something else reads is stored once. A small one is extended when the file loads, and a large
-        # one never: the row of zeros is added to what was gathered from it.
-        if stored and table not in extended and table.const_value.nbytes > _LARGEST_COPY_BYTES:
-            table, rows = op("Gather", table, rows), None
-        with_zeros = extended[table] if table in extended else op("Concat", table, zeros, axis=0)
-        _replace(node, pool(op, with_zeros, rows, offsets, pooling, width, zeros.dtype))
 
 
 def _lower_decodes(op: Builder, traced: Traced) -> dict[str, ir.Value]:
@@ -129,12 +102,12 @@ def _lower_decodes(op: Builder, traced: Traced) -> dict[str, ir.Value]:
             array = keys.vocabulary.by_row(keys.rows)
             stored[id(keys.vocabulary)] = op.strings(array.tolist()) if are_strings else op.initializer("keys", array)
         if not are_strings:
-            _replace(node, op("Gather", stored[id(keys.vocabulary)], node.inputs[0]))
+            replace(node, op("Gather", stored[id(keys.vocabulary)], node.inputs[0]))
             continue
         copies = node.outputs[0].consumers()
         if any(each.op_type != "Identity" or each.outputs[0].uses() for each in copies):
             raise ExportError("the model computes with decoded strings; make `decode` its last step, and return that")
-        _replace(node, rows := ir.node("Identity", node.inputs, graph=op.graph).outputs[0])
+        replace(node, rows := ir.node("Identity", node.inputs, graph=op.graph).outputs[0])
         strings.update(dict.fromkeys([rows, *(each.outputs[0] for each in copies)], keys))
     outputs = dict(zip(traced.output_names, op.graph.outputs, strict=True))
     for name, value in outputs.items():
@@ -151,27 +124,33 @@ def _strings_at(op: Builder, strings: ir.Value, indices: ir.Value) -> ir.Value:
 
 
 def _count_unknown(
-    op: Builder, signature: Signature, counted: Mapping[str, ir.Value]
+    op: Builder, signature: Signature, counted: Mapping[str, ir.Value], joined: Sequence[Joined]
 ) -> tuple[tuple[str, ...], ir.Value | None]:
-    """Scalars are counted together, since for one row the cost of a graph is its number of nodes."""
+    """Scalars are counted together, and so are lists that were pooled together from different tables."""
 
-    def zeros(rows: ir.Value, axis: int, keepdims: int) -> ir.Value:
-        return op("ReduceSum", op("Cast", op("Equal", rows, 0), to=ir.DataType.INT64), [axis], keepdims=keepdims)
+    def count(rows: ir.Value, unknown: NDArray[Any] | int, keepdims: int) -> ir.Value:
+        return op("ReduceSum", op("Cast", op("Equal", rows, unknown), to=ir.DataType.INT64), [-1], keepdims=keepdims)
 
     features = [feature for feature in signature.features if feature.name in counted]
-    lists = [feature.name for feature in features if isinstance(feature, ListFeature)]
-    scalars = [feature.name for feature in features if not isinstance(feature, ListFeature)]
-    parts = [zeros(with_spare(op, counted[name]), 0, 1) for name in lists]
-    if len(scalars) == 1:
-        parts.insert(0, zeros(counted[scalars[0]], 0, 1))
-    elif scalars:
-        joined = op("Concat", *(counted[name] for name in scalars), axis=0)
-        parts.insert(0, zeros(op("Reshape", joined, [len(scalars), -1]), 1, 0))
+    lists = {counted[feature.name]: feature.name for feature in features if isinstance(feature, ListFeature)}
+    order = [feature.name for feature in features if not isinstance(feature, ListFeature)]
+    parts = []
+    if len(order) == 1:
+        parts.append(count(counted[order[0]], 0, 1))
+    elif order:
+        parts.append(count(op.stack([counted[name] for name in order]), 0, 0))
+    for each in joined:
+        apart = len(set(each.firsts)) == len(set(each.parts)) == len(each.parts) <= _MOST_COUNTED_TOGETHER
+        if apart and all(part in lists for part in each.parts):
+            order += [lists.pop(part) for part in each.parts]
+            parts.append(count(each.rows, np.array(each.firsts, np.int64)[:, None], 0))
+    order += lists.values()
+    parts += [count(with_spares(op, rows), 0, 1) for rows in lists]
     if not parts:
         return (), None
     counts = op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
     counts.name, counts.type, counts.shape = UNKNOWN_COUNTS, ir.TensorType(ir.DataType.INT64), ir.Shape([len(features)])
-    return (*scalars, *lists), counts
+    return tuple(order), counts
 
 
 def _name_interface(graph: ir.Graph, signature: Signature, outputs: Mapping[str, ir.Value]) -> None:

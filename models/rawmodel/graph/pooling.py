@@ -1,10 +1,12 @@
 """Pooling of ragged bags in standard operators, with no loop and no padding to the longest row.
 
-Each bag is cut into pieces of 8 slots, at least one a bag. Spare slots point at a row of zeros, one reduction
-pools every piece, and a scatter adds the pieces into their bags. `ScatterND` would be faster, but on the CPU it
-gives wrong sums with several threads; differences of a running sum let one row's huge value spoil its neighbours.
+A bag is cut into pieces of 8 slots. Spare slots point at a row of zeros, one reduction pools every piece, and a scatter
+adds each bag's later pieces to its first. There is room for one later piece at every 8th value, so every size follows
+from the inputs' shapes, and a GPU is never asked for one. `ScatterND` would be faster, but on the CPU it gives wrong
+sums with several threads; differences of a running sum let one row's huge value spoil its neighbours.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,54 +15,87 @@ import onnx_ir as ir
 from rawmodel.graph.builder import Builder
 
 _SLOTS = 8
+_SPARES = 2 * _SLOTS
+"""So many entries follow the values, which leaves a later piece even for a batch of empty bags."""
 _SPARE = -1
-"""As a position it is the entry that `with_spare` adds; as that entry, the table's added row of zeros."""
+"""As a position it is the last entry that `with_spares` adds; as that entry, the table's added row of zeros."""
+_END = 2**63 - 1
+_POWERS = {"sum": 0.0, "sqrtn": 0.5, "mean": 1.0}
+_MINUS_ONE = ir.tensor(np.array([-1], np.float32))
 
 
-def with_spare(op: Builder, rows: ir.Value) -> ir.Value:
+def with_spares(op: Builder, *rows: ir.Value) -> ir.Value:
     """Never empty, which also keeps reductions over empty tensors, a weak spot of CUDA, out of the graph."""
-    return op("Concat", rows, [_SPARE], axis=0)
+    return op("Concat", *rows, [_SPARE] * _SPARES, axis=0)
 
 
 def pool(
     op: Builder,
     table: ir.Value,
     rows: ir.Value | None,
-    offsets: ir.Value,
-    pooling: str,
+    offsets: Sequence[ir.Value],
+    poolings: Sequence[str],
     width: int,
     dtype: np.dtype[Any],
-) -> ir.Value:
-    """`table` ends with a row of zeros. The result is [B, width], and exact zeros for an empty bag.
+) -> Sequence[ir.Value]:
+    """Pools lists that are all `max`, or none. Each result is [B, width], and exact zeros for an empty bag.
 
-    With no `rows`, the table holds the bags' own values, in order.
+    `table` ends with a row of zeros, and `rows` is what `with_spares` made of the lists' rows. With no `rows`, the
+    table holds one list's own values, in order, and nothing else.
     """
-    starts, ends = op("Slice", offsets, [0], [-1]), op("Slice", offsets, [1], [2**63 - 1])
-    lengths = op("Sub", ends, starts)
-    stops = op("CumSum", op("Div", op("Add", lengths, _SLOTS), _SLOTS), 0)
-    last_pieces = op("Sub", stops, 1)
-    minus_ones = op("Sub", last_pieces, stops)
-    pieces = op("Range", 0, op("Gather", stops, -1), 1)
-    # Counting the bags that end at or after a piece gives its bag, as an index from the end.
-    marks = op("ScatterElements", op("Sub", pieces, pieces), last_pieces, minus_ones)
-    bags = op("CumSum", marks, 0, reverse=1)
+    starts, ends = _bounds(op, offsets)
+    if rows is None:
+        table = op("Concat", table, np.zeros((_SPARES, width), dtype), axis=0)
+    size = op("Squeeze", op("Shape", table, end=1)) if rows is None else op("Size", rows)
+    # Later piece j belongs to the bag that holds value 8j. Counting the bags that end after that value gives the bag,
+    # as an index from the end. The count is in floats, since CUDA's scatter adds any 8 bytes as a double.
+    limits = op("Range", _SLOTS, size, _SLOTS)
+    zeros = op("ConstantOfShape", op("Shape", limits))
+    minus_ones = op("ConstantOfShape", count := op("Shape", ends), value=_MINUS_ONE)
+    marks = op("ScatterElements", zeros, op("Div", op("Add", ends, _SLOTS - 1), _SLOTS), minus_ones, reduction="add")
+    bags = op("CumSum", op("Cast", marks, to=ir.DataType.INT64), 0, exclusive=1, reverse=1)
 
-    # A bag's last piece holds its first values, so a bag is cut alike wherever it stands in a batch.
-    bag_starts, bag_ends = op("Gather", starts, bags), op("Gather", ends, bags)
-    firsts = op("Add", bag_starts, op("Mul", op("Sub", op("Gather", last_pieces, bags), pieces), _SLOTS))
+    # Pieces start a multiple of 8 into their bag, so a bag is cut alike wherever it stands in a batch.
+    bag_starts = op("Gather", starts, bags)
+    firsts = op("Concat", starts, op("Add", limits, op("Mod", bag_starts, -_SLOTS)), axis=0)
+    stops = op("Concat", ends, op("Gather", ends, bags), axis=0)
     positions = op("Add", firsts, np.arange(_SLOTS, dtype=np.int64)[:, None])
-    # A zero could be the maximum, so there the spare slots repeat the bag's first value, if it has one.
-    filler = op("Where", op("Less", bag_starts, bag_ends), bag_starts, _SPARE) if pooling == "max" else _SPARE
-    slots = op("Where", op("Less", positions, bag_ends), positions, filler)
-    embedded = op("Gather", table, slots if rows is None else op("Gather", with_spare(op, rows), slots))
+    is_max = poolings[0] == "max"
+    filler: ir.Value | int = _SPARE
+    if is_max:  # A zero could be the maximum, so the spare slots repeat the bag's first value, if it has one.
+        origins = op("Concat", starts, bag_starts, axis=0)
+        filler = op("Where", op("Less", origins, stops), origins, _SPARE)
+    slots = op("Where", op("Less", positions, stops), positions, filler)
+    embedded = op("Gather", table, slots if rows is None else op("Gather", rows, slots))
 
+    if is_max:
+        pieces = op("ReduceMax", embedded, [0], keepdims=0)
+    else:  # On the CPU, `ReduceSum` over so short an axis is slower than a product with ones.
+        sums = op("MatMul", np.ones((1, _SLOTS), dtype), op("Reshape", embedded, [_SLOTS, -1]))
+        pieces = op("Reshape", sums, [-1, width])
+    heads, tails = op("Slice", pieces, [0], count), op("Slice", pieces, count, [_END])
     targets = op("Expand", op("Unsqueeze", bags, [1]), [1, width])
-    if pooling == "max":
-        pooled = op("ReduceMax", embedded, [0], keepdims=0)
-        return op("ScatterElements", op("Gather", pooled, last_pieces), targets, pooled, reduction="max")
-    pooled = op("ReduceSum", embedded, [0], keepdims=0)
-    sums = op("ScatterElements", op("Gather", table, minus_ones), targets, pooled, reduction="add")
-    if pooling == "sum":
-        return sums
+    pooled = op("ScatterElements", heads, targets, tails, reduction="max" if is_max else "add")
+    if not is_max and set(poolings) != {"sum"}:
+        pooled = op("Div", pooled, _divisors(op, op("Sub", ends, starts), poolings, dtype))
+    return op.split_evenly(pooled, len(offsets), axis=0)
+
+
+def _bounds(op: Builder, offsets: Sequence[ir.Value]) -> tuple[ir.Value, ir.Value]:
+    """Where each bag of each list starts and ends, once the lists' values follow each other."""
+    if len(offsets) == 1:
+        return op("Slice", offsets[0], [0], [-1]), op("Slice", offsets[0], [1], [_END])
+    stacked = op.stack(offsets)
+    shifted = op("Add", stacked, op("CumSum", op("Slice", stacked, [-1], [_END], [1]), 0, exclusive=1))
+    starts, ends = op("Slice", shifted, [0], [-1], [1]), op("Slice", shifted, [1], [_END], [1])
+    return op("Reshape", starts, [-1]), op("Reshape", ends, [-1])
+
+
+def _divisors(op: Builder, lengths: ir.Value, poolings: Sequence[str], dtype: np.dtype[Any]) -> ir.Value:
     counts = op("Max", op("Cast", lengths, to=ir.DataType.from_numpy(dtype)), np.ones((), dtype))
-    return op("Div", sums, op("Unsqueeze", op("Sqrt", counts) if pooling == "sqrtn" else counts, [1]))
+    if len(set(poolings)) > 1:
+        powers = np.array([[_POWERS[pooling]] for pooling in poolings], dtype)
+        counts = op("Pow", op("Reshape", counts, [len(poolings), -1]), powers)
+    elif poolings[0] == "sqrtn":
+        counts = op("Sqrt", counts)
+    return op("Reshape", counts, [-1, 1])

@@ -175,7 +175,10 @@ class NumberLayer(TableLayer):
         return NumberLayer, self.kind.bins, self.kind.dim, self.kind.max_norm
 
     def encode_group(self, layers: Sequence[Any], values: Sequence[Any], dropout: float) -> Sequence[Tensor]:
-        numbers = torch.stack(list(values), 1)[:, :, None]
+        if active_trace() and len(values) > 1:  # `stack` would export a node for each number.
+            numbers = torch.cat(list(values)).reshape(len(values), -1, 1).transpose(0, 1)
+        else:
+            numbers = torch.stack(list(values), 1)[:, :, None]
         moments = torch.stack([layer.moments for layer in layers])
         # In float32, the logarithms of a day's timestamps would differ only by their rounding.
         exact = torch.float32 if numbers.device.type == "mps" else torch.float64

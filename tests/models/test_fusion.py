@@ -1,0 +1,86 @@
+"""Features that share a width are fused in the file, and answer as they do alone."""
+
+import random
+from unittest import mock
+
+import numpy as np
+import onnx
+import pytest
+
+import rawmodel as rm
+import rawserve
+from rawmodel.graph import fusion
+from rawmodel.graph.export import export_model
+from tests.models.networks import Network, assert_same, by_name, every_output, pytorch_answers
+
+IDS = [f"id{at}" for at in range(5)]
+LISTS = {"sum": "sum", "mean": "mean", "sqrtn": "sqrtn", "max": "max", "peak": "max"}
+KNOWN = 40
+SPEC = rm.Spec(
+    {
+        "word": rm.Category(dim=8),
+        "price": rm.Number(bins=0),
+        **{name: rm.Id(dim=8) for name in IDS},
+        "narrow": rm.Id(dim=2),
+        **{name: rm.IdList(dim=8, pooling=pooling) for name, pooling in LISTS.items()},
+        "seen": rm.IdList(share="id3", pooling="sum"),
+    }
+)
+
+
+def make_rows(count, lengths=(0, 1, 7, 8, 9, 16, 17, 50)):
+    draw, keys = random.Random(count), range(KNOWN + 10)
+    return [
+        {"word": str(draw.choice(keys)), "price": draw.random()}
+        | {name: draw.choice(keys) for name in (*IDS, "narrow")}
+        | {name: draw.choices(keys, k=draw.choice(lengths)) for name in (*LISTS, "seen")}
+        for _ in range(count)
+    ]
+
+
+@pytest.fixture(scope="module")
+def model():
+    rows = [{name: [key] if name in (*LISTS, "seen") else key for name in SPEC.kinds} for key in range(KNOWN)]
+    return Network(SPEC.fit(rows), every_output).eval()
+
+
+@pytest.fixture(scope="module")
+def files(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fusion")
+    export_model(model, folder / "fused.onnx")
+    export_model(model, folder / "apart.onnx", fuse=False)
+    with mock.patch.object(fusion, "_LARGEST_FUSED_BYTES", 7 * (KNOWN + 1) * 8 * 4):
+        export_model(model, folder / "capped.onnx")
+    return {path.stem: rawserve.load(path, device="cpu", threads=4) for path in folder.glob("*.onnx")}
+
+
+@pytest.mark.parametrize("name", ["fused", "apart", "capped"])
+@pytest.mark.parametrize("rows", [make_rows(1), make_rows(300), make_rows(3, [0]), make_rows(2, [8])], ids=len)
+def test_answers_and_unknown_counts_are_right_fused_or_not(model, files, name, rows):
+    file = files[name]
+    assert_same(by_name(file.predict(rows)), pytorch_answers(model, rows))
+    unknown = file.run(file.signature.collate(SPEC.reader().read_rows(rows))).unknown
+    assert dict(zip(file.manifest.counted, unknown, strict=True)) == {
+        feature: sum(int(key) >= KNOWN for row in rows for key in np.ravel(row[feature]))
+        for feature in SPEC.kinds
+        if feature != "price"
+    }
+
+
+def test_a_bag_pools_to_the_same_bits_wherever_it_stands(files):
+    rows = make_rows(30)
+    together = by_name(files["fused"].predict(rows))
+    alone = by_name([files["fused"].predict(row)[0] for row in rows])
+    for name in LISTS:
+        np.testing.assert_array_equal(together[name], alone[name])
+
+
+def test_a_width_has_one_table_and_one_pass_for_sums_and_one_for_maxima(files):
+    def tables(name):
+        stored = onnx.load(files[name].path).graph.initializer
+        return sorted(each.dims[0] for each in stored if each.dims[1:] == [8] and each.dims[0] > KNOWN)
+
+    assert tables("fused") == [11 * (KNOWN + 1) + 1]
+    assert tables("capped") == [4 * (KNOWN + 1) + 1, 7 * (KNOWN + 1) + 1]
+    passes = {name: [node.operator for node in file.nodes].count("Range") for name, file in files.items()}
+    assert (passes["fused"], passes["apart"]) == (2, 6)
