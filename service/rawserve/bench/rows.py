@@ -122,7 +122,9 @@ def file_bodies(path: Path, model: ServedModel, rows_each: int, note: Note) -> l
         except InputError as error:
             raise BenchError(f"--data {path}, {place}: {error}") from None
     if not any(rows):
-        raise BenchError(f"--data {path} has no row with a feature of {model.name}: {', '.join(sorted(names))}")
+        found = f"; it has only {', '.join(map(show, sorted(dropped)[:8]))}" if dropped else ""
+        hint = "; give the rows alone, with no envelope" if dropped & {"instances", "inputs"} else found
+        raise BenchError(f"--data {path} has no row with a feature of {model.name}: {', '.join(sorted(names))}{hint}")
     if dropped:
         note(f"dropped the columns that {model.name} lacks: {', '.join(map(show, sorted(dropped)))}")
     endless = cycle(rows)
