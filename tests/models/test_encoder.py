@@ -120,3 +120,11 @@ def test_a_checkpoint_with_another_vocabulary_is_refused(kind, values):
     )
     with pytest.raises(rm.SpecError, match=r"'a\.type'.*another vocabulary"):
         fresh.load_state_dict(saved.state_dict())
+
+
+def test_lookup_of_many_ids_among_many_keys_equals_a_dict():
+    generator = torch.Generator().manual_seed(0)
+    keys = [-(2**63) + 1, 2**63 - 2, *torch.randint(-(2**62), 2**62, (70_001,), generator=generator).tolist()]
+    ids = [key + step for key in keys[:2000] for step in (-1, 0, 1)]
+    rows = {key: row for row, key in enumerate(keys, 1)}
+    assert rm.Lookup(keys)(torch.tensor(ids).view(-1, 3)).flatten().tolist() == [rows.get(id, 0) for id in ids]

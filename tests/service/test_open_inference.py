@@ -105,7 +105,7 @@ def test_outputs_own_choice_of_binary_wins_and_their_order_is_kept(plain):
         ([tensor("word", "BYTES", b"\1\0\0\0ab", [1])], 400, "has 6 bytes, but its 1 strings take 5"),
         ([tensor("word", "BYTES", b"\1\0\0\0\xff", [1])], 400, "inputs.word[0]: is not UTF-8"),
         ([ID, ID], 400, "inputs.id: is sent twice"),
-        ([ID], 400, "word: is missing"),
+        ([ID], 400, "inputs.word[0]: is missing"),
         ([tensor("words", "BYTES", ["a"])], 400, 'the nearest known one is "word"'),
     ],
 )
