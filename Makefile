@@ -8,7 +8,7 @@ SERVE_BIN = .venv-serve/bin
 CUDA = $(if $(shell command -v nvidia-smi),cuda)
 comma = ,
 
-.PHONY: serve install test lint bench bench-graph bench-gpu soak overload scale streaming fuzz
+.PHONY: serve install test image-test deploy-test lint bench bench-graph bench-gpu soak overload scale streaming fuzz
 
 serve: .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -17,6 +17,14 @@ install: .venv/installed
 
 test: install .venv-clients/installed
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+IMAGE_TESTS = tests/deploy/test_image.py tests/deploy/test_compose.py
+
+image-test: install
+	$(BIN)/pytest -m deploy --timeout=3600 -s $(IMAGE_TESTS) $(ARGS)
+
+deploy-test: install
+	$(BIN)/pytest -m deploy --timeout=1800 tests/deploy $(IMAGE_TESTS:%=--ignore=%) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
