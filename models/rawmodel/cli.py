@@ -50,6 +50,19 @@ Encoding = Annotated[str, typer.Option(metavar="NAME", help="The text file's enc
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda|cuda:N", help="auto takes a GPU if there is one.")]
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rawmodel {rawserve.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def train(
     data: Data,
