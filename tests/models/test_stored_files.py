@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import rawmodel as rm
@@ -16,6 +17,12 @@ STORED = json.loads((FIXTURES / "format-1.json").read_text(encoding="utf-8"))
 def test_a_format_1_model_gives_the_answers_that_pytorch_gave():
     predictions = rawserve.load(FIXTURES / "format-1.onnx", device="cpu").predict(STORED["rows"])
     assert_same(by_name(predictions), by_name(STORED["predictions"]))
+
+
+def test_a_format_1_model_with_a_data_file_and_sequences_gives_the_answers_that_pytorch_gave():
+    stored = json.loads((FIXTURES / "external-1/answers.json").read_text())
+    predictions = rawserve.load(FIXTURES / "external-1/model.onnx", device="cpu").predict(stored["rows"])
+    np.testing.assert_allclose(predictions, stored["predictions"], atol=1e-5)
 
 
 def test_a_stored_spec_and_encoder_checkpoint_give_the_same_encodings():

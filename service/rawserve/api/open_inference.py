@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request, Response
 from rawserve import __version__
 from rawserve.api.protocol import Call, RequestHeaders
 from rawserve.api.replies import Reply, json_reply
-from rawserve.api.responses import respond
+from rawserve.api.responses import addressed, respond
 from rawserve.api.tensor_columns import read_tensors, slots
 from rawserve.api.tensors import DATATYPES, InputTensor, pack
 from rawserve.artifact.predictions import Arrays
@@ -156,9 +156,6 @@ def _health(state: dict[str, Any], problem: str | None) -> Response:
 def create_router(registry: Registry) -> APIRouter:
     router = APIRouter(tags=[TAG])
 
-    def find(name: str, request: Request) -> Served:
-        return registry.find(registry.resolve(name), request.path_params.get("version"))
-
     @router.get("/v2", summary="The server's name, version and extensions")
     async def server_metadata() -> Response:
         return respond(json_reply({"name": "rawserve", "version": __version__, "extensions": ["binary_tensor_data"]}))
@@ -175,14 +172,14 @@ def create_router(registry: Registry) -> APIRouter:
 
     async def model_ready(name: str, request: Request) -> Response:
         try:
-            find(name, request)
+            addressed(registry, name, request)
             problem = None if registry.model_ready(name) else f"model {name} is not ready"
         except UnavailableError as error:
             problem = str(error)
         return _health({"name": name, "ready": problem is None}, problem)
 
     async def model_metadata(name: str, request: Request) -> Response:
-        return respond(json_reply(_metadata(find(name, request))))
+        return respond(json_reply(_metadata(addressed(registry, name, request))))
 
     for path in MODEL_PATHS:
         listed = "{version}" not in path

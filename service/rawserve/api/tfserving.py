@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from rawserve.api.protocol import Call, RequestHeaders
 from rawserve.api.replies import Reply, json_reply
-from rawserve.api.responses import respond
+from rawserve.api.responses import addressed, respond
 from rawserve.artifact.predictions import Arrays, by_column, by_row
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.registry import Registry, Served
@@ -126,9 +126,6 @@ def _metadata(served: Served) -> dict[str, Any]:
 def create_router(registry: Registry) -> APIRouter:
     router = APIRouter(tags=[TAG])
 
-    def find(name: str, request: Request) -> Served:
-        return registry.find(registry.resolve(name), request.path_params.get("version"))
-
     @router.get("/", summary="The same as /healthz, where KServe's v1 client looks for it")
     async def alive() -> Response:
         if problem := registry.liveness_problem():
@@ -140,7 +137,7 @@ def create_router(registry: Registry) -> APIRouter:
         return respond(json_reply({"models": registry.names}))
 
     async def model_status(name: str, request: Request) -> Response:
-        served, ready = find(name, request), registry.model_ready(name)
+        served, ready = addressed(registry, name, request), registry.model_ready(name)
         state = {
             "version": served.version,
             "state": "AVAILABLE" if ready else "UNLOADING",
@@ -150,7 +147,7 @@ def create_router(registry: Registry) -> APIRouter:
         return respond(json_reply(content, 200 if ready else 503))
 
     async def model_metadata(name: str, request: Request) -> Response:
-        return respond(json_reply(_metadata(find(name, request))))
+        return respond(json_reply(_metadata(addressed(registry, name, request))))
 
     for path in MODEL_PATHS:
         listed = "{version}" not in path
