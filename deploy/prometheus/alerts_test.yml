@@ -1,0 +1,108 @@
+# promtool test rules alerts_test.yml
+# Samples are a minute apart. Each case lists every alert that fires, so its other series prove silence.
+rule_files: [alerts.yml]
+
+tests:
+  - name: a server that stays down alerts, but not a restart or another job
+    interval: 1m
+    input_series:
+      - { series: 'up{job="rawserve", instance="dead"}', values: 1 0 0 0 0 }
+      - { series: 'up{job="rawserve", instance="restarted"}', values: 1 1 1 1 0 }
+      - { series: 'up{job="other", instance="dead"}', values: 0 0 0 0 0 }
+    alert_rule_test:
+      - alertname: RawserveDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rawserve, instance: dead }
+            exp_annotations: { summary: dead does not answer scrapes. }
+
+  - name: failures and shedding alert apart, and bad requests, rare failures and idleness do not
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_requests_total{model="failing", status="200"}', values: 0+1000x10 }
+      - { series: 'rawserve_requests_total{model="failing", status="500"}', values: 0+8x10 }
+      - { series: 'rawserve_requests_total{model="failing", status="504"}', values: 0+8x10 }
+      - { series: 'rawserve_requests_total{model="full", status="200"}', values: 0+1000x10 }
+      - { series: 'rawserve_requests_total{model="full", status="503"}', values: 0+20x10 }
+      - { series: 'rawserve_requests_total{model="fine", status="200"}', values: 0+1000x10 }
+      - { series: 'rawserve_requests_total{model="fine", status="400"}', values: 0+100x10 }
+      - { series: 'rawserve_requests_total{model="fine", status="500"}', values: 0+5x10 }
+      - { series: 'rawserve_requests_total{model="fine", status="503"}', values: 0+5x10 }
+      - { series: 'rawserve_requests_total{model="idle", status="500"}', values: 7+0x10 }
+    alert_rule_test:
+      - { alertname: RawserveErrors, eval_time: 4m, exp_alerts: [] }
+      - { alertname: RawserveShedding, eval_time: 4m, exp_alerts: [] }
+      - alertname: RawserveErrors
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, model: failing }
+            exp_annotations: { summary: Over 1% of requests to failing fail or time out. See the server's log. }
+      - alertname: RawserveShedding
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, model: full }
+            exp_annotations: { summary: "Over 1% of requests to full get 503. If the queue is full, add replicas." }
+
+  - name: a slow tail alerts once it passes one request in a hundred
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_request_duration_seconds_bucket{model="slow", le="0.25"}', values: 0+980x15 }
+      - { series: 'rawserve_request_duration_seconds_bucket{model="slow", le="0.5"}', values: 0+1000x15 }
+      - { series: 'rawserve_request_duration_seconds_bucket{model="slow", le="+Inf"}', values: 0+1000x15 }
+      - { series: 'rawserve_request_duration_seconds_bucket{model="fine", le="0.25"}', values: 0+995x15 }
+      - { series: 'rawserve_request_duration_seconds_bucket{model="fine", le="0.5"}', values: 0+1000x15 }
+      - { series: 'rawserve_request_duration_seconds_bucket{model="fine", le="+Inf"}', values: 0+1000x15 }
+    alert_rule_test:
+      - { alertname: RawserveSlow, eval_time: 8m, exp_alerts: [] }
+      - alertname: RawserveSlow
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, model: slow }
+            exp_annotations: { summary: The p99 of slow is over 250 ms. See the time by stage. }
+
+  - name: a failed load alerts for a quarter of an hour, even one before the first scrape
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_model_loads_total{instance="a", model="old", result="failure"}', values: 0+0x19 1+0x20 }
+      - { series: 'rawserve_model_loads_total{instance="a", model="new", result="failure"}', values: _x20 1+0x20 }
+      - { series: 'rawserve_model_loads_total{instance="a", model="fine", result="failure"}', values: 0+0x40 }
+      - { series: 'rawserve_model_loads_total{instance="a", model="fine", result="success"}', values: 1+1x40 }
+    alert_rule_test:
+      - { alertname: RawserveReloadFailed, eval_time: 19m, exp_alerts: [] }
+      - alertname: RawserveReloadFailed
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, model: old, result: failure }
+            exp_annotations: { summary: a could not load a file of old. Its log says why. }
+          - exp_labels: { severity: warning, instance: a, model: new, result: failure }
+            exp_annotations: { summary: a could not load a file of new. Its log says why. }
+      - { alertname: RawserveReloadFailed, eval_time: 40m, exp_alerts: [] }
+
+  - name: a model on the CPU alerts, and one on CUDA does not
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_model_info{instance="a", model="m", provider="CPUExecutionProvider"}', values: 1+0x6 }
+      - { series: 'rawserve_model_info{instance="b", model="m", provider="CUDAExecutionProvider"}', values: 1+0x6 }
+    alert_rule_test:
+      - alertname: RawserveOnCpu
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, model: m, provider: CPUExecutionProvider }
+            exp_annotations: { summary: a runs m on the CPU. Its log says why. }
+
+  - name: a jump in unknown values alerts, but not a steady high rate or a handful of values
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_feature_values_total{model="m", feature="country"}', values: 0+1000x90 }
+      - { series: 'rawserve_feature_unknown_total{model="m", feature="country"}', values: 0+10x60 900+300x29 }
+      - { series: 'rawserve_feature_values_total{model="m", feature="user"}', values: 0+1000x90 }
+      - { series: 'rawserve_feature_unknown_total{model="m", feature="user"}', values: 0+600x90 }
+      - { series: 'rawserve_feature_values_total{model="m", feature="rare"}', values: 0+2x90 }
+      - { series: 'rawserve_feature_unknown_total{model="m", feature="rare"}', values: 0+0x60 2+2x29 }
+    alert_rule_test:
+      - { alertname: RawserveUnknownRateJumped, eval_time: 60m, exp_alerts: [] }
+      - alertname: RawserveUnknownRateJumped
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: { severity: warning, model: m, feature: country }
+            exp_annotations: { summary: The unknown rate of country in m rose by over 10 points. }
