@@ -7,7 +7,6 @@ from rawmodel.errors import ExportError, SpecError
 from rawmodel.features import Features
 from rawmodel.kinds import Category, CategoryList, Id, IdList, Number, NumberList, Text, Vector, VectorList
 from rawmodel.spec import Spec
-from rawmodel.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from rawmodel.graph.export import export
@@ -42,7 +41,6 @@ __all__ = [
     "Text",
     "Vector",
     "VectorList",
-    "Vocabulary",
     "carry_weights",
     "export",
     "recur",
