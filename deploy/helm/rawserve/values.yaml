@@ -1,0 +1,75 @@
+image:
+  # Required: where you pushed the image.
+  repository: ""
+  # The chart's appVersion when empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+models:
+  # Required: any volume source that every replica can read, such as {persistentVolumeClaim: {claimName: models}}.
+  volume: {}
+  # The folder inside the volume that holds the models.
+  subPath: ""
+
+# Not used while the autoscaler is on.
+replicas: 2
+
+# Cards for each pod. With 0, the models run on the CPU.
+gpus: 1
+
+# Leave memory for two copies of the models, as a reload holds both.
+resources:
+  requests: {cpu: "2", memory: 4Gi}
+
+# Flags of `rawserve serve`, written with underscores. The grace period follows drain_s and timeout_ms.
+settings:
+  # Longer than your proxies take to learn that a pod is leaving.
+  drain_s: 10
+  timeout_ms: 30000
+  log_format: json
+
+# How long loading may take before the pod is restarted.
+startupTimeoutS: 600
+
+apiKeys:
+  # An existing Secret. With none, requests need no key.
+  secret: ""
+  # Its entry with the clients' keys, one a line.
+  entry: keys
+  # Its entry with the one key that the ServiceMonitor sends. The service accepts that key too.
+  metricsEntry: metrics-key
+
+service:
+  type: ClusterIP
+  port: 8000
+  annotations: {}
+
+# A surge needs a spare card. Without one, set maxSurge to 0 and maxUnavailable to 1.
+rollingUpdate:
+  maxSurge: 1
+  maxUnavailable: 0
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Needs an adapter that offers rawserve_queue_rows, summed by pod, in the custom metrics API.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  # The mean rows waiting in a pod that the autoscaler aims for.
+  queueRows: 256
+
+# Needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+podAnnotations: {}
+runtimeClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
