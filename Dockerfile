@@ -1,22 +1,52 @@
-# NVIDIA's libraries come as wheels, so the base needs only Python. The host's driver arrives with --gpus all.
+# NVIDIA's libraries come as wheels, so the base needs only Python 3.11. The host's driver arrives with --gpus all.
 ARG BASE=python:3.11-slim-bookworm
 
-FROM ${BASE} AS build
-WORKDIR /src
-COPY pyproject.toml constraints.txt README.md ./
-COPY service service
-COPY models models
-RUN python3 -m venv /opt/rawserve && /opt/rawserve/bin/pip install --no-cache-dir -c constraints.txt ".[cuda]"
-
-FROM ${BASE}
-COPY --from=build /opt/rawserve /opt/rawserve
+FROM ${BASE} AS runtime
 ENV PATH=/opt/rawserve/bin:$PATH \
+    PIP_NO_CACHE_DIR=1 \
+    PIP_DISABLE_PIP_VERSION_CHECK=1 \
     ORT_DISABLE_TELEMETRY=1 \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     RAWSERVE_PATH=/models \
-    RAWSERVE_HOST=0.0.0.0 \
-    RAWSERVE_DEVICE=cuda
-RUN mkdir /models
-USER 10001:10001
+    RAWSERVE_HOST=0.0.0.0
+RUN python3 -m venv /opt/rawserve && mkdir /models
 EXPOSE 8000
+# It asks its own server, whose certificate is for another name, so it does not verify that.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD ["python", "-c", "\
+import http.client as http, os, ssl, sys; \
+address = os.getenv('RAWSERVE_HOST') or '127.0.0.1', int(os.getenv('RAWSERVE_PORT') or 8000); \
+tls = os.getenv('RAWSERVE_TLS_CERT_FILE') and ssl._create_unverified_context(); \
+server = http.HTTPSConnection(*address, context=tls) if tls else http.HTTPConnection(*address); \
+server.request('GET', '/readyz'); \
+sys.exit(server.getresponse().status != 200)"]
 ENTRYPOINT ["rawserve", "serve"]
+
+# The dependencies are listed apart from the wheel, so that a change of source does not install them again.
+FROM runtime AS build
+WORKDIR /src
+COPY . .
+RUN PIP_CONSTRAINT=constraints.txt pip wheel --no-deps --wheel-dir /wheel . \
+    && mkdir /gpu /cpu \
+    && python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+print(*project['dependencies'], sep='\n', file=open('/cpu/requirements.txt', 'w')); \
+print(*project['dependencies'], *project['optional-dependencies']['cuda'], sep='\n', file=open('/gpu/requirements.txt', 'w'))" \
+    && cat constraints.txt constraints-cuda.txt > /gpu/constraints.txt \
+    && cp constraints.txt /cpu \
+    && sed -i s/onnxruntime-gpu/onnxruntime/ /cpu/*
+
+FROM runtime AS cpu
+COPY --from=build /cpu /opt/install
+RUN pip install --only-binary :all: -c /opt/install/constraints.txt -r /opt/install/requirements.txt
+COPY --from=build /wheel /opt/install
+RUN pip install --no-deps /opt/install/*.whl
+ENV RAWSERVE_DEVICE=cpu
+USER 10001:10001
+
+# The last target is the default.
+FROM runtime AS gpu
+COPY --from=build /gpu /opt/install
+RUN pip install --only-binary :all: -c /opt/install/constraints.txt -r /opt/install/requirements.txt
+COPY --from=build /wheel /opt/install
+RUN pip install --no-deps /opt/install/*.whl
+ENV RAWSERVE_DEVICE=cuda \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 10001:10001

@@ -54,7 +54,7 @@ def scan(path: Path) -> dict[str, list[Candidate]]:
             raise ModelError(f"{path} holds the versions of one model; serve the folder above it")
         raise ModelError(
             f"{path} holds no model: it needs NAME.onnx or NAME/VERSION/model.onnx, with an integer VERSION; "
-            "to serve the demo, give no path"
+            "to serve the demo, give no path (in a container, pass -e RAWSERVE_PATH=)"
         )
     return models
 
