@@ -185,6 +185,11 @@ def test_the_api_server_refuses_a_damaged_chart(kubectl, right, wrong, complaint
     assert complaint in result.stderr
 
 
+def test_lint_passes_before_the_required_values_are_set():
+    lint = run("helm", "lint", CHART)
+    assert lint.returncode == 0, lint.stdout + lint.stderr
+
+
 def test_the_default_is_two_read_only_gpu_pods_of_this_release():
     objects = render(LEAST)
     pod, container, env = pod_of(objects)

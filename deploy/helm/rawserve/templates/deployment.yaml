@@ -92,8 +92,7 @@ spec:
             - {name: keys, mountPath: /etc/rawserve, readOnly: true}
             {{- end }}
       volumes:
-        - name: models
-          {{- toYaml .Values.models.volume | nindent 10 }}
+        - {{ merge (dict "name" "models") .Values.models.volume | toJson }}
         - {name: tmp, emptyDir: {}}
         {{- if $keys.secret }}
         - name: keys
