@@ -1,0 +1,11 @@
+"""A generated click log, in which the country decides the label."""
+
+import csv
+
+
+def write_clicks(path, rows=200):
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["user_id", "country", "price", "click"])
+        for i in range(rows):
+            writer.writerow([2**60 + i % 21, ["DE", "FR"][i % 2], i % 13 + 0.5, 1 - i % 2])
