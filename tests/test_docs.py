@@ -103,7 +103,7 @@ def demo():
 def inputs(tmp_path_factory):
     """The files that the manual takes its reader to have."""
     folder = tmp_path_factory.mktemp("inputs")
-    write_clicks(folder / "clicks.csv")
+    write_clicks(folder / "clicks.csv", rows=60)
     (folder / "rows.jsonl").write_text(f"{json.dumps({'country': 'DE', 'clicked': [17, 99]})}\n" * 20)
     (folder / "words.txt").write_text("red\nshoes\n")
     np.save(folder / "words.npy", np.eye(2, 4, dtype=np.float32))
