@@ -24,6 +24,7 @@ image-test: install
 	$(BIN)/pytest -m deploy --timeout=3600 -s $(IMAGE_TESTS) $(ARGS)
 
 deploy-test: install
+	$(BIN)/pip install -q -c constraints.txt -e ".[browser]"
 	$(BIN)/pytest -m deploy --timeout=1800 tests/deploy $(IMAGE_TESTS:%=--ignore=%) $(ARGS)
 
 lint: install

@@ -7,7 +7,6 @@ services:
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["${MODELS:-./models/demo}:/models:ro"]
     read_only: true
-    tmpfs: [/tmp] # Several workers share their metrics through files here.
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     stop_grace_period: 50s # The drain's 5 s, then up to 40 s for requests in flight.
