@@ -4,8 +4,11 @@ services:
   rawserve:
     build: { context: ., target: gpu }
     image: rawserve:gpu
+    restart: unless-stopped
     ports: ["127.0.0.1:8000:8000"]
-    volumes: ["${MODELS:-./models/demo}:/models:ro"]
+    volumes:
+      - { type: bind, source: "${MODELS:-./models/demo}", target: /models, read_only: true }
+    environment: [RAWSERVE_API_KEY] # Passed on if it is set. Prometheus then needs `authorization` in its job.
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
@@ -18,11 +21,13 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.5.0
+    restart: unless-stopped
     ports: ["127.0.0.1:9090:9090"]
     volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
 
   grafana:
     image: grafana/grafana:12.1.0
+    restart: unless-stopped
     ports: ["127.0.0.1:3000:3000"]
     volumes:
       - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro

@@ -8,6 +8,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes."
 
+      # With every pod gone there is no target left to be down.
+      - alert: RawserveAbsent
+        expr: absent(up{job=~".*rawserve.*"})
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Prometheus has no rawserve to scrape.
+
       # A 4xx is the client's fault, and a 503 has its own alert.
       - alert: RawserveErrors
         expr: |

@@ -15,6 +15,18 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: rawserve, instance: dead }
             exp_annotations: { summary: dead does not answer scrapes. }
+      - { alertname: RawserveAbsent, eval_time: 4m, exp_alerts: [] }
+
+  - name: a service with no target left alerts
+    interval: 1m
+    input_series:
+      - { series: 'up{job="other", instance="a"}', values: 1 1 1 1 1 }
+    alert_rule_test:
+      - alertname: RawserveAbsent
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: Prometheus has no rawserve to scrape. }
 
   - name: failures and shedding alert apart, and bad requests, rare failures and idleness do not
     interval: 1m
