@@ -15,8 +15,9 @@ serve: .venv-serve/installed
 
 install: .venv/installed
 
+# One thread each, because two test processes already fill two cores.
 test: install .venv-clients/installed
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 IMAGE_TESTS = tests/deploy/test_image.py tests/deploy/test_compose.py
 
