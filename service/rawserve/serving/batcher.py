@@ -68,7 +68,7 @@ class Batcher:
         self._count(job.waiting.rows, job.waiting.values)
         if job.deadline < self._alarm_at:
             self._set_alarm(job.deadline)
-        may_start = not self._flights or (len(self._flights) == 1 and self._queued_rows >= self._ahead_rows)
+        may_start = not self._flights or self._may_start_ahead()
         if may_start and (self._wake is None or self._limits.max_wait_ms or self.failing_since):
             # After this turn of the loop, so that requests which arrived together run together.
             self._set_wake(self._loop.call_soon(self._dispatch, True))
@@ -94,6 +94,9 @@ class Batcher:
         elif now - self._refusing_since > _REFUSING_S and self.running_since is not None:
             self._refusing_since = None
             self._collect(_GIVE_WAY_S)
+
+    def _may_start_ahead(self) -> bool:
+        return len(self._flights) == 1 and self._queued_rows >= self._ahead_rows
 
     def _count(self, rows: int, values: int) -> None:
         self._queued_rows += rows
@@ -129,7 +132,7 @@ class Batcher:
         if self._alarm_at <= now:
             self._expire()
         if self._flights:
-            if len(self._flights) == 1 and self._queued_rows >= self._ahead_rows:
+            if self._may_start_ahead():
                 self._start(take_batch(self._pending, self._limits))
         elif self._pending:
             wait_s = self._pending[0].queued_at + self._limits.max_wait_ms / 1000 - now

@@ -131,6 +131,20 @@ def _read_bool(value: object) -> bool:
     raise InputError(f"{show(value)} is not true or false")
 
 
+class TypedList:
+    """Checks a whole list against a wire type in one pass. It only ever accepts, and words no error."""
+
+    def __init__(self, wire: Any) -> None:
+        # msgspec remembers how to check a struct, and works out any other type anew for each call.
+        self._holder: Any = msgspec.defstruct("Holder", [("items", GenericAlias(list, wire))], array_like=True)
+
+    def accept(self, items: Sequence[object]) -> list[Any] | None:
+        with suppress(msgspec.ValidationError, UnicodeEncodeError):
+            clean: list[Any] = msgspec.convert([items], self._holder).items
+            return clean
+        return None
+
+
 @dataclass(frozen=True)
 class Element:
     """`wire` is a msgspec type that accepts only values which `read` would return unchanged."""
@@ -143,16 +157,11 @@ class Element:
 
     def read_clean(self, items: Sequence[object]) -> list[Any] | None:
         """Many numbers in one pass, or None if any needs `read`. Strings always do: they may hold a lone surrogate."""
-        if self.wire is not str:
-            with suppress(msgspec.ValidationError, UnicodeEncodeError):
-                clean: list[Any] = msgspec.convert([items], self._holder).items
-                return clean
-        return None
+        return None if self.wire is str else self._typed_list.accept(items)
 
     @cached_property
-    def _holder(self) -> Any:
-        """msgspec remembers how to check a struct, and works out any other type anew for each call."""
-        return msgspec.defstruct("Holder", [("items", GenericAlias(list, self.wire))], array_like=True)
+    def _typed_list(self) -> TypedList:
+        return TypedList(self.wire)
 
 
 def _integer(name: str) -> Element:

@@ -2,14 +2,11 @@
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
-from types import GenericAlias
 from typing import Any
 
-import msgspec
-
 from rawserve.signature.batch import Row, Signature
+from rawserve.signature.elements import TypedList
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.features import Feature, as_list
 from rawserve.signature.limits import NO_LIMITS, Limits, over_limit
@@ -125,16 +122,12 @@ class RowReader:
         return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
 
     @cached_property
-    def _typed_columns(self) -> dict[str, Any]:
+    def _typed_columns(self) -> dict[str, TypedList]:
         """Strings have none, because `convert` would pass half of a surrogate pair."""
-        types: dict[str, Any] = {
-            feature.name: feature.wire_type(self.limits) | None
+        return {
+            feature.name: TypedList(feature.wire_type(self.limits) | None)
             for feature in self.signature.features
             if feature.dtype != "string"
-        }
-        return {
-            name: msgspec.defstruct("Column", [("values", GenericAlias(list, value))], array_like=True)
-            for name, value in types.items()
         }
 
     def _read_column(self, feature: Feature, raw: object) -> list[Any]:
@@ -142,10 +135,8 @@ class RowReader:
         try:
             values = as_list(raw)
             self.check_row_count(len(values), "")
-            if typed := self._typed_columns.get(feature.name):
-                # It only ever accepts. What it refuses is converted below, or gets its error there.
-                with suppress(msgspec.ValidationError, UnicodeEncodeError):
-                    return list(msgspec.convert([values], typed).values)
+            if (typed := self._typed_columns.get(feature.name)) and (clean := typed.accept(values)) is not None:
+                return clean
             try:
                 for value in values:
                     column.append(feature.read(value, self.limits))
