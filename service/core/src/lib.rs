@@ -1,0 +1,4 @@
+//! The native core of rawserve.
+
+#[pyo3::pymodule]
+mod _core {}
