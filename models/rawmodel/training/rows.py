@@ -91,7 +91,7 @@ class SplitRows:
                     part.targets.append(value)
             for number, part in parts.items():
                 self._offsets[number] = spool.put((self._offsets[number], *part))
-                self.digest = zlib.crc32(msgspec.msgpack.encode(part), self.digest)
+                self.digest = zlib.crc32(msgspec.msgpack.encode(part, enc_hook=int), self.digest)
 
     def validation(self) -> Block:
         return self._load(self._offsets[0])
