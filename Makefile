@@ -1,6 +1,8 @@
 PYTHON ?= python3
 ARGS ?=
 export ORT_DISABLE_TELEMETRY = 1
+# As pip does, trust the certificates that the system trusts.
+export UV_SYSTEM_CERTS ?= 1
 
 BIN = .venv/bin
 SERVE_BIN = .venv-serve/bin
@@ -8,15 +10,26 @@ SERVE_BIN = .venv-serve/bin
 CUDA = $(if $(shell command -v nvidia-smi),cuda)
 comma = ,
 
-.PHONY: serve install test image-test deploy-test lint bench bench-graph bench-gpu soak overload scale streaming fuzz
+BUILD_BIN = .venv-build/bin
+UV = $(BUILD_BIN)/uv
+INSTALL = $(UV) pip install -q -c constraints.txt --build-constraints tools/requirements.txt
+RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
+# Every environment imports this one file. The folders are listed too, so that deleting a source counts as a change.
+CORE = service/rawserve/_core.abi3.so
+CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-serve: .venv-serve/installed
+.PHONY: serve install core test image-test deploy-test lint bench bench-graph bench-gpu soak overload scale streaming fuzz
+
+serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
 
-install: .venv/installed
+install: core .venv/installed
+
+core: $(CORE)
 
 # One thread each, because two test processes already fill two cores.
 test: install .venv-clients/installed
+	$(RUN_CARGO) test --locked -q
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 IMAGE_TESTS = tests/deploy/test_image.py tests/deploy/test_compose.py
@@ -25,7 +38,7 @@ image-test: install
 	$(BIN)/pytest -m deploy --timeout=3600 -s $(IMAGE_TESTS) $(ARGS)
 
 deploy-test: install
-	$(BIN)/pip install -q -c constraints.txt -e ".[browser]"
+	$(INSTALL) -p .venv -e ".[browser]"
 	$(BIN)/pytest -m deploy --timeout=1800 tests/deploy $(IMAGE_TESTS:%=--ignore=%) $(ARGS)
 
 lint: install
@@ -33,9 +46,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(RUN_CARGO) fmt --check
+	$(RUN_CARGO) clippy --locked --all-targets -- -D warnings
 
 bench: install .venv-peers/installed
-	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
+	$(INSTALL) -p .venv -e ".[bench]"
 	$(BIN)/python -m loadtest.compare $(ARGS)
 
 bench-graph: install
@@ -57,29 +72,39 @@ streaming: install
 	$(BIN)/python -m loadtest.streaming $(ARGS)
 
 fuzz: install
-	$(BIN)/pip install -q -c constraints.txt -e ".[fuzz]"
+	$(INSTALL) -p .venv -e ".[fuzz]"
 	$(BIN)/python -m fuzz bodies $(ARGS)
 	$(BIN)/python -m fuzz tensors $(ARGS)
 	$(BIN)/python -m fuzz manifests $(ARGS)
 	$(BIN)/python -m fuzz.schema
 
+$(CORE): $(CRATE) setup.py | .venv-build/installed
+	$(BUILD_BIN)/python setup.py -q build_ext --inplace
+	touch -c $@
+
+# The one environment that pip fills. Its uv fills the others.
+.venv-build/installed: tools/requirements.txt
+	$(PYTHON) -m venv .venv-build
+	$(BUILD_BIN)/pip install -q --disable-pip-version-check -r $<
+	touch $@
+
+.venv/pyvenv.cfg .venv-serve/pyvenv.cfg .venv-clients/pyvenv.cfg .venv-peers/pyvenv.cfg:
+	$(PYTHON) -m venv --without-pip $(@D)
+
 # KServe's client pins versions that clash with the service's.
-.venv-clients/installed: tests/clients/requirements.txt
-	$(PYTHON) -m venv .venv-clients
-	.venv-clients/bin/pip install -q -r $<
+.venv-clients/installed: tests/clients/requirements.txt | .venv-clients/pyvenv.cfg .venv-build/installed
+	$(UV) pip install -q -p $(@D) -r $<
 	touch $@
 
-.venv-peers/installed: loadtest/peers/requirements.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install -q -r $<
+.venv-peers/installed: loadtest/peers/requirements.txt | .venv-peers/pyvenv.cfg .venv-build/installed
+	$(UV) pip install -q -p $(@D) -r $<
 	touch $@
 
-.venv-serve/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv-serve
-	$(SERVE_BIN)/pip install -q -c constraints.txt -e ".$(CUDA:%=[%])"
+# These wait for the core, because uv would compile it in silence.
+.venv-serve/installed: pyproject.toml setup.py constraints.txt | .venv-serve/pyvenv.cfg $(CORE)
+	$(INSTALL) -p $(@D) -e ".$(CUDA:%=[%])"
 	touch $@
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e ".[train,dev$(CUDA:%=$(comma)%)]"
+.venv/installed: pyproject.toml setup.py constraints.txt | .venv/pyvenv.cfg $(CORE)
+	$(INSTALL) -p $(@D) -e ".[train,dev$(CUDA:%=$(comma)%)]"
 	touch $@
