@@ -1,4 +1,4 @@
-"""Serve the reference workload side by side, in interleaved rounds, and write a table and a plot."""
+"""Serve the reference workload side by side, in interleaved rounds, then send rawserve the worst bodies."""
 
 import os
 import shutil
@@ -9,81 +9,101 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import onnx
 import typer
 
+from loadtest import worst
 from loadtest.peers.encodings import Rows
-from loadtest.peers.lineup import SHAPES, Entry, lineup
+from loadtest.peers.lineup import SHAPES, Entry, Files, lineup
 from loadtest.peers.scoring import Scorer, Tensors
 from loadtest.plot import draw
-from loadtest.processes import SERVER_CORE, Running, running
+from loadtest.processes import SERVER_CORE, Running, running, unwind_on_sigterm
 from loadtest.report import Results, markdown
-from loadtest.workload import FOLDER, make_rows, model_file
+from loadtest.workload import FOLDER, hollow_file, make_rows, model_file, plain_file
 
 # Connections for the plot, between those of `alone` and `crowd`.
 SWEEP = (4, 16)
-Only = Annotated[list[str] | None, typer.Option(help="rawserve, rawserve-plain, FastAPI, Mosec or Triton; repeatable.")]
+# What `--only targets` stands for: the entries that the targets compare.
+TARGETED = {"rawserve-plain", "rawserve-hollow", "mosec", "mosec-hollow"}
+Only = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="rawserve, rawserve-plain, rawserve-hollow, Mosec, Mosec-hollow, FastAPI or Triton; repeatable. "
+        "targets means the plain and hollow entries of rawserve and Mosec."
+    ),
+]
+Batches = Annotated[str, typer.Option(help="Mosec's batch sizes to try in this shape. The fastest counts.")]
 
 
 def main(
     rounds: Annotated[int, typer.Option(min=1)] = 4,
     seconds: Annotated[int, typer.Option(min=1)] = 1,
     only: Only = None,
-    sweep: bool = True,
+    mosec_crowd: Batches = "16,32,64",
+    mosec_ranking: Batches = "1,2,4,8",
+    sweep: Annotated[bool | None, typer.Option(help="Draw the plot. On unless --only is given.")] = None,
+    bodies: Annotated[bool | None, typer.Option(help="Run loadtest.worst too. On unless --only is given.")] = None,
     rebuild: bool = False,
     device: str = "cpu",
 ) -> None:
     if not shutil.which("wrk"):
         sys.exit("this needs wrk: apt-get install wrk")
+    unwind_on_sigterm()
+    sweep = not only if sweep is None else sweep
+    bodies = not only if bodies is None else bodies
+    mosec_batches = {"crowd": _sizes(mosec_crowd), "alone": [1], "ranking": _sizes(mosec_ranking)}
     model, rows = model_file(rebuild), make_rows(10_000)
-    scorer = Scorer(str(model))
-    entries = _chosen(lineup(model, _without_manifest(model), scorer, device), only or [])
-    results = Results(entries, model.stat().st_size / 1e6, rounds, seconds)
+    files = Files(model, plain_file(model), hollow_file(model))
+    scorer, hollow_scorer = Scorer(str(files.plain)), Scorer(str(files.hollow))
+    entries = _chosen(lineup(files, scorer, device, mosec_batches), only or [])
+    results = Results(entries, files, rounds, seconds)
     batches = [scorer.collate(request) for request in _split(rows, SHAPES["ranking"][0])]
     with ExitStack() as stack:
         servers = []
         for entry in entries:
-            start = running(entry.arguments, model, rows[0], entry.path, entry.python, entry.encoding, entry.is_peer)
+            start = running(
+                entry.arguments, entry.file, rows[0], entry.path, entry.python, entry.encoding, entry.is_peer
+            )
             try:
                 server = stack.enter_context(start)
             except (RuntimeError, OSError) as error:
                 results.failures[entry.name] = str(error)
                 continue
-            _check_answers(entry, server, scorer, rows)
+            _check_answers(entry, server, hollow_scorer if results.is_hollow(entry) else scorer, rows)
             servers.append((entry, server, _write_requests(entry, rows)))
         for turn in range(rounds):
             print(f"Round {turn + 1} of {rounds}", file=sys.stderr)
             for shape, (size, connections) in SHAPES.items():
-                for entry, server, files in servers:
+                for entry, server, requests in servers:
                     if shape in entry.shapes:
-                        load = server.drive(files[size], connections, seconds)
+                        load = server.drive(requests[size], connections, seconds)
                         results.loads[entry.name, size, connections].append(load)
             results.bare.append(_bare_rate(scorer, batches, seconds))
         for connections in SWEEP if sweep else ():
-            for entry, server, files in servers:
-                if 1 in files:
-                    results.loads[entry.name, 1, connections].append(server.drive(files[1], connections, seconds))
+            for entry, server, requests in servers:
+                if 1 in requests and not results.is_hollow(entry):
+                    results.loads[entry.name, 1, connections].append(server.drive(requests[1], connections, seconds))
         results.memory_mb = {entry.name: server.resident_mb() for entry, server, _ in servers}
     print(table := markdown(results))
     (FOLDER / "results.md").write_text(table)
-    draw(results, FOLDER / "latency.svg")
+    if sweep:
+        draw(results, FOLDER / "latency.svg")
+    if bodies:
+        (FOLDER / "results.md").write_text(f"{table}\n{worst.report(list(worst.Measure), rebuild=rebuild)}")
+
+
+def _sizes(text: str) -> list[int]:
+    if not all(size.isdecimal() and int(size) > 0 for size in text.split(",")):
+        sys.exit(f"error: {text!r} is not a list of batch sizes, such as 16,32,64")
+    return [int(size) for size in text.split(",")]
 
 
 def _chosen(entries: list[Entry], only: list[str]) -> list[Entry]:
     known, wanted = {entry.server.lower() for entry in entries}, set(",".join(only).lower().split(",")) - {""}
+    if "targets" in wanted:
+        wanted = wanted - {"targets"} | TARGETED
     if wanted - known:
-        sys.exit(f"error: --only takes {', '.join(sorted(known))}, not {', '.join(sorted(wanted - known))}")
+        sys.exit(f"error: --only takes targets, {', '.join(sorted(known))}, not {', '.join(sorted(wanted - known))}")
     return [entry for entry in entries if entry.server.lower() in (wanted or known)]
-
-
-def _without_manifest(model: Path) -> Path:
-    """The same graph as a plain ONNX file. The counts of unknown values go too: only a manifest explains them."""
-    proto, path = onnx.load(model), model.with_name("plain.onnx")
-    del proto.metadata_props[:]
-    for output in [output for output in proto.graph.output if output.name != "score"]:
-        proto.graph.output.remove(output)
-    onnx.save(proto, path)
-    return path
 
 
 def _split(rows: Rows, size: int) -> list[Rows]:

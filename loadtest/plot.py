@@ -10,10 +10,10 @@ from loadtest.report import Results, p99, rate
 
 
 def draw(results: Results, path: Path) -> None:
-    servers = {entry.name: entry.server for entry in results.entries}
+    servers = {entry.name: entry.server for entry in results.entries if not results.is_hollow(entry)}
     curves: dict[str, dict[int, tuple[float, float]]] = defaultdict(dict)
     for (name, rows, connections), loads in results.loads.items():
-        if rows == 1:
+        if rows == 1 and name in servers:
             # Each point is the server's fastest entry at that number of connections.
             curve = curves[servers[name]]
             curve[connections] = max(curve.get(connections, (0.0, 0.0)), (rate(loads), p99(loads)))

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import signal
 import socket
 import subprocess
 import sys
@@ -50,8 +52,24 @@ class Running:
         return self.encoding.decode(reply.raise_for_status())
 
     def resident_mb(self) -> float:
-        processes = [self.process, *self.process.children(recursive=True)]
-        return float(sum(process.memory_info().rss for process in processes)) / 1e6
+        return float(sum(process.memory_info().rss for process in self._processes())) / 1e6
+
+    def cpu_seconds(self) -> float:
+        """The CPU time of every thread, from each process's clock: `/proc` counts only in steps of 10 ms."""
+        # This is the clock id that Linux's clock_getcpuclockid gives, which Python does not wrap.
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in self._processes())
+
+    def peak_mb(self) -> float:
+        """The highest resident size since the start, or since `reset_peak`."""
+        statuses = "".join(Path(f"/proc/{process.pid}/status").read_text() for process in self._processes())
+        return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) * 1024 / 1e6
+
+    def reset_peak(self) -> None:
+        for process in self._processes():
+            Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+
+    def _processes(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)]
 
     def drive(self, bodies: Path, connections: int, seconds: int) -> Load:
         script = Path(__file__).with_name("post.lua")
@@ -64,6 +82,11 @@ def write_bodies(path: Path, rows: Sequence[dict[str, Any]], rows_each: int) -> 
     requests = ({"instances": rows[start : start + rows_each]} for start in range(0, len(rows), rows_each))
     path.write_text("".join(json.dumps(request, separators=(",", ":")) + "\n" for request in requests))
     return path
+
+
+def unwind_on_sigterm() -> None:
+    """Have SIGTERM end this process as an exception does, so that `running` stops its servers."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def free_port() -> int:

@@ -4,17 +4,18 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import median
 
-from loadtest.peers.lineup import SHAPES, Entry
+from loadtest.peers.lineup import SHAPES, Entry, Files
 from loadtest.processes import Load
 
 # Times the best peer's rate. In a crowd, p99 must also be no worse than that peer's.
-TARGETS = {"crowd": 1.5, "alone": 1.3, "ranking": 1.3}
+TARGETS = {"crowd": 1.5, "alone": 1.3, "ranking": 1.7}
+HOLLOW_TARGETS = {"crowd": 2.0, "ranking": 3.0}
 
 
 @dataclass
 class Results:
     entries: list[Entry]
-    model_mb: float
+    files: Files
     rounds: int
     seconds: int
     # By entry's name, rows a request and connections.
@@ -25,6 +26,9 @@ class Results:
 
     def of(self, entry: Entry, shape: str) -> list[Load]:
         return self.loads.get((entry.name, *SHAPES[shape]), [])
+
+    def is_hollow(self, entry: Entry) -> bool:
+        return entry.file == self.files.hollow
 
 
 def rate(loads: list[Load]) -> float:
@@ -37,8 +41,10 @@ def p99(loads: list[Load]) -> float:
 
 def markdown(results: Results) -> str:
     lines = [
-        f"Model: {results.model_mb:.0f} MB. Requests a second in {results.rounds} interleaved rounds of "
-        f"{results.seconds} s: median (range); p99. `rawserve-plain` serves the graph with no manifest.\n",
+        f"Model: {results.files.plain.stat().st_size / 1e6:.0f} MB. "
+        f"Requests a second in {results.rounds} interleaved rounds of "
+        f"{results.seconds} s: median (range); p99. `rawserve-plain` and the peers serve the graph with no manifest. "
+        "The hollow file has the same inputs and one `Sigmoid`.\n",
         f"| Server | {' | '.join(SHAPES)} | Memory |\n|{'---|' * (len(SHAPES) + 2)}",
     ]
     for entry in results.entries:
@@ -49,9 +55,10 @@ def markdown(results: Results) -> str:
             lines.append(f"| {entry.name} | {cells} | {results.memory_mb[entry.name]:.0f} MB |")
     lines.append(f"| The bare session | | | {_spread(results.bare)} | |\n")
     ours = [entry for entry in results.entries if not entry.is_peer and entry.name not in results.failures]
-    if ratios := [line for entry in ours for shape in SHAPES if (line := _ratio(results, entry, shape))]:
-        lines += ["| Server | Shape | Best peer | Rate | p99 | Target | Met |", f"|{'---|' * 7}", *ratios, ""]
-    for entry in ours:
+    if ratios := [line for entry in ours for shape in entry.shapes if (line := _ratio(results, entry, shape))]:
+        heading = "| Server | Shape | Best peer | Times its rate (by round) | p99: ours, the peer's | Target | Met |"
+        lines += [heading, f"|{'---|' * 7}", *ratios, ""]
+    for entry in (entry for entry in ours if not results.is_hollow(entry)):
         share = rate(results.of(entry, "ranking")) / median(results.bare)
         lines.append(f"- {entry.name} ranks at {share:.0%} of the bare session's rate.")
     return "\n".join(lines) + "\n"
@@ -70,11 +77,19 @@ def _cell(loads: list[Load]) -> str:
 
 
 def _ratio(results: Results, entry: Entry, shape: str) -> str:
-    peers = [peer for peer in results.entries if peer.is_peer and results.of(peer, shape)]
-    if not peers:
+    hollow = results.is_hollow(entry)
+    peers = [peer for peer in results.entries if peer.is_peer and results.is_hollow(peer) == hollow]
+    best = max(peers, key=lambda peer: rate(results.of(peer, shape)) if results.of(peer, shape) else 0, default=None)
+    if best is None or not results.of(best, shape):
         return ""
-    best = max(peers, key=lambda peer: rate(results.of(peer, shape)))
     ours, theirs = results.of(entry, shape), results.of(best, shape)
-    times, tail = rate(ours) / rate(theirs), p99(ours) / p99(theirs)
-    met = "yes" if times >= TARGETS[shape] and (shape != "crowd" or tail <= 1) else "no"
-    return f"| {entry.name} | {shape} | {best.name} | {times:.2f}x | {tail:.2f}x | {TARGETS[shape]}x | {met} |"
+    times, target = rate(ours) / rate(theirs), (HOLLOW_TARGETS if hollow else TARGETS)[shape]
+    by_round = [our.rate / their.rate for our, their in zip(ours, theirs, strict=True) if their.rate]
+    tail_counts = shape == "crowd" and not hollow
+    failed = any(load.refused or load.lost for load in ours)
+    met = times >= target and not failed and (not tail_counts or p99(ours) <= p99(theirs))
+    return (
+        f"| {entry.name} | {shape} | {best.name} | {times:.2f}x ({min(by_round):.2f}-{max(by_round):.2f}) "
+        f"| {p99(ours):.1f} ms, {p99(theirs):.1f} ms | {target:g}x{', no worse p99' if tail_counts else ''} "
+        f"| {'yes' if met else 'no'} |"
+    )

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+import onnxruntime as ort
 import torch
 
 import rawmodel as rm
@@ -92,4 +94,30 @@ def model_file(rebuild: bool = False) -> Path:
         FOLDER.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(0)
         rm.export(ClickModel(fit_features()), path)
+    return path
+
+
+def plain_file(model: Path) -> Path:
+    """The same graph as a plain ONNX file. The counts of unknown values go too: only a manifest explains them."""
+    path = model.with_name("plain.onnx")
+    if not path.exists() or path.stat().st_mtime < model.stat().st_mtime:
+        proto = onnx.load(model)
+        del proto.metadata_props[:]
+        for output in [output for output in proto.graph.output if output.name != "score"]:
+            proto.graph.output.remove(output)
+        onnx.save(proto, path)
+    return path
+
+
+def hollow_file(model: Path) -> Path:
+    """A plain file with the model's inputs and one `Sigmoid`, so that serving it times only the request path."""
+    path, proto = model.with_name("hollow.onnx"), onnx.load(model)
+    inputs = {tensor.name: tensor for tensor in proto.graph.input}
+    score = onnx.ValueInfoProto(name="score", type=inputs[NUMBERS[0]].type)
+    sigmoid = onnx.helper.make_node("Sigmoid", [NUMBERS[0]], ["score"])
+    graph = onnx.helper.make_graph([sigmoid], "hollow", list(inputs.values()), [score])
+    onnx.save(onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", 18)]), path)
+    kept = {tensor.name for tensor in ort.InferenceSession(path, providers=["CPUExecutionProvider"]).get_inputs()}
+    if dropped := inputs.keys() - kept:
+        raise RuntimeError(f"ONNX Runtime dropped the hollow file's unused inputs: {', '.join(sorted(dropped))}")
     return path

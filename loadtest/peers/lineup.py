@@ -1,6 +1,7 @@
 """Every server in the comparison. One whose best settings differ by shape has an entry for each."""
 
 import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,9 +14,19 @@ PEERS_PYTHON = ".venv-peers/bin/python"
 
 
 @dataclass(frozen=True)
+class Files:
+    """The workload's model as exported, without its manifest, and with its inputs but none of its work."""
+
+    exported: Path
+    plain: Path
+    hollow: Path
+
+
+@dataclass(frozen=True)
 class Entry:
     server: str
     variant: str
+    file: Path
     arguments: list[str]
     path: str = "/predict"
     shapes: tuple[str, ...] = tuple(SHAPES)
@@ -31,27 +42,31 @@ class Entry:
         return self.python == PEERS_PYTHON
 
 
-def lineup(model: Path, plain: Path, scorer: Scorer, device: str) -> list[Entry]:
-    def rawserve(server: str, file: Path) -> Entry:
-        serve = ["-m", "rawserve", "serve", str(file), "--port={port}", "--threads=1", f"--device={device}"]
-        return Entry(server, "", serve, python=sys.executable)
+def lineup(files: Files, scorer: Scorer, device: str, mosec_batches: Mapping[str, Sequence[int]]) -> list[Entry]:
+    """`mosec_batches` holds the batch sizes to try in each shape. The report takes the fastest."""
 
-    def mosec(batch: int, *shapes: str) -> Entry:
-        flags = [f"--batch={batch}", "--port={port}", "--timeout=30000", "--log-level=error"]
-        variant = f"batches of {batch}" if batch > 1 else "no batching"
-        return Entry("Mosec", variant, ["-m", "loadtest.peers.tuned_mosec", *flags], "/inference", shapes)
+    def rawserve(server: str, file: Path, *shapes: str) -> Entry:
+        serve = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--threads=1", f"--device={device}"]
+        return Entry(server, "", file, serve, shapes=shapes, python=sys.executable)
+
+    def mosec(server: str, file: Path, *shapes: str) -> Iterator[Entry]:
+        for batch in sorted({batch for shape in shapes for batch in mosec_batches[shape]}):
+            flags = [f"--batch={batch}", "--port={port}", "--timeout=30000", "--log-level=error"]
+            variant = f"batches of {batch}" if batch > 1 else "no batching"
+            suited = tuple(shape for shape in shapes if batch in mosec_batches[shape])
+            yield Entry(server, variant, file, ["-m", "loadtest.peers.tuned_mosec", *flags], "/inference", suited)
 
     def triton(name: str, variant: str, encoding: JsonRows, *shapes: str) -> Entry:
         arguments = ["-m", "loadtest.peers.tuned_triton", name, "--http-port={port}", "--http-thread-count=1"]
-        return Entry("Triton", variant, arguments, f"/v2/models/{name}/infer", shapes, encoding)
+        return Entry("Triton", variant, files.plain, arguments, f"/v2/models/{name}/infer", shapes, encoding)
 
     return [
-        rawserve("rawserve", model),
-        rawserve("rawserve-plain", plain),
-        Entry("FastAPI", "", ["-m", "loadtest.peers.plain_fastapi", "{port}"]),
-        mosec(64, "crowd"),
-        mosec(4, "ranking"),
-        mosec(1, "alone", "ranking"),
+        rawserve("rawserve", files.exported, *SHAPES),
+        rawserve("rawserve-plain", files.plain, *SHAPES),
+        *mosec("Mosec", files.plain, *SHAPES),
+        Entry("FastAPI", "", files.plain, ["-m", "loadtest.peers.plain_fastapi", "{port}"]),
         triton("rows", "JSON rows", TritonRows(), *SHAPES),
         triton("tensors", "binary tensors", TritonTensors(scorer), "ranking"),
+        rawserve("rawserve-hollow", files.hollow, "crowd", "ranking"),
+        *mosec("Mosec-hollow", files.hollow, "crowd", "ranking"),
     ]
