@@ -154,8 +154,9 @@ def _cpu_times(group: list[Case], rounds: int, patience: float) -> Iterator[Line
             # A server that is still busy with one request would charge its time to the next.
             if any(reply.status != 200 for reply in replies.values()):
                 break
-    answered = all(reply.status == 200 for reply in replies.values())
+    answered = True
     for at, case in enumerate(group):
+        answered = answered and replies[at].status == 200
         ratio = median(seconds[at]) / median(seconds[0])
         agrees = answered and np.allclose(_scores(replies[at]), _scores(replies[0]), rtol=0, atol=1e-6)
         yield Line(
