@@ -44,7 +44,7 @@ def export(path: Path, dim: int) -> None:
     import torch
 
     import rawmodel as rm
-    from rawmodel.features import Features
+    from rawmodel.features.spec import Features
 
     class Network(torch.nn.Module):
         def __init__(self) -> None:

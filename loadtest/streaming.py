@@ -112,7 +112,7 @@ def scoring(folder: Path) -> bool:
 def rate(folder: Path) -> bool:
     """Both sides use one loaded model and take turns. `predict` reads, checks, scores and writes."""
     from loadtest import workload
-    from rawmodel.data.scoring import BATCH_ROWS
+    from rawmodel.scoring.scorer import BATCH_ROWS
     from rawserve.signature.rows import RowReader
 
     model, rows = rawserve.load(workload.model_file(), device="cpu", threads=1), workload.make_rows(SCORED_ROWS)

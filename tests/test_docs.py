@@ -29,7 +29,7 @@ COVERED_ELSEWHERE = {
     r"docker (build|run) ": "tests/deploy/test_image.py",
     r"(MODELS=\S+ )?docker compose ": "tests/deploy/test_compose.py",
     r"helm ": "tests/deploy/test_chart.py",
-    r"torchrun ": "tests/models/test_torchrun.py",
+    r"torchrun ": "tests/models/training/test_torchrun.py",
     r"make ": "tests/test_docs.py",  # Only that the target exists.
 }
 

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rawmodel.errors import ExportError, SpecError
-from rawmodel.features import Features
-from rawmodel.kinds import Category, CategoryList, Id, IdList, Number, NumberList, Text, Vector, VectorList
-from rawmodel.spec import Spec
+from rawmodel.features.kinds import Category, CategoryList, Id, IdList, Number, NumberList, Text, Vector, VectorList
+from rawmodel.features.spec import Features, Spec
+from rawmodel.pickles import register_old_modules
 
 if TYPE_CHECKING:
+    from rawmodel.features.batch import Batch, Ragged
     from rawmodel.graph.export import export
-    from rawmodel.nn.batch import Batch, Ragged
     from rawmodel.nn.encoder import Encoded, Encoder
     from rawmodel.nn.growth import carry_weights
     from rawmodel.nn.lookup import Lookup
@@ -46,14 +46,16 @@ __all__ = [
     "recur",
 ]
 
+register_old_modules()
+
 # Importing torch takes seconds, which commands that only read a spec or score a file should not pay.
 _NEED_TORCH = {
-    "Batch": "nn.batch",
+    "Batch": "features.batch",
     "BucketSampler": "nn.sampler",
     "Encoded": "nn.encoder",
     "Encoder": "nn.encoder",
     "Lookup": "nn.lookup",
-    "Ragged": "nn.batch",
+    "Ragged": "features.batch",
     "Sequence": "nn.sequences",
     "ShardedEmbedding": "nn.sharding",
     "carry_weights": "nn.growth",

@@ -1,6 +1,8 @@
 """Files that an earlier release wrote. Never write them again: a new format gets new fixtures."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -31,3 +33,15 @@ def test_a_stored_spec_and_encoder_checkpoint_give_the_same_encodings():
     encoder.load_state_dict(torch.load(FIXTURES / "encoder-1.pt", weights_only=True))
     encoded = encoder(features.collate(STORED["rows"])).concat().detach().numpy()
     assert_same({"encoded": encoded}, {"encoded": by_name(STORED["predictions"])["encoded"]})
+
+
+def test_a_whole_pickled_encoder_and_batch_give_the_same_encodings():
+    """In a new process, where the pickle's own module paths are all that imports rawmodel."""
+    code = """
+import sys, torch
+stored = torch.load(sys.argv[1], weights_only=False)
+encoder = stored["encoder"]
+for batch in (stored["batch"], encoder.features.collate(stored["rows"])):
+    torch.testing.assert_close(encoder(batch).concat(), stored["encoded"])
+"""
+    subprocess.run([sys.executable, "-c", code, FIXTURES / "pickled-1.pt"], check=True)

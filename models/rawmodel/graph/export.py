@@ -12,10 +12,10 @@ import onnx_ir as ir
 import torch
 
 from rawmodel.errors import ExportError
-from rawmodel.features import Features
+from rawmodel.features.spec import Features
 from rawmodel.graph.lowering import lower
 from rawmodel.graph.parity import Parity
-from rawmodel.graph.saving import replace_manifest, replacing, save
+from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.graph.tracer import trace_model
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
@@ -53,7 +53,7 @@ def export_model(
     model, target = _unwrapped(model), Path(path)
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
-    with replacing(target) as draft, _evaluating_on_cpu(model), torch.no_grad():
+    with replacing_model(target) as draft, _evaluating_on_cpu(model), torch.no_grad():
         traced = trace_model(model, features)
         outputs, counted = lower(traced, features.signature, class_outputs or {}, fuse)
         manifest = Manifest(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from onnx_ir.passes import common as passes
 
 from rawmodel.errors import ExportError
-from rawmodel.features import spellings
+from rawmodel.features.signature import spellings
 from rawmodel.graph.builder import Builder, replace, typed_like
 from rawmodel.graph.fusion import Joined, find_readers, lower_tables, skip_splits
 from rawmodel.graph.pooling import with_spares

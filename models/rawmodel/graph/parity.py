@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 
 from rawmodel.errors import ExportError
-from rawmodel.features import Features
+from rawmodel.features.spec import Features
+from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.graph.samples import Raw, Samples
 from rawmodel.graph.ties import Ties
 from rawmodel.graph.tracer import run_model
-from rawmodel.vocabulary import Vocabulary
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
 from rawserve.signature.batch import Row

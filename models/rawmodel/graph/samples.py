@@ -5,7 +5,8 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rawmodel.features import Features
+from rawmodel.features.kinds import IdKind
+from rawmodel.features.spec import Features
 from rawserve.signature import features as scalars
 from rawserve.signature import lists
 from rawserve.signature.features import Feature
@@ -25,10 +26,12 @@ class Samples:
         self._random = random.Random(0)
         self._absent = {name: vocabulary.absent_key() for name, vocabulary in features.vocabularies.items()}
         # A list and its weights are in one group, which has one length in a row.
-        self._groups = {each.name: getattr(each, "weights", None) or each.name for each in self._served}
+        self._lists = [each for each in self._served if isinstance(each, lists.ListFeature)]
+        weights = {each.name: each.weights for each in self._lists}
+        self._groups = {each.name: weights.get(each.name) or each.name for each in self._served}
         self._longest: dict[str, int] = {}
-        for each in self._served:
-            if isinstance(each, lists.ListFeature) and each.max_length:
+        for each in self._lists:
+            if each.max_length:
                 group = self._groups[each.name]
                 self._longest[group] = min(each.max_length, self._longest.get(group, each.max_length))
 
@@ -46,7 +49,7 @@ class Samples:
 
     def without_padding(self, raw: Raw) -> Raw:
         """The row without the lists that would lengthen its neighbours' padding."""
-        padded = {self._groups[each.name] for each in self._served if getattr(each, "padded", False)}
+        padded = {self._groups[each.name] for each in self._lists if each.padded}
         return {name: value for name, value in raw.items() if self._groups[name] not in padded}
 
     def _row(self, draw_length: Callable[[], int | None], unknown_share: float) -> Raw:
@@ -66,7 +69,8 @@ class Samples:
             return self._any_key(feature)
         keys = vocabulary.keys
         if not len(keys) or self._random.random() < unknown_share:
-            spread = getattr(self._features.spec.resolved[feature.name], "unknown_buckets", None)
+            kind = self._features.spec.resolved[feature.name]
+            spread = isinstance(kind, IdKind) and kind.unknown_buckets
             return self._any_key(feature) if spread else self._absent[feature.name]
         # Log-uniform, so that common keys are the likeliest and the far end of a table is still reached.
         key = keys.item(min(int((len(keys) + 1) ** self._random.random()), len(keys)) - 1)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from rawmodel.drafts import replacing, writing
 from rawmodel.errors import ExportError
 from rawserve.artifact.external_data import declared_data
 from rawserve.artifact.manifest import METADATA_KEY, DataFile, Manifest, encode_manifest
@@ -26,23 +26,14 @@ _NAME_DIGITS = 16
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """A draft on the target's file system, under a name that a server which watches the folder does not load.
-
-    Files are only ever renamed and unlinked, so a process that has the old data mapped keeps its answers.
-    """
+def replacing_model(target: Path) -> Iterator[Path]:
+    """Yields a draft that replaces `target`. The old model's data file is then removed, if nothing else needs it."""
     if target.is_dir():
         raise ExportError(f"{target} is a folder; give a file's name, such as {target / 'model.onnx'}")
-    with _writing(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent)
-    with folder:
-        yield (draft := Path(folder.name, "draft"))
+    with replacing(target, ExportError) as draft:
+        yield draft
         previous = declared_data(target) if target.is_file() and not target.is_symlink() else None
-        with _writing(target):
-            if data := declared_data(draft):
-                draft.with_name(data.name).replace(target.with_name(data.name))
-            draft.replace(target)
+        data = declared_data(draft)
     if previous and previous != data:
         _remove_if_unused(target.parent, previous)
 
@@ -53,7 +44,7 @@ def save(model: ir.Model, manifest: Manifest, draft: Path, target: Path) -> Mani
     Protobuf joins messages that follow each other, so the manifest goes last, where it can be replaced alone.
     """
     model.producer_name, model.producer_version = "rawmodel", None
-    with _writing(target):
+    with writing(target, ExportError):
         if _inline_bytes(model) > LARGEST_FILE_BYTES:
             manifest = msgspec.structs.replace(manifest, data=_move_out(model, draft.parent, target.stem))
         with draft.open("wb") as file:
@@ -67,16 +58,6 @@ def replace_manifest(path: Path, old: Manifest, new: Manifest) -> None:
         file.seek(-len(_metadata(old)), os.SEEK_END)
         file.write(_metadata(new))
         file.truncate()
-        file.flush()
-        os.fsync(file.fileno())
-
-
-@contextmanager
-def _writing(target: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ExportError(f"cannot write {target}: {error.strerror}") from None
 
 
 def _metadata(manifest: Manifest) -> bytes:
@@ -142,8 +123,6 @@ def _write_data(tensors: list[ir.TensorProtocol], folder: Path, stem: str) -> tu
             for part in (padding, np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data):
                 digest.update(part)
                 file.write(part)
-        file.flush()
-        os.fsync(file.fileno())
     sha256 = digest.hexdigest()
     data = DataFile(name=f"{stem}.{sha256[:_NAME_DIGITS]}.data", size=path.stat().st_size, sha256=sha256)
     path.replace(folder / data.name)

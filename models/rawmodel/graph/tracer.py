@@ -15,17 +15,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rawmodel.errors import ExportError
-from rawmodel.features import Features
+from rawmodel.features.batch import Batch, Ragged
+from rawmodel.features.collation import by_feature, string_tensors
+from rawmodel.features.spec import Features
+from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.graph.builder import OPSET
 from rawmodel.graph.samples import Samples
 from rawmodel.graph.sequences import as_padded, compute_lengths
-from rawmodel.nn.batch import Batch, Ragged
-from rawmodel.nn.collation import by_feature, string_tensors
 from rawmodel.nn.sequences import Paddings, noting
 from rawmodel.nn.tracing import Pairs, Trace, recording
-from rawmodel.vocabulary import Vocabulary
 from rawserve.artifact.manifest import PRIVATE_PREFIX
 from rawserve.signature.features import Feature
+from rawserve.signature.lists import ListFeature
 
 # The tracer takes sizes of 0 and 1 for constants, so the example has neither.
 _EXAMPLE_ROWS, _EXAMPLE_LENGTH = 5, 7
@@ -155,7 +156,7 @@ def _refuse_bounds(
         bounds = program.range_constraints.get(size.node.expr)
         return not bounds or bool(bounds.lower <= least and bounds.upper >= most)
 
-    max_lengths = {feature.name: getattr(feature, "max_length", None) for feature in served}
+    max_lengths = {feature.name: feature.max_length for feature in served if isinstance(feature, ListFeature)}
     for name, node in zip(padded, nodes[len(names) :], strict=True):
         if not is_free(node, _LEAST_FREE_LENGTH, max_lengths.get(name) or _LARGEST_SIZE):
             raise ExportError(_FROZEN_LENGTH.format(names=repr(name)))

@@ -1,1 +1,1 @@
-"""PyTorch layers, and the batch that they take."""
+"""PyTorch layers that remap, embed and pool a batch."""

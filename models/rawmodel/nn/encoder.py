@@ -7,10 +7,10 @@ from urllib.parse import quote
 import torch
 from torch import Tensor
 
-from rawmodel import kinds
 from rawmodel.errors import SpecError, nearest
-from rawmodel.features import Features
-from rawmodel.nn.batch import Batch
+from rawmodel.features import kinds
+from rawmodel.features.batch import Batch
+from rawmodel.features.spec import Features
 from rawmodel.nn.layers import Layer, NumberLayer, TableLayer, VectorLayer
 from rawmodel.nn.lists import BagLayer, Items, SeriesLayer
 from rawmodel.nn.sequences import Sequence
@@ -83,7 +83,7 @@ class Encoder(torch.nn.Module):
         self._keys = {layer.name: _module_key(layer.name) for layer in layers}
         self.layers = torch.nn.ModuleDict({self._keys[layer.name]: layer for layer in layers})
         for layer in layers:
-            if isinstance(layer, TableLayer) and (owner := getattr(layer.kind, "share", None)):
+            if isinstance(layer, TableLayer) and (owner := layer.kind.shares_with):
                 layer.share(cast(TableLayer, self._layer(owner)))
         self.widths = {layer.name: layer.width for layer in layers}
         self.width = sum(self.widths.values())

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from rawmodel.errors import SpecError
+from rawmodel.features.vocabulary import IdVocabulary, StringVocabulary, Vocabulary
 from rawmodel.nn.layers import Layer, TableLayer
 from rawmodel.nn.lookup import Lookup
-from rawmodel.vocabulary import IdVocabulary, StringVocabulary, Vocabulary
+from rawserve.signature.features import Id as IdFeature
 
 _REMEDY = "build the new model as the old one was built, from `features.extend(rows)` of the old one's features"
 
@@ -65,7 +66,8 @@ def _growth(layer: TableLayer, saved: Mapping[str, Any], prefix: str) -> _Growth
     added = keys[len(old) :]
     unknown = np.zeros(len(added), np.int64)
     if buckets:
-        missing = getattr(layer.kind.feature(layer.name, layer.name, old), "missing", None)
+        feature = layer.kind.feature(layer.name, layer.name, old)
+        missing = feature.missing if isinstance(feature, IdFeature) else None
         unknown = np.where(added == missing, 0, len(old) + 1 + added % buckets)
     sources = np.concatenate([np.arange(len(old) + 1), unknown, np.arange(len(old) + 1, old_rows)])
     return _Growth(layer.embedding.weight, old_rows, torch.from_numpy(sources))

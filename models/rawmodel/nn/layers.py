@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rawmodel import kinds
-from rawmodel.features import Features
-from rawmodel.nn.batch import Batch, Ragged
+from rawmodel.features import kinds
+from rawmodel.features.batch import Batch, Ragged
+from rawmodel.features.spec import Features
+from rawmodel.features.vocabulary import IdVocabulary
 from rawmodel.nn.lookup import Lookup
 from rawmodel.nn.tracing import Keys, active_trace
-from rawmodel.vocabulary import IdVocabulary
+from rawserve.signature.features import Id as IdFeature
 
 _CLIP_DEVIATIONS = 5.0
 
@@ -67,19 +68,20 @@ class TableLayer(Layer):
         super().__init__(name, features, init_std)
         kind, vocabulary = self.kind, features.vocabularies.get(name)
         self.vocabulary = vocabulary
-        self._buckets = getattr(kind, "buckets", None)
-        self._unknown_buckets = getattr(kind, "unknown_buckets", None)
-        self._missing = getattr(features.signature.features[features.signature.positions[name]], "missing", None)
+        self._buckets = kind.buckets if isinstance(kind, kinds.IdKind) else None
+        self._unknown_buckets = kind.unknown_buckets if isinstance(kind, kinds.IdKind) else None
+        feature = features.signature.features[features.signature.positions[name]]
+        self._missing = feature.missing if isinstance(feature, IdFeature) else None
         self._owners: tuple[TableLayer, ...] = ()
         self._keys_by_row: Tensor | None = None
         rows = self._buckets if vocabulary is None else len(vocabulary) + 1 + (self._unknown_buckets or 0)
         self.width = kind.dim if rows else 0
         self.table, self.lookup = None, None
-        if not rows or getattr(kind, "share", None):
+        if not rows or kind.shares_with:
             return
         self.table = _embedding(rows, self.width, init_std)
-        self.table.sparse = getattr(kind, "sparse", False)
-        if (vectors := getattr(kind, "vectors", None)) is not None:
+        self.table.sparse = isinstance(kind, kinds.Keyed) and kind.sparse
+        if isinstance(kind, kinds.Keyed) and (vectors := kind.vectors) is not None:
             weight = self.table.weight.detach().numpy()
             weight[1 : len(vectors.array) + 1] = vectors.array
             if kind.freeze:
@@ -136,7 +138,7 @@ class TableLayer(Layer):
         if (lookup := self.owner.lookup) is not None:
             trace = active_trace()
             rows = trace.remap(keys, lookup.pairs, trace.counted_as(self.name, value)) if trace else lookup(keys)
-        if getattr(self.kind, "freeze", False):
+        if isinstance(self.kind, kinds.Keyed) and self.kind.freeze:
             return rows  # Row 0 cannot learn, so there is no reason to send it values.
         rows = _drop(rows, dropout)
         if not self._unknown_buckets:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rawmodel.features import Features
-from rawmodel.kinds import BAG_POOLINGS
-from rawmodel.nn.batch import Batch, Ragged
+from rawmodel.features.batch import Batch, Ragged
+from rawmodel.features.kinds import BAG_POOLINGS
+from rawmodel.features.spec import Features
 from rawmodel.nn.layers import Layer, TableLayer
 from rawmodel.nn.poolings import make_pooling
 from rawmodel.nn.sequences import Sequence, pad
@@ -72,7 +72,7 @@ class BagLayer(TableLayer):
         self.pooling, self.width = _pooling(self.kind, self.kind.dim)
 
     def read(self, batch: Batch) -> tuple[Ragged, Tensor | None]:
-        weights = getattr(self.kind, "weights", None)
+        weights = self.kind.weighted_by
         return batch[self.name], batch[weights].values[:, None] if weights else None
 
     def forward(self, value: tuple[Ragged, Tensor | None], dropout: float) -> Items:

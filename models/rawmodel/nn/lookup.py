@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rawmodel.errors import SpecError
+from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.nn.tracing import active_trace
-from rawmodel.vocabulary import Vocabulary
 from rawserve.signature.elements import read_id
 from rawserve.signature.errors import InputError
 

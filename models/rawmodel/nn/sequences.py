@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rawmodel.errors import SpecError
-from rawmodel.nn.batch import Ragged
+from rawmodel.features.batch import Ragged
 from rawmodel.nn.tracing import active_trace
 from rawserve.signature.errors import InputError
 from rawserve.signature.lists import Overflow

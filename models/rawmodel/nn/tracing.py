@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rawmodel.nn.batch import Ragged
-from rawmodel.vocabulary import Vocabulary
+from rawmodel.features.batch import Ragged
+from rawmodel.features.vocabulary import Vocabulary
 
 DOMAIN = "rawmodel"
 REMAP, POOL, DECODE = "Remap", "Pool", "Decode"

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rawmodel.features import Features
-from rawmodel.nn.batch import Batch
+from rawmodel.features.batch import Batch
+from rawmodel.features.spec import Features
 from rawmodel.training.network import Network
 from rawmodel.training.rows import Block, Spool
 from rawmodel.training.tasks import Task
-from rawmodel.training.team import Team
+from rawmodel.training.workers import Workers
 
 _RATE = 0.003
 _LINEAR_RATE = 0.01
@@ -26,16 +26,16 @@ class Descent:
     """`averaged` is the network to evaluate or keep. A round is the run of steps between two evaluations."""
 
     def __init__(
-        self, features: Features, task: Task, blocks: Iterable[Block], spool: Spool, team: Team, rows: int
+        self, features: Features, task: Task, blocks: Iterable[Block], spool: Spool, workers: Workers, rows: int
     ) -> None:
         """`rows` sets the batch size and the schedule, so that a second run on more rows can repeat the first."""
-        self.batch_rows = min(max(rows // 64, 32), 512 * team.size)
+        self.batch_rows = min(max(rows // 64, 32), 512 * workers.size)
         self.round_steps = min(max(rows // self.batch_rows // 2, 25), 2000)
-        self._task, self._team, self._device, self._spool = task, team, team.device, spool
+        self._task, self._workers, self._device, self._spool = task, workers, workers.device, spool
         self._offsets = [spool.put(collate(features, block)) for block in blocks]
-        self._network = Network(features, task).to(team.device).train()
-        self._logits = team.synchronised(self._network)
-        self._shuffler = team.shuffler()
+        self._network = Network(features, task).to(workers.device).train()
+        self._logits = workers.synchronised(self._network)
+        self._shuffler = workers.shuffler()
         self.averaged = copy.deepcopy(self._network).eval().requires_grad_(False)
         self._optimiser = _optimiser(self._network, rows)
         self._batches = self._shuffled_batches()
@@ -60,14 +60,14 @@ class Descent:
 
     def _shuffled_batches(self) -> Iterator[tuple[Batch, Tensor, float]]:
         """This process's part of each batch, with its weight in the step. Every process must take every step."""
-        team = self._team
+        workers = self._workers
         while True:
             for number in torch.randperm(len(self._offsets), generator=self._shuffler).tolist():
                 batch, targets = self._spool.get(self._offsets[number])
                 order = torch.randperm(len(targets), generator=self._shuffler)
                 for whole in order.tensor_split(max(round(len(targets) / self.batch_rows), 1)):
-                    own = whole[team.rank :: team.size]
-                    part, weight = own if len(own) else whole[:1], len(own) * team.size / self.batch_rows
+                    own = whole[workers.rank :: workers.size]
+                    part, weight = own if len(own) else whole[:1], len(own) * workers.size / self.batch_rows
                     yield batch.take(part).to(self._device), targets[part].to(self._device), weight
 
 

@@ -11,9 +11,9 @@ from typing import IO, Any, NamedTuple
 import msgspec
 import numpy as np
 
-from rawmodel.data.cleaning import clean_chunk
-from rawmodel.data.labels import Target
-from rawmodel.data.survey import DataFile
+from rawmodel.features.profiling.labels import Target
+from rawmodel.features.profiling.survey import TrainingData
+from rawmodel.readers.cleaning import clean_chunk
 from rawserve.signature.batch import Row, Signature
 from rawserve.signature.errors import InputError
 
@@ -66,7 +66,7 @@ class _HoldOut:
 class SplitRows:
     """Every block is a random sample of the whole file, however that was sorted. Block 0 is the validation set."""
 
-    def __init__(self, data: DataFile, signature: Signature, target: Target, spool: Spool, seed: int) -> None:
+    def __init__(self, data: TrainingData, signature: Signature, target: Target, spool: Spool, seed: int) -> None:
         total = sum(target.counts)
         hold_out = _HoldOut(target.counts, min(VALIDATION_SHARE, BLOCK_ROWS / total))
         if not hold_out.rows:

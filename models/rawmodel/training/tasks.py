@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from rawmodel.data.labels import Target
+from rawmodel.features.profiling.labels import Target
 
 
 class Score(NamedTuple):

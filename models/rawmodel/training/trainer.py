@@ -11,16 +11,15 @@ from pathlib import Path
 
 import torch
 
-from rawmodel.data.labels import Target
-from rawmodel.data.survey import DataFile
-from rawmodel.features import Features
+from rawmodel.features.profiling.labels import Target
+from rawmodel.features.profiling.survey import TrainingData
+from rawmodel.features.spec import Features, Spec
 from rawmodel.graph.export import export_model
-from rawmodel.spec import Spec
 from rawmodel.training.descent import Descent, collate
 from rawmodel.training.network import Network
 from rawmodel.training.rows import BLOCK_ROWS, VALIDATION_SHARE, Block, SplitRows, Spool, temporary_file
 from rawmodel.training.tasks import Score, Task, task_for
-from rawmodel.training.team import Team
+from rawmodel.training.workers import Workers
 from rawserve.artifact.devices import DEVICE_PATTERN
 from rawserve.artifact.errors import DeviceError, ModelError
 
@@ -65,18 +64,18 @@ def training_device(name: str) -> torch.device:
     return torch.device("cuda", card)
 
 
-def train(data: DataFile, spec: Spec, target: Target, team: Team, seed: int, progress: Progress) -> Trained:
+def train(data: TrainingData, spec: Spec, target: Target, workers: Workers, seed: int, progress: Progress) -> Trained:
     task = task_for(target)
-    with temporary_file() as file, _repeatable(seed, team.device):
+    with temporary_file() as file, _repeatable(seed, workers.device):
         spool = Spool(file)
         split = SplitRows(data, spec.reader().signature, target, spool, seed)
         rows, validation = split.training_rows, split.validation()
-        team.check_same((target.counts, split.digest), data.name)
-        where = f"{team.device}" + f" in {team.size} processes" * (team.size > 1)
+        workers.check_same((target.counts, split.digest), data.name)
+        where = f"{workers.device}" + f" in {workers.size} processes" * (workers.size > 1)
         progress(f"training on {rows:,} rows and validating on {split.validation_rows:,}, on {where}")
         features = spec.fit_clean(block.rows for block in split.training())
-        descent = Descent(features, task, split.training(), spool, team, rows)
-        rounds, scores = _stop_early(descent, features, task, team, validation, rows, progress)
+        descent = Descent(features, task, split.training(), spool, workers, rows)
+        rounds, scores = _stop_early(descent, features, task, workers, validation, rows, progress)
         counts = features.count_unknown(validation.rows)
         rates = {name: unknown / max(present, 1) for name, (unknown, present) in counts.items()}
         # Past this size the validation rows are too small a share to be worth a second run.
@@ -84,7 +83,7 @@ def train(data: DataFile, spec: Spec, target: Target, team: Team, seed: int, pro
         if refit:
             progress(f"training again for as long, on all {sum(target.counts):,} rows")
             features = spec.fit_clean(block.rows for block in split.everything())
-            descent = Descent(features, task, _mixed(split), spool, team, rows)
+            descent = Descent(features, task, _mixed(split), spool, workers, rows)
             descent.run(round(rounds * descent.round_steps * sum(target.counts) / rows))
     return Trained(descent.averaged.cpu(), features, scores, rates, split.validation_rows, refit)
 
@@ -97,7 +96,7 @@ def _mixed(split: SplitRows) -> Iterator[Block]:
 
 
 def _stop_early(
-    descent: Descent, features: Features, task: Task, team: Team, validation: Block, rows: int, progress: Progress
+    descent: Descent, features: Features, task: Task, workers: Workers, validation: Block, rows: int, progress: Progress
 ) -> tuple[int, list[Score]]:
     """Leaves the best round's weights in `descent.averaged`, and returns that round's number and scores."""
     batch, targets = collate(features, validation)
@@ -105,7 +104,7 @@ def _stop_early(
     for number in range(1, _MAX_ROUNDS + 1):
         descent.run(descent.round_steps)
         logits = descent.logits(batch)
-        loss = team.from_leader(float(task.loss(logits, targets)))
+        loss = workers.from_leader(float(task.loss(logits, targets)))
         if loss < best_loss - _LEAST_GAIN:
             best_round, best_loss, best_state = number, loss, copy.deepcopy(descent.averaged.state_dict())
         if number <= 4 or number % (2 if number <= 20 else 10) == 0:

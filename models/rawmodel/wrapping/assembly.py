@@ -9,7 +9,7 @@ from onnx_ir.passes import common as passes
 
 from rawmodel.errors import ExportError, nearest
 from rawmodel.graph.builder import Builder
-from rawmodel.graph.saving import replace_manifest, replacing, save
+from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.wrapping.original import Original
 from rawmodel.wrapping.ports import BagPort, PaddedPort, Port, choose_port
 from rawmodel.wrapping.remaps import Remap
@@ -31,7 +31,7 @@ def wrap_file(path: Path, remaps: Mapping[str, Remap], offsets: Mapping[str, str
     except (ModelError, ExportError) as error:
         raise ExportError(f"{path}: {error}") from None
     _attach(model, ports)
-    with replacing(out) as draft:
+    with replacing_model(out) as draft:
         manifest = save(model, original.manifest, draft, out)
         try:
             wrapped = Model(draft, choose_device("cpu"), 1)

@@ -1,0 +1,41 @@
+"""The `rawmodel` command.
+
+A subcommand imports the train extra's packages only when it runs, so help is quick and `predict` works without them.
+"""
+
+from typing import Annotated
+
+import typer
+
+import rawserve
+from rawmodel.cli import predict, train, wrap
+from rawmodel.cli.console import one_line_errors
+
+app = typer.Typer(
+    help="Make one ONNX file from a table of raw values, and score files with it.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("train")(one_line_errors()(train.train))
+app.command("spec")(one_line_errors()(train.print_spec))
+app.command("predict")(one_line_errors()(predict.predict))
+app.command("wrap")(one_line_errors()(wrap.wrap))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rawmodel {rawserve.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="rawmodel")

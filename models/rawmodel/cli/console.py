@@ -1,0 +1,40 @@
+"""What the commands print: progress from one process, and errors as one line."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+import typer
+
+from rawmodel.errors import ExportError, SpecError
+from rawserve import InputError, ModelError
+
+_TRAIN_EXTRA = {"torch", "onnx", "onnx_ir", "onnxscript", "pyarrow", "yaml", "rich"}
+
+
+def leads() -> bool:
+    """Under `torchrun`, the first process speaks and writes for all."""
+    return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
+def say(line: str, file: TextIO | None = None) -> None:
+    if leads():
+        print(line, file=file, flush=True)
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _TRAIN_EXTRA:
+            raise
+        message = f"this needs {error.name}, from the train extra: in the project's folder, pip install '.[train]'"
+    except (InputError, ModelError, SpecError, ExportError, OSError) as error:
+        message = " ".join(str(error).splitlines())
+    else:
+        return
+    print(f"error: {message}", file=sys.stderr)
+    raise typer.Exit(1)

@@ -1,0 +1,39 @@
+"""`rawmodel predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import rawserve
+from rawmodel.cli.arguments import Data, Device, Encoding, check_output, split_names
+from rawmodel.cli.console import say
+from rawmodel.drafts import replacing
+from rawmodel.readers.parts import find_parts
+from rawmodel.readers.sources import DEFAULT_ENCODING
+from rawmodel.scoring.scorer import Scorer
+from rawmodel.scoring.writers import choose_writer
+from rawserve import InputError
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.")],
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl, .csv or .parquet file to write.")],
+    keep: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns to copy beside the answers.")] = None,
+    device: Device = "auto",
+    encoding: Encoding = DEFAULT_ENCODING,
+) -> None:
+    """Score every row of a file, as POST /predict would."""
+    check_output(out, *data, *find_parts(data), model)
+    write = choose_writer(out)
+    loaded = rawserve.load(model, device=device)
+    scorer = Scorer(loaded, data, encoding, split_names(keep))
+    with replacing(out, InputError) as draft:
+        write(draft, list(scorer.kept), loaded.manifest.outputs, scorer)
+    for warning in scorer.warnings():
+        print(f"warning: {warning}", file=sys.stderr)
+    if score := scorer.score():
+        say(score)
+    say(f"wrote {scorer.rows:,} prediction(s) to {out}")

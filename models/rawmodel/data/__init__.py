@@ -1,1 +1,0 @@
-"""Reading files and tables in chunks, and working out what their columns are."""

@@ -1,0 +1,168 @@
+"""What every kind does, and what the kinds with a table have in common."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from rawmodel.errors import SpecError
+from rawmodel.features.options import Flag, Name, Norm, Positive, Strings, check_options
+from rawmodel.features.pretrained import ProvidedArray, read_vectors, read_vocabulary
+from rawmodel.features.tallies import IdTally, Statistics, StringTally
+from rawmodel.features.vocabulary import IdSpelling, Vocabulary
+from rawserve.signature import features
+
+_TABLE_OPTIONS = (
+    "dim", "min_count", "max_size", "vocabulary", "vectors", "freeze", "sparse", "buckets", "unknown_buckets",
+)  # fmt: skip
+
+
+class Learnt(NamedTuple):
+    vocabulary: Vocabulary | None = None
+    statistics: Statistics | None = None
+
+
+class Learner(NamedTuple):
+    """`add` takes what `learnt_from` gives for one column after another."""
+
+    add: Callable[[Sequence[Any]], None]
+    finish: Callable[[], Learnt]
+
+
+class Kind(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", omit_defaults=True, repr_omit_defaults=True):
+    _feature: ClassVar[type[features.Feature]]
+
+    tidy: Flag = False
+    missing_values: Strings = ()
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def shares_with(self) -> str | None:
+        """The feature whose table this one uses, if it has none of its own."""
+        return None
+
+    @property
+    def weighted_by(self) -> str | None:
+        """The feature that holds a weight for each of this one's values."""
+        return None
+
+    def chosen(self, *names: str) -> list[str]:
+        """Those of these options that the kind has, and that differ from their default."""
+        fields = msgspec.structs.fields(self)
+        return [field.name for field in fields if field.name in names and getattr(self, field.name) != field.default]
+
+    def feature(self, name: str, tensor: str, vocabulary: Vocabulary | None = None) -> features.Feature:
+        """The signature's entry, which takes every option that it has a field for."""
+        shared = {key: getattr(self, key) for key in self.__struct_fields__ if key in self._feature.__struct_fields__}
+        if vocabulary is not None and "missing" in self._feature.__struct_fields__:
+            shared["missing"] = self._stand_in(vocabulary)
+        return self._feature(name=name, tensor=tensor, **shared, **self._derived_fields())
+
+    def learner(self) -> Learner:
+        return Learner(lambda column: None, Learnt)
+
+    def learnt_from(self, column: Sequence[Any]) -> Sequence[Any]:
+        """What a learner's `add` takes for a column of clean values."""
+        return column
+
+    def _derived_fields(self) -> dict[str, Any]:
+        return {}
+
+    def _stand_in(self, vocabulary: Any) -> Any:
+        return vocabulary.absent_key()
+
+
+class Embedded(Kind, frozen=True, kw_only=True):
+    """A kind with a table."""
+
+    dim: Positive = 16
+    min_count: Positive = 1
+    max_size: Positive | None = None
+    max_norm: Norm | None = None
+
+    def keys(self, column: Sequence[Any]) -> NDArray[Any]:
+        """What a column of clean values looks up in the vocabulary. A missing value looks up nothing."""
+        raise NotImplementedError
+
+
+class Keyed(Embedded, frozen=True, kw_only=True):
+    """A kind whose values are its table's keys. `vocabulary` and `vectors` take values or a file's path."""
+
+    key_type: ClassVar[type] = object
+
+    share: Name | None = None
+    vocabulary: Any = None
+    vectors: Any = None
+    freeze: Flag = False
+    sparse: Flag = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.vocabulary is not None and not isinstance(self.vocabulary, ProvidedArray):
+            msgspec.structs.force_setattr(self, "vocabulary", read_vocabulary(self.vocabulary, self.key_type is object))
+        if self.vectors is not None:
+            self._take_vectors()
+        elif self.freeze and not self.share:
+            raise SpecError("freeze keeps pretrained vectors as they are; give vectors, or leave it out")
+        self._refuse_with("vocabulary", "min_count", "max_size", because="a given vocabulary is kept whole")
+        self._refuse_with("freeze", "sparse", "unknown_buckets", because="a frozen table is not trained")
+        fitted = ("min_count", "max_size", "vocabulary", "unknown_buckets")
+        self._refuse_with("buckets", *fitted, because="with buckets there is no vocabulary")
+
+    @property
+    def shares_with(self) -> str | None:
+        return self.share
+
+    def table_options(self) -> dict[str, Any]:
+        """The options that a feature with `share` takes from the table's owner."""
+        return {option: value for option, value in msgspec.structs.asdict(self).items() if option in _TABLE_OPTIONS}
+
+    def learnt_from(self, column: Sequence[Any]) -> Sequence[Any]:
+        return [value for value in column if value is not None]
+
+    def keys(self, column: Sequence[Any]) -> NDArray[Any]:
+        return np.fromiter(self.learnt_from(column), self.key_type)
+
+    def learner(self) -> Learner:
+        if self.vocabulary is not None:
+            return Learner(lambda values: None, lambda: Learnt(self.vocabulary.vocabulary()))
+        if self.chosen("buckets"):
+            return super().learner()
+        tally, spelling = StringTally() if self.key_type is object else IdTally(), IdSpelling()
+
+        def add(values: Sequence[Any]) -> None:
+            keys: NDArray[Any] = np.fromiter(values, self.key_type)
+            tally.add(keys)
+            if self.key_type is not object and (keys < 0).any():
+                spelling.add(values)
+
+        def finish() -> Learnt:
+            vocabulary = tally.vocabulary(self.min_count, self.max_size)
+            vocabulary.unsigned = spelling.unsigned
+            return Learnt(vocabulary)
+
+        return Learner(add, finish)
+
+    def _take_vectors(self) -> None:
+        if self.vocabulary is None:
+            raise SpecError("vectors need a vocabulary, which says the key of each")
+        vectors = self.vectors if isinstance(self.vectors, ProvidedArray) else read_vectors(self.vectors)
+        (count, width), keys = vectors.array.shape, len(self.vocabulary.array)
+        if count != keys:
+            raise SpecError(f"there are {count} vectors for {keys} keys; give one for each, and none for row 0")
+        if self.chosen("dim") and self.dim != width:
+            raise SpecError(f"dim is {self.dim}, but the vectors have {width} numbers; leave dim out")
+        msgspec.structs.force_setattr(self, "vectors", vectors)
+        msgspec.structs.force_setattr(self, "dim", width)
+
+    def _refuse_with(self, option: str, *others: str, because: str) -> None:
+        if self.chosen(option) and (clashing := self.chosen(*others)):
+            raise SpecError(f"{option} and {clashing[0]} do not go together: {because}")

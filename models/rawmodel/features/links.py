@@ -1,0 +1,71 @@
+"""What must hold across a spec's features: their names, and the links that `share` and `weights` make."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from rawmodel.errors import SpecError, nearest
+from rawmodel.features.kinds import AnyKind, CategoryList, IdList, Keyed, Kind, NumberList
+
+
+def check_kinds(kinds: Mapping[str, AnyKind]) -> None:
+    if not isinstance(kinds, Mapping) or not kinds:
+        raise SpecError('a spec needs at least one feature, as in {"user_id": rawmodel.Id()}')
+    for name, kind in kinds.items():
+        if not isinstance(name, str) or not name or "\0" in name or name != name.encode(errors="replace").decode():
+            raise SpecError(f"{name!r} cannot name a feature; use text, and put a number in quotes")
+        if not isinstance(kind, Kind):
+            raise SpecError(f"feature {name!r}: {kind!r} is not a kind; make one, as in rawmodel.Id()")
+    resolve(kinds)
+
+
+def table_owners(kinds: Mapping[str, AnyKind]) -> dict[str, str]:
+    return {name: kind.shares_with or name for name, kind in kinds.items()}
+
+
+def resolve(kinds: Mapping[str, AnyKind]) -> dict[str, AnyKind]:
+    """Checks every link, and copies an owner's table options to the kinds that share its table."""
+    resolved = dict(kinds)
+    for name, kind in kinds.items():
+        try:
+            if isinstance(kind, IdList | CategoryList) and kind.weights:
+                _check_weights(kind, kinds)
+            if isinstance(kind, Keyed) and kind.share:
+                resolved[name] = _sharing(name, kind, kinds)
+        except SpecError as error:
+            raise SpecError(f"feature {name!r}: {error}") from None
+    return resolved
+
+
+def _check_weights(kind: IdList | CategoryList, kinds: Mapping[str, AnyKind]) -> None:
+    if kind.weights is None or kind.weights not in kinds:
+        raise SpecError(f"weights names {kind.weights!r}, which is not in the spec; add it as a number_list")
+    weights = kinds[kind.weights]
+    if not isinstance(weights, NumberList):
+        raise SpecError(f"weights names {kind.weights!r}, of kind {weights.kind}; it must be a number_list")
+    if (weights.max_length, weights.overflow) != (kind.max_length, kind.overflow):
+        raise SpecError(f"its weights {kind.weights!r} must have the same max_length and overflow, to be cut alike")
+    if kind.missing_values and kind.key_type is object:
+        raise SpecError("missing_values drops values but not their weights; leave out one of the two options")
+
+
+def _sharing(name: str, kind: Any, kinds: Mapping[str, AnyKind]) -> Any:
+    if kind.share not in kinds:
+        raise SpecError(f"share names {kind.share!r}, which is not in the spec; {nearest(kind.share, kinds)}")
+    owner = kinds[kind.share]
+    if kind.share == name:
+        raise SpecError("share names the feature itself; name another, or leave it out")
+    if not isinstance(owner, Keyed) or owner.key_type is not kind.key_type:
+        raise SpecError(
+            f"kind {kind.kind} cannot share with {kind.share!r}, of kind {owner.kind}; "
+            "ids share with ids, and strings with strings"
+        )
+    if owner.share:
+        raise SpecError(f"{kind.share!r} has no table of its own to share; name the feature that has it")
+    inherited = owner.table_options()
+    own = kind.table_options()
+    for option in kind.chosen(*inherited):
+        if own[option] != inherited[option]:
+            raise SpecError(f"it shares the table of {kind.share!r}, so set {option} there")
+    return msgspec.structs.replace(kind, **inherited, max_norm=kind.max_norm or owner.max_norm)

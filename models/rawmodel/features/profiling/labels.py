@@ -1,0 +1,162 @@
+"""The label column: which task it sets, and each row's target."""
+
+import math
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+from rawmodel.features.profiling.columns import NUMERIC, Form, classify
+from rawmodel.readers.cells import PLAIN_NUMBERS
+from rawmodel.readers.chunks import Chunk
+from rawserve.artifact.manifest import Label
+from rawserve.signature.elements import ELEMENTS
+from rawserve.signature.errors import InputError, show
+
+TaskName = Literal["binary", "multiclass", "regression"]
+
+MAX_CLASSES = 2000
+_MAX_INFERRED_INTEGER_CLASSES = 20
+_POSITIVE, _NEGATIVE = {"1", "true", "yes"}, {"0", "-1", "false", "no"}
+
+
+@lru_cache(maxsize=4 * MAX_CLASSES, typed=True)
+def _read(value: Any) -> tuple[Form, str, str] | None:
+    """A label's form, its key (shared by `1` and `1.0`, and by `Yes` and `YES`) and its spelling."""
+    if (found := classify(value)) is None:
+        return None
+    form, meaning = found
+    if form is Form.EXPONENT and meaning.is_integer():
+        form, meaning = Form.WHOLE, int(meaning)
+    spelling = (
+        unicodedata.normalize("NFC", value.strip()) if isinstance(value, str) and form not in NUMERIC else meaning
+    )
+    return form, str(spelling).casefold(), str(spelling)
+
+
+def _labels(chunk: Chunk, column: str) -> Iterator[tuple[Form, str, str] | None]:
+    for index, row in enumerate(chunk.rows):
+        value = row.get(column)
+        if isinstance(value, (list, dict)):
+            raise InputError(f"{show(value)} is not a label; give one class or number", chunk.place(index, column))
+        yield _read(value)
+
+
+@dataclass(frozen=True)
+class Target:
+    """`counts` has the rows of each class, or of the whole set for a regression, which the moments describe."""
+
+    label: Label
+    counts: tuple[int, ...]
+    mean: float = 0.0
+    deviation: float = 1.0
+    skewed: bool = False
+
+    def read(self, chunk: Chunk) -> list[float | None]:
+        """Each row's class number or value; None where it has no label."""
+        labels = _labels(chunk, self.label.column)
+        if self.label.task == "regression":
+            return [float(found[1]) if found and found[0] in NUMERIC else None for found in labels]
+        numbers = {name.casefold(): number for number, name in enumerate(self.label.classes)}
+        return [numbers.get(found[1]) if found else None for found in labels]
+
+
+class LabelProfile:
+    def __init__(self, column: str) -> None:
+        self.column = column
+        self._forms: Counter[Form] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._spelt: dict[str, Counter[str]] = defaultdict(Counter)
+        self._marks: set[str] = set()
+        self._first_word = ("", "")
+        self._origin = self._least = math.nan
+        self._sums = [0.0, 0.0, 0.0]  # Of powers of the distance from the first value, which keeps them accurate.
+
+    def add(self, chunk: Chunk) -> None:
+        labels = list(_labels(chunk, self.column))
+        for found, rows in Counter(labels).items():
+            if found is None:
+                continue
+            form, key, spelling = found
+            self._forms[form] += rows
+            if key in self._counts or len(self._counts) <= MAX_CLASSES:
+                self._counts[key] += rows
+                self._spelt[key][spelling] += rows
+            if form in NUMERIC:
+                try:
+                    self._add_number(ELEMENTS["float32"].read(spelling), rows)
+                except InputError as error:
+                    raise InputError(error.cause, chunk.place(labels.index(found), self.column)) from None
+            elif form is Form.GAP_MARK:
+                self._marks.add(key)
+            elif not self._first_word[0]:
+                self._first_word = spelling, chunk.place(labels.index(found), self.column)
+
+    def _add_number(self, number: float, rows: int) -> None:
+        if math.isnan(self._origin):
+            self._origin = self._least = number
+        self._least = min(self._least, number)
+        for power in range(3):
+            self._sums[power] += rows * (number - self._origin) ** (power + 1)
+
+    def _spelling(self, key: str) -> str:
+        """The commonest one."""
+        return max(sorted(self._spelt[key]), key=self._spelt[key].__getitem__)
+
+    def target(self, origin: str, task: TaskName | None, positive: str | None) -> Target:
+        place = f"{origin}, column {self.column}"
+        numbers = sum(self._forms[form] for form in NUMERIC)
+        words = self._forms.total() - numbers - self._forms[Form.GAP_MARK]
+        counts = dict(self._counts)
+        # Among names, `NA` or `None` may be a class. Beside numbers, or yes and no, it is a gap.
+        if words == self._forms[Form.BOOLEAN] or numbers > words:
+            counts = {key: count for key, count in counts.items() if key not in self._marks}
+        if len(counts) < 2:
+            found = f"only the value {show(self._spelling(next(iter(counts))))}" if counts else "no values"
+            raise InputError(f"has {found}, so there is nothing to learn; a label needs two or more", place)
+        formatted = self._forms[Form.FORMATTED]
+        stray = words == 1 or numbers >= 9 * words or Form.DECIMAL in self._forms or formatted > 0
+        damaged = len(counts) > 2 and ((numbers > 0 and stray) or formatted * 2 > words)
+        if words and (task == "regression" or (task is None and damaged)):
+            word, word_place = self._first_word
+            remedy = PLAIN_NUMBERS if formatted else "correct it"
+            raise InputError(f"{show(word)} is not a plain number; {remedy}, or use --task multiclass", word_place)
+        task = task or self._infer_task(len(counts), numbers, words)
+        if positive is not None and task != "binary":
+            raise InputError(f"--positive is for two classes, and the task is {task}", place)
+        if task == "regression":
+            return self._regression(numbers)
+        if len(self._counts) > MAX_CLASSES:
+            raise InputError(f"has over {MAX_CLASSES} classes; is it the right column for --label?", place)
+        keys = sorted(counts) if words or len(counts.keys() & self._marks) else sorted(counts, key=float)
+        if task == "binary":
+            keys = self._negative_then_positive(keys, positive, place)
+        label = Label(column=self.column, task=task, classes=tuple(self._spelling(key) for key in keys))
+        return Target(label, tuple(counts[key] for key in keys))
+
+    def _infer_task(self, classes: int, numbers: int, words: int) -> TaskName:
+        if classes == 2:
+            return "binary"
+        few_whole = self._forms[Form.WHOLE] == numbers and classes <= min(_MAX_INFERRED_INTEGER_CLASSES, numbers // 3)
+        return "multiclass" if words or few_whole else "regression"
+
+    def _regression(self, rows: int) -> Target:
+        first, second, third = (total / rows for total in self._sums)
+        deviation = math.sqrt(max(second - first**2, 0)) or 1.0
+        skewed = self._least >= 0 and third - 3 * first * second + 2 * first**3 > 2 * deviation**3
+        return Target(Label(column=self.column, task="regression"), (rows,), self._origin + first, deviation, skewed)
+
+    def _negative_then_positive(self, keys: list[str], positive: str | None, place: str) -> list[str]:
+        names = " and ".join(show(self._spelling(key)) for key in keys[:2])
+        if len(keys) > 2:
+            raise InputError(f"has {len(keys)} classes, and a binary task takes two; use --task multiclass", place)
+        if positive is None:
+            if not (_POSITIVE.intersection(keys) and _NEGATIVE.intersection(keys)):
+                raise InputError(f"has the classes {names}; say which one the score is for with --positive", place)
+            return sorted(keys, key=_POSITIVE.__contains__)
+        found = _read(positive)
+        if found is None or found[1] not in keys:
+            raise InputError(f"has the classes {names}, and --positive {show(positive)} is neither", place)
+        return sorted(keys, key=found[1].__eq__)

@@ -1,0 +1,61 @@
+"""A spec's kinds to and from plain data: `{"features": {name: {"kind": ..., option: ...}}}`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rawmodel.errors import SpecError, nearest
+from rawmodel.features.kinds import KINDS, AnyKind, Kind
+from rawmodel.features.options import options
+from rawmodel.features.pretrained import ProvidedArray
+
+
+def read_kinds(document: object, folder: Path) -> dict[str, AnyKind]:
+    """The paths of vocabularies and vectors start at `folder`."""
+    if not isinstance(document, Mapping) or not isinstance(document.get("features"), Mapping):
+        raise SpecError("a spec has one key, features, which maps each name to its kind and options")
+    for key in document:
+        if key != "features":
+            raise SpecError(f"unknown key {key!r}; a spec has one key, features, and every feature goes under it")
+    kinds = {}
+    for name, entry in document["features"].items():
+        try:
+            kinds[name] = _read_kind(entry, folder)
+        except SpecError as error:
+            raise SpecError(f"feature {name!r}: {error}") from None
+    return kinds
+
+
+def write_kinds(kinds: Mapping[str, AnyKind]) -> dict[str, Any]:
+    return {"features": {name: _write_kind(kind) for name, kind in kinds.items()}}
+
+
+def _read_kind(entry: object, folder: Path) -> AnyKind:
+    if not isinstance(entry, Mapping) or "kind" not in entry:
+        raise SpecError(f"it needs a kind, as in {{kind: id}}; the kinds are {', '.join(KINDS)}")
+    given = dict(entry)
+    name = given.pop("kind")
+    if not isinstance(name, str) or name not in KINDS:
+        raise SpecError(f"unknown kind {name!r}; {nearest(name, KINDS)}")
+    known = options(KINDS[name])
+    for option in given:
+        if option not in known:
+            raise SpecError(f"kind {name} has no option {option!r}; {nearest(option, known)}")
+    for field in msgspec.structs.fields(KINDS[name]):
+        if field.required and field.name not in given:
+            raise SpecError(f"kind {name} needs the option {field.name!r}")
+    for option in ("vocabulary", "vectors"):
+        if isinstance(given.get(option), str):
+            given[option] = folder / given[option]
+    return KINDS[name](**given)
+
+
+def _write_kind(kind: Kind) -> dict[str, Any]:
+    entry: dict[str, Any] = {"kind": kind.kind}
+    for field in msgspec.structs.fields(kind):
+        if (value := getattr(kind, field.name)) != field.default:
+            value = value.written() if isinstance(value, ProvidedArray) else value
+            entry[field.name] = list(value) if isinstance(value, tuple) else value
+    return entry

@@ -1,0 +1,113 @@
+"""The known values of a feature, and their rows."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import count, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawserve.signature.elements import Twin
+
+Rows = NDArray[np.int64]
+
+
+class IdSpelling:
+    """Ids are `unsigned` if some were written as 2^63 or more, and none with a minus sign."""
+
+    def __init__(self) -> None:
+        self._twins = self._negatives = False
+
+    def add(self, clean_ids: Iterable[int]) -> None:
+        if not self._negatives:
+            types = {type(value) for value in clean_ids if value < 0}
+            self._twins, self._negatives = self._twins or Twin in types, int in types
+
+    @property
+    def unsigned(self) -> bool:
+        return self._twins and not self._negatives
+
+
+class Vocabulary:
+    """`keys[i]` has row i + 1, and every other value has row 0. Ids are int64; strings are an object array."""
+
+    def __init__(self, keys: NDArray[Any], unsigned: bool = False) -> None:
+        self.keys = keys
+        self.unsigned = unsigned
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.keys.tolist()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and type(other) is type(self) and np.array_equal(self.keys, other.keys)
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self)} keys>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.keys, self.unsigned)  # Without the cached index, which is several times larger.
+
+    def rows(self, values: NDArray[Any]) -> Rows:
+        """The row of each clean value."""
+        raise NotImplementedError
+
+    def absent_key(self) -> Any:
+        """A value that is not a key, to stand for a missing one."""
+        raise NotImplementedError
+
+    def extended(self, fresh: "Vocabulary", max_size: int | None) -> "Vocabulary":
+        """These keys, then the others of `fresh` in their order, up to `max_size` in all."""
+        keys = np.concatenate([self.keys, fresh.keys[self.rows(fresh.keys) == 0]])[:max_size]
+        if len(keys) == len(self):
+            return self
+        # A known id decodes as it did, so new ids settle the spelling only if no known one depends on it.
+        settled = self.keys.dtype == object or (self.keys < 0).any() or not (keys < 0).any()
+        return type(self)(keys, self.unsigned if settled else fresh.unsigned)
+
+    def by_row(self, rows: int = 0) -> NDArray[Any]:
+        """The key of each row, of V + 1 or of `rows`. A row for unknown values has the absent key."""
+        keys = np.full(max(rows, len(self) + 1), self.absent_key(), self.keys.dtype)
+        keys[1 : len(self) + 1] = self.keys
+        return keys.view(np.uint64) if self.unsigned else keys
+
+
+class IdVocabulary(Vocabulary):
+    @cached_property
+    def _index(self) -> tuple[Rows, Rows]:
+        order = np.argsort(self.keys)
+        return self.keys[order], order + 1
+
+    def rows(self, values: NDArray[Any]) -> Rows:
+        if not len(self):
+            return np.zeros(values.shape, np.int64)
+        keys, rows = self._index
+        at = np.minimum(np.searchsorted(keys, values), len(keys) - 1)
+        return np.where(keys[at] == values, rows[at], 0)
+
+    def absent_key(self, start: int = 0) -> int:
+        taken = np.zeros(len(self) + 1, bool)
+        taken[self.keys[(self.keys >= start) & (self.keys <= start + len(self))] - start] = True
+        return start + int(taken.argmin())
+
+
+class StringVocabulary(Vocabulary):
+    @classmethod
+    def of(cls, keys: Iterable[str]) -> "StringVocabulary":
+        return cls(np.fromiter(keys, object))
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return dict(zip(self.keys.tolist(), count(1)))
+
+    def rows(self, values: NDArray[Any]) -> Rows:
+        return np.fromiter(map(self._index.get, values.tolist(), repeat(0)), np.int64, len(values))
+
+    def absent_key(self) -> str:
+        key = ""
+        while key in self._index:
+            key += "?"
+        return key

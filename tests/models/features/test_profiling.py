@@ -1,0 +1,138 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+import rawmodel as rm
+from rawmodel.features.profiling.columns import ValueSample
+from rawmodel.features.profiling.survey import Survey, TrainingData
+from rawmodel.features.spec_file import format_spec, read_spec_file
+from rawserve import InputError
+
+N = range(60)
+
+
+def survey(tmp_path, column=N, labels=(0, 1) * 30, suffix=".csv"):
+    path = tmp_path / f"data{suffix}"
+    with path.open("w", encoding="utf-8", newline="") as file:
+        if suffix == ".csv":
+            csv.writer(file).writerows([("x", "y"), *zip(column, labels, strict=True)])
+        else:
+            file.writelines(json.dumps({"x": x, "y": y}) + "\n" for x, y in zip(column, labels, strict=True))
+    return Survey(TrainingData(path, "y"))
+
+
+COLUMNS = {
+    "codes": ([i % 9 for i in N], rm.Number(codes=True)),
+    "codes spelt as floats": ([float(i % 9) for i in N], rm.Number(codes=True)),
+    "quantities": ([i / 7 for i in N], rm.Number()),
+    "timestamps": ([1_700_000_000 + i for i in N], rm.Number()),
+    "large repeated ids": ([10**9 + i % 9 for i in N], rm.Id()),
+    "unique 64-bit ids": ([2**63 + i for i in N], rm.Id(min_count=2)),
+    "leading zeros": (["00501", "10001"] * 30, rm.Category()),
+    "unique names": ([f"u{i}" for i in N], rm.Category(min_count=2)),
+    "booleans": ([True, False] * 30, rm.Category(lower=True)),
+    "addresses": ([f"192.168.0.{i % 9}" for i in N], rm.Category()),
+    "dotted dates": (["13.01.2024", "14.01.2024"] * 30, rm.Category()),
+    "constant": (["a"] * 60, rm.Category()),
+    "empty": ([None] * 60, rm.Category()),
+    "NA among names": (["NA", "DE"] * 30, rm.Category()),
+    "sentences": ([f"this is review {i}; it is rather long" for i in N], rm.Text(pooling="sqrtn")),
+    "piped names": (["Drama|Film Noir", "Drama"] * 30, rm.CategoryList(separator="|", pooling="sqrtn")),
+    "piped ids": (["1|2", "3"] * 30, rm.IdList(separator="|", pooling="sqrtn")),
+    "lists of ids": ([[1, 2], []] * 30, rm.IdList(pooling="sqrtn")),
+    "lists of names": ([["a", "b"], ["c"]] * 30, rm.CategoryList(pooling="sqrtn")),
+    "vectors": ([[0.5, 1]] * 60, rm.Vector(size=2)),
+}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+@pytest.mark.parametrize("name", COLUMNS)
+def test_column_gets_the_kind_that_its_values_suggest(tmp_path, name, suffix):
+    column, expected = COLUMNS[name]
+    spec, _ = survey(tmp_path, column, suffix=suffix).infer()
+    assert spec["features"]["x"].pop("tidy", False) == (suffix == ".csv" and expected.kind.startswith("category"))
+    assert rm.Spec.from_dict(spec).kinds == {"x": expected}
+
+
+def test_question_mark_among_numbers_is_a_gap_and_the_user_is_told(tmp_path):
+    spec, notes = survey(tmp_path, ["?", *(i / 7 for i in N[1:])]).infer()
+    assert rm.Spec.from_dict(spec).reader().read_row({"x": "?"}) == [None]
+    assert '"?"' in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("last", "rest", "cause"),
+    [
+        ("twelve", N[1:], "in a column of numbers"),
+        ("1,5", N[1:], "decimal comma"),
+        ("1,234.5", N[1:], "thousands separator"),
+        ("1.23E+11", [10**11 + i for i in N[1:]], "spreadsheet rounded"),
+        ("[1, 2", [[1]] * 59, "in a column of lists"),
+    ],
+)
+def test_one_odd_cell_is_an_error_and_never_another_kind(tmp_path, last, rest, cause):
+    with pytest.raises(InputError, match=f"line 61, column x: .*{cause}"):
+        survey(tmp_path, [*rest, last]).infer()
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive", "task", "classes"),
+    [
+        (["1.0", "0", "1"] * 20, None, "binary", ("0", "1")),
+        (["Yes", "no", "YES", "NA"] * 15, None, "binary", ("no", "YES")),
+        ([1, -1] * 30, None, "binary", ("-1", "1")),
+        (["ham", "spam"] * 30, "HAM", "binary", ("spam", "ham")),
+        ([10, 2, 1] * 20, None, "multiclass", ("1", "2", "10")),
+        (["NA", "DE", "FR"] * 20, None, "multiclass", ("DE", "FR", "NA")),
+        ([0.5, 1, 1.5] * 20, None, "regression", ()),
+        (N, None, "regression", ()),
+    ],
+)
+def test_label_sets_the_task(tmp_path, labels, positive, task, classes):
+    label = survey(tmp_path, labels=labels).label.target("data", None, positive).label
+    assert (label.task, label.classes) == (task, classes)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [([1] * 60, "only the value"), (["a", "b"] * 30, "--positive"), ([*N[1:], "many"], 'line 61, column y: "many"')],
+)
+def test_label_that_sets_no_task_is_refused(tmp_path, labels, message):
+    with pytest.raises(InputError, match=message):
+        survey(tmp_path, labels=labels).label.target("data", None, None)
+
+
+def test_value_sample_estimates_counts_past_its_size():
+    sample = ValueSample()
+    for value in range(100_000):
+        sample.add(value, 1 + value % 2)
+    assert (sample.distinct, sample.singles) == pytest.approx((100_000, 50_000), rel=0.05)
+
+
+def test_printed_spec_reads_back_whatever_the_names(tmp_path):
+    spec = {"features": {name: {"kind": "id"} for name in ["no", "2024", "a: b", "é #", "a\nb", "x" * 200]}}
+    assert yaml.safe_load(format_spec(spec)) == spec
+    (tmp_path / "typed.yaml").write_text("features:\n  no: {kind: id}\n  2024: {kind: id}\n")
+    assert list(read_spec_file(tmp_path / "typed.yaml")["features"]) == ["no", "2024"]
+
+
+def test_stored_spec_file_still_opens_whole():
+    assert rm.Spec.from_dict(read_spec_file(Path(__file__).parents[2] / "fixtures/spec.yaml")).kinds == {
+        "user_id": rm.Id(dim=8, min_count=2, max_size=1000),
+        "country": rm.Category(tidy=True, lower=True, missing_values=("?",)),
+        "price": rm.Number(bins=8),
+        "age": rm.Number(codes=True),
+        "place": rm.Vector(size=2),
+        "clicked": rm.IdList(pooling="max", max_length=3, overflow="keep_last"),
+        "genres": rm.CategoryList(separator="|", pooling="sum"),
+        "query": rm.Text(pooling="sqrtn"),
+    }
+
+
+@pytest.mark.parametrize("spelling", ["1.784188038887208{}e+19", "1.2{}E+11"])
+def test_ids_that_were_all_rounded_to_floats_are_refused(tmp_path, spelling):
+    with pytest.raises(InputError, match=r"line 2, column x: .* looks like an id"):
+        survey(tmp_path, [spelling.format(i % 9) for i in N]).infer()

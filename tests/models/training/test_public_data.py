@@ -1,0 +1,60 @@
+"""The defaults, with no spec and no flags, scored over HTTP on held-out rows of three public sets."""
+
+import gzip
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from rawmodel.cli import app
+from tests.server import serve
+
+RECIPES = Path(__file__).parents[3] / "models/recipes"
+TATE_FEATURES = ["artist_id", "medium", "classification", "subjects", "title", "width_mm", "height_mm"]
+
+
+def movielens(folder):
+    rows = runpy.run_path(str(RECIPES / "movielens.py"))["ratings"](folder / "movielens")
+    return [(row, row.pop("liked"), position % 5 == 4) for position, row in enumerate(rows)]
+
+
+def sentences(folder):
+    rows = runpy.run_path(str(RECIPES / "sentiment.py"))["sentences"](folder / "sentences")
+    return [(row, row.pop("positive") == 1, position % 5 == 4) for position, row in enumerate(rows)]
+
+
+def tate(folder):
+    """Was the work made in 1960 or later? Every artist of the test rows is unknown."""
+    with gzip.open(folder / "tate/artworks.jsonl.gz") as file:
+        works = [work for work in map(json.loads, file) if work["year"] is not None]
+    return [
+        ({key: work[key] for key in TATE_FEATURES}, work["year"] >= 1960, work["artist_id"] % 5 == 0) for work in works
+    ]
+
+
+def auc(scores, labels):
+    negatives = scores[~labels]
+    return np.mean([np.mean(score > negatives) + np.mean(score == negatives) / 2 for score in scores[labels]])
+
+
+def accuracy(scores, labels):
+    return np.mean((scores > 0.5) == labels)
+
+
+@pytest.mark.parametrize(
+    ("load", "measure", "least"), [(movielens, auc, 0.785), (tate, auc, 0.93), (sentences, accuracy, 0.79)]
+)
+def test_defaults_reach_the_score(public_data, tmp_path, load, measure, least):
+    examples, data, model = load(public_data), tmp_path / "train.jsonl", tmp_path / "model.onnx"
+    data.write_text("".join(json.dumps({**row, "y": label}) + "\n" for row, label, held in examples if not held))
+    result = CliRunner().invoke(app, ["train", str(data), "--label", "y", "--out", str(model)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    rows, labels = zip(*((row, label) for row, label, held in examples if held), strict=True)
+    with serve(model) as server:
+        scores = [score for start in range(0, len(rows), 500) for score in server.predict(rows[start : start + 500])]
+    found = measure(np.array(scores), np.array(labels))
+    print(f"{load.__name__}: {measure.__name__} {found:.4f}")
+    assert found >= least
