@@ -1,4 +1,5 @@
-# NVIDIA's libraries come as wheels, so the base needs only Python 3.11. The host's driver arrives with --gpus all.
+# NVIDIA's libraries come as wheels, so the base needs only Python 3.11 and apt.
+# The host's driver arrives with --gpus all.
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS runtime
@@ -20,11 +21,18 @@ server.request('GET', '/readyz'); \
 sys.exit(server.getresponse().status != 200)"]
 ENTRYPOINT ["rawserve", "serve"]
 
+# Debian 12's recent Rust is cargo-web. On a base without that package, the build fetches a toolchain.
+FROM runtime AS compiler
+RUN apt-get update -qq \
+    && apt-get install -y -qq --no-install-recommends gcc libc6-dev $(apt-cache pkgnames | grep -x cargo-web)
+
 # The dependencies are listed apart from the wheel, so that a change of source does not install them again.
-FROM runtime AS build
+FROM compiler AS build
 WORKDIR /src
 COPY . .
-RUN PIP_CONSTRAINT=constraints.txt pip wheel --no-deps --wheel-dir /wheel . \
+# An older pip pins the build's own tools by the first variable, and a newer one by the second.
+RUN PIP_CONSTRAINT=tools/requirements.txt PIP_BUILD_CONSTRAINT=tools/requirements.txt \
+    pip wheel --no-deps --wheel-dir /wheel . \
     && mkdir /gpu /cpu \
     && python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 print(*project['dependencies'], sep='\n', file=open('/cpu/requirements.txt', 'w')); \

@@ -56,7 +56,7 @@ class BuildahImage:
     def __init__(self, target):
         self._tag = f"localhost/rawserve-test:{target or 'default'}"
         build = ["bud", "--isolation=chroot", "--format=docker", "--pull-never", f"--build-arg=BASE={self._base()}"]
-        # The host's certificates let pip through a proxy that the host trusts.
+        # The host's certificates let pip and cargo through a proxy that the host trusts.
         build += ["--volume=/etc/ssl/certs:/etc/ssl/certs:ro", *([f"--target={target}"] if target else [])]
         subprocess.run([*self.BUILDAH, *build, "-t", self._tag, ROOT], check=True)
         self.config = json.loads(output(*self.BUILDAH, "inspect", "--type=image", self._tag))["Docker"]["config"]
@@ -71,11 +71,17 @@ class BuildahImage:
                 shutil.rmtree(folder, ignore_errors=True)
                 packages = "--include=python3,python3-venv,ca-certificates"
                 output("debootstrap", "--variant=minbase", packages, "bookworm", folder)
+            # As in the default base. Debian 12's recent Rust is among its security updates.
+            mirror = (folder / "etc/apt/sources.list").read_text().split()[1]
+            (folder / "etc/apt/sources.list.d/security.list").write_text(
+                f"deb {mirror}-security bookworm-security main\n"
+            )
             output("chroot", folder, "apt-get", "clean")
             container = output(*self.BUILDAH, "from", "scratch")
             output(*self.BUILDAH, "add", container, folder, "/")
             output(*self.BUILDAH, "config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin", container)
             output(*self.BUILDAH, "commit", "--format=docker", "--rm", container, tag)
+            shutil.rmtree(folder)
         return tag
 
     def command(self, program, env, models=None):

@@ -20,6 +20,16 @@ LOOPBACK = {"RAWSERVE_HOST": "127.0.0.1", "RAWSERVE_PORT": "0"}
 ON_CPU = {"RAWSERVE_DEVICE": "cpu"}
 
 PACKAGES = "import importlib.metadata as m, json; print(json.dumps({d.name: d.version for d in m.distributions()}))"
+BUILD_TOOLS = r"""
+import json, os, re
+tool = re.compile(r"(.*-linux-gnu-)?(cc|cc1|gcc|clang|as|ld|rustc|cargo|rustup)(-[\d.]+)?|Cargo\.toml")
+found = []
+for folder, folders, files in os.walk("/"):
+    if folder == "/":
+        folders[:] = set(folders) - {"dev", "proc", "sys"}
+    found += [os.path.join(folder, name) for name in files if tool.fullmatch(name)]
+print(json.dumps([path for path in found if not path.startswith("/usr/share/")]))
+"""
 # With no card the provider itself cannot load, so this loads all that it names, after the server's own preload.
 UNRESOLVED = r"""
 import ctypes, json, pathlib, re, subprocess, onnxruntime
@@ -135,9 +145,15 @@ def test_the_health_check_follows_the_port_and_tls_and_fails_while_draining(cpu,
         assert not is_healthy(cpu, env)
 
 
-def test_it_is_not_root_cannot_change_itself_and_has_no_compiler(image):
-    code = "import os, shutil, json; print(json.dumps([os.getuid(), os.access('/opt/rawserve', os.W_OK), {}]))"
-    assert python(image, code.format("shutil.which('cc') or shutil.which('gcc')")) == [10001, False, None]
+def test_it_is_not_root_and_cannot_change_itself(image):
+    code = "import os, json; print(json.dumps([os.getuid(), os.access('/opt/rawserve', os.W_OK)]))"
+    assert python(image, code) == [10001, False]
+
+
+def test_it_holds_the_compiled_core_and_no_compiler(image):
+    core = python(image, "import json, rawserve._core as core; print(json.dumps(core.__file__))")
+    assert core.endswith("/site-packages/rawserve/_core.abi3.so")
+    assert python(image, BUILD_TOOLS) == []
 
 
 @pytest.mark.parametrize(("target", "runtime"), [("cpu", "onnxruntime"), ("gpu", "onnxruntime-gpu")])
