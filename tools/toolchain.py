@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -81,12 +82,23 @@ def activate() -> None:
     os.environ.update(_fetch() if variables is None else variables)
     # Cargo compiles PyO3 again whenever this path changes, and each isolated build has a new virtual environment.
     os.environ.setdefault("PYO3_PYTHON", os.path.realpath(sys.executable))
-    # Many Pythons come without a libpython, so nothing links to it: the crate's own tests cannot call Python.
-    os.environ.setdefault("PYO3_BUILD_EXTENSION_MODULE", "1")
+
+
+def _link_libpython() -> None:
+    """Lets the crate's tests link. They need libpython as soon as one can reach Python, if only to drop a `PyErr`."""
+    config = sysconfig.get_config_vars()
+    folder = config.get("LIBDIR") or ""
+    exists = any(Path(folder, f"libpython{config.get('LDVERSION')}{suffix}").exists() for suffix in (".so", ".dylib"))
+    if exists and (config.get("Py_ENABLE_SHARED") or config.get("PYTHONFRAMEWORK")):
+        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), folder]))
+    else:
+        print("This Python has no libpython. If the link fails, install it (Debian: python3-dev).", file=sys.stderr)
+        os.environ["PYO3_BUILD_EXTENSION_MODULE"] = "1"
 
 
 def main(arguments: list[str]) -> int:
     activate()
+    _link_libpython()
     cargo = os.environ.get("CARGO", "cargo")
     # The fetched toolchain is rustup's minimal one.
     if cargo == _downloaded()["CARGO"] and (component := COMPONENTS.get(arguments[0])):
