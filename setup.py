@@ -1,5 +1,6 @@
 """The parts of the build that pyproject.toml cannot state: the Rust core, its toolchain, and the demo model."""
 
+import os
 import runpy
 import shutil
 from pathlib import Path
@@ -27,6 +28,7 @@ class BuildPackages(build_py):
 class BuildCore(build_rust):
     def run(self) -> None:
         toolchain["activate"]()
+        self.cargo = os.environ.get("CARGO", "cargo")  # The base class read it before the toolchain was chosen.
         super().run()
 
 
