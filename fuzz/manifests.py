@@ -11,7 +11,7 @@ from fuzz.subjects import FEATURES, LIMITS, ROW, VALUES, variants
 from rawserve.artifact.description import describe
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.loading import warm_up
+from rawserve.artifact.warm_up import warm_up
 from rawserve.artifact.manifest import Manifest, decode_manifest
 from rawserve.artifact.model import Model, Result
 from rawserve.artifact.predictions import no_rows

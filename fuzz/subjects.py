@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import msgspec
 
-from rawserve.api.protocol import Call
-from rawserve.api.replies import error_reply
+from rawserve.http.protocol import Call
+from rawserve.http.replies import error_reply
 from rawserve.artifact.manifest import Manifest, Output
 from rawserve.artifact.predictions import no_rows
 from rawserve.serving.registry import Served

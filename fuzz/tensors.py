@@ -7,8 +7,8 @@ import numpy as np
 
 from fuzz.subjects import FEATURES, ROW, VALUES, check_call, check_refusal, stand_in, variants
 from rawserve.api import open_inference
-from rawserve.api.tensor_columns import slots
-from rawserve.api.tensors import DATATYPES, pack
+from rawserve.protocols.tensor_columns import slots
+from rawserve.protocols.tensors import DATATYPES, pack
 from rawserve.signature.elements import ELEMENTS
 from rawserve.signature.errors import InputError
 from rawserve.signature.lists import OFFSETS

@@ -5,7 +5,7 @@ import threading
 import rawserve
 from rawserve.artifact.devices import Device
 from rawserve.serving.batcher import Batcher
-from rawserve.serving.cells import CellStore
+from rawserve.serving.metric_store import CellStore
 from rawserve.serving.jobs import BatchLimits, Job
 from rawserve.serving.metrics import Metrics
 

@@ -1,5 +1,5 @@
 import rawserve
-from rawserve.cli.settings import demo_path
+from rawserve.server.settings import demo_path
 from rawserve.serving.pace import Pace, Way
 
 

@@ -3,12 +3,12 @@ import threading
 
 import httpx
 
-from rawserve.api.app import create_app
+from rawserve.http.app import create_app
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.model import Model
-from rawserve.cli.settings import Settings
-from rawserve.serving.cells import CellStore
-from rawserve.serving.loader import Loader
+from rawserve.server.settings import Settings
+from rawserve.serving.metric_store import CellStore
+from rawserve.serving.reloading import Reloader
 from rawserve.serving.metrics import Metrics
 from rawserve.serving.registry import Registry
 
@@ -28,7 +28,7 @@ def test_alive_but_not_ready_until_the_largest_batch_has_run(plain_folder, monke
 
     async def scenario():
         registry = Registry(Settings(max_batch_rows=77).policy(), Metrics(CellStore()))
-        loading = asyncio.create_task(Loader(plain_folder / "root.onnx", choose_device("cpu"), 1, registry).start())
+        loading = asyncio.create_task(Reloader(plain_folder / "root.onnx", choose_device("cpu"), 1, registry).start())
         transport = httpx.ASGITransport(create_app(Settings().gate(registry)))
         async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
             assert await asyncio.to_thread(reached.wait, 30)

@@ -6,9 +6,9 @@ import pytest
 
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.manifest import Manifest, Output, Probe
-from rawserve.cli.settings import Settings
-from rawserve.serving.cells import CellStore
-from rawserve.serving.loader import Loader
+from rawserve.server.settings import Settings
+from rawserve.serving.metric_store import CellStore
+from rawserve.serving.reloading import Reloader
 from rawserve.serving.metrics import Metrics
 from rawserve.serving.registry import Registry
 from rawserve.signature.features import Number
@@ -79,7 +79,7 @@ def watched():
 
         def start(path):
             registry = Registry(Settings().policy(), Metrics(CellStore()))
-            loader = Loader(path, choose_device("cpu"), 1, registry)
+            loader = Reloader(path, choose_device("cpu"), 1, registry)
             runner.run(loader.start())
 
             def poll(times=2):

@@ -8,7 +8,7 @@ import pytest
 
 import rawserve
 from rawserve.artifact.devices import choose_device
-from rawserve.cli.settings import demo_path
+from rawserve.server.settings import demo_path
 from tests.graphs import FOR_EVER
 from tests.server import COMMAND, serve
 

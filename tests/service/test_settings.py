@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from rawserve.cli.settings import VARIABLES_ONLY, Settings, flag_of
+from rawserve.server.settings import VARIABLES_ONLY, Settings, flag_of
 
 PAGE = Path(__file__).parents[2] / "docs/settings.md"
 

@@ -1,4 +1,62 @@
-//! The native core of rawserve.
+//! The native core of rawserve: raw values go into checked columns, and a batch's outputs into replies.
+//!
+//! A source (`sources/`) hands over values and checks nothing. The builder checks each one, once. The core knows
+//! features, values and limits, and nothing of sockets, queues or policy. `rawserve/_core.pyi` documents what
+//! Python sees.
 
-#[pyo3::pymodule]
-mod _core {}
+mod builder;
+mod collate;
+mod columns;
+mod element;
+mod fault;
+mod reader;
+mod replies;
+mod rows;
+mod signature;
+mod sources;
+mod text;
+mod value;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+/// Work on fewer bytes than this is over sooner than the GIL could be won back.
+const LEAST_DETACHED_BYTES: usize = 256 * 1024;
+
+/// Runs `work`, without the GIL if it covers many bytes.
+fn detach_if_large<T: Send>(py: Python<'_>, bytes: usize, work: impl FnOnce() -> T + Send) -> T {
+    if bytes < LEAST_DETACHED_BYTES { work() } else { py.detach(work) }
+}
+
+/// Turns a panic into an ordinary exception. PyO3's own is no `Exception`, so it would pass every handler.
+fn contain<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(PyRuntimeError::new_err("the native core panicked")))
+}
+
+#[pymodule]
+mod _core {
+    #[pymodule_export]
+    use crate::columns::{Columns, measure};
+    #[pymodule_export]
+    use crate::reader::{Reader, parse_json};
+    #[pymodule_export]
+    use crate::replies::Template;
+    #[pymodule_export]
+    use crate::signature::Signature;
+    #[pymodule_export]
+    use crate::sources::arrays::Array;
+    #[pymodule_export]
+    use crate::text::tokenise;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn panic_becomes_an_error() {
+        assert!(contain::<()>(|| panic!("a bug")).is_err());
+    }
+}

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from rawserve.artifact.devices import CPU
-from rawserve.artifact.loading import example_rows
 from rawserve.artifact.model import Model
+from rawserve.artifact.warm_up import example_rows
 
 _EXACT_IN_JAVASCRIPT = 2**53
 

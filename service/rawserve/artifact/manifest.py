@@ -81,7 +81,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError("it needs at least one feature, and no two with the same name")
         if not self.outputs or len({output.name for output in self.outputs}) < len(self.outputs):
             raise ValueError("it needs at least one output, and no two with the same name")
-        Signature(self.features)  # Checks what one feature says of another.
         if not names.issuperset(self.counted):
             raise ValueError("it counts unknown values of a feature that it does not list")
         for feature in self.features:
@@ -89,6 +88,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
                 feature.check_fields()
             except ValueError as error:
                 raise ValueError(f"feature {feature.name!r}: {error}") from None
+        Signature(self.features)  # Checks what one feature says of another.
         for output in self.outputs:
             check_shape(output.shape, _MOST_OUTPUT_VALUES)
 

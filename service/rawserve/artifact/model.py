@@ -12,12 +12,12 @@ from rawserve.artifact.interface import check_interface, infer_manifest
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite
 from rawserve.artifact.session import open_session, runtime_message
+from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch, Signature
+from rawserve.signature.cutting import BatchLimits, cut
 from rawserve.signature.errors import InputError
 from rawserve.signature.lists import ListFeature
-from rawserve.signature.rows import RowReader
-
-_PREDICT_BATCH_ROWS = 1024
+from rawserve.signature.reader import Reader
 
 
 class Result(NamedTuple):
@@ -28,7 +28,7 @@ class Result(NamedTuple):
 
 
 class Model:
-    """Only `predict` is public; the other members are for the service and `rawmodel`."""
+    """A session with its manifest. Only `predict` is public; the other members are for the service and `rawmodel`."""
 
     def __init__(self, path: Path, device: Device, threads: int = 0) -> None:
         self.path = path
@@ -51,7 +51,9 @@ class Model:
             raise
         except (ModelError, UnicodeDecodeError) as error:
             raise ModelError(f"{path}: {error}") from None
-        self.signature = Signature(self.manifest.features)
+        self.signature = Signature(self.manifest.features, takes_nan=not self.has_manifest)
+        value_inputs = (next(iter(feature.tensor_shapes)) for feature in self.signature.features)
+        self.size_decides_time = size_decides_time(real_path, value_inputs)
         self._fetched = [output.tensor for output in self.manifest.outputs]
         self._fetched += [UNKNOWN_COUNTS] * bool(self.manifest.counted)
         self._maps = [(position, one.classes) for position, one in enumerate(self.manifest.outputs) if one.classes]
@@ -74,13 +76,14 @@ class Model:
         if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
             raise InputError("rows must be a dict of feature names and values, or a list of such dicts")
         raws = [rows] if isinstance(rows, Mapping) else list(rows)
-        clean = RowReader(self.signature, ignore_unknown=ignore_unknown).read_rows(raws, context)
-        predictions: list[Any] = []
-        for start in range(0, len(clean), _PREDICT_BATCH_ROWS):
-            arrays = self.run(self.signature.collate(clean[start : start + _PREDICT_BATCH_ROWS])).arrays
-            if error := find_non_finite(self.manifest.outputs, arrays, range(start, len(clean))):
+        columns = Reader(self.signature, ignore_unknown=ignore_unknown).read_rows(raws, context)
+        predictions: list[Any] = [None] * len(columns)
+        for piece, positions in cut(columns, BatchLimits()):
+            arrays = self.run(self.signature.collate(piece)).arrays
+            if error := find_non_finite(self.manifest.outputs, arrays, positions):
                 raise error
-            predictions += by_row(self.manifest.outputs, arrays)
+            for position, prediction in zip(positions.tolist(), by_row(self.manifest.outputs, arrays), strict=True):
+                predictions[position] = prediction
         return predictions
 
     def run(self, batch: Batch) -> Result:

@@ -15,7 +15,7 @@ Arrays = Sequence[NDArray[Any]]
 
 
 def find_non_finite(
-    outputs: Sequence[Output], arrays: Arrays, numbers: Sequence[int] | None = None
+    outputs: Sequence[Output], arrays: Arrays, numbers: Sequence[int] | NDArray[Any] | None = None
 ) -> ModelError | None:
     """The error for the first NaN or infinity, which JSON cannot carry and no client should act on.
 
@@ -24,9 +24,8 @@ def find_non_finite(
     for output, array in zip(outputs, arrays, strict=True):
         if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
             row = np.argwhere(~finite)[0][0]
-            return ModelError(
-                f"the model's output {output.name!r} is not finite for row {numbers[row] if numbers else row}"
-            )
+            number = row if numbers is None else numbers[row]
+            return ModelError(f"the model's output {output.name!r} is not finite for row {number}")
     return None
 
 
@@ -36,12 +35,6 @@ def by_row(outputs: Sequence[Output], arrays: Arrays) -> list[Any]:
         return _column(outputs[0], arrays[0])
     names = [output.name for output in outputs]
     return [dict(zip(names, row, strict=True)) for row in zip(*map(_column, outputs, arrays), strict=True)]
-
-
-def by_column(outputs: Sequence[Output], arrays: Arrays) -> Any:
-    if len(arrays) == 1:
-        return _column(outputs[0], arrays[0])
-    return {output.name: _column(output, array) for output, array in zip(outputs, arrays, strict=True)}
 
 
 def _column(output: Output, array: NDArray[Any]) -> list[Any]:

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from rawserve._core import parse_json
 from rawserve.bench.errors import BenchError
 from rawserve.bench.service import ServedModel
 from rawserve.signature.batch import Signature
-from rawserve.signature.documents import parse_json
 from rawserve.signature.errors import InputError, show
-from rawserve.signature.features import Feature
-from rawserve.signature.lists import ListFeature, Text
-from rawserve.signature.rows import RowReader
+from rawserve.signature.features import Feature, Vector
+from rawserve.signature.lists import ListFeature, Text, VectorList
+from rawserve.signature.reader import Reader
+from rawserve.signature.refusals import format_place
 
 Row = dict[str, Any]
 Note = Callable[[str], None]
@@ -28,15 +29,18 @@ _MADE_BYTES = 2**22
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
 
 
+def _reader(model: ServedModel) -> Reader:
+    return Reader(Signature(model.features, takes_nan=model.format is None))
+
+
 class _Maker:
     """One feature's values. A graph with no row for unknown keys may fail on one, so it gets only the example's."""
 
-    def __init__(self, feature: Feature, model: ServedModel, random: Random) -> None:
+    def __init__(self, feature: Feature, model: ServedModel, known: list[Any], random: Random) -> None:
         self._feature, self._random = feature, random
         self._takes_unknown = model.format is not None and not feature.required
-        self._shape: tuple[int, ...] = getattr(feature, "shape", ())
-        example = feature.read(model.example["instances"][0].get(feature.name))
-        self._known = [] if example is None else np.array(example, object).ravel().tolist()
+        self._shape: tuple[int, ...] = feature.shape if isinstance(feature, Vector | VectorList) else ()
+        self._known = known
 
     def value(self, length: int) -> Any:
         if not isinstance(self._feature, ListFeature):
@@ -65,7 +69,11 @@ class _Maker:
 def made_rows(model: ServedModel) -> Iterator[Row]:
     """Endless, and the same in every run."""
     random = Random(0)
-    makers = {feature.name: _Maker(feature, model, random) for feature in model.features}
+    example = _reader(model).read_rows(model.example["instances"][:1])
+    makers = {
+        feature.name: _Maker(feature, model, example.present(position).ravel().tolist(), random)
+        for position, feature in enumerate(model.features)
+    }
     groups = _equal_lists(model)
     for _ in count():
         lengths: dict[str, int] = {}
@@ -106,7 +114,7 @@ def file_bodies(path: Path, model: ServedModel, rows_each: int, note: Note) -> l
             f"--data {path}: CSV and Parquet are not read here; save the rows as JSON Lines, "
             "as with pandas' to_json('rows.jsonl', orient='records', lines=True)"
         )
-    reader, names = RowReader(Signature(model.features)), {feature.name for feature in model.features}
+    reader, names = _reader(model), {feature.name for feature in model.features}
     rows: list[Row] = []
     dropped: set[str] = set()
     for place, row in _file_rows(path):
@@ -118,9 +126,9 @@ def file_bodies(path: Path, model: ServedModel, rows_each: int, note: Note) -> l
         dropped |= row.keys() - names
         rows.append({name: value for name, value in row.items() if name in names})
         try:
-            reader.read_row(rows[-1])
+            reader.read_rows(rows[-1:])
         except InputError as error:
-            raise BenchError(f"--data {path}, {place}: {error}") from None
+            raise BenchError(f"--data {path}, {place}: {format_place(error.path[2:])}: {error.cause}") from None
     if not any(rows):
         found = f"; it has only {', '.join(map(show, sorted(dropped)[:8]))}" if dropped else ""
         hint = "; give the rows alone, with no envelope" if dropped & {"instances", "inputs"} else found

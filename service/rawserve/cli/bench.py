@@ -15,7 +15,7 @@ from rawserve.bench.loops import closed_loop, open_loop
 from rawserve.bench.rows import file_bodies, made_bodies
 from rawserve.bench.service import Service
 from rawserve.bench.summary import figures, render
-from rawserve.cli.settings import Settings
+from rawserve.server.settings import Settings
 
 CONNECTIONS = 16
 OPEN_LOOP_CONNECTIONS = 200

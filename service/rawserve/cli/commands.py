@@ -14,8 +14,8 @@ from rawserve.artifact.description import describe
 from rawserve.bench.errors import BenchError
 from rawserve.cli.bench import bench
 from rawserve.cli.inspection import render
-from rawserve.cli.settings import VARIABLES_ONLY, Settings, SettingsError, flag_of, read_settings
-from rawserve.cli.startup import start
+from rawserve.server.settings import VARIABLES_ONLY, Settings, SettingsError, flag_of, read_settings
+from rawserve.server.startup import start
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -1,1 +1,1 @@
-"""Batching, the loaded models and their metrics. Nothing here knows of HTTP."""
+"""Admission, batching, the loaded models and their metrics. Nothing here knows of a transport."""

@@ -1,107 +1,115 @@
-"""The queue in front of one model version."""
+"""When one model version's batches run, and what becomes of their answers."""
 
 import asyncio
 import logging
 import math
 from collections import deque
-from time import monotonic, thread_time
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
 
 from rawserve.artifact.model import Model
-from rawserve.artifact.predictions import Arrays
+from rawserve.artifact.predictions import no_rows
 from rawserve.serving.errors import DeadlineError, UnavailableError
-from rawserve.serving.jobs import BatchLimits, Job, Part, take_batch
+from rawserve.serving.inline import InlinePolicy
+from rawserve.serving.jobs import Job
 from rawserve.serving.metrics import FeatureMetrics, ModelMetrics
 from rawserve.serving.model_thread import ModelThread
-from rawserve.serving.pace import WAIT_S, Pace, Way
+from rawserve.serving.offload import offload
+from rawserve.serving.queue import Part, Queue, Split, request_of
 from rawserve.serving.runs import Run, Runner
+from rawserve.signature.batch import Size, measure
+from rawserve.signature.cutting import BatchLimits
 
 log = logging.getLogger("rawserve")
 
 _RECHECK_S = 1.0
 _AHEAD_ROWS = 256
-"""From here, collating a batch takes about as long as a card's fixed cost for one."""
-_REFUSING_S, _GIVE_WAY_S = 0.002, 0.002
+"""From here, collating a batch takes about as long as a GPU's fixed cost for one."""
+
+
+@dataclass(frozen=True, slots=True)
+class BatchPolicy:
+    """The limits of a batch and of the queue, each named after its flag, and how many cores a worker has."""
+
+    batch: BatchLimits
+    max_queue_rows: int
+    max_queue_values: int
+    max_wait_ms: float = 0.0
+    cores: int = 1
 
 
 class Batcher:
     """Runs at once when the model is idle, and gathers while it is busy.
 
-    On a GPU, the next batch is collated while one runs. For the event loop's thread only, so there is no lock.
+    On a GPU, the next batch is collated while one runs. For the event loop's thread only, so there is no lock. A job
+    is answered only from the top of the loop, never from inside a call that its transport made.
     """
 
-    def __init__(self, model: Model, limits: BatchLimits, metrics: ModelMetrics) -> None:
+    def __init__(self, model: Model, policy: BatchPolicy, metrics: ModelMetrics) -> None:
         self.running_since: float | None = None
         self.failing_since: float | None = None
+        self._outputs = model.manifest.outputs
         self._runner = Runner(model)
-        self._limits = limits
+        self._policy = policy
         self._metrics = metrics
         self._features = FeatureMetrics(metrics, model)
         self._loop = asyncio.get_running_loop()
-        self._pending: deque[Job] = deque()
-        self._queued_rows = self._queued_values = 0
-        self._flights: deque[tuple[list[Part], int]] = deque()
+        self._queue = Queue(policy.batch)
+        self._running: deque[tuple[list[Job], Size]] = deque()
         self._wake: asyncio.Handle | None = None
         self._alarm: asyncio.Handle | None = None
         self._alarm_at = math.inf
         self._retired = False
-        self._refusing_since: float | None = None
-        on_card = model.device.card is not None
-        self._ahead_rows = min(_AHEAD_ROWS, limits.max_batch_rows) if on_card else math.inf
-        self._pace = Pace(model, limits.cores)
-        self._thread = ModelThread(self._runner, self._collect)
+        self._expected = 0
+        self._ahead_rows = math.inf if model.device.card is None else min(_AHEAD_ROWS, policy.batch.max_rows)
+        self._inline = InlinePolicy(model, policy.cores)
+        self._thread = ModelThread(self._runner, self._deliver)
 
     def check_room(self) -> None:
         """Refuse when the queue is full. The request that fills it is let in whole, so that size starves no one."""
-        if self._queued_rows < self._limits.max_queue_rows and self._queued_values < self._limits.max_queue_values:
-            self._refusing_since = None
-            return
-        self._give_way()
-        if self._queued_rows >= self._limits.max_queue_rows:
-            raise UnavailableError(f"overloaded: {self._queued_rows} rows are waiting (--max-queue-rows); retry later")
-        if self._queued_values >= self._limits.max_queue_values:
-            raise UnavailableError(
-                f"overloaded: {self._queued_values} values are waiting (--max-queue-values); retry later"
-            )
+        queue = self._queue
+        if queue.rows >= self._policy.max_queue_rows:
+            raise UnavailableError(f"overloaded: {queue.rows} rows are waiting (--max-queue-rows); retry later")
+        if queue.values >= self._policy.max_queue_values:
+            raise UnavailableError(f"overloaded: {queue.values} values are waiting (--max-queue-values); retry later")
 
     def submit(self, job: Job) -> None:
-        self._pending.append(job)
-        self._count(job.waiting.rows, job.waiting.values)
+        if not job.rows:
+            self._loop.call_soon(self._answer_empty, job)
+            return
+        self._queue.add(job)
+        self._metrics.queue_rows[0] += job.rows
         if job.deadline < self._alarm_at:
             self._set_alarm(job.deadline)
-        may_start = not self._flights or self._may_start_ahead()
-        if may_start and (self._wake is None or self._limits.max_wait_ms or self.failing_since):
-            # After this turn of the loop, so that requests which arrived together run together.
-            self._set_wake(self._loop.call_soon(self._dispatch, True))
+        if self._wake is None or self._policy.max_wait_ms or self.failing_since:
+            self._dispatch_soon()
 
     def cancel(self, job: Job) -> None:
-        """No more of its rows reach the model, and `on_done` is not called."""
-        if not job.finished:
-            job.finished = True
-            if job.taken < len(job.rows):
-                self._pending.remove(job)
-                self._count(-job.waiting.rows, -job.waiting.values)
+        """No more of its rows reach the model, and it gets no answer."""
+        job.finished = True
+        waiting = self._queue.rows
+        self._queue.discard(job)
+        self._metrics.queue_rows[0] -= waiting - self._queue.rows
+
+    def expect(self, jobs: int) -> None:
+        """Count jobs that are being decoded for this version, which keep it alive: 1 before, and -1 after."""
+        self._expected += jobs
+        if self._retired:
+            self._dispatch_soon()
 
     def retire(self) -> None:
-        """Finish what is queued, then let go of the model. Nothing may be submitted after this."""
+        """Finish what is queued or expected, then let go of the model."""
         self._retired = True
-        self._dispatch()
+        self._dispatch_soon()
 
-    def _give_way(self) -> None:
-        """A flood of refusals would starve the model of the core and the GIL, so they get half of the time at most."""
-        now = thread_time()
-        if self._refusing_since is None:
-            self._refusing_since = now
-        elif now - self._refusing_since > _REFUSING_S and self.running_since is not None:
-            self._refusing_since = None
-            self._collect(_GIVE_WAY_S)
+    def _dispatch_soon(self) -> None:
+        """After this turn of the loop, so that requests which arrived together run together."""
+        if not self._running or self._may_start_ahead():
+            self._set_wake(self._loop.call_soon(self._dispatch))
 
     def _may_start_ahead(self) -> bool:
-        return len(self._flights) == 1 and self._queued_rows >= self._ahead_rows
-
-    def _count(self, rows: int, values: int) -> None:
-        self._queued_rows += rows
-        self._queued_values += values
-        self._metrics.queue_rows[0] += rows
+        return len(self._running) == 1 and self._queue.rows >= self._ahead_rows
 
     def _set_wake(self, wake: asyncio.Handle | None) -> None:
         if self._wake is not None:
@@ -117,79 +125,102 @@ class Batcher:
 
     def _expire(self) -> None:
         now, earliest = monotonic(), math.inf
-        for job in [*(part.job for parts, _ in self._flights for part in parts), *self._pending]:
+        for job in [*(request_of(job) for jobs, _ in self._running for job in jobs), *self._queue]:
             if job.deadline <= now:
                 waited_ms = (now - job.queued_at) * 1000
-                self._finish(job, DeadlineError(f"no answer after {waited_ms:.0f} ms (--timeout-ms)"))
+                self._refuse(job, DeadlineError(f"no answer after {waited_ms:.0f} ms (--timeout-ms)"))
             elif not job.finished:
                 earliest = min(earliest, job.deadline)
         self._set_alarm(earliest)
 
-    def _dispatch(self, may_hold_loop: bool = False) -> None:
-        """Only a call from the loop's top may hold it, so that it turns between two such runs."""
-        self._set_wake(None)
+    def _dispatch(self) -> None:
+        """Start the next batch, if it is time. Only the loop calls this, so it turns between two batches."""
+        self._wake = None
         now = monotonic()
         if self._alarm_at <= now:
             self._expire()
-        if self._flights:
+        if self._running:
             if self._may_start_ahead():
-                self._start(take_batch(self._pending, self._limits))
-        elif self._pending:
-            wait_s = self._pending[0].queued_at + self._limits.max_wait_ms / 1000 - now
-            has_room = self._limits.hold(self._queued_rows + 1, self._queued_values + 1, 0)
-            if wait_s > 0 and has_room and not self._retired:
+                self._start(*self._queue.take_batch())
+        elif self._queue.rows:
+            if self._policy.max_wait_ms and (wait_s := self._time_to_gather(now)) > 0:
                 self._set_wake(self._loop.call_later(wait_s, self._dispatch))
             else:
-                self._start(take_batch(self._pending, self._limits), may_hold_loop)
-        elif self._retired:
+                self._start(*self._queue.take_batch())
+        elif self._retired and not self._expected:
             self._set_alarm(math.inf)
             self._thread.stop()
         elif self.failing_since:
             # A process that is not ready gets no requests, so only this can show that the fault has passed.
-            self._set_wake(self._loop.call_later(_RECHECK_S, self._start, []))
+            self._set_wake(self._loop.call_later(_RECHECK_S, self._start, [], measure([])))
 
-    def _start(self, parts: list[Part], may_hold_loop: bool = False) -> None:
-        rows = values = 0
-        for part in parts:
-            rows, values = rows + part.stop - part.start, values + part.values
-        self._count(-rows, -values)
-        collated = self._runner.collate(parts) if self._flights else None
-        self._flights.append((parts, values))
+    def _time_to_gather(self, now: float) -> float:
+        queue, limits = self._queue, self._policy.batch
+        if self._retired or queue.rows >= limits.max_rows or queue.values >= limits.max_values:
+            return 0
+        return next(iter(queue)).queued_at + self._policy.max_wait_ms / 1000 - now
+
+    def _start(self, jobs: list[Job], size: Size) -> None:
+        self._metrics.queue_rows[0] -= size.rows
+        collated = self._runner.collate(jobs) if self._running else None
+        self._running.append((jobs, size))
         self.running_since = self.running_since or monotonic()
-        way = self._pace.choose(rows, values) if may_hold_loop else Way.BESIDE
-        if way is Way.INLINE:
-            self._deliver(self._runner.run(parts))
+        if collated is None and jobs and self._inline.allows(size):
+            self._deliver(self._runner.run(jobs))
         else:
-            self._thread.start(parts, collated)
-            if way is Way.AWAITED:
-                self._collect(WAIT_S)
-
-    def _collect(self, wait_s: float = 0) -> None:
-        if (runs := self._thread.take(wait_s)) is not None:
-            self._deliver(runs)
+            self._thread.start(jobs, collated)
 
     def _deliver(self, runs: list[Run]) -> None:
         now = monotonic()
-        self._pace.note(self._flights[0][1], now - (self.running_since or now))
+        _, size = self._running.popleft()
+        self.running_since = now if self._running else None
         if self._runner.fault is None:
             self.failing_since = None
         elif self.failing_since is None:
             self.failing_since = now
             log.error("the session fails on a row that it ran before: %s", self._runner.fault)
-        for parts, answers, batch, unknown, collate_s, infer_s in runs:
-            if batch is not None:
-                self._features.record(batch, unknown)
-            for part, answer in zip(parts, answers, strict=True):
-                job = part.job
-                job.collate_s += collate_s
-                job.infer_s += infer_s
-                if not job.finished and (whole := job.gather(part, answer)) is not None:
-                    self._finish(job, whole)
-        self._flights.popleft()
-        self.running_since = now if self._flights else None
-        self._dispatch()
+        for run in runs:
+            if run.batch is not None:
+                self._features.record(run.batch, run.unknown)
+                if run.batch.rows == size.rows:
+                    self._inline.note(size, run.collate_s + run.infer_s + run.encode_s)
+            if run.jobs and isinstance(part := run.jobs[0], Part):
+                self._deliver_part(part, run)
+            else:
+                self._answer(run)
+        self._set_wake(None)
+        if self._queue.rows or self._retired or self.failing_since:
+            self._dispatch_soon()
 
-    def _finish(self, job: Job, answer: Arrays | Exception) -> None:
+    def _answer(self, run: Run) -> None:
+        """The metrics come first, so that a client which has its answer finds it counted."""
+        answered = []
+        for job, answer in zip(run.jobs, run.answers, strict=True):
+            if isinstance(answer, Exception):
+                self._refuse(job, answer)
+            elif not job.finished:
+                job.finished = True
+                answered.append((job, answer))
+        self._metrics.record_answers([job for job, _ in answered], run.collate_s, run.infer_s, run.encode_s)
+        for job, body in answered:
+            job.answer(body)
+
+    def _answer_empty(self, job: Job) -> None:
+        self._answer(Run([job], [*job.form.encode(no_rows(self._outputs), [0])], None, [], 0.0, 0.0, 0.0))
+
+    def _deliver_part(self, part: Part, run: Run) -> None:
+        split = part.split
+        split.collate_s += run.collate_s
+        split.infer_s += run.infer_s
+        if isinstance(error := run.answers[0], Exception):
+            self._refuse(split.whole, error)
+        elif part.is_last and not split.whole.finished:
+            offload(split.reply, partial(self._answer_split, split, monotonic()))
+
+    def _answer_split(self, split: Split, ran_at: float, answer: bytes | Exception) -> None:
+        self._answer(Run([split.whole], [answer], None, [], split.collate_s, split.infer_s, monotonic() - ran_at))
+
+    def _refuse(self, job: Job, error: Exception) -> None:
         if not job.finished:
             self.cancel(job)
-            job.on_done(job, answer)
+            job.refuse(error)

@@ -1,6 +1,10 @@
 """Why a well-formed request got no prediction."""
 
 
+class UnauthorisedError(Exception):
+    """No API key, or a wrong one."""
+
+
 class UnknownModelError(LookupError):
     """No such model or version."""
 

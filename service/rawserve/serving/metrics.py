@@ -1,9 +1,10 @@
 """The Prometheus metrics: what they are, how they are recorded and how they are scraped."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from time import monotonic
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from rawserve.artifact.model import Model
-from rawserve.serving.cells import Cells, CellStore, Region, Series
+from rawserve.serving.jobs import Job
+from rawserve.serving.metric_store import Cells, CellStore, Region, Series
 from rawserve.signature.batch import Batch
-from rawserve.signature.lists import ListFeature
 
 SECONDS = (
     0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0
@@ -66,20 +67,12 @@ class FeatureMetrics:
         series += [metrics.series("feature_unknown_total", name) for name in model.manifest.counted]
         self._counts = np.asarray(metrics.store.cells(*series))
         self._batch_rows = metrics.cells("batch_rows")
-        self._lists = [
-            (position, feature.values_tensor)
-            for position, feature in enumerate(features)
-            if isinstance(feature, ListFeature)
-        ]
 
     def record(self, batch: Batch, unknown: list[int]) -> None:
         rows = batch.rows
         self._batch_rows[bisect_left(ROWS, rows)] += 1
         self._batch_rows[-1] += rows
-        values = [rows - missing for missing in batch.missing]
-        for position, tensor in self._lists:
-            values[position] = len(batch.tensors[tensor])
-        self._counts += values + batch.missing + unknown
+        self._counts += batch.present + batch.missing + unknown
 
 
 class ModelMetrics:
@@ -103,16 +96,23 @@ class ModelMetrics:
     def cells(self, metric: str, *labels: str) -> Cells:
         return self.store.cells(self.series(metric, *labels))
 
-    def record_request(self, status: int, duration_s: float, stages_s: Sequence[float] = ()) -> None:
-        """`stages_s` follows `STAGES`, and is for a request that was answered."""
+    def record_answers(self, jobs: Sequence[Job], collate_s: float, infer_s: float, encode_s: float) -> None:
+        """The requests that one batch answered, and the time that they spent in it together."""
+        now, count, (decode, queue, *shared) = monotonic(), len(jobs), self._stages
+        left_queue = now - collate_s - infer_s - encode_s
+        self._statuses[200][0] += count
+        _observe(self._duration, [now - job.began for job in jobs])
+        _observe(decode, [job.queued_at - job.received for job in jobs])
+        _observe(queue, [left_queue - job.queued_at for job in jobs])
+        for cells, seconds in zip(shared, (collate_s, infer_s, encode_s), strict=True):
+            cells[bisect_left(SECONDS, seconds)] += count
+            cells[-1] += count * seconds
+
+    def record_refusal(self, status: int, duration_s: float) -> None:
         if status not in self._statuses:
             self._statuses[status] = self.cells("requests_total", str(status))
         self._statuses[status][0] += 1
-        self._duration[bisect_left(SECONDS, duration_s)] += 1
-        self._duration[-1] += duration_s
-        for cells, seconds in zip(self._stages, stages_s, strict=False):
-            cells[bisect_left(SECONDS, seconds)] += 1
-            cells[-1] += seconds
+        _observe(self._duration, [duration_s])
 
     def record_load(self, result: Literal["success", "failure"]) -> None:
         self._loads[result][0] += 1
@@ -124,6 +124,18 @@ class ModelMetrics:
         self._info = self.cells("model_info", *version_and_provider) if version_and_provider else None
         if self._info is not None:
             self._info[0] = 1
+
+
+def _observe(histogram: Cells, seconds: list[float]) -> None:
+    """Takes a step for each bucket that is hit, and not for each value."""
+    seconds.sort()
+    histogram[-1] += sum(seconds)
+    start = 0
+    while start < len(seconds):
+        bucket = bisect_left(SECONDS, seconds[start])
+        end = bisect_right(seconds, SECONDS[bucket]) if bucket < len(SECONDS) else len(seconds)
+        histogram[bucket] += end - start
+        start = end
 
 
 class Metrics(Collector):

@@ -1,19 +1,18 @@
 """The model versions that serve, by name."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from time import monotonic
 
 from rawserve.artifact.model import Model
-from rawserve.serving.batcher import Batcher
+from rawserve.serving.batcher import Batcher, BatchPolicy
 from rawserve.serving.errors import UnavailableError, UnknownModelError
-from rawserve.serving.jobs import BatchLimits
+from rawserve.serving.jobs import Decoder
 from rawserve.serving.metrics import Metrics, ModelMetrics
 from rawserve.signature.errors import show
 from rawserve.signature.limits import Limits
-from rawserve.signature.requests import RequestDecoder
-from rawserve.signature.rows import RowReader
+from rawserve.signature.reader import Reader
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,15 +22,25 @@ class Served:
     name: str
     version: str
     model: Model
-    decoder: RequestDecoder
+    reader: Reader
     batcher: Batcher
     metrics: ModelMetrics
+    _decoders: dict["Protocol", Decoder] = field(default_factory=dict)
+
+    def decoder(self, protocol: "Protocol") -> Decoder:
+        if protocol not in self._decoders:
+            self._decoders[protocol] = protocol(self)
+        return self._decoders[protocol]
+
+
+Protocol = Callable[[Served], Decoder]
+"""Makes a version's decoder, once. That must not keep `Served`, or a retired model would wait for the collector."""
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
     limits: Limits
-    batching: Mapping[str, BatchLimits]  # By provider.
+    batching: Mapping[str, BatchPolicy]  # By provider.
     ignore_unknown_features: bool = False
     default_model: str | None = None
     stuck_s: float = math.inf
@@ -85,9 +94,9 @@ class Registry:
     def publish(self, name: str, version: str, model: Model) -> None:
         """New requests go to this version. Those that are queued finish on the one that checked them."""
         policy, metrics = self.policy, self.metrics.of(name)
-        reader = RowReader(model.signature, policy.limits, ignore_unknown=policy.ignore_unknown_features)
+        reader = Reader(model.signature, policy.limits, ignore_unknown=policy.ignore_unknown_features)
         batcher = Batcher(model, policy.batching[model.device.provider], metrics)
-        served = Served(name, version, model, RequestDecoder(reader), batcher, metrics)
+        served = Served(name, version, model, reader, batcher, metrics)
         if old := self.served.get(name):
             old.batcher.retire()
         self.served[name] = served

@@ -1,30 +1,39 @@
-"""Running one batch so that a request which the model cannot take fails alone."""
+"""Running one batch, from its columns to its replies, so that a request which the model cannot take fails alone."""
 
 import logging
+from itertools import groupby
+from operator import attrgetter
 from time import monotonic
 from typing import NamedTuple
 
+import numpy as np
+
+from rawserve._core import Columns
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.loading import example_rows
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays, find_non_finite
+from rawserve.artifact.warm_up import example_rows
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.jobs import Part
-from rawserve.signature.batch import Batch, Row
-from rawserve.signature.rows import RowReader
+from rawserve.serving.jobs import Job
+from rawserve.serving.queue import Part, request_of
+from rawserve.signature.batch import Batch
+from rawserve.signature.reader import Reader
 
 log = logging.getLogger("rawserve")
 
+_FORM = attrgetter("form")
+
 
 class Run(NamedTuple):
-    """One call of the model. `answers` has an entry for each part; `batch` is None if the call failed."""
+    """One call of the model. `answers` has a body or an error for each job; `batch` is None if the call failed."""
 
-    parts: list[Part]
-    answers: list[Arrays | Exception]
+    jobs: list[Job]
+    answers: list[bytes | Exception]
     batch: Batch | None
     unknown: list[int]
     collate_s: float
     infer_s: float
+    encode_s: float
 
 
 class Collated(NamedTuple):
@@ -32,49 +41,49 @@ class Collated(NamedTuple):
     seconds: float
 
 
-def _failed_run(parts: list[Part], error: Exception) -> Run:
-    return Run(parts, [error] * len(parts), None, [], 0.0, 0.0)
+def _failed_run(jobs: list[Job], error: Exception) -> Run:
+    return Run(jobs, [error] * len(jobs), None, [], 0.0, 0.0, 0.0)
 
 
 class Runner:
-    """One batch at a time. `fault` is set while the session fails on a row that it once ran."""
+    """Runs one batch at a time. `fault` is set while the session fails on a row that it once ran."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._good_row: list[Row] = RowReader(model.signature).read_rows(example_rows(model)[:1]) if model.warm else []
+        self._good_row: Columns | None = None
+        if model.warm:
+            self._good_row = Reader(model.signature).read_rows(example_rows(model)[:1])
         self.fault: str | None = None
 
-    def collate(self, parts: list[Part]) -> Collated:
+    def collate(self, jobs: list[Job]) -> Collated:
         """Safe on any thread."""
         started = monotonic()
-        rows: list[Row] = []
-        for job, start, stop, _ in parts:
-            rows += job.rows[start:stop]
-        return Collated(self._model.signature.collate(rows), monotonic() - started)
+        batch = self._model.signature.collate(*[job.columns for job in jobs])
+        return Collated(batch, monotonic() - started)
 
-    def run(self, parts: list[Part], collated: Collated | None = None) -> list[Run]:
-        """Never raises. With no parts, only checks the session."""
+    def run(self, jobs: list[Job], collated: Collated | None = None) -> list[Run]:
+        """Never raises. With no jobs, only checks the session."""
         try:
-            return self._run_or_isolate(parts, collated)
+            return self._run_or_isolate(jobs, collated)
         except Exception as error:
             log.error("a batch failed outside the model with %s", type(error).__name__)
-            return [_failed_run(parts, ModelError(f"the batch failed with {type(error).__name__}"))]
+            return [_failed_run(jobs, ModelError(f"the batch failed with {type(error).__name__}"))]
 
-    def _run_or_isolate(self, parts: list[Part], collated: Collated | None) -> list[Run]:
-        if collated and any(part.job.finished for part in parts):
-            parts, collated = [part for part in parts if not part.job.finished], None
-        if parts:
+    def _run_or_isolate(self, jobs: list[Job], collated: Collated | None) -> list[Run]:
+        if collated and any(request_of(job).finished for job in jobs):
+            jobs, collated = [job for job in jobs if not request_of(job).finished], None
+        if jobs:
             try:
-                runs = [self._run(parts, collated)]
+                runs = [self._run(jobs, collated)]
             except ModelError as error:
                 if self._session_works():
-                    return self._isolate(parts, error)
+                    return self._isolate(jobs, error)
             else:
                 self.fault = None
                 return runs
         elif self._session_works():
             return []
-        return [_failed_run(parts, UnavailableError("the model's session is failing; retry later"))]
+        return [_failed_run(jobs, UnavailableError("the model's session is failing; retry later"))]
 
     def _session_works(self) -> bool:
         try:
@@ -85,31 +94,48 @@ class Runner:
             self.fault = str(error)
         return self.fault is None
 
-    def _isolate(self, parts: list[Part], error: ModelError) -> list[Run]:
+    def _isolate(self, jobs: list[Job], error: ModelError) -> list[Run]:
         """Run each half again: 2 log2(n) retries for one guilty request among n, and never more than 2n."""
-        if len(parts) == 1:
-            return [_failed_run(parts, error)]
+        if len(jobs) == 1:
+            return [_failed_run(jobs, error)]
         runs = []
-        for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :]):
+        for half in (jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]):
             try:
                 runs.append(self._run(half))
             except ModelError as half_error:
                 runs += self._isolate(half, half_error)
         return runs
 
-    def _run(self, parts: list[Part], collated: Collated | None = None) -> Run:
-        batch, collate_s = collated or self.collate(parts)
-        model, started = self._model, monotonic()
-        arrays, unknown = model.run(batch)
-        infer_s = monotonic() - started
-        self._good_row = self._good_row or [parts[0].job.rows[parts[0].start]]
-        outputs = model.manifest.outputs
-        all_finite = find_non_finite(outputs, arrays) is None
-        answers: list[Arrays | Exception] = []
+    def _run(self, jobs: list[Job], collated: Collated | None = None) -> Run:
+        batch, collate_s = collated or self.collate(jobs)
+        started = monotonic()
+        arrays, unknown = self._model.run(batch)
+        ran = monotonic()
+        if self._good_row is None:
+            self._good_row = jobs[0].columns.take(np.zeros(1, np.int64))
+        answers = _encode(jobs, arrays)
+        if find_non_finite(self._model.manifest.outputs, arrays):
+            self._refuse_non_finite(jobs, arrays, answers)
+        return Run(jobs, answers, batch, unknown, collate_s, ran - started, monotonic() - ran)
+
+    def _refuse_non_finite(self, jobs: list[Job], arrays: Arrays, answers: list[bytes | Exception]) -> None:
         first = 0
-        for job, start, stop, _ in parts:
-            last = first + stop - start
-            own = [array[first:last] for array in arrays]
-            answers.append(own if all_finite else find_non_finite(outputs, own, job.numbers[start:stop]) or own)
-            first = last
-        return Run(parts, answers, batch, unknown, collate_s, infer_s)
+        for at, job in enumerate(jobs):
+            own = [array[first : first + job.rows] for array in arrays]
+            positions = job.positions if isinstance(job, Part) else None
+            answers[at] = find_non_finite(self._model.manifest.outputs, own, positions) or answers[at]
+            first += job.rows
+
+
+def _encode(jobs: list[Job], arrays: Arrays) -> list[bytes | Exception]:
+    answers: list[bytes | Exception] = []
+    first = 0
+    for form, alike in groupby(jobs, _FORM):
+        counts = [job.rows for job in alike]
+        last = first + sum(counts)
+        try:
+            answers += form.encode([array[first:last] for array in arrays], counts)
+        except Exception as error:
+            answers += [error] * len(counts)
+        first = last
+    return answers

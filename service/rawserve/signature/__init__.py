@@ -1,1 +1,1 @@
-"""Feature kinds, and the one path from raw values to tensors that training, scoring and serving share."""
+"""Features as data, limits and errors: what the core needs to check raw values for training and serving alike."""

@@ -1,68 +1,79 @@
-"""A model's features taken together: clean rows, what they cost, and the batch of tensors that they make."""
+"""A model's features taken together, and the batch of tensors that checked columns make."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
+from rawserve import _core
+from rawserve._core import Columns
 from rawserve.signature.features import Category, Feature, Id, Number, Tensors, Vector
 from rawserve.signature.lists import CategoryList, IdList, ListFeature, NumberList, Text, VectorList
+from rawserve.signature.rules import Rules
 
 AnyFeature = Id | Category | Number | Vector | IdList | CategoryList | NumberList | VectorList | Text
 
-Row = Sequence[Any]
-"""One clean value a feature, in the signature's order; None where it is missing."""
-
 
 class Batch(NamedTuple):
-    """`tensors` are the graph's inputs by name; `missing` counts the rows without a value, a feature each."""
+    """The graph's inputs by name. For each feature, `present` counts its values or items, and `missing` its gaps."""
 
     rows: int
     tensors: Tensors
+    present: list[int]
     missing: list[int]
 
 
-class Cost(NamedTuple):
-    """`longest` is the most values that one row holds in a list which the graph pads."""
+class Size(NamedTuple):
+    """How much work some columns are. The two lengths are in values, and are of one row's list."""
 
     rows: int
     values: int
-    longest: int
+    longest_padded: int
+    longest_list: int
+    text_bytes: int
+
+    def plus(self, other: "Size") -> "Size":
+        longest = max(self.longest_padded, other.longest_padded), max(self.longest_list, other.longest_list)
+        return Size(self.rows + other.rows, self.values + other.values, *longest, self.text_bytes + other.text_bytes)
+
+
+def measure(parts: Sequence[Columns]) -> Size:
+    return Size(*_core.measure(parts))
 
 
 class Signature:
-    def __init__(self, features: Iterable[Feature]) -> None:
+    """The features that a model takes, in order.
+
+    With `takes_nan`, a gap inside a vector or a list of floats reaches the graph as NaN, as trees expect.
+    """
+
+    def __init__(self, features: Iterable[Feature], *, takes_nan: bool = False) -> None:
         self.features = tuple(features)
         self.positions = {feature.name: position for position, feature in enumerate(self.features)}
-        self.weighted = [
-            (position, self._position_of_weights(feature))
-            for position, feature in enumerate(self.features)
-            if isinstance(feature, ListFeature) and feature.weights is not None
-        ]
-        self._row_values = sum(feature.row_values for feature in self.features)
-        self._lists = [
-            (position, feature.item_values, feature.padded)
-            for position, feature in enumerate(self.features)
-            if isinstance(feature, ListFeature)
-        ]
+        self._takes_nan = takes_nan
+        self.native = _core.Signature([self._rules(feature) for feature in self.features])
 
-    def collate(self, rows: Sequence[Row]) -> Batch:
-        tensors: Tensors = {}
-        columns: Iterable[Sequence[Any]] = zip(*rows, strict=True) if rows else [()] * len(self.features)
-        missing = [feature.collate(column, tensors) for feature, column in zip(self.features, columns, strict=True)]
-        return Batch(len(rows), tensors, missing)
+    def __getstate__(self) -> tuple[tuple[Feature, ...], bool]:
+        return self.features, self._takes_nan
 
-    def cost(self, rows: Sequence[Row]) -> Cost:
-        values, longest = self._row_values * len(rows), 0
-        for position, item_values, padded in self._lists:
-            for row in rows:
-                if items := row[position]:
-                    size = len(items) * item_values
-                    values += size
-                    if padded and size > longest:
-                        longest = size
-        return Cost(len(rows), values, longest)
+    def __setstate__(self, state: tuple[tuple[Feature, ...], bool]) -> None:
+        Signature.__init__(self, state[0], takes_nan=state[1])
 
-    def _position_of_weights(self, feature: ListFeature) -> int:
-        position = self.positions.get(feature.weights or "")
+    def collate(self, *parts: Columns) -> Batch:
+        """One batch of all these rows, in order. Missing values get their stand-ins."""
+        return Batch(*self.native.collate(parts))
+
+    def join(self, parts: Sequence[Columns]) -> Columns:
+        return self.native.join(parts)
+
+    def restore(self, dumped: bytes) -> Columns:
+        """What `Columns.dump` wrote."""
+        return self.native.restore(dumped)
+
+    def _rules(self, feature: Feature) -> Rules:
+        rules = replace(feature.rules(), takes_nan=self._takes_nan and feature.element.dtype.kind == "f")
+        if not isinstance(feature, ListFeature) or feature.weights is None:
+            return rules
+        position = self.positions.get(feature.weights)
         if position is None or not isinstance(self.features[position], NumberList):
             raise ValueError(f"the weights of {feature.name!r} are not a number_list of this model")
-        return position
+        return replace(rules, weights=position)

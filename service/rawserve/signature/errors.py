@@ -8,7 +8,14 @@ _SHOWN_CHARS = 60
 
 
 class InputError(ValueError):
-    """Input that the model cannot take. Reads as `place: cause`."""
+    """Input that the model cannot take. Reads as `place: cause`, and the cause ends with any remedy.
+
+    A refusal by the core also has its `code`, the `value` at fault, and the place as a `path` of names and indices.
+    """
+
+    code = ""
+    value: object = None
+    path: tuple[str | int, ...] = ()
 
     def __init__(self, cause: str, place: str = "") -> None:
         super().__init__(cause)

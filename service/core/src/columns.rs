@@ -1,0 +1,220 @@
+//! Checked values, a column for each feature: what a request is from its reading to its batch.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyIndexError;
+use pyo3::prelude::*;
+
+use crate::element::Element;
+use crate::signature::{Feature, Features};
+use crate::{collate, contain};
+
+const MISSING: u32 = u32::MAX;
+
+fn narrow(size: usize) -> u32 {
+    u32::try_from(size).expect("one set of columns holds under 4 GiB")
+}
+
+/// A string's place in the text of its columns, as a value.
+pub fn span(range: Range<usize>) -> u64 {
+    u64::from(narrow(range.len())) << 32 | u64::from(narrow(range.start))
+}
+
+fn span_bytes(span: u64) -> usize {
+    (span >> 32) as usize
+}
+
+/// Adds a string to the text of some columns, and returns its `span`.
+pub fn store(string: &str, text: &mut String) -> u64 {
+    text.push_str(string);
+    span(text.len() - string.len()..text.len())
+}
+
+/// Every kind is ragged here: a row holds any number of values, and a missing one holds none.
+#[derive(Default)]
+pub struct Column {
+    pub values: Vec<u64>,
+    /// Where each row's values end, and how many items it had before any were cut off, or `MISSING`.
+    rows: Vec<(u32, u32)>,
+    /// Its one row stands for every row, as the context's does.
+    pub shared: bool,
+    /// Whether some id was written as 2^63 or more, and whether some was written with a minus sign.
+    pub unsigned: bool,
+    pub negative: bool,
+}
+
+impl Column {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// `sent` is the number of items, or none for a missing row.
+    #[inline]
+    pub fn end_row(&mut self, sent: Option<usize>) {
+        self.rows.push((narrow(self.values.len()), sent.map_or(MISSING, narrow)));
+    }
+
+    /// Drops later rows, and the values of an unfinished one.
+    #[inline]
+    pub fn keep_rows(&mut self, rows: usize) {
+        self.rows.truncate(rows);
+        self.values.truncate(self.rows.last().map_or(0, |(end, _)| *end as usize));
+    }
+
+    #[inline]
+    pub fn sent(&self, row: usize) -> Option<usize> {
+        let (_, sent) = self.rows[if self.shared { 0 } else { row }];
+        (sent != MISSING).then_some(sent as usize)
+    }
+
+    #[inline]
+    pub fn row(&self, row: usize) -> &[u64] {
+        if self.shared {
+            return &self.values;
+        }
+        let start = row.checked_sub(1).map_or(0, |before| self.rows[before].0);
+        &self.values[start as usize..self.rows[row].0 as usize]
+    }
+}
+
+/// The fields of Python's `Size`, which documents them.
+#[derive(Clone, Copy, Default)]
+pub struct Size {
+    pub rows: usize,
+    pub values: usize,
+    longest_padded: usize,
+    longest_list: usize,
+    text_bytes: usize,
+}
+
+#[pyclass(frozen, module = "rawserve._core")]
+pub struct Columns {
+    pub features: Arc<Features>,
+    pub columns: Vec<Column>,
+    text: String,
+    pub size: Size,
+}
+
+impl Columns {
+    pub fn new(features: &Arc<Features>, columns: Vec<Column>, text: String, rows: usize) -> Self {
+        let mut made = Self { features: features.clone(), columns, text, size: Size::default() };
+        made.size = made.size_of(0..rows);
+        made
+    }
+
+    fn size_of(&self, rows: Range<usize>) -> Size {
+        let values = rows.len().saturating_mul(self.features.row_values);
+        let mut size = Size { rows: rows.len(), values, ..Size::default() };
+        for (feature, column) in self.features.all.iter().zip(&self.columns).filter(|_| !rows.is_empty()) {
+            let (distinct, repeats) = if column.shared { (0..1, rows.len()) } else { (rows.clone(), 1) };
+            if feature.is_ragged() {
+                let lengths = distinct.clone().map(|row| column.row(row).len());
+                let longest = lengths.clone().max().unwrap_or(0);
+                size.values = size.values.saturating_add(repeats * lengths.sum::<usize>());
+                size.longest_list = size.longest_list.max(longest);
+                size.longest_padded = size.longest_padded.max(if feature.padded { longest } else { 0 });
+            }
+            if feature.dtype == Element::Str {
+                let spans = distinct.flat_map(|row| column.row(row));
+                size.text_bytes += repeats * spans.map(|span| span_bytes(*span)).sum::<usize>();
+            }
+        }
+        size
+    }
+
+    pub fn string(&self, span: u64) -> &str {
+        let start = span as u32 as usize;
+        &self.text[start..start + span_bytes(span)]
+    }
+
+    /// New columns of these rows. If all are of one `source`, what they share there is still held once.
+    pub fn gather<'a>(
+        features: &Arc<Features>,
+        rows: impl Iterator<Item = (&'a Self, usize)> + Clone,
+        source: Option<&Self>,
+    ) -> Self {
+        let mut text = String::new();
+        let gather = |(position, feature): (usize, &Feature)| {
+            let shared = source.is_some_and(|source| source.columns[position].shared);
+            let mut gathered = Column { shared, ..Column::default() };
+            for (source, row) in rows.clone().take(if shared { 1 } else { usize::MAX }) {
+                let column = &source.columns[position];
+                if feature.dtype == Element::Str {
+                    gathered.values.extend(column.row(row).iter().map(|span| store(source.string(*span), &mut text)));
+                } else {
+                    gathered.values.extend_from_slice(column.row(row));
+                }
+                gathered.end_row(column.sent(row));
+                gathered.unsigned |= column.unsigned;
+                gathered.negative |= column.negative;
+            }
+            gathered
+        };
+        let columns = features.all.iter().enumerate().map(gather).collect();
+        Self::new(features, columns, text, rows.count())
+    }
+
+    pub fn restore(features: &Arc<Features>, bytes: &[u8]) -> std::io::Result<Self> {
+        let (columns, text, rows): (Vec<_>, _, _) = borsh::from_slice(bytes)?;
+        let column = |(values, rows, shared, unsigned, negative)| Column { values, rows, shared, unsigned, negative };
+        Ok(Self::new(features, columns.into_iter().map(column).collect(), text, rows))
+    }
+}
+
+#[pymethods]
+impl Columns {
+    fn __len__(&self) -> usize {
+        self.size.rows
+    }
+
+    #[getter]
+    fn values(&self) -> usize {
+        self.size.values
+    }
+
+    fn row_sizes<'py>(&self, py: Python<'py>) -> [Bound<'py, PyArray1<i64>>; 4] {
+        let sizes: Vec<_> = (0..self.size.rows).map(|row| self.size_of(row..row + 1)).collect();
+        let field = |get: fn(&Size) -> usize| PyArray1::from_iter(py, sizes.iter().map(|size| get(size) as i64));
+        [
+            field(|size| size.values),
+            field(|size| size.longest_padded),
+            field(|size| size.longest_list),
+            field(|size| size.text_bytes),
+        ]
+    }
+
+    fn take(&self, py: Python<'_>, rows: PyReadonlyArray1<'_, i64>) -> PyResult<Self> {
+        let rows: Vec<_> = rows.as_array().iter().map(|row| (self, *row as usize)).collect();
+        if rows.iter().any(|(_, row)| *row >= self.size.rows) {
+            return Err(PyIndexError::new_err("no such row"));
+        }
+        let bytes = (8 * self.size.values + self.size.text_bytes) / self.size.rows.max(1) * rows.len();
+        contain(|| {
+            Ok(crate::detach_if_large(py, bytes, || Self::gather(&self.features, rows.iter().copied(), Some(self))))
+        })
+    }
+
+    fn present<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyAny>> {
+        contain(|| collate::values(py, &self.features.all[position], position, &[self], false))
+    }
+
+    fn spelling(&self, position: usize) -> PyResult<(bool, bool)> {
+        contain(|| Ok((self.columns[position].unsigned, self.columns[position].negative)))
+    }
+
+    fn dump(&self) -> PyResult<Vec<u8>> {
+        let fields =
+            self.columns.iter().map(|each| (&each.values, &each.rows, each.shared, each.unsigned, each.negative));
+        Ok(borsh::to_vec(&(fields.collect::<Vec<_>>(), &self.text, self.size.rows))?)
+    }
+}
+
+#[pyfunction]
+pub fn measure(parts: Vec<Bound<'_, Columns>>) -> (usize, usize, usize, usize, usize) {
+    parts.iter().map(|part| part.get().size).fold((0, 0, 0, 0, 0), |(rows, values, padded, list, bytes), size| {
+        let (padded, list) = (size.longest_padded.max(padded), size.longest_list.max(list));
+        (rows + size.rows, values + size.values, padded, list, bytes + size.text_bytes)
+    })
+}

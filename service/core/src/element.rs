@@ -1,0 +1,275 @@
+//! Single values: what each tensor element type accepts.
+//!
+//! A column keeps every number in 64 bits: an integer as its two's complement, and a float as an `f64`'s bits.
+
+use std::borrow::Cow;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::fault::{Result, fault};
+use crate::text::strip;
+use crate::value::{Foreign, Value, Width};
+
+const MOST_QUOTED_DIGITS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Element {
+    Int { signed: bool, bytes: u8 },
+    Float(Width),
+    Bool,
+    Str,
+}
+
+pub const INT64: Element = Element::Int { signed: true, bytes: 8 };
+
+const NAMES: [(&str, Element); 13] = [
+    ("int64", INT64),
+    ("int32", Element::Int { signed: true, bytes: 4 }),
+    ("int16", Element::Int { signed: true, bytes: 2 }),
+    ("int8", Element::Int { signed: true, bytes: 1 }),
+    ("uint64", Element::Int { signed: false, bytes: 8 }),
+    ("uint32", Element::Int { signed: false, bytes: 4 }),
+    ("uint16", Element::Int { signed: false, bytes: 2 }),
+    ("uint8", Element::Int { signed: false, bytes: 1 }),
+    ("float64", Element::Float(Width::Double)),
+    ("float32", Element::Float(Width::Single)),
+    ("float16", Element::Float(Width::Half)),
+    ("bool", Element::Bool),
+    ("string", Element::Str),
+];
+
+impl FromPyObject<'_, '_> for Element {
+    type Error = PyErr;
+
+    fn extract(name: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let name: &str = name.extract()?;
+        let found = NAMES.iter().find(|(known, _)| *known == name);
+        found.map(|(_, element)| *element).ok_or_else(|| PyValueError::new_err(format!("no element type {name}")))
+    }
+}
+
+impl Element {
+    pub fn name(self) -> &'static str {
+        NAMES.iter().find(|(_, known)| *known == self).map_or("", |(name, _)| name)
+    }
+
+    /// A value of any type but `Str`, which `spell` reads. `int64` also takes the unsigned spelling of its 64 bits.
+    #[inline]
+    pub fn read(self, value: Value<'_>) -> Result<Number> {
+        match self {
+            Self::Int { signed, bytes } => {
+                let whole = match value {
+                    Value::Int(whole) => whole,
+                    other => read_whole(other, self)?,
+                };
+                let (low, high) = range(signed, bytes);
+                if whole < low || whole > high {
+                    return does_not_fit(Value::Int(whole), self);
+                }
+                Ok(Number { bits: whole as u64, negative: whole < 0 })
+            }
+            Self::Float(width) => Ok(Number { bits: read_float(value, width)?.to_bits(), negative: false }),
+            Self::Bool | Self::Str => Ok(Number { bits: read_bool(value)?.into(), negative: false }),
+        }
+    }
+
+    /// Whether the graph would get the same for both.
+    pub fn same(self, one: u64, other: u64) -> bool {
+        match self {
+            Self::Float(width) => width.round(f64::from_bits(one)) == width.round(f64::from_bits(other)),
+            _ => one == other,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Number {
+    pub bits: u64,
+    /// An integer that was written with a minus sign.
+    pub negative: bool,
+}
+
+#[inline]
+fn range(signed: bool, bytes: u8) -> (i128, i128) {
+    let unsigned_max = i128::from(u64::MAX >> (64 - 8 * bytes));
+    match (signed, bytes) {
+        (true, 8) => (i64::MIN.into(), unsigned_max),
+        (true, _) => (-(unsigned_max >> 1) - 1, unsigned_max >> 1),
+        (false, _) => (0, unsigned_max),
+    }
+}
+
+#[cold]
+fn does_not_fit<T>(value: Value<'_>, element: Element) -> Result<T> {
+    match element {
+        Element::Int { signed, bytes } if element != INT64 => {
+            let (low, high) = range(signed, bytes);
+            fault!("integer_range", value, element.name(), Value::Int(low), Value::Int(high))
+        }
+        _ => fault!("id_range", value),
+    }
+}
+
+/// An optional minus sign and then only digits, as nearly every integer is written.
+#[inline]
+pub fn plain_integer(text: &[u8]) -> Option<i128> {
+    match text {
+        [b'-', digits @ ..] => atoi_simd::parse_pos::<u64, false>(digits).ok().map(|size| -i128::from(size)),
+        _ => atoi_simd::parse_pos::<u64, false>(text).ok().map(i128::from),
+    }
+}
+
+fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
+    match value {
+        Value::Str(text) => plain_integer(text.as_bytes()).map_or_else(|| parse_whole(text, element), Ok),
+        Value::BigInt(_) => does_not_fit(value, element),
+        Value::Float(number, width) if number.fract() == 0.0 => exact(number, width),
+        Value::Foreign(Foreign { whole: Some(whole), .. }) => Ok(*whole),
+        _ => fault!("not_an_id", value),
+    }
+}
+
+/// A whole float, unless it is so large that it may have been rounded.
+fn exact(number: f64, width: Width) -> Result<i128> {
+    if number.abs() < width.exact_below() {
+        Ok((number as i64).into())
+    } else {
+        fault!("rounded_id", Value::Float(number, width))
+    }
+}
+
+/// Also ` +12 ` and `12.00`.
+fn parse_whole(sent: &str, element: Element) -> Result<i128> {
+    let text = strip(sent);
+    let (integer, fraction) = text.split_once('.').map_or((text, None), |(integer, rest)| (integer, Some(rest)));
+    let digits = integer.strip_prefix(['+', '-']).unwrap_or(integer);
+    let is_whole = (1..=MOST_QUOTED_DIGITS).contains(&digits.len())
+        && digits.bytes().all(|digit| digit.is_ascii_digit())
+        && fraction.is_none_or(|zeros| zeros.bytes().all(|digit| digit == b'0'));
+    let through_float = fraction.is_some() || !is_whole;
+    if through_float && parse_decimal(text).is_some_and(|number| number.abs() >= Width::Double.exact_below()) {
+        return fault!("rounded_id", sent);
+    }
+    if !is_whole {
+        return fault!("not_an_id", sent);
+    }
+    integer.parse().or_else(|_| does_not_fit(Value::BigInt(integer), element))
+}
+
+/// A number in digits. Rust would also read `inf` and `nan`.
+fn parse_decimal(text: &str) -> Option<f64> {
+    text.ends_with(|last: char| last.is_ascii_digit() || last == '.').then(|| text.parse().ok())?
+}
+
+#[inline]
+fn read_float(value: Value<'_>, width: Width) -> Result<f64> {
+    let number = match value {
+        Value::Float(number, _) | Value::Foreign(&Foreign { number: Some(number), .. }) => number,
+        Value::Int(whole) => i64::try_from(whole).map_or_else(|_| whole as f64, |small| small as f64),
+        Value::Str(text) | Value::BigInt(text) => parse_decimal(strip(text)).unwrap_or(f64::NAN),
+        _ => f64::NAN,
+    };
+    // Up to half a step above the largest value still rounds to it.
+    let (largest, overflow) = match width {
+        Width::Half => (65_504.0, 65_520.0),
+        Width::Single => (f32::MAX.into(), f64::from(f32::MAX) + (1u128 << 103) as f64),
+        Width::Double => (f64::MAX, f64::INFINITY),
+    };
+    if number.abs() < overflow {
+        Ok(number)
+    } else if number.is_nan() {
+        fault!("not_a_number", value)
+    } else {
+        fault!("float_range", value, Element::Float(width).name(), Value::Float(largest, width))
+    }
+}
+
+fn read_bool(value: Value<'_>) -> Result<bool> {
+    let says = |word: &str| matches!(value, Value::Str(text) if strip(text).eq_ignore_ascii_case(word));
+    match value {
+        Value::Bool(flag) => Ok(flag),
+        Value::Int(1) | Value::Float(1.0, _) => Ok(true),
+        Value::Int(0) | Value::Float(0.0, _) => Ok(false),
+        _ if says("true") || says("1") => Ok(true),
+        _ if says("false") || says("0") => Ok(false),
+        _ => fault!("not_a_flag", value),
+    }
+}
+
+/// A string. Numbers and booleans mean their plain spelling: `12` and `12.0` are "12", and `true` is "true".
+#[inline]
+pub fn spell(value: Value<'_>) -> Result<Cow<'_, str>> {
+    Ok(match value {
+        Value::Str(text) => text.into(),
+        Value::Bool(flag) => if flag { "true" } else { "false" }.into(),
+        Value::Int(whole) => whole.to_string().into(),
+        Value::BigInt(digits) if digits.parse().is_ok_and(f64::is_finite) => digits.into(),
+        Value::Float(number, width) if number.fract() == 0.0 => exact(number, width)?.to_string().into(),
+        Value::Float(number, width) if number.is_finite() => spell_fraction(number, width).into(),
+        Value::BrokenStr(_) => return fault!("broken_string", value),
+        _ => return fault!("not_a_string", value),
+    })
+}
+
+/// The fewest digits that read back as this float, laid out as Python and NumPy print them.
+fn spell_fraction(number: f64, width: Width) -> String {
+    let reads_back = |text: &String| text.parse().is_ok_and(|back| width.round(back) == number);
+    let (scientific, positional_below) = match width {
+        Width::Half => ((0..5).map(|places| format!("{number:.places$e}")).find(reads_back).unwrap_or_default(), 1e3),
+        Width::Single => (format!("{:e}", number as f32), 1e6),
+        Width::Double => (format!("{number:e}"), 1e16),
+    };
+    match scientific.split_once('e').map(|(digits, power)| (digits, power.parse::<i32>())) {
+        Some((digits, Ok(power))) if !(1e-4..positional_below).contains(&number.abs()) => {
+            format!("{digits}e{power:+03}")
+        }
+        _ => scientific.parse().unwrap_or(number).to_string(),
+    }
+}
+
+/// The number that `12.0` spells. One gap makes a data frame write a whole column of codes that way.
+pub fn float_spelt_code(text: &str) -> Option<Value<'static>> {
+    let (integer, zeros) = text.ends_with('0').then(|| text.split_once('.'))??;
+    let digits = integer.strip_prefix('-').unwrap_or(integer);
+    let is_code = (digits == "0" || !digits.starts_with('0'))
+        && !digits.is_empty()
+        && digits.bytes().all(|digit| digit.is_ascii_digit())
+        && zeros.bytes().all(|digit| digit == b'0');
+    is_code.then(|| Some(Value::Float(text.parse().ok()?, Width::Double)))?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(text: &str) -> std::result::Result<i64, &'static str> {
+        INT64.read(Value::Str(text)).map(|number| number.bits as i64).map_err(|fault| fault.code)
+    }
+
+    #[test]
+    fn both_spellings_of_64_bits_are_one_id() {
+        assert_eq!(id("18446744073709551615"), Ok(-1));
+        assert_eq!(id("-9223372036854775808"), id("9223372036854775808"));
+        assert_eq!(id("\u{1c} +0012.00 "), Ok(12));
+    }
+
+    #[test]
+    fn what_may_not_be_an_exact_id_is_refused() {
+        assert_eq!(id("18446744073709551616"), Err("id_range"));
+        assert_eq!(id("-9223372036854775809"), Err("id_range"));
+        assert_eq!(id("9007199254740993.0"), Err("rounded_id"));
+        assert_eq!(id("1e18"), Err("rounded_id"));
+        for text in ["", "-", "1e3", "--1", "1.5", "inf"] {
+            assert_eq!(id(text), Err("not_an_id"), "{text}");
+        }
+    }
+
+    #[test]
+    fn fractions_are_spelt_as_python_spells_them() {
+        assert_eq!(spell_fraction(0.0001, Width::Double), "0.0001");
+        assert_eq!(spell_fraction(-0.000015, Width::Double), "-1.5e-05");
+        assert_eq!(spell_fraction(Width::Single.round(0.1), Width::Single), "0.1");
+        assert_eq!(spell_fraction(Width::Half.round(0.1), Width::Half), "0.1");
+    }
+}

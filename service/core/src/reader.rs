@@ -1,0 +1,103 @@
+//! Python's ways in: each takes one source to the builder.
+
+use pyo3::exceptions::PyKeyError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::columns::Columns;
+use crate::fault::{Result, Within};
+use crate::rows::{Place, Rules, Table};
+use crate::signature::{Limits, Signature};
+use crate::sources::arrays::{Array, Cursor};
+use crate::sources::cells::Cells;
+use crate::sources::json::Json;
+use crate::sources::python::Objects;
+use crate::sources::request::read_request;
+use crate::value::{Input, Owned};
+use crate::{contain, detach_if_large};
+
+fn run<T>(py: Python<'_>, read: impl FnOnce() -> Result<T>) -> PyResult<T> {
+    contain(|| read().map_err(|fault| fault.raise(py)))
+}
+
+#[pyclass(frozen, subclass, module = "rawserve._core")]
+pub struct Reader(Rules);
+
+#[pymethods]
+impl Reader {
+    #[new]
+    fn new(signature: &Signature, limits: Limits, ignore_unknown: bool) -> Self {
+        Self(Rules { features: signature.0.clone(), limits, ignore_unknown })
+    }
+
+    #[pyo3(signature = (body, tensorflow=false, /))]
+    fn read_json(&self, py: Python<'_>, body: &[u8], tensorflow: bool) -> PyResult<(Columns, bool)> {
+        run(py, || detach_if_large(py, body.len(), || read_request(&self.0, body, tensorflow)))
+    }
+
+    #[pyo3(signature = (rows, context=None, place="instances"))]
+    fn read_rows(&self, rows: Bound<'_, PyAny>, context: Option<Bound<'_, PyAny>>, place: &str) -> PyResult<Columns> {
+        run(rows.py(), || {
+            let mut table = Table::new(&self.0);
+            table.read_rows(&mut Objects::new(rows), false).within(place)?;
+            context.map(|context| table.read_context(&mut Objects::new(context))).transpose()?;
+            table.finish(Place::Rows(place))
+        })
+    }
+
+    #[pyo3(signature = (columns, rows=None, cells=None, place="inputs"))]
+    fn read_columns(
+        &self,
+        columns: Bound<'_, PyDict>,
+        rows: Option<usize>,
+        cells: Option<Cells>,
+        place: &str,
+    ) -> PyResult<Columns> {
+        let (py, features) = (columns.py(), &*self.0.features);
+        let mut sent = Vec::new();
+        for (name, column) in columns {
+            let position = features.positions.get(name.extract::<&str>()?);
+            sent.push((*position.ok_or_else(|| PyKeyError::new_err(name.clone().unbind()))?, column));
+        }
+        sent.sort_by_key(|(position, _)| *position);
+        run(py, || {
+            let mut table = Table::new(&self.0);
+            for (position, column) in &sent {
+                match column.cast::<Array>().map(Bound::get) {
+                    Ok(array) => detach_if_large(py, array.bytes, || {
+                        read_column(&mut table, *position, Cursor::new(array), &cells)
+                    }),
+                    Err(_) => read_column(&mut table, *position, Objects::new(column.clone()), &cells),
+                }
+                .within(&*features.all[*position].name)
+                .within(place)?;
+            }
+            table.align(sent.iter().map(|(position, _)| *position), rows).within(place)?;
+            table.finish(Place::Columns(place))
+        })
+    }
+}
+
+fn read_column(table: &mut Table<'_>, position: usize, mut input: impl Input, cells: &Option<Cells>) -> Result<()> {
+    table.read_column(&mut input, position, |builder, input| match cells {
+        Some(cells) => cells.read(builder, input),
+        None => builder.read(input),
+    })
+}
+
+#[pyfunction]
+#[pyo3(signature = (body, max_nesting=usize::MAX, max_values=usize::MAX, raw=None))]
+pub fn parse_json(
+    py: Python<'_>,
+    body: &[u8],
+    max_nesting: usize,
+    mut max_values: usize,
+    raw: Option<(String, usize)>,
+) -> PyResult<Owned> {
+    let parse = || {
+        let mut json = Json::from_bytes(body, max_nesting)?;
+        let tree = json.tree(raw.as_ref().map(|(key, depth)| (key.as_str(), *depth)), &mut max_values)?;
+        json.finish().map(|()| tree)
+    };
+    run(py, || detach_if_large(py, body.len(), parse))
+}

@@ -1,0 +1,159 @@
+//! A batch's output tensors, as the JSON of each request's reply.
+
+use std::collections::TryReserveError;
+use std::ops::Range;
+
+use jiter::JsonWriter;
+use numpy::{PyArrayDescrMethods, PyReadonlyArrayDyn, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyMemoryError;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::{contain, detach_if_large};
+
+/// About what a float takes as text.
+const VALUE_BYTES: usize = 20;
+
+type Written = Result<(), TryReserveError>;
+
+enum Values {
+    Singles(Vec<f32>),
+    Doubles(Vec<f64>),
+    Signed(Vec<i64>),
+    Unsigned(Vec<u64>),
+    Flags(Vec<bool>),
+    Strings(Vec<String>),
+}
+
+struct Tensor {
+    values: Values,
+    shape: Vec<usize>,
+}
+
+fn copy<T: numpy::Element + Copy>(array: &Bound<'_, PyUntypedArray>) -> PyResult<Vec<T>> {
+    let wanted = numpy::dtype::<T>(array.py());
+    let is_ready = array.is_c_contiguous() && array.dtype().is_equiv_to(&wanted);
+    let array = if is_ready { array.clone().into_any() } else { array.call_method1("astype", (wanted, "C"))? };
+    Ok(array.extract::<PyReadonlyArrayDyn<'_, T>>()?.as_slice()?.to_vec())
+}
+
+impl Tensor {
+    fn new(array: &Bound<'_, PyUntypedArray>) -> PyResult<Self> {
+        let values = match array.dtype().kind() {
+            b'f' if array.dtype().itemsize() <= 4 => Values::Singles(copy(array)?),
+            b'f' => Values::Doubles(copy(array)?),
+            b'i' => Values::Signed(copy(array)?),
+            b'u' => Values::Unsigned(copy(array)?),
+            b'b' => Values::Flags(copy(array)?),
+            _ => Values::Strings(array.call_method0("ravel")?.call_method0("tolist")?.extract()?),
+        };
+        Ok(Self { values, shape: array.shape().into() })
+    }
+
+    /// Item `index` among all those whose shape is the tensor's from `axis` on. `classes` name the last axis.
+    fn write(&self, out: &mut JsonWriter<'_>, axis: usize, index: usize, classes: &[String]) -> Written {
+        let Some(&size) = self.shape.get(axis) else {
+            return match &self.values {
+                // In full, so that a client's float64 is exactly the float32.
+                Values::Singles(values) => out.write_f64(values[index].into()),
+                Values::Doubles(values) => out.write_f64(values[index]),
+                Values::Signed(values) => out.write_i64(values[index]),
+                Values::Unsigned(values) => out.write_u64(values[index]),
+                Values::Flags(values) => out.write_bool(values[index]),
+                Values::Strings(values) => out.write_str(&values[index]),
+            };
+        };
+        if classes.is_empty() {
+            return list(out, index * size..(index + 1) * size, |out, inner| self.write(out, axis + 1, inner, &[]));
+        }
+        object(out, classes.iter(), |out, class| self.write(out, axis + 1, index * size + class, &[]))
+    }
+}
+
+fn list(
+    out: &mut JsonWriter<'_>,
+    mut items: Range<usize>,
+    write: impl Fn(&mut JsonWriter<'_>, usize) -> Written,
+) -> Written {
+    out.start_array()?;
+    items.try_for_each(|item| write(out, item))?;
+    out.end_array()
+}
+
+fn object<'a>(
+    out: &mut JsonWriter<'_>,
+    keys: impl Iterator<Item = &'a String>,
+    write: impl Fn(&mut JsonWriter<'_>, usize) -> Written,
+) -> Written {
+    out.start_object()?;
+    keys.enumerate().try_for_each(|(position, key)| out.write_key(key).and_then(|()| write(out, position)))?;
+    out.end_object()
+}
+
+#[pyclass(frozen, module = "rawserve._core")]
+pub struct Template {
+    /// Each output's name, and its classes if it is a map.
+    outputs: Vec<(String, Vec<String>)>,
+    by_column: bool,
+    before: Vec<u8>,
+    after: Vec<u8>,
+}
+
+#[pymethods]
+impl Template {
+    #[new]
+    fn new(outputs: Vec<(String, Vec<String>)>, by_column: bool, before: Vec<u8>, after: Vec<u8>) -> Self {
+        Self { outputs, by_column, before, after }
+    }
+
+    fn encode<'py>(
+        &self,
+        py: Python<'py>,
+        arrays: Vec<Bound<'py, PyUntypedArray>>,
+        counts: Vec<usize>,
+    ) -> PyResult<Vec<Bound<'py, PyBytes>>> {
+        contain(|| {
+            let bytes = VALUE_BYTES * arrays.iter().map(PyUntypedArrayMethods::len).sum::<usize>();
+            let tensors = arrays.iter().map(Tensor::new).collect::<PyResult<Vec<_>>>()?;
+            let written = detach_if_large(py, bytes, || self.write_all(&tensors, &counts));
+            let (json, ends) = written.map_err(|_| PyMemoryError::new_err(()))?;
+            let reply = |bounds: &[usize]| {
+                let part = &json[bounds[0]..bounds[1]];
+                PyBytes::new_with(py, part.len(), |reply| {
+                    detach_if_large(py, part.len(), || reply.copy_from_slice(part));
+                    Ok(())
+                })
+            };
+            ends.windows(2).map(reply).collect()
+        })
+    }
+}
+
+impl Template {
+    /// The replies one after another, and the bounds between them.
+    fn write_all(&self, tensors: &[Tensor], counts: &[usize]) -> Result<(Vec<u8>, Vec<usize>), TryReserveError> {
+        let (mut json, mut bounds, mut first) = (Vec::new(), vec![0], 0);
+        for count in counts {
+            json.extend_from_slice(&self.before);
+            let mut out = JsonWriter::new(&mut json);
+            self.write(&mut out, tensors, first..first + count)?;
+            out.finish();
+            json.extend_from_slice(&self.after);
+            bounds.push(json.len());
+            first += count;
+        }
+        Ok((json, bounds))
+    }
+
+    /// With one output a prediction is that output's row; with several, an object by name.
+    fn write(&self, out: &mut JsonWriter<'_>, tensors: &[Tensor], rows: Range<usize>) -> Written {
+        let cell =
+            |out: &mut JsonWriter<'_>, output: usize, row| tensors[output].write(out, 1, row, &self.outputs[output].1);
+        let names = || self.outputs.iter().map(|(name, _)| name);
+        match (self.outputs.len(), self.by_column) {
+            (1, _) => list(out, rows, |out, row| cell(out, 0, row)),
+            (_, true) => object(out, names(), |out, output| list(out, rows.clone(), |out, row| cell(out, output, row))),
+            (_, false) => list(out, rows, |out, row| object(out, names(), |out, output| cell(out, output, row))),
+        }
+    }
+}

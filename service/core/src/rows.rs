@@ -1,0 +1,265 @@
+//! Rows or columns of values into a whole request's columns, with the checks that need more than one value.
+//!
+//! Of several faults, the one reported does not depend on the order of an object's keys: an unknown name comes
+//! first, and then the features in the model's order. Of two equal keys, the last wins.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::builder::{Builder, check_held, walk};
+use crate::columns::{Column, Columns};
+use crate::fault::{Result, Within, fault};
+use crate::signature::{Features, Limits};
+use crate::value::{Input, Value};
+
+/// What every request for one model is read with.
+pub struct Rules {
+    pub features: Arc<Features>,
+    pub limits: Limits,
+    pub ignore_unknown: bool,
+}
+
+/// How a fault's place names a row: `place[row].feature`, or `place.feature[row]`.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    Rows(&'a str),
+    Columns(&'a str),
+}
+
+/// The columns of one request, while it is read.
+pub struct Table<'a> {
+    pub rules: &'a Rules,
+    columns: Vec<Column>,
+    /// The context's one row, once it is read.
+    context: Option<Vec<Column>>,
+    text: String,
+    held: usize,
+    rows: usize,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(rules: &'a Rules) -> Self {
+        Self { rules, columns: empty_columns(rules), context: None, text: String::new(), held: 0, rows: 0 }
+    }
+
+    /// The builder of this row of a feature. What an earlier key of the same name gave it is dropped.
+    #[inline]
+    pub fn cell(&mut self, position: usize, row: usize) -> Builder<'_> {
+        let (features, column) = (&*self.rules.features, &mut self.columns[position]);
+        let feature = &features.all[position];
+        if column.len() > row && feature.is_ragged() {
+            self.held -= (row..column.len()).map(|later| column.row(later).len()).sum::<usize>();
+        }
+        column.keep_rows(row);
+        let (missing_numbers, limits) = (&features.missing_numbers[position], &self.rules.limits);
+        Builder { feature, missing_numbers, limits, column, text: &mut self.text, held: &mut self.held }
+    }
+
+    /// A list of rows. With `unnamed`, an item that is no object is the value of the only feature.
+    pub fn read_rows(&mut self, input: &mut impl Input, unnamed: bool) -> Result<()> {
+        let most = self.rules.limits.max_request_rows;
+        let (rows, outcome) = walk(input, most, |input, _| self.read_row(input, unnamed).map(drop))?;
+        if rows > most { fault!("max_request_rows", rows, most) } else { outcome }
+    }
+
+    /// Returns whether the row names any feature.
+    #[inline]
+    pub fn read_row(&mut self, input: &mut impl Input, unnamed: bool) -> Result<bool> {
+        let (row, features) = (self.rows, &*self.rules.features);
+        self.charge(features.row_values)?;
+        let is_known = if unnamed && !names_its_feature(input, &features.all[0].name)? {
+            self.cell(0, row).read(input).within(&*features.all[0].name).map(|()| true)?
+        } else if input.is_object()? {
+            self.read_fields(input, |table, input, position| table.cell(position, row).read(input))?
+                .is_some_and(|known| known)
+        } else {
+            return fault!("not_a_row", input.value()?);
+        };
+        self.columns.iter_mut().filter(|column| column.len() == row).for_each(|column| column.end_row(None));
+        self.rows += 1;
+        Ok(is_known)
+    }
+
+    /// An object of columns.
+    pub fn read_columns(&mut self, input: &mut impl Input) -> Result<()> {
+        if !input.is_object()? {
+            return fault!("not_columns", input.value()?);
+        }
+        let mut sent = vec![false; self.columns.len()];
+        let known = self.read_fields(input, |table, input, position| {
+            sent[position] = true;
+            table.read_column(input, position, |builder, input| builder.read(input))
+        })?;
+        if known == Some(false) {
+            return self.no_known_feature();
+        }
+        self.align((0..sent.len()).filter(|position| sent[*position]), None)
+    }
+
+    /// A list of one feature's values, each of which `read` takes to the builder.
+    pub fn read_column<I: Input>(
+        &mut self,
+        input: &mut I,
+        position: usize,
+        read: impl Fn(&mut Builder<'_>, &mut I) -> Result<()>,
+    ) -> Result<()> {
+        match input.value()? {
+            Value::List => {}
+            other => return fault!("not_a_list", other),
+        }
+        let (most, row_values) = (self.rules.limits.max_request_rows, self.rules.features.all[position].row_values());
+        self.held -= self.columns[position].len() * row_values;
+        self.cell(position, 0);
+        let (rows, outcome) = walk(input, most, |input, row| {
+            self.charge(row_values)?;
+            read(&mut self.cell(position, row), input)
+        })?;
+        if rows > most { fault!("max_request_rows", rows, most) } else { outcome }
+    }
+
+    /// After `read_column`: the columns that were `sent` must be of one length, and the others are missing.
+    pub fn align(&mut self, sent: impl Iterator<Item = usize>, rows: Option<usize>) -> Result<()> {
+        let (features, mut first) = (&self.rules.features.all, None);
+        self.rows = rows.unwrap_or(0);
+        for position in sent {
+            let (first, found) = (*first.get_or_insert(position), self.columns[position].len());
+            self.rows = self.columns[first].len();
+            if found != self.rows {
+                return fault!("uneven_columns", found, &*features[first].name, self.rows)
+                    .within(&*features[position].name);
+            }
+        }
+        for column in self.columns.iter_mut().filter(|column| column.len() == 0) {
+            column.end_row(None);
+            column.shared = true;
+        }
+        Ok(())
+    }
+
+    /// The features that every row shares. Null is no context.
+    pub fn read_context(&mut self, input: &mut impl Input) -> Result<()> {
+        if !input.is_object()? {
+            return match input.value()? {
+                Value::Null => Ok(()),
+                other => fault!("not_a_row", other).within("context"),
+            };
+        }
+        let mut context = Self { text: std::mem::take(&mut self.text), ..Self::new(self.rules) };
+        context.read_row(input, false).within("context")?;
+        (self.context, self.text) = (Some(context.columns), context.text);
+        Ok(())
+    }
+
+    pub fn finish(mut self, place: Place<'_>) -> Result<Columns> {
+        if let Some(context) = self.context.take() {
+            self.share(context, place)?;
+        }
+        self.check_whole_rows(place)?;
+        let columns = Columns::new(&self.rules.features, self.columns, self.text, self.rows);
+        check_held(columns.size.values, &self.rules.limits).map(|()| columns)
+    }
+
+    pub fn no_known_feature<T>(&self) -> Result<T> {
+        fault!("no_known_feature", self.rules.features.names())
+    }
+
+    #[inline]
+    fn charge(&mut self, values: usize) -> Result<()> {
+        self.held = self.held.saturating_add(values);
+        check_held(self.held, &self.rules.limits)
+    }
+
+    /// Calls `read` at each feature's value. Returns whether any key was a feature's, or none for an empty object.
+    #[inline]
+    fn read_fields<I: Input>(
+        &mut self,
+        input: &mut I,
+        mut read: impl FnMut(&mut Self, &mut I, usize) -> Result<()>,
+    ) -> Result<Option<bool>> {
+        let features = &*self.rules.features;
+        let (mut faults, mut index, mut is_known) = (BTreeMap::new(), 0, false);
+        while let Some(key) = input.key(index)? {
+            index += 1;
+            let position = if let Value::Str(name) = key { features.positions.get(name) } else { None };
+            let Some(&position) = position else {
+                if !self.rules.ignore_unknown {
+                    return fault!("unknown_feature", key, features.names());
+                }
+                input.skip()?;
+                continue;
+            };
+            is_known = true;
+            let start = input.mark();
+            match read(self, input, position) {
+                Ok(()) if faults.is_empty() => {}
+                Ok(()) => drop(faults.remove(&position)),
+                Err(fault) if fault.fatal => return Err(fault),
+                Err(fault) => {
+                    faults.insert(position, fault);
+                    input.rewind(&start);
+                    input.skip()?;
+                }
+            }
+        }
+        match faults.pop_first() {
+            Some((position, fault)) => Err(fault).within(&*features.all[position].name),
+            None => Ok((index > 0).then_some(is_known)),
+        }
+    }
+
+    /// Puts the context's values in place of the rows' own, which must be missing.
+    fn share(&mut self, context: Vec<Column>, place: Place<'_>) -> Result<()> {
+        let shared: Vec<_> = context.into_iter().enumerate().filter(|(_, column)| column.sent(0).is_some()).collect();
+        for row in 0..self.rows {
+            if let Some((position, _)) = shared.iter().find(|(position, _)| self.columns[*position].sent(row).is_some())
+            {
+                let (Place::Rows(outer) | Place::Columns(outer)) = place;
+                return self.at(fault!("also_in_context"), Place::Rows(outer), row, *position);
+            }
+        }
+        for (position, mut column) in shared {
+            column.shared = true;
+            self.columns[position] = column;
+        }
+        Ok(())
+    }
+
+    fn check_whole_rows(&self, place: Place<'_>) -> Result<()> {
+        let features = &*self.rules.features;
+        for row in 0..self.rows {
+            if let Some(position) =
+                features.required.iter().find(|position| self.columns[**position].sent(row).is_none())
+            {
+                return self.at(fault!("required"), place, row, *position);
+            }
+            // One weight too many would shift the weights of every later row in the batch.
+            for &(listed, weights) in &features.weighted {
+                let [wanted, found] = [listed, weights].map(|position| self.columns[position].sent(row).unwrap_or(0));
+                if found != wanted {
+                    return self.at(fault!("weights", found, &*features.all[listed].name, wanted), place, row, weights);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn at(&self, fault: Result<()>, place: Place<'_>, row: usize, position: usize) -> Result<()> {
+        let name = &*self.rules.features.all[position].name;
+        match place {
+            Place::Rows(outer) => fault.within(name).within(row).within(outer),
+            Place::Columns(outer) => fault.within(row).within(name).within(outer),
+        }
+    }
+}
+
+fn empty_columns(rules: &Rules) -> Vec<Column> {
+    rules.features.all.iter().map(|_| Column::default()).collect()
+}
+
+/// Whether the object here is a row. TF Serving's `{"b64": ...}` is a string, unless that is the feature's name.
+fn names_its_feature(input: &mut impl Input, name: &str) -> Result<bool> {
+    let start = input.mark();
+    let is_row = input.is_object()? && (name == "b64" || matches!(input.value(), Ok(Value::Object)));
+    input.rewind(&start);
+    Ok(is_row)
+}

@@ -1,0 +1,157 @@
+//! A model's features and a request's limits, as the builder needs them. Python has checked the fields.
+
+use std::sync::Arc;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use rustc_hash::FxHashMap;
+
+use crate::columns::Columns;
+use crate::element::Element;
+use crate::value::{Owned, Value};
+use crate::{collate, contain};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    Scalar,
+    Vector,
+    List,
+    Text,
+}
+
+impl FromPyObject<'_, '_> for Layout {
+    type Error = PyErr;
+
+    fn extract(name: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        match name.extract()? {
+            "scalar" => Ok(Self::Scalar),
+            "vector" => Ok(Self::Vector),
+            "list" => Ok(Self::List),
+            "text" => Ok(Self::Text),
+            other => Err(PyValueError::new_err(format!("no layout {other}"))),
+        }
+    }
+}
+
+/// The fields of Python's `Rules`, which documents them.
+#[derive(FromPyObject)]
+pub struct Feature {
+    pub name: String,
+    pub layout: Layout,
+    pub dtype: Element,
+    pub tensors: Vec<Py<PyString>>,
+    pub shape: Vec<usize>,
+    pub stand_in: Py<PyAny>,
+    pub required: bool,
+    pub tidy: bool,
+    pub lower: bool,
+    pub plain_codes: bool,
+    pub missing_values: Vec<String>,
+    pub separator: Option<String>,
+    pub max_length: Option<usize>,
+    pub overflow: String,
+    pub padded: bool,
+    pub weights: Option<usize>,
+    pub takes_nan: bool,
+}
+
+impl Feature {
+    pub fn is_ragged(&self) -> bool {
+        matches!(self.layout, Layout::List | Layout::Text)
+    }
+
+    pub fn item_values(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The values that a row costs before any list's length is added.
+    pub fn row_values(&self) -> usize {
+        if self.is_ragged() { 1 } else { self.item_values() }
+    }
+
+    pub fn means_missing(&self, text: &str) -> bool {
+        self.missing_values.iter().any(|marker| marker == text)
+    }
+}
+
+pub struct Features {
+    pub all: Vec<Feature>,
+    pub positions: FxHashMap<String, usize>,
+    pub row_values: usize,
+    /// For each feature, those of its `missing_values` that are numbers of its type.
+    pub missing_numbers: Vec<Vec<u64>>,
+    pub required: Vec<usize>,
+    /// The position of each list that has weights, and of those.
+    pub weighted: Vec<(usize, usize)>,
+}
+
+impl Features {
+    pub fn names(&self) -> Owned {
+        Owned::List(self.all.iter().map(|feature| feature.name.as_str().into()).collect())
+    }
+
+    /// Whether columns that were read for one mean the same to the other, as before and after fitting.
+    pub fn fits(&self, other: &Self) -> bool {
+        let alike = |(one, other): (&Feature, &Feature)| {
+            (one.layout, one.dtype, &one.shape) == (other.layout, other.dtype, &other.shape)
+        };
+        std::ptr::eq(self, other) || self.all.len() == other.all.len() && self.all.iter().zip(&other.all).all(alike)
+    }
+}
+
+#[derive(FromPyObject)]
+pub struct Limits {
+    pub max_request_rows: usize,
+    pub max_request_values: usize,
+    pub max_list_values: usize,
+    pub max_string_chars: usize,
+    pub max_nesting: usize,
+}
+
+#[pyclass(frozen, module = "rawserve._core")]
+pub struct Signature(pub Arc<Features>);
+
+#[pymethods]
+impl Signature {
+    #[new]
+    fn new(all: Vec<Feature>) -> Self {
+        let numbers = |feature: &Feature| {
+            let read = feature.missing_values.iter().filter_map(|text| feature.dtype.read(Value::Str(text)).ok());
+            read.map(|number| number.bits).collect()
+        };
+        Self(Arc::new(Features {
+            positions: all.iter().enumerate().map(|(position, feature)| (feature.name.clone(), position)).collect(),
+            row_values: all.iter().map(Feature::row_values).sum(),
+            missing_numbers: all.iter().map(numbers).collect(),
+            required: (0..all.len()).filter(|position| all[*position].required).collect(),
+            weighted: all.iter().enumerate().filter_map(|(position, each)| Some((position, each.weights?))).collect(),
+            all,
+        }))
+    }
+
+    fn collate<'py>(&self, py: Python<'py>, parts: Vec<Bound<'py, Columns>>) -> PyResult<collate::Batch<'py>> {
+        contain(|| collate::tensors(py, &self.0, &self.own(&parts)?))
+    }
+
+    fn join(&self, parts: Vec<Bound<'_, Columns>>) -> PyResult<Columns> {
+        let parts = self.own(&parts)?;
+        let rows = parts.iter().flat_map(|part| (0..part.size.rows).map(move |row| (*part, row)));
+        contain(|| Ok(Columns::gather(&self.0, rows, None)))
+    }
+
+    fn restore(&self, bytes: &[u8]) -> PyResult<Columns> {
+        contain(|| Ok(Columns::restore(&self.0, bytes)?))
+    }
+}
+
+impl Signature {
+    fn own<'a>(&self, parts: &'a [Bound<'_, Columns>]) -> PyResult<Vec<&'a Columns>> {
+        let parts: Vec<_> = parts.iter().map(Bound::get).collect();
+        if parts.iter().all(|part| self.0.fits(&part.features)) {
+            Ok(parts)
+        } else {
+            Err(PyValueError::new_err("these columns were read for other features"))
+        }
+    }
+}

@@ -1,0 +1,333 @@
+//! JSON text, read as it streams past. It also takes a byte order mark, and the bare `NaN` that Python sends.
+
+use base64::Engine;
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, LinePosition, Peek};
+
+use crate::element::plain_integer;
+use crate::fault::{Fault, Result, fatal, fault};
+use crate::value::{Input, Owned, Value, Width};
+
+/// Bounds the stack, however high `max_nesting` is set.
+const DEEPEST: usize = 500;
+const BASE64: GeneralPurpose =
+    GeneralPurpose::new(&base64::alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
+
+pub struct Json<'a> {
+    text: &'a str,
+    /// It reads `text` from `base` on, because it cannot be moved in any other way.
+    parser: Jiter<'a>,
+    base: usize,
+    depth: usize,
+    max_nesting: usize,
+    /// The last string, if it had escapes.
+    unescaped: String,
+    /// Whether `{"b64": "..."}` is a string, as for TF Serving.
+    pub takes_base64: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub at: usize,
+    depth: usize,
+}
+
+/// Where a string that was just read is.
+enum Found {
+    InText(usize, usize),
+    Unescaped,
+    Broken(usize, usize),
+}
+
+impl<'a> Json<'a> {
+    pub fn from_bytes(bytes: &'a [u8], max_nesting: usize) -> Result<Self> {
+        match std::str::from_utf8(bytes) {
+            Ok(text) => Ok(Self::new(text.strip_prefix('\u{feff}').unwrap_or(text), max_nesting)),
+            Err(error) => fatal!("json_not_utf8", error.valid_up_to()),
+        }
+    }
+
+    pub fn new(text: &'a str, max_nesting: usize) -> Self {
+        let parser = Jiter::new(text.as_bytes()).with_allow_inf_nan();
+        Self { text, parser, base: 0, depth: 0, max_nesting, unescaped: String::new(), takes_base64: false }
+    }
+
+    pub fn seek(&mut self, at: usize) {
+        (self.parser, self.base) = (Jiter::new(&self.text.as_bytes()[at..]).with_allow_inf_nan(), at);
+    }
+
+    /// Only spaces may be left.
+    pub fn finish(&mut self) -> Result<()> {
+        self.parser.finish().map_err(|error| self.invalid(error))
+    }
+
+    /// Whether the whole text is JSON. It ends at the text's end.
+    pub fn check(&mut self) -> Result<()> {
+        self.rewind(&Mark { at: 0, depth: 0 });
+        self.skip().and_then(|()| self.finish())
+    }
+
+    #[inline]
+    pub fn peek(&mut self) -> Result<Peek> {
+        self.parser.peek().map_err(|error| self.invalid(error))
+    }
+
+    /// The value here, with all that it holds, but with no more than `room` values in all.
+    ///
+    /// The value of a key `raw.0` at depth `raw.1` is left as the bytes of its JSON, unless it is null.
+    pub fn tree(&mut self, raw: Option<(&str, usize)>, room: &mut usize) -> Result<Owned> {
+        *room = room.checked_sub(1).map_or_else(|| fatal!("json_too_large"), Ok)?;
+        let mut tree = Owned::from(self.value()?);
+        match &mut tree {
+            Owned::List(items) => {
+                while self.item(items.len())? {
+                    items.push(self.tree(raw, room)?);
+                }
+            }
+            Owned::Object(entries) => {
+                while let Some(key) = self.key(entries.len())?.map(Owned::from) {
+                    let is_raw = matches!(&key, Owned::Str(name) if raw == Some((name, self.depth)));
+                    let value = if is_raw && self.peek()? != Peek::Null {
+                        let start = self.at();
+                        self.skip().map(|()| Owned::Bytes(self.text.as_bytes()[start..self.at()].into()))?
+                    } else {
+                        self.tree(raw, room)?
+                    };
+                    entries.push((key, value));
+                }
+            }
+            _ => {}
+        }
+        Ok(tree)
+    }
+
+    #[inline]
+    fn at(&self) -> usize {
+        self.base + self.parser.current_index()
+    }
+
+    #[cold]
+    fn invalid(&self, error: JiterError) -> Box<Fault> {
+        let LinePosition { line, column } = LinePosition::find(self.text.as_bytes(), self.base + error.index);
+        let cause = match error.error_type {
+            JiterErrorType::JsonError(JsonErrorType::TrailingCharacters) => "a second value follows the first".into(),
+            JiterErrorType::JsonError(JsonErrorType::NumberOutOfRange) => "a number has too many digits".into(),
+            JiterErrorType::JsonError(other) => other.to_string().replace("EOF", "it ends"),
+            JiterErrorType::WrongType { .. } => "expected value".into(),
+        };
+        Fault::new("json_syntax", vec![Owned::Str(cause), line.into(), column.into()], true)
+    }
+
+    #[inline]
+    fn enter(&mut self) -> Result<()> {
+        self.depth += 1;
+        match self.depth {
+            depth if depth > self.max_nesting => fatal!("max_nesting", depth, self.max_nesting),
+            depth if depth > DEEPEST => fatal!("json_too_deep"),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs the parser over a string, and notes where it is, so that the parser is free again.
+    #[inline]
+    fn find_string(
+        &mut self,
+        is_key: bool,
+        read: impl for<'p> FnOnce(&'p mut Jiter<'a>) -> std::result::Result<Option<&'p str>, JiterError>,
+    ) -> Result<Option<Found>> {
+        let before = self.at();
+        match read(&mut self.parser) {
+            Ok(None) => Ok(None),
+            Ok(Some(string)) => {
+                let start = string.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
+                if start < self.text.len() {
+                    return Ok(Some(Found::InText(start, start + string.len())));
+                }
+                string.clone_into(&mut self.unescaped);
+                Ok(Some(Found::Unescaped))
+            }
+            Err(error) => self.pass_broken_string(before, is_key).map(Some).ok_or_else(|| self.invalid(error)),
+        }
+    }
+
+    /// Half of a surrogate pair is valid JSON, and a fault only in a value that the model reads. The parser stops at
+    /// one, so a copy is parsed in which `\uD800` has become `\u0800`.
+    #[cold]
+    fn pass_broken_string(&mut self, before: usize, is_key: bool) -> Option<Found> {
+        let start = before + self.text[before..].find('"')?;
+        let (mut mended, mut bytes) = (self.text.as_bytes()[before..=start].to_vec(), self.text[start + 1..].bytes());
+        loop {
+            match bytes.next()? {
+                b'"' => break mended.push(b'"'),
+                b'\\' => mended.extend([b'\\', bytes.next()?]),
+                b'd' | b'D' if mended.ends_with(b"\\u") => mended.push(b'0'),
+                byte => mended.push(byte),
+            }
+        }
+        let end = before + mended.len();
+        let colon = if is_key { self.text[end..].find(':')? + 1 } else { 0 };
+        mended.extend(&self.text.as_bytes()[end..end + colon]);
+        let mut parser = Jiter::new(&mended);
+        let is_valid = match (is_key, self.text.as_bytes()[before]) {
+            (false, _) => parser.next_str().is_ok(),
+            (true, b'{') => matches!(parser.next_object(), Ok(Some(_))),
+            (true, _) => matches!(parser.next_key(), Ok(Some(_))),
+        };
+        let was_broken = mended[..end - before] != self.text.as_bytes()[before..end];
+        (is_valid && was_broken).then(|| {
+            self.seek(end + colon);
+            Found::Broken(start, end)
+        })
+    }
+
+    #[inline]
+    fn string(&self, found: Found) -> Value<'_> {
+        match found {
+            Found::InText(start, end) => Value::Str(&self.text[start..end]),
+            Found::Unescaped => Value::Str(&self.unescaped),
+            Found::Broken(start, end) => Value::BrokenStr(&self.text[start..end]),
+        }
+    }
+
+    #[inline]
+    fn number(&mut self, peek: Peek) -> Result<Value<'a>> {
+        let start = self.at();
+        match self.parser.known_number_bytes(peek).map(plain_integer) {
+            Ok(Some(whole)) => Ok(Value::Int(whole)),
+            Ok(None) => {
+                let text = &self.text[start..self.at()];
+                Ok(if text.bytes().skip(1).all(|digit| digit.is_ascii_digit()) {
+                    text.parse().map_or(Value::BigInt(text), Value::Int)
+                } else {
+                    Value::Float(text.parse().unwrap_or(f64::NAN), Width::Double)
+                })
+            }
+            Err(error) => Err(self.invalid(error)),
+        }
+    }
+
+    /// Passes `{"b64": "..."}` and keeps its text in `unescaped`. Any other object is left where it is.
+    fn pass_base64(&mut self) -> Result<bool> {
+        let start = self.mark();
+        if matches!(self.key(0)?, Some(Value::Str("b64"))) {
+            let inner = self.mark();
+            self.skip()?;
+            if self.key(1)?.is_none() {
+                let end = self.mark();
+                self.rewind(&inner);
+                let value = if self.is_object()? { Value::Object } else { self.value()? };
+                let Value::Str(encoded) = value else { return fault!("not_base64", value) };
+                let bytes = BASE64.decode(encoded.replace('-', "+").replace('_', "/"));
+                let Some(text) = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok()) else {
+                    return fault!("not_base64", value);
+                };
+                self.unescaped = text;
+                self.rewind(&end);
+                return Ok(true);
+            }
+        }
+        self.rewind(&start);
+        Ok(false)
+    }
+}
+
+impl Input for Json<'_> {
+    type Mark = Mark;
+
+    #[inline]
+    fn value(&mut self) -> Result<Value<'_>> {
+        match self.peek()? {
+            Peek::String => {
+                let found = self.find_string(false, |parser| parser.known_str().map(Some))?;
+                Ok(found.map_or(Value::Null, |found| self.string(found)))
+            }
+            Peek::Array => Ok(Value::List),
+            Peek::Object if self.takes_base64 && self.pass_base64()? => Ok(Value::Str(&self.unescaped)),
+            Peek::Object => Ok(Value::Object),
+            Peek::Null => self.parser.known_null().map(|()| Value::Null).map_err(|error| self.invalid(error)),
+            peek @ (Peek::True | Peek::False) => {
+                self.parser.known_bool(peek).map(Value::Bool).map_err(|error| self.invalid(error))
+            }
+            peek => self.number(peek),
+        }
+    }
+
+    #[inline]
+    fn item(&mut self, index: usize) -> Result<bool> {
+        let next = if index == 0 { self.enter().map(|()| self.parser.next_array())? } else { self.parser.array_step() };
+        let is_item = next.map_err(|error| self.invalid(error))?.is_some();
+        self.depth -= usize::from(!is_item);
+        Ok(is_item)
+    }
+
+    #[inline]
+    fn key(&mut self, index: usize) -> Result<Option<Value<'_>>> {
+        if index == 0 {
+            self.peek()?;
+            self.enter()?;
+        }
+        let found =
+            self.find_string(true, |parser| if index == 0 { parser.known_object() } else { parser.next_key() })?;
+        self.depth -= usize::from(found.is_none());
+        Ok(found.map(|found| self.string(found)))
+    }
+
+    #[inline]
+    fn is_object(&mut self) -> Result<bool> {
+        Ok(self.peek()? == Peek::Object)
+    }
+
+    fn skip(&mut self) -> Result<()> {
+        let mut index = 0;
+        match self.peek()? {
+            Peek::Array => {
+                while self.item(index)? {
+                    self.skip()?;
+                    index += 1;
+                }
+            }
+            Peek::Object => {
+                while self.key(index)?.is_some() {
+                    self.skip()?;
+                    index += 1;
+                }
+            }
+            Peek::String => _ = self.find_string(false, |parser| parser.known_bytes().map(|_| None))?,
+            peek => self.parser.known_skip(peek).map_err(|error| self.invalid(error))?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn mark(&self) -> Mark {
+        Mark { at: self.at(), depth: self.depth }
+    }
+
+    fn rewind(&mut self, mark: &Mark) {
+        self.seek(mark.at);
+        self.depth = mark.depth;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(text: &str) -> std::result::Result<(), &'static str> {
+        Json::new(text, 3).check().map_err(|fault| fault.code)
+    }
+
+    #[test]
+    fn half_a_surrogate_pair_is_valid_json_but_a_bad_escape_is_not() {
+        assert_eq!(verdict(r#"{"\ud800": "\"\udc00", "a\uD800b" : [1]}"#), Ok(()));
+        for text in [r#"["\ud800\x"]"#, r#"{"a": 1 "\ud800": 2}"#, r#"{"\ud800" x: 2}"#, r#"["\ud800"#, r#"["\ud8"]"#] {
+            assert_eq!(verdict(text), Err("json_syntax"), "{text}");
+        }
+    }
+
+    #[test]
+    fn nesting_is_counted_in_what_is_skipped() {
+        assert_eq!(verdict(r#"[{"a": ["[[[["]}, []]"#), Ok(()));
+        assert_eq!(verdict(r#"[{"a": [[]]}]"#), Err("max_nesting"));
+    }
+}

@@ -1,0 +1,7 @@
+//! Where values come from. A source walks its own format, and leaves every check of a value to the builder.
+
+pub mod arrays;
+pub mod cells;
+pub mod json;
+pub mod python;
+pub mod request;

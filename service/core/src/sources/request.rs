@@ -1,0 +1,137 @@
+//! A prediction request's JSON body: an envelope of rows or of columns, a list of rows, or one bare row.
+
+use jiter::Peek;
+
+use crate::columns::Columns;
+use crate::fault::{Result, Within, fault};
+use crate::rows::{Place, Rules, Table};
+use crate::sources::json::{Json, Mark};
+use crate::value::{Input, Owned, Value};
+
+const ROWS: &str = "instances";
+const COLUMNS: &str = "inputs";
+
+/// The columns, and whether they were sent as columns.
+///
+/// With `tensorflow`, an envelope may hold strings in base64, and leave out the name of a model's only feature.
+pub fn read_request(rules: &Rules, body: &[u8], tensorflow: bool) -> Result<(Columns, bool)> {
+    let mut request = Request { rules, json: Json::from_bytes(body, rules.limits.max_nesting)?, tensorflow };
+    match request.read() {
+        // If the text is not JSON at all, that is what the client needs to hear.
+        Err(fault) if !fault.fatal => request.json.check().and(Err(fault)),
+        outcome => outcome,
+    }
+}
+
+struct Request<'a> {
+    rules: &'a Rules,
+    json: Json<'a>,
+    tensorflow: bool,
+}
+
+/// What one pass over the outermost object found.
+#[derive(Default)]
+struct Envelope<'a> {
+    rows: Option<Mark>,
+    columns: Option<Mark>,
+    context: Option<Mark>,
+    stray_key: Option<Owned>,
+    /// The rows or columns, if they could be read on that pass, as nearly always.
+    table: Option<Result<Table<'a>>>,
+}
+
+impl<'a> Request<'a> {
+    fn read(&mut self) -> Result<(Columns, bool)> {
+        let start = self.json.mark();
+        match self.json.value()? {
+            Value::Object => {}
+            Value::List => {
+                let mut table = Table::new(self.rules);
+                table.read_rows(&mut self.json, false).within(ROWS)?;
+                self.json.finish()?;
+                return Ok((table.finish(Place::Rows(ROWS))?, false));
+            }
+            other => return fault!("not_a_request", other),
+        }
+        let Envelope { rows, columns, context, stray_key, table } = self.scan()?;
+        let Some(mark) = rows.or(columns) else { return self.read_bare_row(start).map(|row| (row, false)) };
+        if let Some(key) = stray_key {
+            return fault!("unknown_key", key);
+        }
+        if rows.is_some() && columns.is_some() {
+            return fault!("rows_and_columns");
+        }
+        let by_column = columns.is_some();
+        let mut table = table.unwrap_or_else(|| {
+            self.json.rewind(&mark);
+            self.read_table(by_column)
+        })?;
+        if let Some(context) = context {
+            self.json.rewind(&context);
+            table.read_context(&mut self.json)?;
+        }
+        Ok((table.finish(if by_column { Place::Columns(COLUMNS) } else { Place::Rows(ROWS) })?, by_column))
+    }
+
+    fn scan(&mut self) -> Result<Envelope<'a>> {
+        let (mut found, mut index) = (Envelope::default(), 0);
+        while let Some(key) = self.json.key(index)? {
+            index += 1;
+            let is_first = found.rows.or(found.columns).is_none();
+            let (slot, by_column) = match key {
+                Value::Str(ROWS) => (Some(&mut found.rows), Some(false)),
+                Value::Str(COLUMNS) => (Some(&mut found.columns), Some(true)),
+                Value::Str("context") => (Some(&mut found.context), None),
+                Value::Str("signature_name") => (None, None),
+                _ => {
+                    found.stray_key.get_or_insert_with(|| key.into());
+                    (None, None)
+                }
+            };
+            let mark = self.json.mark();
+            slot.map(|slot| slot.replace(mark));
+            if let Some(by_column) = by_column {
+                found.table = is_first.then(|| self.read_table(by_column));
+                match found.table {
+                    Some(Ok(_)) => continue,
+                    Some(Err(fault)) if fault.fatal => return Err(fault),
+                    _ => self.json.rewind(&mark),
+                }
+            }
+            self.json.skip()?;
+        }
+        self.json.finish().map(|()| found)
+    }
+
+    fn read_table(&mut self, by_column: bool) -> Result<Table<'a>> {
+        let (mut table, features) = (Table::new(self.rules), &self.rules.features.all);
+        let (unnamed, is_list) = (self.tensorflow && features.len() == 1, self.json.peek()? == Peek::Array);
+        self.json.takes_base64 = self.tensorflow;
+        let json = &mut self.json;
+        match (by_column, is_list) {
+            (true, true) if unnamed => {
+                table
+                    .read_column(json, 0, |builder, json| builder.read(json))
+                    .within(&*features[0].name)
+                    .within(COLUMNS)?;
+                table.align([0].into_iter(), None)?;
+            }
+            (true, _) => table.read_columns(json).within(COLUMNS)?,
+            (false, true) => table.read_rows(json, unnamed).within(ROWS)?,
+            (false, false) => {
+                json.takes_base64 = false;
+                return fault!("not_rows", json.value()?).within(ROWS);
+            }
+        }
+        Ok(table)
+    }
+
+    fn read_bare_row(&mut self, start: Mark) -> Result<Columns> {
+        let mut table = Table::new(self.rules);
+        self.json.rewind(&start);
+        if !table.read_row(&mut self.json, false)? {
+            return table.no_known_feature().within("the body");
+        }
+        table.finish(Place::Rows(ROWS))
+    }
+}

@@ -1,0 +1,130 @@
+//! Cleaning and tokenising strings, exactly as Python 3.11 does with Unicode 14.
+//!
+//! A stored model's vocabulary depends on these rules, so they follow pinned tables and not the compiler's. Every
+//! step takes time in proportion to the text.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use pyo3::prelude::*;
+use unicode_general_category::{GeneralCategory as Category, get_general_category};
+use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
+
+/// The punctuation that may stand inside a word, which Unicode's case rules pass over.
+const MID_WORD: &str =
+    "'.:\u{b7}\u{387}\u{55f}\u{5f4}\u{2018}\u{2019}\u{2024}\u{2027}\u{fe13}\u{fe52}\u{fe55}\u{ff07}\u{ff0e}\u{ff1a}";
+
+/// Python counts the four ASCII separators as spaces too.
+fn is_space(character: char) -> bool {
+    character.is_whitespace() || ('\u{1c}'..='\u{1f}').contains(&character)
+}
+
+pub fn strip(text: &str) -> &str {
+    text.trim_matches(is_space)
+}
+
+pub fn compose(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() || is_nfc_quick(text.chars()) == IsNormalized::Yes {
+        text.into()
+    } else {
+        text.nfc().collect::<String>().into()
+    }
+}
+
+pub fn push_lower(text: &str, out: &mut String) {
+    if text.is_ascii() {
+        let start = out.len();
+        out.push_str(text);
+        out[start..].make_ascii_lowercase();
+        return;
+    }
+    for (at, character) in text.char_indices() {
+        match character {
+            '\0'..='\x7f' => out.push(character.to_ascii_lowercase()),
+            'Σ' if reaches_cased(text[..at].chars().rev()) && !reaches_cased(text[at..].chars().skip(1)) => {
+                out.push('ς')
+            }
+            _ if get_general_category(character) == Category::Unassigned => out.push(character),
+            _ => out.extend(character.to_lowercase()),
+        }
+    }
+}
+
+/// Whether the nearest character that case rules do not ignore has a case. This finds a word's final sigma.
+fn reaches_cased(characters: impl Iterator<Item = char>) -> bool {
+    use Category::*;
+    for character in characters.filter(|character| !MID_WORD.contains(*character)) {
+        match get_general_category(character) {
+            NonspacingMark | EnclosingMark | Format | ModifierLetter | ModifierSymbol => {}
+            UppercaseLetter | LowercaseLetter | TitlecaseLetter => return true,
+            Unassigned => return false,
+            _ => return character.is_lowercase() || character.is_uppercase(),
+        }
+    }
+    false
+}
+
+fn is_in_word(character: char) -> bool {
+    use Category::*;
+    character.is_ascii_alphanumeric()
+        || !character.is_ascii()
+            && matches!(
+                get_general_category(character),
+                UppercaseLetter
+                    | LowercaseLetter
+                    | TitlecaseLetter
+                    | ModifierLetter
+                    | OtherLetter
+                    | NonspacingMark
+                    | SpacingMark
+                    | EnclosingMark
+                    | DecimalNumber
+                    | LetterNumber
+                    | OtherNumber
+            )
+}
+
+/// The rule `words-1`: NFC, then lower case. A token is a run of letters, marks and numbers, or one other character
+/// but a space. The text is added to `out` in that form, and the tokens are ranges of `out`.
+pub fn words<'a>(text: &str, out: &'a mut String) -> impl Iterator<Item = Range<usize>> + use<'a> {
+    let base = out.len();
+    push_lower(&compose(text), out);
+    let mut characters = out[base..].char_indices().peekable();
+    std::iter::from_fn(move || {
+        let (start, first) = characters.find(|(_, character)| !is_space(*character))?;
+        let mut end = start + first.len_utf8();
+        if is_in_word(first) {
+            while let Some((at, next)) = characters.next_if(|(_, character)| is_in_word(*character)) {
+                end = at + next.len_utf8();
+            }
+        }
+        Some(base + start..base + end)
+    })
+}
+
+#[pyfunction]
+pub fn tokenise(text: &str) -> Vec<String> {
+    let mut lowered = String::new();
+    let tokens: Vec<_> = words(text, &mut lowered).collect();
+    tokens.into_iter().map(|token| lowered[token].into()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_stay_whole_and_other_marks_stand_alone() {
+        assert_eq!(tokenise("Don't_STOP\u{1f}E\u{301}é!!"), ["don", "'", "t", "_", "stop", "éé", "!", "!"]);
+    }
+
+    #[test]
+    fn sigma_is_final_only_at_the_end_of_a_word() {
+        assert_eq!(tokenise("ΟΔΟΣ Σ ΑΣΑ ΑΣ.Α"), ["οδος", "σ", "ασα", "ασ", ".", "α"]);
+    }
+
+    #[test]
+    fn letter_that_a_later_unicode_added_is_no_letter() {
+        assert_eq!(tokenise("a\u{a7cb}b"), ["a", "\u{a7cb}", "b"]);
+    }
+}

@@ -1,0 +1,106 @@
+"""The native core, built from `service/core`.
+
+Whatever reads input raises `InputError` or `LimitError`, as `signature/refusals.py` words them. Work on a quarter of
+a megabyte or more releases the GIL, unless the source is Python objects.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Self, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+@final
+class Columns:
+    """Checked rows, as a column for each feature. They never change, so any thread may use them."""
+
+    def __len__(self) -> int: ...
+    @property
+    def values(self) -> int:
+        """What limits count: each number, string and token, and one more for each list."""
+    def row_sizes(self) -> list[NDArray[np.int64]]:
+        """The fields of `signature.batch.Size` after `rows`, for each row."""
+    def take(self, rows: NDArray[np.int64]) -> Columns: ...
+    def present(self, position: int) -> NDArray[Any]:
+        """A feature's values in the rows' order, with nothing for a missing one."""
+    def spelling(self, position: int) -> tuple[bool, bool]:
+        """Whether some id of a feature was written as 2^63 or more, and whether some had a minus sign."""
+    def dump(self) -> bytes:
+        """For `Signature.restore` in the same release. It is no stored format."""
+
+def measure(parts: Sequence[Columns]) -> tuple[int, int, int, int, int]:
+    """The fields of `signature.batch.Size`, for these columns together."""
+
+@final
+class Signature:
+    """Takes columns that were read for features of the same kinds, types and shapes."""
+
+    def __new__(cls, all: Sequence[Any]) -> Self:
+        """`all` has the `Rules` of each feature."""
+    def collate(self, parts: Sequence[Columns]) -> tuple[int, dict[str, NDArray[Any]], list[int], list[int]]:
+        """The fields of `signature.batch.Batch`."""
+    def join(self, parts: Sequence[Columns]) -> Columns: ...
+    def restore(self, bytes: bytes) -> Columns: ...
+
+@final
+class Array:
+    """A column in flat buffers. `nulls` has a byte for each item, which is not 0 where it is null.
+
+    `offsets` are integers that rise from 0 to the number of bytes or items, with one more than there are rows.
+    """
+
+    @staticmethod
+    def numbers(bytes: bytes, dtype: str, nulls: bytes | None = None) -> Array:
+        """In little-endian order, with a byte for a boolean."""
+    @staticmethod
+    def strings(bytes: bytes, offsets: Array, nulls: bytes | None = None) -> Array: ...
+    @staticmethod
+    def packed_strings(bytes: bytes, count: int) -> Array:
+        """Each string follows its length, in four bytes."""
+    @staticmethod
+    def json(data: bytes, shape: Sequence[int], floats: str) -> Array:
+        """The elements of a JSON list, flat or nested as `shape`. Floats are taken to be of the type `floats`."""
+    @staticmethod
+    def lists(items: Array, offsets: Array, nulls: bytes | None = None, name: str = ...) -> Array:
+        """`name` is what an error calls the items."""
+    @staticmethod
+    def groups(items: Array, size: int) -> Array:
+        """Lists of one size."""
+    def __len__(self) -> int: ...
+
+class Reader:
+    """`place` is what an error calls the rows or the columns."""
+
+    def __new__(cls, signature: Signature, limits: Any, ignore_unknown: bool) -> Self: ...
+    def read_json(self, body: bytes, tensorflow: bool = False, /) -> tuple[Columns, bool]:
+        """A request in any of its forms, and whether it was sent as columns.
+
+        With `tensorflow`, it may hold strings in base64, and leave out the name of a model's only feature.
+        """
+    def read_rows(self, rows: list[Any], context: object = None, place: str = "instances") -> Columns: ...
+    def read_columns(
+        self, columns: dict[str, Any], rows: int | None = None, cells: Any = None, place: str = "inputs"
+    ) -> Columns:
+        """Each column is an `Array`, a list or a tuple, under a feature's name. Other features are missing.
+
+        `rows` is their number where there is no column. `cells` is a `Cells`, for columns that come from a file.
+        """
+
+def parse_json(body: bytes, max_nesting: int = ..., max_values: int = ..., raw: tuple[str, int] | None = None) -> Any:
+    """JSON as Python values, with exact integers. It also takes a byte order mark and a bare `NaN`.
+
+    `raw` is a key and a depth. That key's value is left as the bytes of its JSON, and counts as no value.
+    """
+
+def tokenise(text: str) -> list[str]:
+    """By the rule `words-1`."""
+
+@final
+class Template:
+    """The JSON of a reply: `before`, the predictions, and `after`. `outputs` has each one's name and classes."""
+
+    def __new__(
+        cls, outputs: Sequence[tuple[str, Sequence[str]]], by_column: bool, before: bytes, after: bytes
+    ) -> Self: ...
+    def encode(self, arrays: Sequence[NDArray[Any]], counts: Sequence[int]) -> list[bytes]:
+        """A reply for each count, with that many of the next rows."""

@@ -1,1 +1,0 @@
-"""HTTP: the request path, the protocols, and the FastAPI app around them."""

@@ -1,0 +1,86 @@
+"""Reading parts of an ONNX file. A protobuf library would parse every table on the way, and need ONNX's schema."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+_VARINT, _SIZED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_MOST_MODEL_FIELDS = 100_000
+_GRAPH, _NODES = 7, 1
+_INPUTS, _OUTPUTS, _OPERATOR, _ATTRIBUTES, _DOMAIN = 1, 2, 4, 5, 7
+
+
+class Span(NamedTuple):
+    """The bytes of a string or a message, which are read only when they are asked for."""
+
+    file: BinaryIO
+    start: int
+    end: int
+
+    def read(self) -> bytes:
+        self.file.seek(self.start)
+        return self.file.read(self.end - self.start)
+
+
+class Message:
+    """A message's `integers` and `spans`, by field number. Raises `ValueError` for bytes that are no message."""
+
+    def __init__(self, span: Span, most_fields: float = float("inf")) -> None:
+        self.integers: dict[int, list[int]] = defaultdict(list)
+        self.spans: dict[int, list[Span]] = defaultdict(list)
+        file, at, end = span
+        while at < end and (most_fields := most_fields - 1) >= 0:
+            file.seek(at)
+            field, wire_type = divmod(_varint(file), 8)
+            if wire_type == _VARINT:
+                self.integers[field].append((_varint(file) + 2**63) % 2**64 - 2**63)
+                at = file.tell()
+            elif wire_type == _SIZED:
+                at = _varint(file) + file.tell()
+                self.spans[field].append(Span(file, file.tell(), at))
+            else:
+                at = file.tell() + _FIXED_BYTES.get(wire_type, end)
+        if at != end:
+            raise ValueError("not an ONNX model")
+
+    def messages(self, field: int) -> Iterator["Message"]:
+        return map(Message, self.spans[field])
+
+    def strings(self, field: int) -> list[str]:
+        return [span.read().decode() for span in self.spans[field]]
+
+
+class GraphNode(NamedTuple):
+    operator: str
+    domain: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: Iterator[Message]
+
+
+@contextmanager
+def open_model(path: Path) -> Iterator[Message]:
+    with path.open("rb") as file:
+        yield Message(Span(file, 0, os.fstat(file.fileno()).st_size), _MOST_MODEL_FIELDS)
+
+
+def graph_nodes(model: Message) -> Iterator[GraphNode]:
+    """Those of the main graph, as they are stored."""
+    for graph in model.messages(_GRAPH):
+        for node in graph.messages(_NODES):
+            operator, domain = ("".join(node.strings(field)) for field in (_OPERATOR, _DOMAIN))
+            yield GraphNode(operator, domain, node.strings(_INPUTS), node.strings(_OUTPUTS), node.messages(_ATTRIBUTES))
+
+
+def _varint(file: BinaryIO) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        (byte,) = file.read(1)
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value
+    raise ValueError("not a varint")

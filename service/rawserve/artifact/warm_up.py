@@ -1,0 +1,69 @@
+"""What a file must show to be trusted: it runs, keeps rows apart and gives the answers that it was saved with."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from rawserve.artifact.errors import ModelError, RowAxisError
+from rawserve.artifact.manifest import Probe
+from rawserve.artifact.model import Model
+from rawserve.signature.errors import InputError
+from rawserve.signature.reader import Reader
+
+log = logging.getLogger("rawserve")
+
+
+def example_rows(model: Model) -> list[dict[str, Any]]:
+    """Raw rows that fit the signature: the probe's, or made-up ones."""
+    probe = model.manifest.probe
+    return probe.rows if probe and probe.rows else [_placeholder_row(model)]
+
+
+def warm_up(model: Model, largest_rows: int = 3) -> None:
+    """Run the smallest, largest and all-empty batches, and the probe.
+
+    A file with no manifest may fail on made-up values, since its graph may rightly accept only values that it
+    knows. It is then served without `model.warm`.
+    """
+    reader, placeholder = Reader(model.signature), _placeholder_row(model)
+    empty = {feature.name: placeholder[feature.name] for feature in model.signature.features if feature.required}
+    try:
+        reader.read_rows([placeholder], place="probe")
+        rows = reader.read_rows(example_rows(model), place="probe")
+        for count in sorted({1, 2, 3, largest_rows}):
+            model.run(model.signature.collate(rows.take(np.arange(count) % len(rows))))
+        for count in (1, 2):
+            model.run(model.signature.collate(reader.read_rows([empty] * count)))
+        if model.manifest.probe and model.manifest.probe.rows:
+            _check_probe(model, model.manifest.probe, model.run(model.signature.collate(rows)).arrays)
+    except (ModelError, InputError) as error:
+        if model.has_manifest or isinstance(error, RowAxisError):
+            raise ModelError(f"{model.path}: {error}") from None
+        log.info("%s is not fully warm, because it refuses made-up values: %s", model.path, error)
+    else:
+        model.warm = True
+
+
+def _placeholder_row(model: Model) -> dict[str, Any]:
+    return {feature.name: feature.placeholder() for feature in model.signature.features}
+
+
+def _check_probe(model: Model, probe: Probe, arrays: Any) -> None:
+    for output, array in zip(model.manifest.outputs, arrays, strict=True):
+        expected = probe.outputs.get(output.name)
+        if expected is not None and not _matches(array, expected, probe):
+            raise ModelError(
+                f"output {output.name!r} does not reproduce the manifest's probe answers on the "
+                f"{model.device.provider}; the file was changed after its export, or this device computes it wrongly"
+            )
+
+
+def _matches(array: Any, expected: list[Any], probe: Probe) -> bool:
+    if array.dtype.kind != "f":
+        return bool(array.tolist() == expected)
+    try:
+        wanted = np.array(expected, np.float64)
+    except (ValueError, TypeError, OverflowError):
+        return False
+    return wanted.shape == array.shape and np.allclose(array, wanted, probe.rtol, probe.atol)

@@ -1,0 +1,1 @@
+"""The HTTP transport: connections, routes and statuses, and the FastAPI app for all but predictions."""

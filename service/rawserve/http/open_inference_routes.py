@@ -1,0 +1,54 @@
+"""The Open Inference Protocol's routes for health and metadata."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from rawserve import __version__
+from rawserve.http.asgi import addressed, json_response
+from rawserve.protocols.open_inference import metadata
+from rawserve.serving.errors import UnavailableError
+from rawserve.serving.registry import Registry
+
+TAG = "Open Inference Protocol v2"
+MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
+
+
+def _health(state: dict[str, Any], problem: str | None) -> Response:
+    """The status is what Triton's clients and probes read, and the body what KServe's do."""
+    return json_response(state) if problem is None else json_response({**state, "error": problem}, 503)
+
+
+def create_router(registry: Registry) -> APIRouter:
+    router = APIRouter(tags=[TAG])
+
+    @router.get("/v2", summary="The server's name, version and extensions")
+    async def server_metadata() -> Response:
+        return json_response({"name": "rawserve", "version": __version__, "extensions": ["binary_tensor_data"]})
+
+    @router.get("/v2/health/live", summary="The same as /healthz")
+    async def live() -> Response:
+        problem = registry.liveness_problem()
+        return _health({"live": problem is None}, problem)
+
+    @router.get("/v2/health/ready", summary="The same as /readyz")
+    async def ready() -> Response:
+        problem = registry.readiness_problem()
+        return _health({"live": registry.liveness_problem() is None, "ready": problem is None}, problem)
+
+    async def model_ready(name: str, request: Request) -> Response:
+        try:
+            addressed(registry, name, request)
+            problem = None if registry.model_ready(name) else f"model {name} is not ready"
+        except UnavailableError as error:
+            problem = str(error)
+        return _health({"name": name, "ready": problem is None}, problem)
+
+    async def model_metadata(name: str, request: Request) -> Response:
+        return json_response(metadata(addressed(registry, name, request)))
+
+    for path in MODEL_PATHS:
+        listed = "{version}" not in path
+        router.get(path, summary="A model's inputs and outputs", include_in_schema=listed)(model_metadata)
+        router.get(f"{path}/ready", summary="Whether a model serves", include_in_schema=listed)(model_ready)
+    return router

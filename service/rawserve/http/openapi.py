@@ -1,0 +1,140 @@
+"""The OpenAPI description of the prediction routes, made from the models that serve."""
+
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from rawserve.artifact.description import example_request
+from rawserve.artifact.manifest import Output
+from rawserve.http import open_inference_routes, tfserving_routes
+from rawserve.protocols.tensor_columns import example_tensors, slots
+from rawserve.protocols.tensors import DATATYPES
+from rawserve.serving.errors import UnknownModelError
+from rawserve.serving.registry import Registry, Served
+from rawserve.signature.elements import ELEMENTS
+
+Schema = dict[str, Any]
+
+_TEXT = {"type": "string"}
+_ERRORS = {
+    400: "Bad input. The message names the place and the cause.",
+    401: "The service has API keys, and the request has none of them.",
+    404: "No such model or version.",
+    413: "Over a limit. The message names its flag.",
+    500: "The model failed on this request, or gave it a non-finite output.",
+    503: "Overloaded or not ready. See Retry-After.",
+    504: "Past the deadline.",
+}
+
+
+def prediction_paths(registry: Registry) -> dict[str, Schema]:
+    """Names from a model file appear only as keys and values, never in a description, which is read as Markdown."""
+    operations = {}
+    with suppress(UnknownModelError):
+        if default := registry.served.get(registry.resolve(None)):
+            operations["/predict"] = _native_operation(default)
+    for name, served in registry.served.items():
+        model = f"/models/{quote(name, safe='')}"
+        operations[f"{model}/predict"] = _native_operation(served)
+        operations[f"/v1{model}:predict"] = _operation(
+            tfserving_routes.TAG, _request(served), example_request(served.model), _object(_answers(served))
+        )
+        operations[f"/v2{model}/infer"] = _tensor_operation(served)
+    return {path: {"post": operation} for path, operation in operations.items()}
+
+
+def _operation(tag: str, request: Schema, example: object, response: Schema) -> Schema:
+    error = _json(_object({"error": _TEXT}, required=["error"]))
+    return {
+        "tags": [tag],
+        "summary": "Score rows of raw values",
+        "requestBody": {"required": True, **_json(request, example=example)},
+        "responses": {
+            "200": {"description": "A prediction for each row, in order.", **_json(response)},
+            **{str(status): {"description": text, **error} for status, text in _ERRORS.items()},
+        },
+    }
+
+
+def _native_operation(served: Served) -> Schema:
+    response = _object({**_answers(served), "model": _TEXT, "version": _TEXT}, required=["model", "version"])
+    return _operation("predict", _request(served), example_request(served.model), response)
+
+
+def _tensor_operation(served: Served) -> Schema:
+    manifest = served.model.manifest
+    output_name = {"enum": [output.name for output in manifest.outputs]}
+    wanted = _object({"name": output_name, "parameters": _parameters("binary_data")}, required=["name"])
+    fields = {
+        "id": _TEXT,
+        "inputs": _array(_tensor({"enum": list(slots(manifest.features))})),
+        "outputs": _array(wanted),
+        "parameters": _parameters("binary_data_output"),
+    }
+    answer = {"model_name": _TEXT, "model_version": _TEXT, "id": _TEXT, "outputs": _array(_tensor(output_name))}
+    example = {"inputs": example_tensors(manifest.features, example_request(served.model)["instances"][0])}
+    request = _object(fields, required=["inputs"])
+    operation = _operation(open_inference_routes.TAG, request, example, _object(answer, required=list(answer)))
+    operation["responses"]["200"]["content"]["application/octet-stream"] = {}
+    return operation
+
+
+def _tensor(name: Schema) -> Schema:
+    shape = _array({"type": "integer", "minimum": 0})
+    fields = {"name": name, "shape": shape, "datatype": {"enum": list(DATATYPES.values())}, "data": _array({})}
+    return _object(fields, required=list(fields))
+
+
+def _parameters(flag: str) -> Schema:
+    return _object({flag: {"type": "boolean"}}, additionalProperties=True)
+
+
+def _request(served: Served) -> Schema:
+    features = served.model.signature.features
+    values = {
+        feature.name: {"title": feature.kind, "anyOf": [feature.json_schema(), {"type": "null"}]}
+        for feature in features
+    }
+    closed = {"additionalProperties": served.reader.ignore_unknown}
+    row = _object(values, **closed)
+    columns = _object({name: _array(value) for name, value in values.items()}, **closed)
+    return {
+        "anyOf": [
+            _object({"instances": _array(row), "context": row}, title="Rows", required=["instances"]),
+            _object({"inputs": columns, "context": row}, title="Columns", required=["inputs"]),
+            {**row, "title": "One bare row", "minProperties": 1},
+            {**_array(row), "title": "Bare rows"},
+        ]
+    }
+
+
+def _answers(served: Served) -> dict[str, Schema]:
+    outputs = {output.name: _output_row(output) for output in served.model.manifest.outputs}
+    if len(outputs) == 1:
+        predictions = columns = _array(*outputs.values())
+    else:
+        predictions = _array(_object(outputs))
+        columns = _object({name: _array(row) for name, row in outputs.items()})
+    return {"predictions": predictions, "outputs": columns}
+
+
+def _output_row(output: Output) -> Schema:
+    kind = ELEMENTS[output.dtype].dtype.kind
+    schema: Schema = {"type": {"f": "number", "b": "boolean", "O": "string"}.get(kind, "integer")}
+    if output.classes:
+        return _object({str(name): schema for name in output.classes})
+    for _ in output.shape:
+        schema = _array(schema)
+    return schema
+
+
+def _object(properties: dict[str, Schema], **more: Any) -> Schema:
+    return {"type": "object", "properties": properties, "additionalProperties": False, **more}
+
+
+def _array(items: Schema) -> Schema:
+    return {"type": "array", "items": items}
+
+
+def _json(schema: Schema, **more: Any) -> Schema:
+    return {"content": {"application/json": {"schema": schema, **more}}}

@@ -1,0 +1,44 @@
+"""TensorFlow Serving's routes for a model's state and metadata."""
+
+from fastapi import APIRouter, Request, Response
+
+from rawserve.http.asgi import addressed, json_response
+from rawserve.protocols.tfserving import metadata
+from rawserve.serving.errors import UnavailableError
+from rawserve.serving.registry import Registry
+
+TAG = "TF Serving and KServe v1"
+MODEL_PATHS = ("/v1/models/{name}", "/v1/models/{name}/versions/{version}")
+
+
+def create_router(registry: Registry) -> APIRouter:
+    router = APIRouter(tags=[TAG])
+
+    @router.get("/", summary="The same as /healthz, where KServe's v1 client looks for it")
+    async def alive() -> Response:
+        if problem := registry.liveness_problem():
+            raise UnavailableError(problem)
+        return json_response({"status": "alive"})
+
+    @router.get("/v1/models", summary="The models' names")
+    async def model_names() -> Response:
+        return json_response({"models": registry.names})
+
+    async def model_status(name: str, request: Request) -> Response:
+        served, ready = addressed(registry, name, request), registry.model_ready(name)
+        state = {
+            "version": served.version,
+            "state": "AVAILABLE" if ready else "UNLOADING",
+            "status": {"error_code": "OK" if ready else "UNAVAILABLE", "error_message": ""},
+        }
+        content = {"model_version_status": [state], "name": name, "ready": ready}
+        return json_response(content, 200 if ready else 503)
+
+    async def model_metadata(name: str, request: Request) -> Response:
+        return json_response(metadata(addressed(registry, name, request)))
+
+    for path in MODEL_PATHS:
+        listed = "{version}" not in path
+        router.get(path, summary="A model's state", include_in_schema=listed)(model_status)
+        router.get(f"{path}/metadata", summary="A model's inputs and outputs", include_in_schema=listed)(model_metadata)
+    return router

@@ -1,0 +1,163 @@
+"""The Open Inference Protocol (KServe v2, Triton, MLServer) over REST, with Triton's binary tensors."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from rawserve._core import Columns, Template, parse_json
+from rawserve.artifact.manifest import Output
+from rawserve.artifact.predictions import Arrays
+from rawserve.protocols.json_replies import JSON
+from rawserve.protocols.tensor_columns import TensorReader, slots
+from rawserve.protocols.tensors import DATATYPES, InputTensor, pack
+from rawserve.serving.jobs import ReplyForm, RequestHeaders
+from rawserve.serving.registry import Served
+from rawserve.signature.errors import InputError, show
+from rawserve.signature.refusals import explain
+
+HEADER_LENGTH = b"inference-header-content-length"
+_TENSOR_DATA = ("data", 3)
+"""The key and the depth of `inputs[i].data`, which goes to the core as bytes."""
+_MOST_OTHER_VALUES = 100_000
+"""The rest of the JSON becomes Python objects. This is room for 10,000 tensors."""
+_FLAT_LIST = Template([("", [])], False, b"", b"")
+
+
+class OutputParameters(msgspec.Struct):
+    binary_data: bool | None = None
+    classification: Any = None
+    shared_memory_region: Any = None
+
+
+class RequestedOutput(msgspec.Struct):
+    name: str
+    parameters: OutputParameters | None = None
+
+
+class RequestParameters(msgspec.Struct):
+    binary_data_output: bool = False
+
+
+class InferRequest(msgspec.Struct):
+    inputs: list[InputTensor]
+    outputs: list[RequestedOutput] | None = None
+    parameters: RequestParameters | None = None
+    id: str | None = None
+
+
+class OpenInferenceDecoder:
+    """Takes a tensor for each feature, and two for each list, as JSON or as bytes that follow it."""
+
+    def __init__(self, served: Served) -> None:
+        self._outputs = served.model.manifest.outputs
+        self._names = {"model_name": served.name, "model_version": served.version}
+        self._max_nesting = served.reader.limits.max_nesting
+        self._tensors = TensorReader(served.reader)
+
+    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+        length = _header_length(body, headers)
+        request = _read_request(body[:length], self._max_nesting)
+        form = TensorForm(
+            self._outputs, {**self._names, "id": _request_id(request)}, _wanted_outputs(self._outputs, request)
+        )
+        return self._tensors.read(_share_bytes(request.inputs, memoryview(body)[length:])), form
+
+
+class TensorForm:
+    """The reply to one request. `wanted` has the position of each output to send, and whether it goes as bytes."""
+
+    headers = JSON
+
+    def __init__(self, outputs: Sequence[Output], names: dict[str, str], wanted: dict[int, bool]) -> None:
+        self._outputs = outputs
+        self._names = names
+        self._wanted = wanted
+
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[bytes]:
+        tensors, pieces = [], []
+        for position, binary in self._wanted.items():
+            output, array = self._outputs[position], arrays[position]
+            tensor = _tensor_info(output.name, output.dtype, array.shape)
+            if binary:
+                pieces.append(pack(array))
+                tensor["parameters"] = {"binary_data_size": len(pieces[-1])}
+            else:
+                tensor["data"] = msgspec.Raw(*_FLAT_LIST.encode([array.ravel()], [array.size]))
+            tensors.append(tensor)
+        body = msgspec.json.encode({**self._names, "outputs": tensors})
+        if pieces:
+            self.headers = ((b"content-type", b"application/octet-stream"), (HEADER_LENGTH, b"%d" % len(body)))
+        return [b"".join([body, *pieces])]
+
+
+def _header_length(body: bytes, headers: RequestHeaders) -> int:
+    text = headers.get(HEADER_LENGTH)
+    if text is None:
+        return len(body)
+    if not (text.isdigit() and len(text) < 20 and int(text) <= len(body)):
+        cause = f"is {show(text.decode('latin-1'))}; send the length of the JSON, within the body's {len(body)} bytes"
+        raise InputError(cause, "Inference-Header-Content-Length")
+    return int(text)
+
+
+def _read_request(header: bytes, max_nesting: int) -> InferRequest:
+    try:
+        return msgspec.convert(parse_json(header, max_nesting, _MOST_OTHER_VALUES, _TENSOR_DATA), InferRequest)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at `$")
+        raise InputError(cause, place.strip(".`") or "the body") from None
+    except UnicodeEncodeError:
+        raise InputError("the JSON holds half of a surrogate pair, which is not text") from None
+
+
+def _request_id(request: InferRequest) -> str:
+    try:
+        return request.id.encode().decode() if request.id else str(uuid.uuid4())
+    except UnicodeEncodeError:
+        raise explain("broken_string", ["id"], [request.id]) from None
+
+
+def _share_bytes(tensors: list[InputTensor], binary: memoryview) -> list[tuple[InputTensor, memoryview | None]]:
+    shares, start = [], 0
+    for index, tensor in enumerate(tensors):
+        size = tensor.binary_size
+        if size is not None and start + size > len(binary):
+            cause = f"is {size}, but {len(binary) - start} bytes are left; check Inference-Header-Content-Length"
+            raise InputError(cause, f"inputs[{index}].parameters.binary_data_size")
+        shares.append((tensor, None if size is None else binary[start : start + size]))
+        start += size or 0
+    if start != len(binary):
+        raise InputError(f"{len(binary)} bytes follow the JSON, but each binary_data_size adds up to {start}", "inputs")
+    return shares
+
+
+def _wanted_outputs(outputs: Sequence[Output], request: InferRequest) -> dict[int, bool]:
+    names = [output.name for output in outputs]
+    binary = bool(request.parameters and request.parameters.binary_data_output)
+    wanted = {}
+    for index, output in enumerate(request.outputs or map(RequestedOutput, names)):
+        if output.name not in names:
+            cause = f"unknown output {show(output.name)}; the model gives {', '.join(names)}"
+            raise InputError(cause, f"outputs[{index}]")
+        own = output.parameters or OutputParameters()
+        if own.classification or own.shared_memory_region:
+            raise InputError("classification and shared memory are not supported", f"outputs[{index}].parameters")
+        wanted[names.index(output.name)] = binary if own.binary_data is None else own.binary_data
+    return wanted
+
+
+def _tensor_info(name: str, dtype: str, shape: tuple[int, ...]) -> dict[str, Any]:
+    return {"name": name, "datatype": DATATYPES[dtype], "shape": shape}
+
+
+def metadata(served: Served) -> dict[str, Any]:
+    manifest = served.model.manifest
+    return {
+        "name": served.name,
+        "versions": [served.version],
+        "platform": "onnx_onnxv1",
+        "inputs": [_tensor_info(name, one.dtype, (-1, *one.item)) for name, one in slots(manifest.features).items()],
+        "outputs": [_tensor_info(one.name, one.dtype, (-1, *one.shape)) for one in manifest.outputs],
+    }

@@ -1,0 +1,64 @@
+"""One tensor of the Open Inference Protocol, as JSON or as bytes."""
+
+import math
+import struct
+from typing import Annotated, Any
+
+import msgspec
+from numpy.typing import NDArray
+
+from rawserve._core import Array
+from rawserve.signature.elements import ELEMENTS
+from rawserve.signature.errors import InputError, show
+
+DATATYPES = {name: "BYTES" if name == "string" else name.replace("float", "fp").upper() for name in ELEMENTS}
+"""The protocol's name for each element type."""
+
+_ELEMENT_NAMES = {datatype: name for name, datatype in DATATYPES.items()}
+_LENGTH = struct.Struct("<I")
+
+Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class InputParameters(msgspec.Struct):
+    binary_data_size: Size | None = None
+
+
+class InputTensor(msgspec.Struct):
+    """One of a request's `inputs`. `data` is still the text of its JSON."""
+
+    name: str
+    shape: Annotated[list[Size], msgspec.Meta(max_length=32)]
+    datatype: str
+    data: bytes | None = None
+    parameters: InputParameters | None = None
+
+    @property
+    def binary_size(self) -> int | None:
+        return self.parameters.binary_data_size if self.parameters else None
+
+
+def read_elements(tensor: InputTensor, raw: memoryview | None, *, exact: bool) -> Array:
+    """The tensor's values in row-major order. `raw` is its share of the binary part. The caller bounds the shape.
+
+    With `exact`, floats keep their width, so that the reader of ids can tell which of them may have been rounded.
+    """
+    dtype = _ELEMENT_NAMES.get(tensor.datatype)
+    if dtype is None:
+        raise InputError(f"unknown datatype {show(tensor.datatype)}; use one of {', '.join(_ELEMENT_NAMES)}")
+    if raw is None and tensor.data is not None:
+        return Array.json(tensor.data, tensor.shape, dtype if exact else "float64")
+    if raw is None or tensor.data is not None:
+        raise InputError('needs either "data" or parameters.binary_data_size, and not both')
+    count = math.prod(tensor.shape)
+    if dtype == "string":
+        return Array.packed_strings(bytes(raw), count)
+    if len(raw) != (size := count * ELEMENTS[dtype].dtype.itemsize):
+        raise InputError(f"has {len(raw)} bytes, but {tensor.datatype} of shape {tensor.shape} takes {size}")
+    return Array.numbers(bytes(raw), dtype)
+
+
+def pack(array: NDArray[Any]) -> bytes:
+    if array.dtype.kind == "O":
+        return b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, array.flat))
+    return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()

@@ -1,0 +1,52 @@
+"""TensorFlow Serving's REST protocol, which is also KServe's v1."""
+
+from typing import Any
+
+from rawserve._core import Columns
+from rawserve.protocols.json_replies import JsonForm
+from rawserve.serving.jobs import ReplyForm, RequestHeaders
+from rawserve.serving.registry import Served
+from rawserve.signature.features import Feature
+from rawserve.signature.lists import ListFeature, Text
+
+_DTYPE_SPELLINGS = {"float16": "half", "float32": "float", "float64": "double"}
+
+
+class TfServingDecoder:
+    """Takes what our own protocol does, and also `{"b64": ...}` strings and a lone feature's values without a name."""
+
+    def __init__(self, served: Served) -> None:
+        self._reader = served.reader
+        self._forms = [JsonForm(served.model.manifest.outputs, by_column) for by_column in (False, True)]
+
+    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+        columns, by_column = self._reader.read_json(body, True)
+        return columns, self._forms[by_column]
+
+
+def _shape(feature: Feature) -> tuple[int, ...]:
+    """Of a feature's column as a client sends it, which for a list is not as the graph takes it."""
+    if isinstance(feature, ListFeature):
+        return (-1,) if isinstance(feature, Text) else (-1, -1, *feature.item_shape)
+    return feature.tensor_shapes[feature.tensor][1]
+
+
+def _tensor_info(name: str, dtype: str, shape: tuple[int, ...]) -> dict[str, Any]:
+    return {
+        "dtype": "DT_" + _DTYPE_SPELLINGS.get(dtype, dtype).upper(),
+        "name": name,
+        "tensor_shape": {"dim": [{"size": str(size), "name": ""} for size in shape], "unknown_rank": False},
+    }
+
+
+def metadata(served: Served) -> dict[str, Any]:
+    manifest = served.model.manifest
+    signature = {
+        "inputs": {one.name: _tensor_info(one.name, one.dtype, _shape(one)) for one in manifest.features},
+        "outputs": {one.name: _tensor_info(one.name, one.dtype, (-1, *one.shape)) for one in manifest.outputs},
+        "method_name": "tensorflow/serving/predict",
+    }
+    return {
+        "model_spec": {"name": served.name, "signature_name": "", "version": served.version},
+        "metadata": {"signature_def": {"signature_def": {"serving_default": signature}}},
+    }

@@ -1,0 +1,174 @@
+"""Every setting of `rawserve serve`. A field is both a flag and a `RAWSERVE_*` variable."""
+
+import dataclasses
+import difflib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from rawserve.artifact.cpus import usable_cpus
+from rawserve.artifact.devices import CPU, CUDA
+from rawserve.http.context import ConnectionLimits
+from rawserve.serving.admission import Admission
+from rawserve.serving.batcher import BatchPolicy
+from rawserve.serving.keys import Keys
+from rawserve.serving.registry import Policy, Registry
+from rawserve.signature.cutting import BatchLimits
+from rawserve.signature.errors import show
+from rawserve.signature.limits import Limits
+
+Group = TypeVar("Group", Limits, ConnectionLimits)
+
+_BATCH_ROWS = {CPU: 512, CUDA: 4096}
+_BATCH_VALUES = {CPU: 2**18, CUDA: 2**21}
+
+VARIABLES_ONLY = ("api_key",)
+"""Secrets have no flag, because other users can read a command line."""
+
+
+class SettingsError(ValueError):
+    """A setting that cannot be used."""
+
+
+def _count(default: int | None, description: str) -> Any:
+    return Field(default, ge=1, description=description)
+
+
+def _time(default: float, description: str) -> Any:
+    return Field(default, gt=0, description=description)
+
+
+def demo_path() -> Path:
+    """A wheel holds the demo inside the package, and a checkout beside it."""
+    package = Path(__file__).parents[1]
+    packaged = package / "demo.onnx"
+    return packaged if packaged.exists() else package.parents[1] / "models/demo/demo.onnx"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="RAWSERVE_", env_ignore_empty=True, allow_inf_nan=False)
+
+    path: Path | None = Field(
+        None, description="A file, or a folder of NAME.onnx or NAME/VERSION/model.onnx. With none, the demo."
+    )
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8000, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
+    device: str = Field("auto", description="auto, cpu, cuda or cuda:N. Only auto may fall back to the CPU.")
+    workers: int = _count(1, "Serving processes. Each holds its own copy of the models.")
+    threads: int = Field(0, ge=0, description="Threads that run a worker's model; 0 shares out the CPU quota.")
+    default_model: str | None = Field(None, description="The model behind /predict when there are several.")
+    ignore_unknown_features: bool = Field(False, description="Skip names that the model lacks, in place of a 400.")
+    poll_s: float = Field(2, ge=0, description="How often to look for new or changed model files; 0 never does.")
+    drain_s: float = Field(5, ge=0, description="How long to keep serving after SIGTERM, while /readyz says 503.")
+    stuck_s: float = _time(60, "How long a run may take before readiness fails; as long again fails liveness.")
+    fast_lane: bool = Field(True, description="Has no effect, on or off: every prediction takes the one path.")
+
+    max_batch_rows: int | None = _count(
+        None, "Rows in one batch: {} on the CPU, {} on CUDA.".format(*_BATCH_ROWS.values())
+    )
+    max_batch_values: int | None = _count(
+        None, "Values in one batch, counting padding: {} on the CPU, {} on CUDA.".format(*_BATCH_VALUES.values())
+    )
+    max_wait_ms: float = Field(0, ge=0, description="How long an idle model waits for a fuller batch.")
+    max_queue_rows: int = _count(16_384, "Rows that may wait for a model.")
+    max_queue_values: int = _count(4_000_000, "Values that may wait for a model.")
+    timeout_ms: float = _time(30_000, "Time from a request's last byte to its answer, after which it gets 504.")
+
+    max_body_bytes: int = _count(16 * 2**20, "Bytes in a body, before and after decompression.")
+    max_header_bytes: int = _count(65_536, "Bytes in a request's line and headers.")
+    max_request_rows: int = _count(10_000, "Rows in a request.")
+    max_request_values: int = _count(2_000_000, "Values in a request, counting the context once for each row.")
+    max_list_values: int = _count(65_536, "Values in one list, or tokens in one text.")
+    max_string_chars: int = _count(262_144, "Characters in one string.")
+    max_nesting: int = _count(32, "Levels of JSON lists and objects.")
+    max_connections: int = _count(4096, "Open connections to a worker. Health and metrics still answer past it.")
+    max_upload_bytes: int = _count(256 * 2**20, "Bytes that a worker holds of all the bodies still arriving.")
+    header_timeout_s: float = _time(10, "Time to send a request's headers.")
+    body_timeout_s: float = _time(60, "Time to send a body, or to read a reply.")
+    idle_timeout_s: float = _time(75, "Time between requests, after which a connection is closed.")
+
+    api_key_file: Path | None = Field(None, description="API keys, one a line. Health routes need none.")
+    api_key: str | None = Field(None, description="API keys, separated by commas.", repr=False)
+    tls_cert_file: Path | None = Field(None, description="A PEM certificate chain. With it, the port speaks HTTPS.")
+    tls_key_file: Path | None = Field(None, description="Its PEM key, unless the certificate's file holds that too.")
+    log_format: str = Field("text", pattern="^(text|json)$", description="text, or json for one object a line.")
+    access_log: bool = Field(False, description="Log each request's method, path, status, time and X-Request-ID.")
+
+    def model_path(self) -> Path:
+        return self.path or demo_path()
+
+    def cores(self) -> int:
+        """A worker's share."""
+        return max(1, usable_cpus() // self.workers)
+
+    def policy(self) -> Policy:
+        batching = {
+            provider: BatchPolicy(
+                BatchLimits(
+                    self.max_batch_rows or _BATCH_ROWS[provider], self.max_batch_values or _BATCH_VALUES[provider]
+                ),
+                self.max_queue_rows,
+                self.max_queue_values,
+                self.max_wait_ms,
+                self.cores(),
+            )
+            for provider in (CPU, CUDA)
+        }
+        return Policy(self._group(Limits), batching, self.ignore_unknown_features, self.default_model, self.stuck_s)
+
+    def admission(self, registry: Registry) -> Admission:
+        keys = Keys(self.api_keys())
+        return Admission(registry, keys, self.max_body_bytes, self.max_upload_bytes, self.timeout_ms / 1000)
+
+    def connection_limits(self) -> ConnectionLimits:
+        return self._group(ConnectionLimits)
+
+    def api_keys(self) -> list[str]:
+        """A source that is named but empty is an error, since serving with no keys would leave the door open."""
+        sources = {}
+        if self.api_key is not None or "RAWSERVE_API_KEY" in os.environ:
+            sources["RAWSERVE_API_KEY"] = (self.api_key or "").replace(",", " ").split()
+        if self.api_key_file is not None:
+            source = f"--api-key-file {self.api_key_file}"
+            try:
+                lines = [line.strip() for line in self.api_key_file.read_text("utf-8-sig").splitlines()]
+            except (OSError, UnicodeError) as error:
+                raise SettingsError(f"{source}: {getattr(error, 'strerror', 'it is not UTF-8 text')}") from None
+            sources[source] = [line for line in lines if line and not line.startswith("#")]
+        for source, keys in sources.items():
+            if not keys:
+                raise SettingsError(f"{source} holds no key")
+        return [key for keys in sources.values() for key in keys]
+
+    def _group(self, group: type[Group]) -> Group:
+        return group(**{field.name: getattr(self, field.name) for field in dataclasses.fields(group)})
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _misspelt_variables() -> Iterator[tuple[str, str]]:
+    """Each variable that is nearly a setting, with that setting. Kubernetes adds others that share the prefix."""
+    for variable in os.environ:
+        name = variable.lower().removeprefix("rawserve_")
+        if name != variable.lower() and name not in Settings.model_fields:
+            for nearest in difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.8):
+                yield variable, f"RAWSERVE_{nearest.upper()}"
+
+
+def read_settings(flags: dict[str, Any]) -> Settings:
+    """A flag that was given wins over its variable."""
+    for variable, meant in _misspelt_variables():
+        raise SettingsError(f"{variable} is not a setting; the nearest is {meant}")
+    try:
+        return Settings(**flags)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        source = flag_of(name) if name in flags else f"RAWSERVE_{name.upper()}"
+        raise SettingsError(f"{source} is {show(first['input'])}: {first['msg'].lower()}") from None

@@ -1,0 +1,30 @@
+"""`rawserve serve`, from its settings to its exit status."""
+
+import asyncio
+import logging
+import sys
+from typing import NoReturn
+
+from rawserve.artifact.errors import ModelError
+from rawserve.server.logs import start_logging
+from rawserve.server.process import Server
+from rawserve.server.settings import Settings, SettingsError
+from rawserve.server.sockets import listen
+from rawserve.server.supervisor import Supervisor
+from rawserve.server.worker import leave
+from rawserve.serving.metric_store import CellStore
+
+
+def start(settings: Settings) -> NoReturn:
+    start_logging(settings.log_format)
+    try:
+        if settings.workers == 1:
+            Server(settings, CellStore()).run(listen(settings))
+        elif sys.platform == "win32":
+            raise SettingsError("--workers needs Linux or macOS")
+        else:
+            asyncio.new_event_loop().run_until_complete(Supervisor(settings, listen(settings)).run())
+    except (ModelError, SettingsError) as error:
+        logging.getLogger("rawserve").error("%s", error)
+        leave(1)
+    leave(0)

@@ -1,0 +1,69 @@
+"""What lets a request in, from its headers to its place in a queue."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+
+from rawserve._core import Columns
+from rawserve.serving.errors import DeadlineError, UnavailableError
+from rawserve.serving.jobs import Job, ReplyForm
+from rawserve.serving.keys import Keys
+from rawserve.serving.offload import offload
+from rawserve.serving.registry import Registry, Served
+from rawserve.signature.limits import over_limit
+
+Decoded = tuple[Columns, ReplyForm]
+
+
+@dataclass(slots=True)
+class Admission:
+    """What every request of a process must pass. `upload_bytes` are held for bodies that are not yet decoded."""
+
+    registry: Registry
+    keys: Keys
+    max_body_bytes: int
+    max_upload_bytes: int
+    timeout_s: float
+    upload_bytes: int = 0
+
+    def check_body(self, size: int, own_upload_bytes: int = 0) -> None:
+        """`size` is what has arrived of a body. Its `own_upload_bytes` do not count against it."""
+        self.check_size(size)
+        if size and self.upload_bytes - own_upload_bytes > self.max_upload_bytes:
+            raise UnavailableError("overloaded: too many bodies are arriving (--max-upload-bytes); retry later")
+
+    def check_size(self, size: int) -> None:
+        if size > self.max_body_bytes:
+            raise over_limit(f"the body has at least {size} bytes", self.max_body_bytes, "max_body_bytes")
+
+    def submit(self, job: Job, served: Served, decoded: Decoded) -> None:
+        columns, job.form = decoded
+        job.columns, job.rows, job.values = columns, len(columns), columns.values
+        job.deadline, job.queued_at = job.received + self.timeout_s, monotonic()
+        served.batcher.submit(job)
+
+    def submit_large(self, job: Job, served: Served, decode: Callable[[], Decoded], body_bytes: int) -> None:
+        """Decodes on a thread. The job stays with this version, even if another takes over meanwhile."""
+
+        def work() -> Decoded:
+            if job.finished or monotonic() - job.received > self.timeout_s:
+                raise DeadlineError(f"no answer after {(monotonic() - job.received) * 1000:.0f} ms (--timeout-ms)")
+            served.batcher.check_room()
+            return decode()
+
+        def on_done(decoded: Decoded | Exception) -> None:
+            self.upload_bytes -= body_bytes
+            try:
+                if isinstance(decoded, Exception):
+                    raise decoded
+                if not job.finished:
+                    served.batcher.check_room()
+                    self.submit(job, served, decoded)
+            except Exception as error:
+                if not job.finished:
+                    job.refuse(error)
+            served.batcher.expect(-1)
+
+        self.upload_bytes += body_bytes
+        served.batcher.expect(1)
+        offload(work, on_done)

@@ -1,0 +1,125 @@
+"""The requests that wait for one model version, and the decision of what joins the next batch."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawserve.artifact.errors import ModelError
+from rawserve.artifact.predictions import Arrays
+from rawserve.serving.jobs import Headers, Job
+from rawserve.signature.batch import Size, measure
+from rawserve.signature.cutting import BatchLimits, Piece, cut, in_order
+
+
+class Split:
+    """A request that fits no batch, and so runs a piece at a time. As their reply form, it keeps their outputs."""
+
+    headers: Headers = ()
+
+    def __init__(self, whole: Job, limits: BatchLimits) -> None:
+        self.whole = whole
+        self.pieces = cut(whole.columns, limits)
+        self.positions: list[NDArray[np.int64]] = []
+        self.collate_s = self.infer_s = 0.0
+        self._answers: list[Arrays] = []
+
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[bytes]:
+        self._answers.append(arrays)
+        return [b""]
+
+    def reply(self) -> bytes:
+        """Once every piece has run. Safe on any thread."""
+        try:
+            arrays = in_order(self._answers, self.positions)
+        except ValueError:
+            raise ModelError("the shape of an output changes from batch to batch; send fewer rows a request") from None
+        self._answers.clear()
+        return self.whole.form.encode(arrays, [len(self.whole.columns)])[0]
+
+
+class Part(Job):
+    """One piece of a split request, which is a batch by itself. `positions` are its rows' in the request."""
+
+    def __init__(self, split: Split, piece: Piece) -> None:
+        self.split = self.form = split
+        self.columns, self.positions = piece
+        self.rows, self.values = len(self.columns), self.columns.values
+        self.is_last = self.rows == split.whole.rows
+        split.positions.append(self.positions)
+
+
+def request_of(job: Job) -> Job:
+    return job.split.whole if isinstance(job, Part) else job
+
+
+class Queue:
+    """Jobs in order of arrival. `rows` and `values` are their totals."""
+
+    def __init__(self, limits: BatchLimits) -> None:
+        self.rows = self.values = 0
+        self._limits = limits
+        self._jobs: dict[Job, Split | None] = {}
+
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self._jobs)
+
+    def add(self, job: Job) -> None:
+        self._jobs[job] = None
+        self.rows += job.rows
+        self.values += job.values
+
+    def discard(self, job: Job) -> None:
+        if job in self._jobs:
+            del self._jobs[job]
+            self.rows -= job.rows
+            self.values -= job.values
+
+    def take_batch(self) -> tuple[list[Job], Size]:
+        """Take whole jobs from the front, for as long as they fit.
+
+        A job that would bring too much padding keeps its place for the next batch. One that fits no batch gives its
+        next piece and goes to the back, so that it takes turns with small jobs.
+        """
+        limits, jobs, rows, values = self._limits, [], 0, 0
+        for job, split in self._jobs.items():
+            rows += job.rows
+            values += job.values
+            if split or rows > limits.max_rows or values > limits.max_values:
+                break
+            jobs.append(job)
+        size = measure([job.columns for job in jobs])
+        if not limits.hold(size):
+            jobs, size = _those_that_fit(jobs, limits)
+        if not jobs:
+            jobs = [self._take_part()]
+            size = measure([jobs[0].columns])
+        else:
+            for job in jobs:
+                del self._jobs[job]
+        self.rows -= size.rows
+        self.values -= size.values
+        return jobs, size
+
+    def _take_part(self) -> Part:
+        job = next(iter(self._jobs))
+        split = self._jobs.pop(job) or Split(job, self._limits)
+        part = Part(split, next(split.pieces))
+        job.rows -= part.rows
+        job.values -= part.values
+        if job.rows:
+            self._jobs[job] = split
+        return part
+
+
+def _those_that_fit(jobs: list[Job], limits: BatchLimits) -> tuple[list[Job], Size]:
+    """None, if the first does not fit by itself."""
+    fitting: list[Job] = []
+    size = measure([])
+    for job in jobs:
+        if limits.hold(larger := size.plus(measure([job.columns]))):
+            fitting.append(job)
+            size = larger
+        elif not fitting:
+            break
+    return fitting, size

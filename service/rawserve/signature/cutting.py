@@ -1,0 +1,65 @@
+"""Cutting many rows into batches, and putting their answers back in order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawserve._core import Columns
+from rawserve.signature.batch import Size, measure
+
+_FREE_PADDING = 4096
+"""This many padded values cost less than the second batch that would avoid them."""
+_MOST_TEXT_BYTES = 2**24
+"""ONNX Runtime holds the GIL while it copies a batch's strings, and a context's are copied for each row."""
+
+
+@dataclass(frozen=True, slots=True)
+class BatchLimits:
+    """How large one batch may be. The defaults are for scoring outside the service."""
+
+    max_rows: int = 1024
+    max_values: int = 2**18
+
+    def hold(self, size: Size) -> Any:
+        """Whether a batch fits, counting its padding, and is not mostly padding. The sizes may be arrays."""
+        rows, values, longest_padded, _, text_bytes = size
+        padded = rows * longest_padded
+        fits = (rows <= self.max_rows) & (values <= self.max_values) & (text_bytes <= _MOST_TEXT_BYTES)
+        return fits & (padded <= self.max_values) & (padded <= 2 * values + _FREE_PADDING)
+
+
+class Piece(NamedTuple):
+    """Some rows of a larger set of columns, and their positions in it."""
+
+    columns: Columns
+    positions: NDArray[np.int64]
+
+
+def cut(columns: Columns, limits: BatchLimits) -> Iterator[Piece]:
+    """Pieces that each fit a batch, or are one row. Where the graph pads, rows of a like length go together."""
+    if len(columns) and limits.hold(measure([columns])):
+        yield Piece(columns, np.arange(len(columns)))
+        return
+    values, longest, _, text_bytes = columns.row_sizes()
+    order = np.argsort(longest, kind="stable")
+    while len(ahead := order[: limits.max_rows]):
+        totals: Any = (
+            np.arange(1, len(ahead) + 1),
+            values[ahead].cumsum(),
+            longest[ahead],
+            0,
+            text_bytes[ahead].cumsum(),
+        )
+        fits = limits.hold(totals)
+        count = len(ahead) if fits.all() else max(int(fits.argmin()), 1)
+        yield Piece(columns.take(ahead[:count]), ahead[:count])
+        order = order[count:]
+
+
+def in_order(answers: Sequence[Sequence[NDArray[Any]]], positions: Sequence[NDArray[np.int64]]) -> list[NDArray[Any]]:
+    """The outputs of every piece, as those of the whole. Raises `ValueError` if their shapes differ."""
+    order = np.argsort(np.concatenate(positions))
+    return [np.concatenate(output)[order] for output in zip(*answers, strict=True)]

@@ -1,0 +1,108 @@
+"""The words for each way in which the core refuses input."""
+
+import difflib
+from typing import Any
+
+from rawserve.signature.errors import InputError, LimitError, show
+from rawserve.signature.limits import over_limit
+
+# `{value}` is the first detail as JSON spells it, and `{0}`, `{1}` are the details as they are.
+_CAUSES = {
+    "json_not_utf8": "not valid JSON: the bytes are not UTF-8 (from byte {0} on); are they compressed?",
+    "json_syntax": "not valid JSON: {0} at line {1}, column {2}",
+    "not_a_request": 'the body is {value}; send a row, a list of rows or {{"instances": [...]}}',
+    "unknown_key": 'unknown key {value} beside the rows; shared features go in "context"',
+    "rows_and_columns": 'send "instances" or "inputs", not both',
+    "not_rows": "{value} is not a list of rows",
+    "not_a_row": "{value} is not a row; send an object of feature names and values",
+    "not_columns": "{value} is not an object of feature names and columns",
+    "uneven_columns": "has {0} rows, but {1} has {2}",
+    "also_in_context": "is also in the context; send it in one place",
+    "required": "is missing, and this model has no stand-in for it",
+    "weights": "has {0} values, but {1} has {2}; send one weight for each",
+    "not_an_id": "{value} is not an integer id",
+    "id_range": "{value} does not fit 64 bits; an id is in -2^63..2^64-1",
+    "rounded_id": "{value} is a float too large to hold an id exactly; send it as an integer or a string "
+    "(in a data frame, use an Int64 or string column: a gap turns int64 into float64)",
+    "integer_range": "{value} does not fit {1}; send an integer in {2}..{3}",
+    "not_a_number": "{value} is not a number",
+    "float_range": "{value} does not fit {1}; send a number within ±{2:.4g}",
+    "not_a_flag": "{value} is not true or false",
+    "not_a_string": "{value} is not a string",
+    "broken_string": "{value} holds half of a surrogate pair, which is not text",
+    "not_base64": "{value} is not UTF-8 text in base64",
+    "not_utf8": "is not UTF-8 text",
+    "not_a_list": "{value} is not a list",
+    "null_item": "a list cannot hold null; leave the value out",
+    "wrong_length": "has {0} values; send exactly {1}",
+    "max_length": "has {0} values; send at most {1} (the model's max_length)",
+    "not_a_list_cell": "{value} is not a list; write it as JSON, or give the feature a separator",
+    "rounded_cell": "{value} looks like an id that lost digits",
+    "data_not_a_list": 'its "data" is {value}, not a list',
+    "data_nesting": 'its "data" is not nested as shape {0}',
+    "data_length": "has {0} values, but shape {1} takes {2}",
+    "string_past_end": "runs past the tensor's {0} bytes",
+    "bytes_left_over": "has {0} bytes, but its {1} strings take {2}",
+    "no_offsets": "is empty; send one more offset than there are rows, so [0] for no rows",
+    "not_an_offset": "{value} is not an integer; send offsets as INT64",
+    "first_offset": "is {value}; offsets start at 0",
+    "offsets_fall": "is {value}, after {1}; offsets never fall",
+    "last_offset": "is {value}; the last offset is the length of {1}, {2}",
+}
+# The code is the limit's setting, and the details are what was found and what is allowed.
+_OVER_LIMIT = {
+    "max_request_rows": "has {0} rows",
+    "max_request_values": "the request has at least {0} values, counting the context once for each row",
+    "max_list_values": "has {0} values",
+    "max_string_chars": "has {0} characters",
+    "max_nesting": "the JSON is nested at least {0} levels deep",
+}
+_TOO_LARGE = {
+    "json_too_deep": "the JSON is nested too deeply to read",
+    "json_too_large": 'the JSON holds too much beside the tensors\' "data"; send fewer tensors and parameters',
+}
+
+
+def explain(code: str, path: list[str | int], details: list[Any]) -> InputError:
+    """The error for one of the core's faults. The core calls this, and raises the result."""
+    error: InputError
+    if code in _OVER_LIMIT:
+        error = over_limit(_OVER_LIMIT[code].format(*details), details[1], code)
+    elif code in _TOO_LARGE:
+        error = LimitError(_TOO_LARGE[code])
+    elif code == "unknown_feature":
+        error = unknown_feature(*details)
+    elif code == "no_known_feature":
+        error = no_known_feature(*details)
+    else:
+        error = InputError(_CAUSES[code].format(*details, value=show(details[0]) if details else ""))
+    error.code, error.path, error.value = code, tuple(path), details[0] if details else None
+    error.place = format_place(error.path)
+    return error
+
+
+def format_place(path: tuple[str | int, ...]) -> str:
+    """`("instances", 2, "tags", 0)` is `instances[2].tags[0]`."""
+    place = ""
+    for step in path:
+        place += f"[{step}]" if isinstance(step, int) else f".{step}" if place else step
+    return place
+
+
+def unknown_feature(name: object, known: list[str]) -> InputError:
+    sought, lowered = str(name)[:100].lower(), {feature.lower(): feature for feature in known}
+    if nearest := difflib.get_close_matches(sought, lowered, n=1):
+        hint = f"the nearest known one is {show(lowered[nearest[0]])}"
+    elif difflib.get_close_matches(sought, ["instances", "inputs"], cutoff=0.8):
+        hint = 'rows go under "instances", and columns under "inputs"'
+    else:
+        hint = f"the model takes {_listing(known)}; --ignore-unknown-features skips other names"
+    return InputError(f"unknown feature {show(name)}; {hint}")
+
+
+def no_known_feature(known: list[str]) -> InputError:
+    return InputError(f"names no feature of this model, which takes {_listing(known)}")
+
+
+def _listing(names: list[str]) -> str:
+    return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
