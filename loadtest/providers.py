@@ -14,7 +14,7 @@ from loadtest.workload import make_rows, model_file
 from rawserve.artifact.description import describe
 from rawserve.artifact.model import Model
 from rawserve.signature.batch import Batch
-from rawserve.signature.rows import RowReader
+from rawserve.signature.reader import Reader
 
 BATCH_ROWS = (1, 16, 64, 256, 1024, 4096)
 
@@ -34,10 +34,12 @@ def compare(path: Path, seconds: float) -> None:
     placement = describe(cuda)
     print(f"Nodes: {placement['nodes']}")
     print(f"On the CPU: {dict(Counter(node['operator'] for node in placement['cpu_nodes']))}\n")
-    rows = RowReader(cpu.signature).read_rows(make_rows(4 * max(BATCH_ROWS)))
+    columns = Reader(cpu.signature).read_rows(make_rows(4 * max(BATCH_ROWS)))
     print("| Rows | CPU, ms | CUDA, ms | CPU, rows/s | CUDA, rows/s | Largest difference |\n|---|---|---|---|---|---|")
     for size in BATCH_ROWS:
-        batches = [cpu.signature.collate(rows[start : start + size]) for start in range(0, len(rows), size)[:200]]
+        batches = [
+            cpu.signature.collate(columns.take(rows)) for rows in np.arange(len(columns)).reshape(-1, size)[:200]
+        ]
         difference = 0.0
         for batch in batches[:20]:
             expected, found = cpu.run(batch), cuda.run(batch)

@@ -12,13 +12,8 @@ def plain_folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session", params=["--fast-lane", "--no-fast-lane"])
-def lane(request):
-    return request.param
-
-
 @pytest.fixture(scope="session")
-def plain(plain_folder, lane):
+def plain(plain_folder):
     """Several plain files, with `echo` behind /predict and small limits."""
     limits = {
         "request-rows": 50,
@@ -28,7 +23,7 @@ def plain(plain_folder, lane):
         "body-bytes": 100_000,
     }
     flags = [f"--max-{name}={value}" for name, value in limits.items()]
-    with serve(plain_folder, lane, "--default-model", "echo", "--max-batch-rows", 16, *flags) as server:
+    with serve(plain_folder, "--default-model", "echo", "--max-batch-rows", 16, *flags) as server:
         yield server
 
 

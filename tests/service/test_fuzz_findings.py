@@ -2,10 +2,10 @@ import json
 import tracemalloc
 
 import pytest
+from rawserve.api import tfserving
 
 from fuzz import bodies, manifests, tensors
 from fuzz.subjects import stand_in
-from rawserve.api import tfserving
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import decode_manifest
 from rawserve.signature.errors import LimitError

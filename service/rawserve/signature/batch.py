@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rawserve import _core
 from rawserve._core import Columns
+from rawserve._core import Signature as NativeSignature
+from rawserve._core import measure as measure_natively
 from rawserve.signature.features import Category, Feature, Id, Number, Tensors, Vector
 from rawserve.signature.lists import CategoryList, IdList, ListFeature, NumberList, Text, VectorList
 from rawserve.signature.rules import Rules
@@ -37,7 +38,7 @@ class Size(NamedTuple):
 
 
 def measure(parts: Sequence[Columns]) -> Size:
-    return Size(*_core.measure(parts))
+    return Size(*measure_natively(parts))
 
 
 class Signature:
@@ -50,13 +51,14 @@ class Signature:
         self.features = tuple(features)
         self.positions = {feature.name: position for position, feature in enumerate(self.features)}
         self._takes_nan = takes_nan
-        self.native = _core.Signature([self._rules(feature) for feature in self.features])
+        self.native = NativeSignature([self._rules(feature) for feature in self.features])
 
-    def __getstate__(self) -> tuple[tuple[Feature, ...], bool]:
-        return self.features, self._takes_nan
+    def __getstate__(self) -> dict[str, Any]:
+        return {"features": self.features, "takes_nan": self._takes_nan}
 
-    def __setstate__(self, state: tuple[tuple[Feature, ...], bool]) -> None:
-        Signature.__init__(self, state[0], takes_nan=state[1])
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickled PyTorch model holds a signature. That of release 1 has `features` too."""
+        Signature.__init__(self, state["features"], takes_nan=state.get("takes_nan", False))
 
     def collate(self, *parts: Columns) -> Batch:
         """One batch of all these rows, in order. Missing values get their stand-ins."""

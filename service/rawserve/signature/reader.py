@@ -2,12 +2,12 @@
 
 from typing import Self
 
-from rawserve import _core
+from rawserve._core import Reader as NativeReader
 from rawserve.signature.batch import Signature
 from rawserve.signature.limits import NO_LIMITS, Limits
 
 
-class Reader(_core.Reader):
+class Reader(NativeReader):
     """Reads JSON, Python objects and arrays for one signature. It keeps no state, so any thread may use it."""
 
     def __new__(cls, signature: Signature, limits: Limits = NO_LIMITS, *, ignore_unknown: bool = False) -> Self:

@@ -1,29 +1,38 @@
-import math
-from collections import deque
-
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rawserve.serving.jobs import BatchLimits, Job, take_batch
+from rawserve.serving.queue import Part, Queue, request_of
 from rawserve.signature.batch import Signature
+from rawserve.signature.cutting import BatchLimits
+from rawserve.signature.features import Category
 from rawserve.signature.lists import IdList
+from tests.service.jobs import PlainJob
 
 BAG = Signature([IdList(name="ids", tensor="ids")])
-LIMITS = BatchLimits(max_batch_rows=32, max_batch_values=1000, max_queue_rows=10**6, max_queue_values=10**9)
+LIMITS = BatchLimits(max_rows=32, max_values=1000)
 
 
 def job(lengths, signature=BAG):
-    rows = [([0] * length,) for length in lengths]
-    return Job(rows, signature, signature.cost(rows), math.inf, None)
+    return PlainJob(signature, [{"ids": [0] * length} for length in lengths])
+
+
+def taken(jobs, limits):
+    queue = Queue(limits)
+    for each in jobs:
+        queue.add(each)
+    while queue.rows:
+        yield queue.take_batch()[0]
+    assert (queue.values, list(queue)) == (0, [])
 
 
 def batches(jobs, limits=LIMITS):
     """Each batch as (job's position, start, stop)."""
-    pending, taken = deque(jobs), []
-    while pending:
-        taken.append([(jobs.index(part.job), part.start, part.stop) for part in take_batch(pending, limits)])
-    return taken
+
+    def span(one):
+        return (int(one.positions[0]), int(one.positions[-1]) + 1) if isinstance(one, Part) else (0, one.rows)
+
+    return [[(jobs.index(request_of(one)), *span(one)) for one in batch] for batch in taken(jobs, limits)]
 
 
 def test_small_requests_share_a_batch_in_order_of_arrival():
@@ -46,7 +55,7 @@ def test_every_row_runs_once_and_only_a_lone_row_exceeds_the_limits(requests):
 
 
 PADDED = Signature([IdList(name="ids", tensor="ids", padded=True)])
-ROOMY = BatchLimits(max_batch_rows=512, max_batch_values=10**6, max_queue_rows=10**6, max_queue_values=10**9)
+ROOMY = BatchLimits(max_rows=512, max_values=10**6)
 
 
 def test_very_long_row_does_not_make_a_batch_pay_for_its_padding():
@@ -55,11 +64,13 @@ def test_very_long_row_does_not_make_a_batch_pay_for_its_padding():
 
 
 def test_request_with_a_long_row_runs_by_length_and_is_answered_in_order():
-    lengths = [5, 9000, 7, 6] * 2 + [3] * 40
-    request = job(lengths, PADDED)
-    pending, sizes = deque([request]), []
-    while pending:
-        (part,) = take_batch(pending, ROOMY)
-        sizes.append(part.stop - part.start)
-        answer = request.gather(part, [np.array([len(row[0]) for row in request.rows[part.start : part.stop]])])
-    assert (sizes, answer[0].tolist()) == ([46, 2], lengths)
+    lengths, sizes = [5, 9000, 7, 6] * 2 + [3] * 40, []
+    for (part,) in taken([job(lengths, PADDED)], ROOMY):
+        sizes.append(part.rows)
+        part.form.encode([np.diff(PADDED.collate(part.columns).tensors["ids__offsets"])], [part.rows])
+    assert (sizes, part.is_last, part.split.reply()) == ([46, 2], True, str(lengths).encode())
+
+
+def test_long_string_in_the_context_counts_for_each_row_of_a_batch():
+    request = PlainJob(Signature([Category(name="c", tensor="c")]), [{}] * 150, context={"c": "x" * 2**18})
+    assert [part.rows for (part,) in taken([request], ROOMY)] == [64, 64, 22]

@@ -14,9 +14,9 @@ WIDE = "g (float[B, 1] x) => (float[B, 20000] y) <int64[2] shape = {1, 20000}> {
 
 
 @pytest.fixture(scope="module")
-def server(plain_folder, lane):
+def server(plain_folder):
     flags = ["--max-header-bytes=2000", "--max-body-bytes=100000", "--header-timeout-s=2", "--body-timeout-s=2"]
-    with serve(plain_folder / "root.onnx", lane, *flags) as server:
+    with serve(plain_folder / "root.onnx", *flags) as server:
         yield server
 
 
@@ -121,8 +121,8 @@ def test_unknown_encoding_is_refused(server):
     assert server.client.post("/predict", content="{}", headers={"content-encoding": "br"}).status_code == 415
 
 
-def test_slow_reader_holds_back_its_own_requests_and_no_memory(tmp_path, lane):
-    with serve(save_graph(tmp_path / "wide.onnx", WIDE), lane) as server, Wire(server) as wire:
+def test_slow_reader_holds_back_its_own_requests_and_no_memory(tmp_path):
+    with serve(save_graph(tmp_path / "wide.onnx", WIDE)) as server, Wire(server) as wire:
         memory = psutil.Process(server.process.pid).memory_info
         before = memory().rss
         wire.send(post({"x": 0.1}) * 200)  # 80 MB of replies.

@@ -1,8 +1,12 @@
+import subprocess
 from pathlib import Path
 
-from rawserve.server.settings import VARIABLES_ONLY, Settings, flag_of
+import pytest
 
-PAGE = Path(__file__).parents[2] / "docs/settings.md"
+from rawserve.server.settings import VARIABLES_ONLY, Settings, flag_of
+from tests.server import COMMAND, serve
+
+PAGE = Path(__file__).parents[3] / "docs/settings.md"
 
 
 def table_rows():
@@ -15,3 +19,10 @@ def table_rows():
 
 def test_settings_page_lists_every_setting_as_the_code_has_it():
     assert [line for line in PAGE.read_text().splitlines() if line.startswith("| `")] == list(table_rows())
+
+
+@pytest.mark.parametrize("flag", ["--fast-lane", "--no-fast-lane"])
+def test_flag_that_has_no_effect_is_still_taken_and_listed(plain_folder, flag):
+    assert flag in subprocess.check_output([*COMMAND, "serve", "--help"], text=True)
+    with serve(plain_folder / "root.onnx", flag) as server:
+        assert server.predict([{"x": 4}]) == [2]

@@ -14,11 +14,9 @@ def bearer(key):
     return {"authorization": f"Bearer {key}"}
 
 
-def test_keys_guard_everything_but_health(plain_folder, tmp_path, lane):
+def test_keys_guard_everything_but_health(plain_folder, tmp_path):
     (keys := tmp_path / "keys").write_bytes(b"\xef\xbb\xbffirst-key \r\n\r\n# retired-key\r\nsecond-key\r\n")
-    with serve(
-        plain_folder / "root.onnx", lane, "--api-key-file", keys, env={"RAWSERVE_API_KEY": "third-key"}
-    ) as server:
+    with serve(plain_folder / "root.onnx", "--api-key-file", keys, env={"RAWSERVE_API_KEY": "third-key"}) as server:
         client = server.client
         for key in ("first-key", "second-key", "third-key"):
             assert client.post("/predict", json={"x": 4}, headers=bearer(key)).json()["predictions"] == [2]

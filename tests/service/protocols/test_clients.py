@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PYTHON = ROOT / ".venv-clients/bin/python"
 pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="needs the clients' environment, which `make test` makes")
 

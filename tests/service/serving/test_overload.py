@@ -68,8 +68,8 @@ def test_request_that_fails_inside_the_graph_fails_alone_in_few_retries(held):
         assert model.health() == [200, 200]
 
 
-def test_stalled_model_sheds_the_excess_at_once_and_never_runs_expired_work(held, lane):
-    with held(lane, "--max-queue-rows", 8, "--timeout-ms", 3000) as model:
+def test_stalled_model_sheds_the_excess_at_once_and_never_runs_expired_work(held):
+    with held("--max-queue-rows", 8, "--timeout-ms", 3000) as model:
         first = model.hold({"id": 0})
         queued = [model.send({"id": 1}) for _ in range(8)]
         model.wait_for_queue(8)
@@ -94,8 +94,8 @@ def test_queue_is_bounded_by_values_too(held, tmp_path):
         assert "--max-queue-values" in model.send({"id": 0, "word": ""}).read().json()["error"]
 
 
-def test_client_that_leaves_costs_nothing_and_its_rows_never_run(held, lane):
-    with held(lane) as model:
+def test_client_that_leaves_costs_nothing_and_its_rows_never_run(held):
+    with held() as model:
         running, queued = model.hold({"id": 0}), model.send({"id": 1})
         model.wait_for_queue(1)
         Wire(model.server, post({"id": 2})[:-2]).close()

@@ -4,8 +4,8 @@ import math
 import pytest
 
 import rawserve
-from rawserve.artifact.warm_up import warm_up
 from rawserve.artifact.manifest import Manifest, Output, Probe, encode_manifest
+from rawserve.artifact.warm_up import warm_up
 from rawserve.signature.features import Number
 from tests.graphs import ECHO, ROOT, save_graph, scaled
 

@@ -1,0 +1,25 @@
+"""Jobs with no transport, for tests of the queue and the batcher."""
+
+import math
+
+from rawserve.serving.jobs import Job
+from rawserve.signature.reader import Reader
+
+
+class FirstOutput:
+    """Words an answer as the text of its first output's rows."""
+
+    headers = ()
+
+    def encode(self, arrays, counts):
+        rows = iter(arrays[0].tolist())
+        return [str([next(rows) for _ in range(count)]).encode() for count in counts]
+
+
+class PlainJob(Job):
+    def __init__(self, signature, rows, on_done=None, context=None):
+        self.columns, self.form = Reader(signature).read_rows(rows, context), FirstOutput()
+        self.rows, self.values = len(self.columns), self.columns.values
+        self.began = self.received = self.queued_at = 0.0
+        self.deadline = math.inf
+        self.answer = self.refuse = on_done

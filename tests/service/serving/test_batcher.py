@@ -1,0 +1,103 @@
+import asyncio
+import threading
+
+import pytest
+
+import rawserve
+from rawserve.artifact.devices import Device
+from rawserve.serving.admission import Admission
+from rawserve.serving.batcher import Batcher, BatchPolicy
+from rawserve.serving.keys import Keys
+from rawserve.serving.metric_store import CellStore
+from rawserve.serving.metrics import Metrics
+from rawserve.serving.registry import Policy, Registry
+from rawserve.signature.cutting import BatchLimits
+from rawserve.signature.limits import Limits
+from tests.service.jobs import PlainJob
+
+POLICY = BatchPolicy(BatchLimits(2, 100), 100, 100)
+
+
+@pytest.fixture
+def model(plain_folder):
+    return rawserve.load(plain_folder / "root.onnx", device="cpu")
+
+
+def job_of(model, *xs):
+    future = asyncio.get_running_loop().create_future()
+    return PlainJob(model.signature, [{"x": x} for x in xs], future.set_result), future
+
+
+def submit(batcher, model, *xs):
+    job, future = job_of(model, *xs)
+    batcher.submit(job)
+    return job, future
+
+
+def test_on_a_gpu_the_next_batch_is_collated_while_one_runs_but_a_cancelled_request_still_never_runs(model):
+    model.device = Device(0, "only the batcher looks at it")
+    run, collate, events, release = model.run, model.signature.collate, [], threading.Event()
+
+    def held_run(batch):
+        release.wait(30)
+        events.append(("ran", batch.tensors["x"].tolist()))
+        return run(batch)
+
+    def noted_collate(*parts):
+        events.append(("collated", (batch := collate(*parts)).tensors["x"].tolist()))
+        return batch
+
+    model.run, model.signature.collate = held_run, noted_collate
+
+    async def scenario():
+        batcher = Batcher(model, POLICY, Metrics(CellStore()).of("m"))
+        _, first = submit(batcher, model, 1)
+        await asyncio.sleep(0)
+        (gone, _), (_, last) = submit(batcher, model, 4), submit(batcher, model, 9)
+        await asyncio.sleep(0)
+        assert ("collated", [4, 9]) in events
+        batcher.cancel(gone)
+        release.set()
+        return [await first, await last]
+
+    assert asyncio.run(scenario()) == [b"[1.0]", b"[3.0]"]
+    assert [rows for event, rows in events if event == "ran"] == [[1], [9]]
+
+
+def test_no_job_is_answered_from_inside_a_call_and_the_loop_turns_between_batches(model):
+    async def scenario():
+        batcher, turns = Batcher(model, POLICY, Metrics(CellStore()).of("m")), []
+        for _ in range(5):
+            await submit(batcher, model, 1, 1)[1]
+        futures = [submit(batcher, model, *xs)[1] for xs in [(), (1, 1), (4, 4), (9, 9)]]
+        batcher.retire()
+        assert not any(future.done() for future in futures)
+        while len(turns) == 0 or turns[-1] < 3:
+            await asyncio.sleep(0)
+            turns.append(sum(future.done() for future in futures[1:]))
+        assert {1, 2, 3} <= set(turns)
+        assert await futures[0] == b"[]"
+
+    asyncio.run(scenario())
+
+
+def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(model):
+    async def scenario():
+        registry = Registry(Policy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
+        registry.publish("m", "1", model)
+        admission, release = Admission(registry, Keys(), 1000, 1000, float("inf")), threading.Event()
+        large, answered = job_of(model, 4)
+
+        def decode():
+            release.wait(30)
+            return large.columns, large.form
+
+        admission.submit_large(large, registry.find("m"), decode, 700)
+        assert await submit(registry.find("m").batcher, model, 9)[1] == b"[3.0]"
+        assert admission.upload_bytes == 700
+        registry.forget("m")
+        await asyncio.sleep(0)
+        release.set()
+        assert (await answered, admission.upload_bytes) == (b"[2.0]", 0)
+
+    asyncio.run(scenario())
