@@ -53,16 +53,18 @@ class Admission:
 
         def on_done(decoded: Decoded | Exception) -> None:
             self.upload_bytes -= body_bytes
-            try:
-                if isinstance(decoded, Exception):
-                    raise decoded
-                if not job.finished:
-                    served.batcher.check_room()
-                    self.submit(job, served, decoded)
-            except Exception as error:
-                if not job.finished:
-                    job.refuse(error)
             served.batcher.expect(-1)
+            if job.finished:
+                return
+            if isinstance(decoded, Exception):
+                job.refuse(decoded)
+                return
+            try:
+                served.batcher.check_room()
+            except UnavailableError as error:
+                job.refuse(error)
+            else:
+                self.submit(job, served, decoded)
 
         self.upload_bytes += body_bytes
         served.batcher.expect(1)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeVar, cast
 
 Result = TypeVar("Result")
 
@@ -16,12 +16,5 @@ _THREADS = ThreadPoolExecutor(2, "rawserve-body")
 
 def offload(work: Callable[[], Result], on_done: Callable[[Result | Exception], None]) -> None:
     """`on_done` is called on the event loop, with what `work` returned or raised."""
-
-    def attempt() -> Result | Exception:
-        try:
-            return work()
-        except Exception as error:
-            return error
-
-    future = asyncio.get_running_loop().run_in_executor(_THREADS, attempt)
-    future.add_done_callback(lambda done: on_done(done.result()))
+    future = asyncio.get_running_loop().run_in_executor(_THREADS, work)
+    future.add_done_callback(lambda done: on_done(cast(Exception, done.exception()) or done.result()))
