@@ -21,5 +21,5 @@ class PlainJob(Job):
         self.columns, self.form = Reader(signature).read_rows(rows, context), FirstOutput()
         self.rows, self.values = len(self.columns), self.columns.values
         self.began = self.received = self.queued_at = 0.0
-        self.deadline = math.inf
+        self.deadline, self.finished = math.inf, False
         self.answer = self.refuse = on_done

@@ -9,6 +9,9 @@ use crate::signature::{Feature, Layout, Limits};
 use crate::text::{compose, push_lower, strip, words};
 use crate::value::{Input, Value};
 
+/// Room that is made at once for a list, so that a short one is not moved as it grows.
+const USUAL_LIST_VALUES: usize = 32;
+
 /// Adds one row to one column.
 pub struct Builder<'a> {
     pub feature: &'a Feature,
@@ -63,7 +66,7 @@ impl Builder<'_> {
     }
 
     /// A row's whole value, where that is no list.
-    #[inline]
+    #[inline(always)]
     fn read_scalar(&mut self, value: Value<'_>) -> Result<Sent> {
         let feature = self.feature;
         match value {
@@ -86,7 +89,7 @@ impl Builder<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_number(&mut self, value: Value<'_>) -> Result<Sent> {
         let (dtype, bits) = (self.feature.dtype, self.push_number(value)?);
         if self.missing_numbers.iter().any(|marker| dtype.same(*marker, bits)) {
@@ -96,11 +99,11 @@ impl Builder<'_> {
         Ok(Some(1))
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_number(&mut self, value: Value<'_>) -> Result<u64> {
         let number = self.feature.dtype.read(value)?;
         self.column.negative |= number.negative;
-        self.column.unsigned |= !number.negative && number.bits > i64::MAX as u64;
+        self.column.unsigned |= !number.negative & (number.bits > i64::MAX as u64);
         self.column.values.push(number.bits);
         Ok(number.bits)
     }
@@ -138,7 +141,7 @@ impl Builder<'_> {
     }
 
     /// A string after the feature's cleaning options, or none if it marks a missing value.
-    #[inline]
+    #[inline(always)]
     fn clean<'t>(&self, sent: &'t str) -> Result<Option<Cow<'t, str>>> {
         let (feature, most) = (self.feature, self.limits.max_string_chars);
         if sent.len() > most && sent.chars().count() > most {
@@ -167,6 +170,7 @@ impl Builder<'_> {
         self.fit(start)
     }
 
+    #[inline(never)]
     fn read_list(&mut self, input: &mut impl Input) -> Result<Sent> {
         let feature = self.feature;
         match feature.layout {
@@ -192,6 +196,7 @@ impl Builder<'_> {
 
     fn read_ragged(&mut self, input: &mut impl Input) -> Result<Sent> {
         let (feature, limits, start) = (self.feature, self.limits, self.column.values.len());
+        self.column.values.reserve(USUAL_LIST_VALUES);
         let (length, outcome) = walk(input, limits.max_list_values, |input, _| match input.value()? {
             Value::List if !feature.shape.is_empty() => {
                 self.read_array(input, &feature.shape)?;
@@ -228,7 +233,7 @@ impl Builder<'_> {
     }
 
     /// One element of a list. Returns false for a string that marks a missing value, which adds nothing.
-    #[inline]
+    #[inline(always)]
     fn push_item(&mut self, value: Value<'_>) -> Result<bool> {
         if self.feature.dtype == Element::Str {
             let spelt = spell(value)?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
+use smallvec::SmallVec;
 
 use crate::element::Element;
 use crate::signature::{Feature, Features};
@@ -33,11 +34,13 @@ pub fn store(string: &str, text: &mut String) -> u64 {
 }
 
 /// Every kind is ragged here: a row holds any number of values, and a missing one holds none.
+///
+/// Most requests are one row, whose scalars then need no allocation.
 #[derive(Default)]
 pub struct Column {
-    pub values: Vec<u64>,
+    pub values: SmallVec<[u64; 2]>,
     /// Where each row's values end, and how many items it had before any were cut off, or `MISSING`.
-    rows: Vec<(u32, u32)>,
+    rows: SmallVec<[(u32, u32); 2]>,
     /// Its one row stands for every row, as the context's does.
     pub shared: bool,
     /// Whether some id was written as 2^63 or more, and whether some was written with a minus sign.
@@ -158,7 +161,7 @@ impl Columns {
 
     pub fn restore(features: &Arc<Features>, bytes: &[u8]) -> std::io::Result<Self> {
         let (columns, text, rows): (Vec<_>, _, _) = borsh::from_slice(bytes)?;
-        let column = |(values, rows, shared, unsigned, negative)| Column { values, rows, shared, unsigned, negative };
+        let column = |(values, rows, shared, unsigned, negative)| Column { values: SmallVec::from_vec(values), rows: SmallVec::from_vec(rows), shared, unsigned, negative };
         Ok(Self::new(features, columns.into_iter().map(column).collect(), text, rows))
     }
 }
@@ -206,7 +209,7 @@ impl Columns {
 
     fn dump(&self) -> PyResult<Vec<u8>> {
         let fields =
-            self.columns.iter().map(|each| (&each.values, &each.rows, each.shared, each.unsigned, each.negative));
+            self.columns.iter().map(|each| (&each.values[..], &each.rows[..], each.shared, each.unsigned, each.negative));
         Ok(borsh::to_vec(&(fields.collect::<Vec<_>>(), &self.text, self.size.rows))?)
     }
 }

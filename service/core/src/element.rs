@@ -55,7 +55,7 @@ impl Element {
     }
 
     /// A value of any type but `Str`, which `spell` reads. `int64` also takes the unsigned spelling of its 64 bits.
-    #[inline]
+    #[inline(always)]
     pub fn read(self, value: Value<'_>) -> Result<Number> {
         match self {
             Self::Int { signed, bytes } => {
@@ -112,12 +112,12 @@ fn does_not_fit<T>(value: Value<'_>, element: Element) -> Result<T> {
 }
 
 /// An optional minus sign and then only digits, as nearly every integer is written.
-#[inline]
+#[inline(always)]
 pub fn plain_integer(text: &[u8]) -> Option<i128> {
-    match text {
-        [b'-', digits @ ..] => atoi_simd::parse_pos::<u64, false>(digits).ok().map(|size| -i128::from(size)),
-        _ => atoi_simd::parse_pos::<u64, false>(text).ok().map(i128::from),
-    }
+    // A hashed id's sign is a coin toss, so it must not be a branch.
+    let minus = text.first() == Some(&b'-');
+    let size = i128::from(atoi_simd::parse_pos::<u64, false>(&text[usize::from(minus)..]).ok()?);
+    Some((size ^ -i128::from(minus)) + i128::from(minus))
 }
 
 fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
@@ -198,7 +198,7 @@ fn read_bool(value: Value<'_>) -> Result<bool> {
 }
 
 /// A string. Numbers and booleans mean their plain spelling: `12` and `12.0` are "12", and `true` is "true".
-#[inline]
+#[inline(always)]
 pub fn spell(value: Value<'_>) -> Result<Cow<'_, str>> {
     Ok(match value {
         Value::Str(text) => text.into(),

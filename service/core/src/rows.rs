@@ -43,7 +43,7 @@ impl<'a> Table<'a> {
     }
 
     /// The builder of this row of a feature. What an earlier key of the same name gave it is dropped.
-    #[inline]
+    #[inline(always)]
     pub fn cell(&mut self, position: usize, row: usize) -> Builder<'_> {
         let (features, column) = (&*self.rules.features, &mut self.columns[position]);
         let feature = &features.all[position];
@@ -177,18 +177,23 @@ impl<'a> Table<'a> {
         mut read: impl FnMut(&mut Self, &mut I, usize) -> Result<()>,
     ) -> Result<Option<bool>> {
         let features = &*self.rules.features;
-        let (mut faults, mut index, mut is_known) = (BTreeMap::new(), 0, false);
+        let (mut faults, mut index, mut next) = (BTreeMap::new(), 0, 0);
         while let Some(key) = input.key(index)? {
             index += 1;
-            let position = if let Value::Str(name) = key { features.positions.get(name) } else { None };
-            let Some(&position) = position else {
+            let position = match key {
+                // Most clients send the features in the model's order.
+                Value::Str(name) if features.all.get(next).is_some_and(|feature| feature.name == name) => Some(next),
+                Value::Str(name) => features.positions.get(name).copied(),
+                _ => None,
+            };
+            let Some(position) = position else {
                 if !self.rules.ignore_unknown {
                     return fault!("unknown_feature", key, features.names());
                 }
                 input.skip()?;
                 continue;
             };
-            is_known = true;
+            next = position + 1;
             let start = input.mark();
             match read(self, input, position) {
                 Ok(()) if faults.is_empty() => {}
@@ -203,7 +208,7 @@ impl<'a> Table<'a> {
         }
         match faults.pop_first() {
             Some((position, fault)) => Err(fault).within(&*features.all[position].name),
-            None => Ok((index > 0).then_some(is_known)),
+            None => Ok((index > 0).then_some(next > 0)),
         }
     }
 

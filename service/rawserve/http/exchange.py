@@ -31,20 +31,24 @@ class Exchange(Job):
     `body` is what has arrived since the last call. The client's `respond` is called once, unless it leaves first.
     """
 
-    body: bytes = b""
-    refusal: Exception | None = None
-    keep_alive = complete = started = answered = False
-    _route: PredictRoute | None = None
-    _served: Served | None = None
-    _name = ""
-    _upload: bytearray | None = None
+    __slots__ = (
+        "_client", "_name", "_route", "_served", "_upload", "answered", "body", "complete", "headers", "keep_alive",
+        "method", "refusal", "started", "url",
+    )  # fmt: skip
 
     def __init__(self, client: Client, method: bytes, url: bytes, headers: RequestHeaders, began: float) -> None:
-        self._client = client
         self.method = method
         self.url = url
         self.headers = headers
         self.began = began
+        self.body = b""
+        self.refusal: Exception | None = None
+        self.keep_alive = self.complete = self.started = self.answered = self.finished = False
+        self._client = client
+        self._name = ""
+        self._route: PredictRoute | None = None
+        self._served: Served | None = None
+        self._upload: bytearray | None = None
 
     @property
     def path(self) -> bytes:
@@ -106,7 +110,7 @@ class Exchange(Job):
         """Keep a part of the body. What the headers alone show to be hopeless is refused before the rest comes."""
         admission = self._client.admission
         if self._upload is None:
-            admission.check_size(int(self.headers.get(b"content-length", 0)))
+            admission.check_body(int(self.headers.get(b"content-length", 0)))
             self._find(route)
             if self.wants_continue:
                 self._client.send_continue()

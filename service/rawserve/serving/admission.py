@@ -27,14 +27,11 @@ class Admission:
     upload_bytes: int = 0
 
     def check_body(self, size: int, own_upload_bytes: int = 0) -> None:
-        """`size` is what has arrived of a body. Its `own_upload_bytes` do not count against it."""
-        self.check_size(size)
-        if size and self.upload_bytes - own_upload_bytes > self.max_upload_bytes:
-            raise UnavailableError("overloaded: too many bodies are arriving (--max-upload-bytes); retry later")
-
-    def check_size(self, size: int) -> None:
+        """`size` is what a body announces, or has brought so far. Its `own_upload_bytes` do not count against it."""
         if size > self.max_body_bytes:
             raise over_limit(f"the body has at least {size} bytes", self.max_body_bytes, "max_body_bytes")
+        if self.upload_bytes - own_upload_bytes > self.max_upload_bytes:
+            raise UnavailableError("overloaded: too many bodies are arriving (--max-upload-bytes); retry later")
 
     def submit(self, job: Job, served: Served, decoded: Decoded) -> None:
         columns, job.form = decoded

@@ -35,6 +35,7 @@ class Job:
     byte, and was `received` with its last.
     """
 
+    __slots__ = ("began", "columns", "deadline", "finished", "form", "queued_at", "received", "rows", "values")
     columns: Columns
     form: ReplyForm
     rows: int
@@ -43,7 +44,7 @@ class Job:
     received: float
     queued_at: float
     deadline: float
-    finished = False
+    finished: bool
 
     def answer(self, body: bytes) -> None:
         """The batcher has counted it as a 200."""

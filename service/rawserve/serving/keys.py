@@ -26,6 +26,6 @@ class Keys:
         return matches > 0 and scheme.lower() == b"bearer"
 
     def check(self, authorization: bytes) -> None:
-        if not self.allow(authorization):
+        if self._digests and not self.allow(authorization):
             cause = "the API key is wrong" if authorization.lower().startswith(b"bearer ") else "an API key is needed"
             raise UnauthorisedError(f"{cause}; send the header Authorization: Bearer KEY")

@@ -67,7 +67,7 @@ impl<'a> Json<'a> {
         self.skip().and_then(|()| self.finish())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Result<Peek> {
         self.parser.peek().map_err(|error| self.invalid(error))
     }
@@ -101,7 +101,7 @@ impl<'a> Json<'a> {
         Ok(tree)
     }
 
-    #[inline]
+    #[inline(always)]
     fn at(&self) -> usize {
         self.base + self.parser.current_index()
     }
@@ -118,7 +118,7 @@ impl<'a> Json<'a> {
         Fault::new("json_syntax", vec![Owned::Str(cause), line.into(), column.into()], true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self) -> Result<()> {
         self.depth += 1;
         match self.depth {
@@ -129,7 +129,7 @@ impl<'a> Json<'a> {
     }
 
     /// Runs the parser over a string, and notes where it is, so that the parser is free again.
-    #[inline]
+    #[inline(always)]
     fn find_string(
         &mut self,
         is_key: bool,
@@ -180,7 +180,7 @@ impl<'a> Json<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&self, found: Found) -> Value<'_> {
         match found {
             Found::InText(start, end) => Value::Str(&self.text[start..end]),
@@ -189,7 +189,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self, peek: Peek) -> Result<Value<'a>> {
         let start = self.at();
         match self.parser.known_number_bytes(peek).map(plain_integer) {
@@ -234,7 +234,7 @@ impl<'a> Json<'a> {
 impl Input for Json<'_> {
     type Mark = Mark;
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self) -> Result<Value<'_>> {
         match self.peek()? {
             Peek::String => {
@@ -252,7 +252,7 @@ impl Input for Json<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn item(&mut self, index: usize) -> Result<bool> {
         let next = if index == 0 { self.enter().map(|()| self.parser.next_array())? } else { self.parser.array_step() };
         let is_item = next.map_err(|error| self.invalid(error))?.is_some();
@@ -260,7 +260,7 @@ impl Input for Json<'_> {
         Ok(is_item)
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self, index: usize) -> Result<Option<Value<'_>>> {
         if index == 0 {
             self.peek()?;
@@ -272,7 +272,7 @@ impl Input for Json<'_> {
         Ok(found.map(|found| self.string(found)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_object(&mut self) -> Result<bool> {
         Ok(self.peek()? == Peek::Object)
     }
@@ -298,7 +298,7 @@ impl Input for Json<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn mark(&self) -> Mark {
         Mark { at: self.at(), depth: self.depth }
     }
