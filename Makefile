@@ -18,7 +18,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core test image-test deploy-test lint bench bench-graph bench-gpu soak overload scale streaming fuzz
+.PHONY: serve install core test image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu soak overload scale streaming fuzz
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -52,6 +52,12 @@ lint: install
 bench: install .venv-peers/installed
 	$(INSTALL) -p .venv -e ".[bench]"
 	$(BIN)/python -m loadtest.compare $(ARGS)
+
+bench-bodies: install
+	$(BIN)/python -m loadtest.worst $(ARGS)
+
+bench-csv: install
+	$(BIN)/python -m loadtest.csv_speed $(ARGS)
 
 bench-graph: install
 	$(BIN)/python -m loadtest.graphs $(ARGS)

@@ -86,7 +86,7 @@ class Settings(BaseSettings):
     max_string_chars: int = _count(262_144, "Characters in one string.")
     max_nesting: int = _count(32, "Levels of JSON lists and objects.")
     max_connections: int = _count(4096, "Open connections to a worker. Health and metrics still answer past it.")
-    max_upload_bytes: int = _count(256 * 2**20, "Bytes that a worker holds of all the bodies still arriving.")
+    max_upload_bytes: int = _count(256 * 2**20, "Bytes that a worker holds of all the bodies not yet decoded.")
     header_timeout_s: float = _time(10, "Time to send a request's headers.")
     body_timeout_s: float = _time(60, "Time to send a body, or to read a reply.")
     idle_timeout_s: float = _time(75, "Time between requests, after which a connection is closed.")
