@@ -73,6 +73,7 @@ impl Builder<'_> {
             Value::Null => Ok(None),
             Value::Float(number, _) if number.is_nan() => Ok(None),
             Value::Str(text) => self.read_string(text),
+            Value::BrokenStr(_) if feature.separator.is_some() => fault!("broken_string", value),
             _ if feature.layout == Layout::Text => {
                 let text = spell(value)?;
                 if feature.means_missing(&text) { Ok(None) } else { self.read_text(&text) }

@@ -12,6 +12,8 @@ use crate::text::strip;
 use crate::value::{Foreign, Value, Width};
 
 const MOST_QUOTED_DIGITS: usize = 40;
+/// Enough for any integer of 1024 bits.
+const MOST_SPELT_DIGITS: usize = 309;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Element {
@@ -204,7 +206,7 @@ pub fn spell(value: Value<'_>) -> Result<Cow<'_, str>> {
         Value::Str(text) => text.into(),
         Value::Bool(flag) => if flag { "true" } else { "false" }.into(),
         Value::Int(whole) => whole.to_string().into(),
-        Value::BigInt(digits) if digits.parse().is_ok_and(f64::is_finite) => digits.into(),
+        Value::BigInt(digits) if digits.trim_start_matches('-').len() <= MOST_SPELT_DIGITS => digits.into(),
         Value::Float(number, width) if number.fract() == 0.0 => exact(number, width)?.to_string().into(),
         Value::Float(number, width) if number.is_finite() => spell_fraction(number, width).into(),
         Value::BrokenStr(_) => return fault!("broken_string", value),
@@ -213,18 +215,30 @@ pub fn spell(value: Value<'_>) -> Result<Cow<'_, str>> {
 }
 
 /// The fewest digits that read back as this float, laid out as Python and NumPy print them.
-fn spell_fraction(number: f64, width: Width) -> String {
+pub fn spell_fraction(number: f64, width: Width) -> String {
     let reads_back = |text: &String| text.parse().is_ok_and(|back| width.round(back) == number);
-    let (scientific, positional_below) = match width {
-        Width::Half => ((0..5).map(|places| format!("{number:.places$e}")).find(reads_back).unwrap_or_default(), 1e3),
+    let rounded = |places: usize| format!("{number:.places$e}");
+    let (shortest, positional_below) = match width {
+        Width::Half => {
+            // Below a power of two the floats lie closer, so a tie may read back only when it is rounded outwards.
+            let both = |places| [rounded(places), format!("{:.places$e}", number * (1.0 + f64::EPSILON))];
+            ((0..5).flat_map(both).find(reads_back).unwrap_or_default(), 1e3)
+        }
         Width::Single => (format!("{:e}", number as f32), 1e6),
         Width::Double => (format!("{number:e}"), 1e16),
     };
-    match scientific.split_once('e').map(|(digits, power)| (digits, power.parse::<i32>())) {
-        Some((digits, Ok(power))) if !(1e-4..positional_below).contains(&number.abs()) => {
-            format!("{digits}e{power:+03}")
-        }
-        _ => scientific.parse().unwrap_or(number).to_string(),
+    // Of two spellings that are equally near, Rust's shortest is the upper one, and Python's the even one.
+    let digits = shortest.bytes().take_while(|byte| *byte != b'e').filter(u8::is_ascii_digit).count();
+    let scientific = Some(rounded(digits.saturating_sub(1))).filter(reads_back).unwrap_or(shortest);
+    let (mantissa, power) = scientific.split_once('e').unwrap_or_default();
+    let power: i32 = power.parse().unwrap_or(0);
+    if !(1e-4..positional_below).contains(&number.abs()) {
+        return format!("{mantissa}e{power:+03}");
+    }
+    let (sign, digits) = (if number < 0.0 { "-" } else { "" }, mantissa.replace(['-', '.'], ""));
+    match usize::try_from(power) {
+        Ok(last_whole) => format!("{sign}{}.{}", &digits[..=last_whole], &digits[last_whole + 1..]),
+        Err(_) => format!("{sign}0.{}{digits}", "0".repeat(power.unsigned_abs() as usize - 1)),
     }
 }
 
@@ -268,6 +282,7 @@ mod tests {
     #[test]
     fn fractions_are_spelt_as_python_spells_them() {
         assert_eq!(spell_fraction(0.0001, Width::Double), "0.0001");
+        assert_eq!(spell_fraction(831_969_332_402_152.0 + 0.25, Width::Double), "831969332402152.2");
         assert_eq!(spell_fraction(-0.000015, Width::Double), "-1.5e-05");
         assert_eq!(spell_fraction(Width::Single.round(0.1), Width::Single), "0.1");
         assert_eq!(spell_fraction(Width::Half.round(0.1), Width::Half), "0.1");

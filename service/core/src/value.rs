@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyList};
 
+use crate::element::spell_fraction;
 use crate::fault::Result;
 
 /// The precision that a float was sent in, which says up to where it holds whole numbers exactly.
@@ -137,6 +138,10 @@ impl From<Value<'_>> for Owned {
             Value::Bool(flag) => Self::Bool(flag),
             Value::Int(whole) => Self::Int(whole),
             Value::BigInt(digits) => Self::BigInt(digits.into()),
+            // A float32's 0.1 is shown as 0.1, as its sender wrote it.
+            Value::Float(number, width) if width != Width::Double && number.fract().abs() > 0.0 => {
+                Self::Float(spell_fraction(number, width).parse().unwrap_or(number))
+            }
             Value::Float(number, _) => Self::Float(number),
             Value::Str(text) => text.into(),
             Value::BrokenStr(literal) => Self::BrokenStr(literal.into()),

@@ -39,6 +39,14 @@ enum Found {
     Broken(usize, usize),
 }
 
+/// What a string is there for, which says what must stand around it.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Value,
+    FirstKey,
+    LaterKey,
+}
+
 impl<'a> Json<'a> {
     pub fn from_bytes(bytes: &'a [u8], max_nesting: usize) -> Result<Self> {
         match std::str::from_utf8(bytes) {
@@ -132,7 +140,7 @@ impl<'a> Json<'a> {
     #[inline(always)]
     fn find_string(
         &mut self,
-        is_key: bool,
+        role: Role,
         read: impl for<'p> FnOnce(&'p mut Jiter<'a>) -> std::result::Result<Option<&'p str>, JiterError>,
     ) -> Result<Option<Found>> {
         let before = self.at();
@@ -146,14 +154,14 @@ impl<'a> Json<'a> {
                 string.clone_into(&mut self.unescaped);
                 Ok(Some(Found::Unescaped))
             }
-            Err(error) => self.pass_broken_string(before, is_key).map(Some).ok_or_else(|| self.invalid(error)),
+            Err(error) => self.pass_broken_string(before, role).map(Some).ok_or_else(|| self.invalid(error)),
         }
     }
 
     /// Half of a surrogate pair is valid JSON, and a fault only in a value that the model reads. The parser stops at
     /// one, so a copy is parsed in which `\uD800` has become `\u0800`.
     #[cold]
-    fn pass_broken_string(&mut self, before: usize, is_key: bool) -> Option<Found> {
+    fn pass_broken_string(&mut self, before: usize, role: Role) -> Option<Found> {
         let start = before + self.text[before..].find('"')?;
         let (mut mended, mut bytes) = (self.text.as_bytes()[before..=start].to_vec(), self.text[start + 1..].bytes());
         loop {
@@ -165,13 +173,13 @@ impl<'a> Json<'a> {
             }
         }
         let end = before + mended.len();
-        let colon = if is_key { self.text[end..].find(':')? + 1 } else { 0 };
+        let colon = if role == Role::Value { 0 } else { self.text[end..].find(':')? + 1 };
         mended.extend(&self.text.as_bytes()[end..end + colon]);
         let mut parser = Jiter::new(&mended);
-        let is_valid = match (is_key, self.text.as_bytes()[before]) {
-            (false, _) => parser.next_str().is_ok(),
-            (true, b'{') => matches!(parser.next_object(), Ok(Some(_))),
-            (true, _) => matches!(parser.next_key(), Ok(Some(_))),
+        let is_valid = match role {
+            Role::Value => parser.next_str().is_ok(),
+            Role::FirstKey => matches!(parser.next_object(), Ok(Some(_))),
+            Role::LaterKey => matches!(parser.next_key(), Ok(Some(_))),
         };
         let was_broken = mended[..end - before] != self.text.as_bytes()[before..end];
         (is_valid && was_broken).then(|| {
@@ -238,7 +246,7 @@ impl Input for Json<'_> {
     fn value(&mut self) -> Result<Value<'_>> {
         match self.peek()? {
             Peek::String => {
-                let found = self.find_string(false, |parser| parser.known_str().map(Some))?;
+                let found = self.find_string(Role::Value, |parser| parser.known_str().map(Some))?;
                 Ok(found.map_or(Value::Null, |found| self.string(found)))
             }
             Peek::Array => Ok(Value::List),
@@ -266,8 +274,9 @@ impl Input for Json<'_> {
             self.peek()?;
             self.enter()?;
         }
+        let role = if index == 0 { Role::FirstKey } else { Role::LaterKey };
         let found =
-            self.find_string(true, |parser| if index == 0 { parser.known_object() } else { parser.next_key() })?;
+            self.find_string(role, |parser| if index == 0 { parser.known_object() } else { parser.next_key() })?;
         self.depth -= usize::from(found.is_none());
         Ok(found.map(|found| self.string(found)))
     }
@@ -292,7 +301,7 @@ impl Input for Json<'_> {
                     index += 1;
                 }
             }
-            Peek::String => _ = self.find_string(false, |parser| parser.known_bytes().map(|_| None))?,
+            Peek::String => _ = self.find_string(Role::Value, |parser| parser.known_bytes().map(|_| None))?,
             peek => self.parser.known_skip(peek).map_err(|error| self.invalid(error))?,
         }
         Ok(())
