@@ -18,7 +18,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core test image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu soak overload scale streaming fuzz
+.PHONY: serve install core test image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu soak overload scale streaming fuzz fuzz-core
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -77,12 +77,21 @@ scale: install
 streaming: install
 	$(BIN)/python -m loadtest.streaming $(ARGS)
 
-fuzz: install
+FUZZ_TARGETS = bodies tensors cells arrays documents manifests
+COVERAGE = level=3 inline-8bit-counters pc-table trace-compares
+
+fuzz: install fuzz-core
 	$(INSTALL) -p .venv -e ".[fuzz]"
-	$(BIN)/python -m fuzz bodies $(ARGS)
-	$(BIN)/python -m fuzz tensors $(ARGS)
-	$(BIN)/python -m fuzz manifests $(ARGS)
+	for target in $(FUZZ_TARGETS); do \
+		$(BIN)/python -m fuzz $$target --core build/fuzz/core/release/lib_core.so $(ARGS) || exit; \
+	done
 	$(BIN)/python -m fuzz.schema
+
+# A copy of the core that tells the fuzzer which branches an input took, and that panics on overflow.
+fuzz-core: | .venv-build/installed
+	CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_OVERFLOW_CHECKS=true \
+		$(RUN_CARGO) rustc --release --locked --target-dir $(CURDIR)/build/fuzz/core -- \
+		-Cpasses=sancov-module $(COVERAGE:%=-Cllvm-args=-sanitizer-coverage-%)
 
 $(CORE): $(CRATE) setup.py | .venv-build/installed
 	$(BUILD_BIN)/python setup.py -q build_ext --inplace

@@ -1,14 +1,20 @@
-"""Run one target under atheris: python -m fuzz bodies|tensors|manifests [--seconds 600]."""
+"""Run one target under atheris: python -m fuzz TARGET [--seconds 600] [--core PATH]."""
 
 import argparse
 import importlib
+import importlib.machinery
+import importlib.util
+import os
 import random
 import re
+import sys
 import warnings
 from functools import partial
 from pathlib import Path
 
 import atheris
+
+from fuzz import TARGETS
 
 _TOKEN = re.compile(rb'"[^"]*":?|[-+.\w]+|\[[^\[\]{}]*\]')
 
@@ -30,12 +36,30 @@ def mutate(words: list[bytes], data: bytes, max_size: int, seed: int) -> bytes:
     return (data[: token.start()] + chance.choice(choices) + data[token.end() :])[:max_size]
 
 
+def load_core(path: Path) -> None:
+    """Makes this library `rawserve._core`. Its counters register with libFuzzer, so that is loaded first."""
+    flags = sys.getdlopenflags()
+    sys.setdlopenflags(flags | os.RTLD_GLOBAL)
+    # libFuzzer looks for a custom mutator only while it is being loaded.
+    importlib.import_module("atheris.custom_mutator")
+    # Finding libFuzzer loaded, atheris would import a second copy of itself, whose globals clash with the first's.
+    sys.modules["atheris.core_without_libfuzzer"] = importlib.import_module("atheris.core_with_libfuzzer")
+    sys.setdlopenflags(flags)
+    loader = importlib.machinery.ExtensionFileLoader("rawserve._core", str(path.resolve()))
+    spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path)
+    sys.modules[loader.name] = core = importlib.util.module_from_spec(spec)
+    loader.exec_module(core)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
-    parser.add_argument("target", choices=["bodies", "tensors", "manifests"])
+    parser.add_argument("target", choices=TARGETS)
     parser.add_argument("--seconds", type=int, default=600)
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"), help="keeps the corpus and the findings")
+    parser.add_argument("--core", type=Path, help="a build of the core with coverage counters, from `make fuzz-core`")
     arguments = parser.parse_args()
+    if arguments.core:
+        load_core(arguments.core)
     with atheris.instrument_imports(include=["rawserve"], enable_loader_override=False):
         target = importlib.import_module(f"fuzz.{arguments.target}")
     # NumPy warns where it would change a value in silence.

@@ -1,19 +1,23 @@
-"""Request bodies of /predict and /v1. Only `InputError` may escape, and the typed decoder may change no outcome."""
+"""Bodies of /predict and /v1. Each must come to what `json.loads` and the reader of Python objects make of it."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
-from fuzz.subjects import FEATURES, LIMITS, ROW, VALUES, check_call, check_refusal, stand_in, variants
-from rawserve.api import native, tfserving
-from rawserve.signature.documents import parse_json
+from fuzz.subjects import FEATURES, NOT_JSON, ROW, VALUES, attempt, check_same, load_json, stand_in, variants
+from rawserve._core import Columns
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category
+from rawserve.signature.reader import Reader
 
 WORDS = [*VALUES, *(f'"{key}":'.encode() for key in [*ROW, "instances", "inputs", "context", "signature_name"])]
-_MODELS = [
-    stand_in(FEATURES),
-    stand_in(FEATURES, ignore_unknown=True),
-    stand_in((Category(name="word", tensor="word", required=True),)),
+_READERS = [
+    stand_in(FEATURES).reader,
+    stand_in(FEATURES, ignore_unknown=True, takes_nan=True).reader,
+    stand_in((Category(name="word", tensor="word", required=True),)).reader,
 ]
+# A value that a repeated key replaces counts towards these, and `json.loads` drops it.
+_LIMITS_OF_THE_TEXT = ("max_nesting", "max_request_values")
 
 
 def seeds() -> Iterator[bytes]:
@@ -26,28 +30,49 @@ def seeds() -> Iterator[bytes]:
 
 
 def check(data: bytes) -> None:
-    _check_columns_agree_with_rows(data)
-    for served in _MODELS:
-        for protocol in (native, tfserving):
-            try:
-                call = protocol.read_call(served, data, {})
-            except InputError as error:
-                check_refusal(error)
-            else:
-                check_call(served, call)
-        if (typed := served.decoder.decode_typed(data)) is not None:
-            general = served.decoder.read(parse_json(data, LIMITS))
-            assert not general.by_column
-            assert list(map(list, typed)) == list(map(list, general.rows))
+    document = load_json(data)
+    for reader in _READERS:
+        native, tensorflow = (attempt(reader, partial(_read_body, reader, data, flag)) for flag in (False, True))
+        if len(reader.signature.features) > 1 and "b64" not in repr(document) and b"b64" not in data:
+            check_same(tensorflow, native)
+        if isinstance(native, InputError) and native.code in _LIMITS_OF_THE_TEXT:
+            continue
+        is_invalid = isinstance(native, InputError) and native.code.startswith("json_")
+        assert is_invalid == (document is NOT_JSON), native
+        if not is_invalid:
+            expected = attempt(reader, partial(_read_document, reader, document))
+            check_same(native, expected, words=isinstance(expected, InputError) and bool(expected.code))
 
 
-def _check_columns_agree_with_rows(data: bytes) -> None:
-    reader = _MODELS[0].decoder.reader
+def _read_body(reader: Reader, data: bytes, tensorflow: bool) -> Columns:
+    return reader.read_json(data, tensorflow)[0]
+
+
+def _read_document(reader: Reader, document: Any) -> Columns:
+    if isinstance(document, list):
+        return reader.read_rows(document)
+    _require(isinstance(document, dict))
+    if not (forms := document.keys() & {"instances", "inputs"}):
+        _require(document.keys() & reader.signature.positions)
+        return reader.read_rows([document])
+    _require(len(forms) == 1 and document.keys() <= {*forms, "context", "signature_name"})
+    rows = document["instances"] if "instances" in forms else _as_rows(reader, document["inputs"])
+    _require(isinstance(rows, list))
     try:
-        row = parse_json(data, LIMITS)
-        if not isinstance(row, dict) or not row:
-            return
-        from_columns = reader.read_columns({name: [value] for name, value in row.items()})
+        return reader.read_rows(rows, document.get("context"))
     except InputError:
-        return
-    assert list(from_columns[0]) == reader.read_row(row)
+        _require("instances" in forms)  # Of several faults, columns and rows find different ones first.
+        raise
+
+
+def _as_rows(reader: Reader, columns: Any) -> list[dict[str, Any]]:
+    _require(isinstance(columns, dict))
+    known = {name: column for name, column in columns.items() if name in reader.signature.positions}
+    _require(len(known) == len(columns) or (known and reader.ignore_unknown))
+    _require(all(isinstance(column, list) for column in known.values()) and len(set(map(len, known.values()))) < 2)
+    return [dict(zip(known, row, strict=True)) for row in zip(*known.values(), strict=True)]
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise InputError("is not a request")

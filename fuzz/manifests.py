@@ -1,5 +1,6 @@
-"""A file's manifest, and all that is built from one that decodes. Only `ModelError` may escape."""
+"""A file's manifest. One that loads must survive being written again, and take its own example request."""
 
+import json
 import math
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -7,18 +8,17 @@ from typing import cast
 
 import msgspec
 
-from fuzz.subjects import FEATURES, LIMITS, ROW, VALUES, variants
-from rawserve.artifact.description import describe
+from fuzz.subjects import FEATURES, ROW, VALUES, attempt, check_same, variants
+from rawserve.artifact.description import describe, example_request
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.warm_up import warm_up
-from rawserve.artifact.manifest import Manifest, decode_manifest
+from rawserve.artifact.manifest import Manifest, decode_manifest, encode_manifest
 from rawserve.artifact.model import Model, Result
 from rawserve.artifact.predictions import no_rows
+from rawserve.artifact.warm_up import warm_up
 from rawserve.signature.batch import Signature
 from rawserve.signature.features import Feature
-from rawserve.signature.requests import RequestDecoder
-from rawserve.signature.rows import RowReader
+from rawserve.signature.reader import Reader
 
 WORDS = [
     *VALUES,
@@ -58,7 +58,12 @@ def check(data: bytes) -> None:
     except ModelError as error:
         str(error).encode()
         return
-    RequestDecoder(RowReader(model.signature, LIMITS))
+    encoded = encode_manifest(model.manifest)
+    assert encode_manifest(decode_manifest(encoded)) == encoded
+    reader, example = Reader(model.signature), example_request(model)
+    as_json = attempt(reader, lambda: reader.read_json(json.dumps(example).encode())[0])
+    assert isinstance(as_json, str), as_json
+    check_same(as_json, attempt(reader, lambda: reader.read_rows(example["instances"])))
     msgspec.json.encode([describe(model), [feature.json_schema() for feature in model.signature.features]])
 
 

@@ -1,23 +1,21 @@
 """What the targets share: models with every kind of feature and no graph, and awkward JSON values."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, cast
 
 import msgspec
 
-from rawserve.http.protocol import Call
-from rawserve.http.replies import error_reply
+from rawserve._core import Columns
 from rawserve.artifact.manifest import Manifest, Output
-from rawserve.artifact.predictions import no_rows
 from rawserve.serving.registry import Served
 from rawserve.signature.batch import AnyFeature, Signature
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category, Id, Number, Vector
 from rawserve.signature.limits import Limits
 from rawserve.signature.lists import CategoryList, IdList, NumberList, Text, VectorList
-from rawserve.signature.requests import RequestDecoder
-from rawserve.signature.rows import RowReader
+from rawserve.signature.reader import Reader
 
 LIMITS = Limits(max_request_rows=8, max_request_values=200, max_list_values=6, max_string_chars=24, max_nesting=8)
 FEATURES: tuple[AnyFeature, ...] = (
@@ -48,26 +46,43 @@ VALUES = [
 ]  # fmt: skip
 
 
-def stand_in(features: tuple[AnyFeature, ...], *, ignore_unknown: bool = False) -> Served:
+NOT_JSON = object()
+
+
+def stand_in(features: tuple[AnyFeature, ...], *, ignore_unknown: bool = False, takes_nan: bool = False) -> Served:
     """As much of a served model as a protocol looks at."""
-    signature = Signature(features)
-    model = SimpleNamespace(signature=signature, manifest=Manifest(features=features, outputs=OUTPUTS))
-    decoder = RequestDecoder(RowReader(signature, LIMITS, ignore_unknown=ignore_unknown))
-    return cast(Served, SimpleNamespace(name="m", version="1", model=model, decoder=decoder))
+    reader = Reader(Signature(features, takes_nan=takes_nan), LIMITS, ignore_unknown=ignore_unknown)
+    model = SimpleNamespace(manifest=Manifest(features=features, outputs=OUTPUTS))
+    return cast(Served, SimpleNamespace(name="m", version="1", model=model, reader=reader))
 
 
-def check_call(served: Served, call: Call) -> None:
-    """Rows that were accepted must make a batch, or they would fail their neighbours, and must get a reply."""
-    signature = served.model.signature
-    assert signature.cost(call.rows).rows <= LIMITS.max_request_rows
-    for tensor in signature.collate(call.rows).tensors.values():
-        if tensor.dtype.kind == "O":
-            "".join(tensor.flat).encode()
-    assert call.encode(served, no_rows(OUTPUTS)).status == 200
+def load_json(data: bytes) -> Any:
+    """What the standard library makes of these bytes, or `NOT_JSON`."""
+    try:
+        return json.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError):
+        return NOT_JSON
 
 
-def check_refusal(error: InputError) -> None:
-    assert error_reply(error).status in (400, 413)
+def attempt(reader: Reader, read: Callable[[], Columns]) -> str | InputError:
+    """The batch that `read` leads to, as text, or its refusal. A panic is a `RuntimeError`, which passes."""
+    try:
+        columns = read()
+    except InputError as error:
+        return error
+    assert len(columns) <= reader.limits.max_request_rows
+    assert columns.values <= reader.limits.max_request_values
+    batch = reader.signature.collate(columns)
+    tensors = [(array.shape, array.tolist()) for array in batch.tensors.values()]
+    return repr((tensors, batch.missing, batch.present))
+
+
+def check_same(found: str | InputError, expected: str | InputError, *, words: bool = True) -> None:
+    """Both are one batch, or both are refusals: with `words`, for one cause."""
+    if isinstance(found, str) or isinstance(expected, str):
+        assert found == expected, (found, expected)
+    elif words and "max_request_values" not in (found.code, expected.code):
+        assert found.cause == expected.cause, (found, expected)
 
 
 def variants(document: Any) -> Iterator[bytes]:

@@ -1,20 +1,28 @@
-"""Bodies of /v2, in JSON and binary. A NUL ends the JSON part. Only `InputError` may escape."""
+"""Bodies of /v2, in JSON and binary; a NUL ends the JSON part. They must equal the same rows sent natively."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from fuzz.subjects import FEATURES, ROW, VALUES, check_call, check_refusal, stand_in, variants
-from rawserve.api import open_inference
+from fuzz.subjects import FEATURES, OUTPUTS, ROW, VALUES, attempt, check_same, load_json, stand_in, variants
+from rawserve._core import Columns
+from rawserve.artifact.predictions import no_rows
+from rawserve.protocols.open_inference import HEADER_LENGTH, OpenInferenceDecoder
 from rawserve.protocols.tensor_columns import slots
 from rawserve.protocols.tensors import DATATYPES, pack
 from rawserve.signature.elements import ELEMENTS
-from rawserve.signature.errors import InputError
 from rawserve.signature.lists import OFFSETS
+from rawserve.signature.lists import VALUES as VALUES_SUFFIX
 
 WORDS = [*VALUES, *(f'"{word}"'.encode() for word in [*slots(FEATURES), *DATATYPES.values()])]
-_MODELS = [stand_in(FEATURES), stand_in(FEATURES, ignore_unknown=True)]
+_MODELS = [stand_in(FEATURES), stand_in(FEATURES, ignore_unknown=True, takes_nan=True)]
+_DECODERS = [(served.reader, OpenInferenceDecoder(served)) for served in _MODELS]
+_SLOTS = slots(FEATURES)
+_DTYPES = {datatype: ELEMENTS[name].dtype for name, datatype in DATATYPES.items()}
 
 
 def seeds() -> Iterator[bytes]:
@@ -40,11 +48,50 @@ def seeds() -> Iterator[bytes]:
 
 def check(data: bytes) -> None:
     header, parted, binary = data.partition(b"\0")
-    headers = {open_inference.HEADER_LENGTH: b"%d" % len(header)} if parted else {}
-    for served in _MODELS:
-        try:
-            call = open_inference.read_call(served, header + binary, headers)
-        except InputError as error:
-            check_refusal(error)
-        else:
-            check_call(served, call)
+    headers = {HEADER_LENGTH: b"%d" % len(header)} if parted else {}
+    for reader, decoder in _DECODERS:
+        found = attempt(reader, partial(_decode, decoder, header + binary, headers))
+        if isinstance(found, str):
+            rows = _as_rows(load_json(header)["inputs"], binary)
+            check_same(found, attempt(reader, partial(reader.read_rows, rows)))
+
+
+def _decode(decoder: OpenInferenceDecoder, body: bytes, headers: dict[bytes, bytes]) -> Columns:
+    columns, form = decoder.decode(body, headers)
+    [reply] = form.encode(no_rows(OUTPUTS), [0])
+    assert load_json(reply)["outputs"]
+    return columns
+
+
+def _as_rows(tensors: list[dict[str, Any]], binary: bytes) -> list[dict[str, Any]]:
+    columns = {}
+    for tensor in tensors:
+        size = (tensor.get("parameters") or {}).get("binary_data_size")
+        raw, binary = (None, binary) if size is None else (binary[:size], binary[size:])
+        if slot := _SLOTS.get(tensor["name"]):
+            items = _elements(tensor, raw, exact=not slot.dtype.startswith("float"))
+            for size in reversed(slot.item):
+                items = [items[start : start + size] for start in range(0, len(items), size)]
+            columns[tensor["name"]] = items
+    for name in [name.removesuffix(OFFSETS) for name in columns if name.endswith(OFFSETS)]:
+        items = columns.pop(name + VALUES_SUFFIX)
+        columns[name] = [items[start:stop] for start, stop in pairwise(columns.pop(name + OFFSETS))]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _elements(tensor: dict[str, Any], raw: bytes | None, *, exact: bool) -> list[Any]:
+    dtype = _DTYPES[tensor["datatype"]]
+    items: list[Any] = []
+    if raw is None:
+        items = tensor["data"]
+        while items and isinstance(items[0], list):
+            items = [item for inner in items for item in inner]
+    elif dtype.kind != "O":
+        items = np.frombuffer(raw, dtype).tolist()
+    else:
+        while raw:
+            end = 4 + int.from_bytes(raw[:4], "little")
+            items.append(raw[4:end].decode())
+            raw = raw[end:]
+    with np.errstate(over="ignore"):
+        return [dtype.type(item) if exact and dtype.kind == "f" and type(item) is float else item for item in items]

@@ -1,20 +1,21 @@
 import json
-import tracemalloc
+from importlib import import_module
 
 import pytest
-from rawserve.api import tfserving
 
-from fuzz import bodies, manifests, tensors
+from fuzz import TARGETS
 from fuzz.subjects import stand_in
+from rawserve._core import parse_json
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import decode_manifest
-from rawserve.signature.errors import LimitError
+from rawserve.signature.errors import InputError, LimitError
 from rawserve.signature.features import Id
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("target", [bodies, tensors, manifests], ids=lambda target: target.__name__)
-def test_fuzz_target_holds_on_its_seeds(target):
+@pytest.mark.parametrize("name", TARGETS)
+def test_fuzz_target_holds_on_its_seeds(name):
+    target = import_module(f"fuzz.{name}")
     seeds = list(target.seeds())
     assert seeds
     for seed in seeds:
@@ -44,14 +45,12 @@ def test_manifest_whose_fields_do_not_fit_together_is_refused(feature, output, c
         decode_manifest(json.dumps(manifest))
 
 
-def test_too_many_bare_values_are_refused_before_they_become_rows():
-    served, rows = stand_in((Id(name="id", tensor="id"),)), 100_000
-    body = json.dumps({"instances": [1] * rows}).encode()
-    tracemalloc.start()
-    try:
-        with pytest.raises(LimitError, match="--max-request-rows"):
-            tfserving.read_call(served, body, {})
-        _, peak_bytes = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak_bytes < 40 * rows
+def test_too_many_bare_values_are_refused_as_rows():
+    reader = stand_in((Id(name="id", tensor="id"),)).reader
+    with pytest.raises(LimitError, match=r"instances: has 100000 rows.*--max-request-rows"):
+        reader.read_json(json.dumps({"instances": [1] * 100_000}).encode(), True)
+
+
+def test_brace_is_no_comma_before_a_key_with_half_a_surrogate_pair():
+    with pytest.raises(InputError, match="not valid JSON"):
+        parse_json(rb'{"a": 9{"\udc00": 1}')

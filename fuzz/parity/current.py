@@ -1,0 +1,25 @@
+"""A case's outcome in this checkout."""
+
+from fuzz.parity import outcomes
+from fuzz.parity.cases import Case
+from fuzz.parity.outcomes import Outcome
+from rawserve.protocols.native import NativeDecoder
+from rawserve.protocols.open_inference import OpenInferenceDecoder
+from rawserve.protocols.tfserving import TfServingDecoder
+from rawserve.serving.registry import Protocol
+from rawserve.signature.reader import Reader
+
+_DECODERS: dict[str, Protocol] = {"native": NativeDecoder, "tfserving": TfServingDecoder, "v2": OpenInferenceDecoder}
+
+
+def read(case: Case) -> Outcome:
+    signature, limits = outcomes.signature_and_limits(case)
+    reader = Reader(signature, limits, ignore_unknown=case.get("ignore_unknown", False))
+    if case["protocol"] == "python":
+        columns = reader.read_rows(*outcomes.python_arguments(case))
+        return outcomes.describe_batch(signature.collate(columns), columns.values)
+    decoder = _DECODERS[case["protocol"]](outcomes.stand_in(case, reader=reader))
+    columns, form = decoder.decode(*outcomes.body_and_headers(case))
+    [body] = form.encode(outcomes.made_up_outputs(case, len(columns)), [len(columns)])
+    reply = outcomes.describe_reply(form.headers, body)
+    return outcomes.describe_batch(signature.collate(columns), columns.values) | {"reply": reply}
