@@ -161,7 +161,13 @@ impl Columns {
 
     pub fn restore(features: &Arc<Features>, bytes: &[u8]) -> std::io::Result<Self> {
         let (columns, text, rows): (Vec<_>, _, _) = borsh::from_slice(bytes)?;
-        let column = |(values, rows, shared, unsigned, negative)| Column { values: SmallVec::from_vec(values), rows: SmallVec::from_vec(rows), shared, unsigned, negative };
+        let column = |(values, rows, shared, unsigned, negative)| Column {
+            values: SmallVec::from_vec(values),
+            rows: SmallVec::from_vec(rows),
+            shared,
+            unsigned,
+            negative,
+        };
         Ok(Self::new(features, columns.into_iter().map(column).collect(), text, rows))
     }
 }
@@ -208,8 +214,10 @@ impl Columns {
     }
 
     fn dump(&self) -> PyResult<Vec<u8>> {
-        let fields =
-            self.columns.iter().map(|each| (&each.values[..], &each.rows[..], each.shared, each.unsigned, each.negative));
+        let fields = self
+            .columns
+            .iter()
+            .map(|each| (&each.values[..], &each.rows[..], each.shared, each.unsigned, each.negative));
         Ok(borsh::to_vec(&(fields.collect::<Vec<_>>(), &self.text, self.size.rows))?)
     }
 }
