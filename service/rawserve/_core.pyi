@@ -92,6 +92,9 @@ def parse_json(body: bytes, max_nesting: int = ..., max_values: int = ..., raw: 
     `raw` is a key and a depth. That key's value is left as the bytes of its JSON, and counts as no value.
     """
 
+def normalise(text: str) -> str:
+    """NFC, in linear time. A string that holds half of a surrogate pair comes back as it is."""
+
 def tokenise(text: str) -> list[str]:
     """By the rule `words-1`."""
 

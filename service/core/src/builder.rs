@@ -92,9 +92,11 @@ impl Builder<'_> {
 
     #[inline(always)]
     fn read_number(&mut self, value: Value<'_>) -> Result<Sent> {
+        let spelling = (self.column.unsigned, self.column.negative);
         let (dtype, bits) = (self.feature.dtype, self.push_number(value)?);
         if self.missing_numbers.iter().any(|marker| dtype.same(*marker, bits)) {
             self.column.values.pop();
+            (self.column.unsigned, self.column.negative) = spelling;
             return Ok(None);
         }
         Ok(Some(1))

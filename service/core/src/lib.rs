@@ -48,7 +48,7 @@ mod _core {
     #[pymodule_export]
     use crate::sources::arrays::Array;
     #[pymodule_export]
-    use crate::text::tokenise;
+    use crate::text::{normalise, tokenise};
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 use unicode_general_category::{GeneralCategory as Category, get_general_category};
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
@@ -100,6 +101,14 @@ pub fn words<'a>(text: &str, out: &'a mut String) -> impl Iterator<Item = Range<
         }
         Some(base + start..base + end)
     })
+}
+
+#[pyfunction]
+pub fn normalise(text: Bound<'_, PyString>) -> Bound<'_, PyString> {
+    match text.to_str().map(compose) {
+        Ok(Cow::Owned(composed)) => PyString::new(text.py(), &composed),
+        _ => text.clone(),
+    }
 }
 
 #[pyfunction]
