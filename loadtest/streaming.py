@@ -113,11 +113,11 @@ def rate(folder: Path) -> bool:
     """Both sides use one loaded model and take turns. `predict` reads, checks, scores and writes."""
     from loadtest import workload
     from rawmodel.scoring.scorer import BATCH_ROWS
-    from rawserve.signature.rows import RowReader
+    from rawserve.signature.reader import Reader
 
     model, rows = rawserve.load(workload.model_file(), device="cpu", threads=1), workload.make_rows(SCORED_ROWS)
     pq.write_table(pa.Table.from_pylist(rows), data := folder / "clicks.parquet")
-    read, starts = RowReader(model.signature).read_rows, range(0, len(rows), BATCH_ROWS)
+    read, starts = Reader(model.signature).read_rows, range(0, len(rows), BATCH_ROWS)
     batches = [model.signature.collate(read(rows[start : start + BATCH_ROWS])) for start in starts]
     del rows
     bare, whole = [], []

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from rawmodel.features.batch import Batch, Ragged
 from rawmodel.features.vocabulary import Vocabulary
-from rawserve.signature.batch import Row, Signature
+from rawserve._core import Columns
+from rawserve.signature.batch import Signature
 from rawserve.signature.lists import ListFeature
 
 
 def make_batch(
-    signature: Signature, vocabularies: Mapping[str, Vocabulary], rows: Sequence[Row], columns: Mapping[str, Any]
+    signature: Signature, vocabularies: Mapping[str, Vocabulary], rows: Columns, columns: Mapping[str, Any]
 ) -> Batch:
     arrays = signature.collate(rows).tensors
     for name, tensor in string_tensors(signature).items():

@@ -1,6 +1,7 @@
 """One pass over rows, which learns each feature's vocabulary and statistics."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from rawmodel.errors import SpecError, nearest
@@ -8,17 +9,17 @@ from rawmodel.features.kinds import AnyKind
 from rawmodel.features.links import table_owners
 from rawmodel.features.tallies import Statistics
 from rawmodel.features.vocabulary import Vocabulary
+from rawmodel.readers.chunks import CHUNK_ROWS
 from rawmodel.readers.cleaning import clean_chunks
 from rawmodel.readers.sources import is_stored
-from rawserve.signature.batch import Row
+from rawserve._core import Columns
 from rawserve.signature.errors import InputError
-from rawserve.signature.rows import RowReader
-
-_CHUNK_ROWS = 4096
+from rawserve.signature.reader import Reader
+from rawserve.signature.refusals import format_place
 
 
 def learn(
-    kinds: Mapping[str, AnyKind], chunks: Iterable[Sequence[Row]]
+    kinds: Mapping[str, AnyKind], chunks: Iterable[Columns]
 ) -> tuple[dict[str, Vocabulary], dict[str, Statistics]]:
     """Features that share a table get one vocabulary, fitted over the values of all of them."""
     owners = table_owners(kinds)
@@ -26,8 +27,8 @@ def learn(
     rows = 0
     for chunk in filter(None, chunks):
         rows += len(chunk)
-        for (name, kind), column in zip(kinds.items(), zip(*chunk, strict=True), strict=True):
-            learners[owners[name]].add(kind.learnt_from(column))
+        for position, name in enumerate(kinds):
+            learners[owners[name]].add(chunk, position)
     if not rows:
         raise SpecError("there are no rows to fit on")
     finished = {name: learners.pop(name).finish() for name in list(learners)}
@@ -38,28 +39,36 @@ def learn(
     )
 
 
-def read_clean(source: Any, reader: RowReader) -> Iterator[list[Row]]:
-    """Chunks of clean rows, from whatever `Spec.fit` takes."""
+def read_clean(source: Any, reader: Reader) -> Iterator[Columns]:
+    """Chunks of checked columns, from whatever `Spec.fit` takes."""
     return clean_chunks(source, reader.signature) if is_stored(source) else _clean_dicts(source, reader)
 
 
-def _clean_dicts(raws: Iterable[Any], reader: RowReader) -> Iterator[list[Row]]:
-    names = reader.signature.positions
-    unseen, first = set(names), None
-    chunk: list[Row] = []
-    for index, raw in enumerate(raws):
+def _clean_dicts(raws: Iterable[Any], reader: Reader) -> Iterator[Columns]:
+    rows, start = _feature_values(raws, list(reader.signature.positions)), 0
+    while chunk := list(islice(rows, CHUNK_ROWS)):
         try:
-            chunk.append(reader.read_row(raw))
-            reader.check_whole(chunk[-1])
+            columns = reader.read_rows(chunk, place="rows")
         except InputError as error:
-            raise error.within(f"rows[{index}]") from None
+            place, index, *inner = error.path
+            error.path = (place, start + int(index), *inner)
+            error.place = format_place(error.path)
+            raise
+        yield columns
+        start += len(chunk)
+
+
+def _feature_values(raws: Iterable[Any], names: list[str]) -> Iterator[Any]:
+    """Copies each row without its other columns, which may be large. A generator may also fill one dict again."""
+    unseen, first = set(names), None
+    for raw in raws:
+        if not isinstance(raw, dict | Mapping):
+            yield raw  # For the core to refuse.
+            return
         if unseen:
             unseen.difference_update(raw)
             first = first or list(raw)
-        if len(chunk) == _CHUNK_ROWS:
-            yield chunk
-            chunk = []
+        yield {name: raw.get(name) for name in names}
     if unseen and first is not None:
         name = next(name for name in names if name in unseen)
         raise SpecError(f"feature {name!r}: no row has such a column; {nearest(name, first)}")
-    yield chunk

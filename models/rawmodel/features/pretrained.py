@@ -51,7 +51,7 @@ def read_vocabulary(given: Any, strings: bool) -> ProvidedArray:
     if strings:
         return ProvidedArray(np.fromiter(keys, object), path)
     ids, spelling = np.array(keys, np.int64), IdSpelling()
-    spelling.add(keys)
+    spelling.add(*reader.id_spelling())
     return ProvidedArray(ids.view(np.uint64) if spelling.unsigned else ids, path)
 
 

@@ -1,7 +1,7 @@
 """A spec, and the features that fitting it gives. Each makes the other, so the two classes share a module."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -17,9 +17,9 @@ from rawmodel.features.signature import make_signature
 from rawmodel.features.spec_dict import read_kinds, write_kinds
 from rawmodel.features.tallies import Statistics
 from rawmodel.features.vocabulary import Vocabulary
-from rawserve.signature.batch import Row
+from rawserve._core import Columns
 from rawserve.signature.errors import InputError
-from rawserve.signature.rows import RowReader
+from rawserve.signature.reader import Reader
 
 if TYPE_CHECKING:
     from rawmodel.features.batch import Batch
@@ -57,15 +57,15 @@ class Spec:
         """What `from_dict` reads, without the options that have their default."""
         return write_kinds(self.kinds)
 
-    def reader(self) -> RowReader:
-        """Makes the clean rows that `fit_clean` and the fitted features take."""
-        return RowReader(make_signature(self.resolved, {}), ignore_unknown=True)
+    def reader(self) -> Reader:
+        """Makes the checked columns that `fit_clean` and the fitted features take."""
+        return Reader(make_signature(self.resolved, {}), ignore_unknown=True)
 
     def fit(self, rows: Any) -> "Features":
         """Learn vocabularies and statistics from dicts, a data frame or a file's path. Other columns are ignored."""
         return self.fit_clean(read_clean(rows, self.reader()))
 
-    def fit_clean(self, chunks: Iterable[Sequence[Row]]) -> "Features":
+    def fit_clean(self, chunks: Iterable[Columns]) -> "Features":
         return Features(self, *learn(self.kinds, chunks))
 
 
@@ -125,19 +125,19 @@ class Features:
         if isinstance(rows, Mapping):
             raise InputError("collate takes a list of rows, not one row or an object of columns")
         raws = list(rows)
-        clean = RowReader(self.signature, ignore_unknown=True).read_rows(raws, place="rows")
+        clean = Reader(self.signature, ignore_unknown=True).read_rows(raws, place="rows")
         return make_batch(self.signature, self.vocabularies, clean, other_columns(raws, self.spec.kinds))
 
-    def collate_clean(self, rows: Sequence[Row]) -> "Batch":
+    def collate_clean(self, rows: Columns) -> "Batch":
         from rawmodel.features.collation import make_batch
 
         return make_batch(self.signature, self.vocabularies, rows, {})
 
-    def count_unknown(self, rows: Sequence[Row]) -> dict[str, tuple[int, int]]:
+    def count_unknown(self, rows: Columns) -> dict[str, tuple[int, int]]:
         """For each feature with a vocabulary: how many of its values are unknown, and how many are not missing."""
         counts = {}
         for position, (name, kind) in enumerate(self.spec.kinds.items()):
             if isinstance(kind, Embedded) and name in self.vocabularies:
-                found = self.vocabularies[name].rows(kind.keys([row[position] for row in rows]))
+                found = self.vocabularies[name].rows(kind.keys(rows.present(position)))
                 counts[name] = (len(found) - int(np.count_nonzero(found)), len(found))
         return counts

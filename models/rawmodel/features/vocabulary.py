@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rawserve.signature.elements import Twin
-
 Rows = NDArray[np.int64]
 
 
@@ -17,16 +15,15 @@ class IdSpelling:
     """Ids are `unsigned` if some were written as 2^63 or more, and none with a minus sign."""
 
     def __init__(self) -> None:
-        self._twins = self._negatives = False
+        self._large = self._negative = False
 
-    def add(self, clean_ids: Iterable[int]) -> None:
-        if not self._negatives:
-            types = {type(value) for value in clean_ids if value < 0}
-            self._twins, self._negatives = self._twins or Twin in types, int in types
+    def add(self, large: bool, negative: bool) -> None:
+        """Takes what `Columns.spelling` gives."""
+        self._large, self._negative = self._large or large, self._negative or negative
 
     @property
     def unsigned(self) -> bool:
-        return self._twins and not self._negatives
+        return self._large and not self._negative
 
 
 class Vocabulary:

@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from rawmodel.errors import SpecError
-from rawserve.signature.elements import INT64_MAX, INT64_MIN, UINT64_MAX, read_id, read_string
+from rawmodel.readers.values import read_values
+from rawserve._core import Columns
+from rawserve.signature.elements import INT64_MAX, INT64_MIN, UINT64_MAX
 from rawserve.signature.errors import InputError, show
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
@@ -64,9 +67,12 @@ class VocabularyReader:
         if not self.entries:
             raise SpecError(f"{self.origin} holds no keys")
         rows: dict[Any, int] = {}
+        keys = None
+        with suppress(InputError):  # The loop finds the first entry at fault.
+            keys = self._read_keys(self.entries, strings).present(0).tolist()
         for index, (written, row) in enumerate(self.entries):
             try:
-                key = self._read_key(written, strings)
+                key = keys[index] if keys else self._read_keys([(written, row)], strings).present(0).item()
                 if type(row) is not int or not 0 <= row < INT64_MAX:
                     raise InputError(f"{show(written)} has the row {show(row)}; map each key to an integer from 0 up")
                 if key in rows:
@@ -81,17 +87,23 @@ class VocabularyReader:
             rows[key] = row
         return rows
 
+    def id_spelling(self) -> tuple[bool, bool]:
+        """What `Columns.spelling` says of the keys, which `rows` has found to be ids."""
+        return self._read_keys(self.entries, strings=False).spelling(0)
+
     def _place(self, index: int) -> str:
         return f"{self.origin}[{index}]" if self.unit == "index" else f"{self.unit} {index + 1}"
 
-    def _read_key(self, written: Any, strings: bool) -> int | str:
+    def _read_keys(self, entries: list[tuple[Any, Any]], strings: bool) -> Columns:
+        keys = [written for written, _ in entries]
         if self.strict:
-            _refuse_unclear_line(written, strings)
-        if self.unit == "line" and not written:
-            raise InputError("is empty; write one key a line")
-        if strings:
-            return read_string(written)
-        return read_id(written.strip() if self.unit == "line" else written)
+            for key in keys:
+                _refuse_unclear_line(key, strings)
+        if self.unit == "line":
+            if "" in keys:
+                raise InputError("is empty; write one key a line")
+            keys = keys if strings else list(map(str.strip, keys))
+        return read_values(keys, "string" if strings else "int64")
 
 
 def _read_text(path: str | Path) -> str:

@@ -13,9 +13,9 @@ from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.graph.samples import Raw, Samples
 from rawmodel.graph.ties import Ties
 from rawmodel.graph.tracer import run_model
+from rawserve._core import Columns
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
-from rawserve.signature.batch import Row
 from rawserve.signature.errors import InputError
 
 Answers = dict[str, NDArray[Any]]
@@ -52,15 +52,16 @@ class Parity:
         self._decoded = decoded or {}
         self._read = features.spec.reader().read_rows
 
-    def check(self, examples: Sequence[Row]) -> None:
+    def check(self, examples: Columns) -> None:
         samples = Samples(self._features, self._saved.signature.features)
         varied, (long_raw,) = self._read(samples.varied_rows(_BATCH_ROWS)), samples.rows(1, _LONG_LENGTH)
-        long, unpadded = self._read([long_raw, samples.without_padding(long_raw)])
-        empty = self._read([{}] * 3)
-        batches = [(f"{count} made-up row(s)", varied[:count]) for count in (_BATCH_ROWS, 3, 1)]
-        batches += [("rows with no values", empty), ("one row with no values", empty[:1]), ("a long row", [long])]
+        long, unpadded = self._read([long_raw]), self._read([samples.without_padding(long_raw)])
+        empty = self._read([{}])
+        batches = [(f"{count} made-up row(s)", _part(varied, 0, count)) for count in (_BATCH_ROWS, 3, 1)]
+        batches += [("rows with no values", self._read([{}] * 3)), ("one row with no values", empty)]
+        batches += [("a long row", long)]
         for start in range(0, len(examples), _BATCH_ROWS):
-            batches.append((f"the examples from row {start}", list(examples[start : start + _BATCH_ROWS])))
+            batches.append((f"the examples from row {start}", _part(examples, start, _BATCH_ROWS)))
         for what, rows in batches:
             wanted, tied = self._from_pytorch(rows)
             if difference := _difference(self._from_file(rows), wanted, tied):
@@ -68,16 +69,16 @@ class Parity:
                     f"the file does not match PyTorch on {what}: {difference}; look for randomness outside training "
                     "mode, or Python that depends on a batch's size or values"
                 )
-        rows = [*varied[:_ROWS_RUN_ALONE], empty[0], *self._read(samples.rows(1, 1)), *examples[:_ROWS_RUN_ALONE]]
-        self._check_neighbour(rows, unpadded, _MIXED_ROWS)
-        if long != unpadded:
-            self._check_neighbour(rows, long, _READ_PADDING)
+        alone = [*_first_rows(varied), empty, self._read(samples.rows(1, 1)), *_first_rows(examples)]
+        self._check_neighbour(alone, unpadded, _MIXED_ROWS)
+        if long.dump() != unpadded.dump():
+            self._check_neighbour(alone, long, _READ_PADDING)
 
-    def _check_neighbour(self, rows: Sequence[Row], neighbour: Row, complaint: str) -> None:
+    def _check_neighbour(self, rows: Sequence[Columns], neighbour: Columns, complaint: str) -> None:
         for row in rows:
-            alone, (_, tied) = self._from_file([row]), self._from_pytorch([row])
+            alone, (_, tied) = self._from_file(row), self._from_pytorch(row)
             for place, pair in enumerate(([row, neighbour], [neighbour, row])):
-                beside = {name: array[place : place + 1] for name, array in self._from_file(pair).items()}
+                beside = {name: array[place : place + 1] for name, array in self._from_file(*pair).items()}
                 if difference := _difference(beside, alone, tied):
                     raise ExportError(complaint.format(difference=difference))
 
@@ -97,11 +98,11 @@ class Parity:
         atol = max((_tolerance(final[name]) for name in answers), default=_ATOL)
         return Probe(rows=rows, outputs={name: final[name].tolist() for name in answers}, rtol=_RTOL, atol=atol)
 
-    def _from_file(self, rows: Sequence[Row]) -> Answers:
-        arrays = self._saved.run(self._saved.signature.collate(rows)).arrays
+    def _from_file(self, *parts: Columns) -> Answers:
+        arrays = self._saved.run(self._saved.signature.collate(*parts)).arrays
         return {output.name: array for output, array in zip(self._saved.manifest.outputs, arrays, strict=True)}
 
-    def _from_pytorch(self, rows: Sequence[Row]) -> tuple[Answers, NDArray[np.bool_]]:
+    def _from_pytorch(self, rows: Columns) -> tuple[Answers, NDArray[np.bool_]]:
         """The answers as the file spells them, and the rows in which a ranking met a tie."""
         batch = self._features.collate_clean(rows)
         try:
@@ -116,6 +117,14 @@ class Parity:
             size = max(len(vocabulary), answers[name].max(initial=0)) + 1
             answers[name] = vocabulary.by_row(size)[answers[name]]
         return answers, ties.rows.numpy()
+
+
+def _part(rows: Columns, start: int, count: int) -> Columns:
+    return rows.take(np.arange(start, min(start + count, len(rows))))
+
+
+def _first_rows(rows: Columns) -> list[Columns]:
+    return [_part(rows, start, 1) for start in range(min(len(rows), _ROWS_RUN_ALONE))]
 
 
 def _tolerance(array: NDArray[Any]) -> float:

@@ -7,10 +7,10 @@ from typing import Any
 
 from rawmodel.features.kinds import IdKind
 from rawmodel.features.spec import Features
+from rawserve._core import tokenise
 from rawserve.signature import features as scalars
 from rawserve.signature import lists
 from rawserve.signature.features import Feature
-from rawserve.signature.tokeniser import TOKENISERS
 
 Raw = dict[str, Any]
 _SHORT_LENGTH = 12
@@ -85,8 +85,7 @@ class Samples:
 
     def _text(self, feature: Any, length: int, unknown_share: float) -> str:
         """A shared vocabulary may hold phrases, so each key gives only its first token."""
-        split = TOKENISERS[feature.tokeniser]
-        return " ".join((split(key) or ["unheardofword"])[0] for key in self._keys(feature, length, unknown_share))
+        return " ".join((tokenise(key) or ["unheardofword"])[0] for key in self._keys(feature, length, unknown_share))
 
     def _number(self, feature: Any, length: int, unknown_share: float) -> float:
         if self._features.vocabularies.get(feature.name) and self._random.random() >= unknown_share:

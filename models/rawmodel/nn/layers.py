@@ -1,5 +1,6 @@
 """One layer a feature kind: a batch's value for the feature, to a float tensor [B, width]."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, cast
 
@@ -48,7 +49,7 @@ class Layer(torch.nn.Module):
 class VectorLayer(Layer):
     def __init__(self, name: str, features: Features, init_std: float) -> None:
         super().__init__(name, features, init_std)
-        self.width = features.signature.features[features.signature.positions[name]].row_values
+        self.width = math.prod(features.signature.features[features.signature.positions[name]].rules().shape)
         self.table = None
 
     def forward(self, value: Tensor, dropout: float) -> Tensor:

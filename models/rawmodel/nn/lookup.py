@@ -11,7 +11,7 @@ from torch import Tensor
 from rawmodel.errors import SpecError
 from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.nn.tracing import active_trace
-from rawserve.signature.elements import read_id
+from rawmodel.readers.values import read_values
 from rawserve.signature.errors import InputError
 
 _MANY_IDS, _MANY_KEYS = 4096, 2**16
@@ -96,6 +96,6 @@ def _read_ids(given: Any, place: str) -> NDArray[np.int64]:
     if isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "iu":
         return given.astype(np.int64)
     try:
-        return np.fromiter(map(read_id, given), np.int64)
+        return read_values(given, "int64").present(0)
     except InputError as error:
         raise error.within(place) from None

@@ -5,14 +5,14 @@ import re
 import warnings
 from typing import Any
 
-from rawserve.signature.documents import parse_json
-from rawserve.signature.errors import InputError, show
-from rawserve.signature.features import plain_code
+from rawserve._core import parse_json
+from rawserve.signature.errors import InputError
 
 ROUNDED_ID = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+(?:1[1-9]|[2-9][0-9])")
 PLAIN_NUMBERS = "write numbers as 1234.5, with no thousands separator, decimal comma or unit"
 IDS_AS_TEXT = "a spreadsheet or a float column rounds long ids, so export the column as text or integers"
 
+_WITH_EXPONENT = re.compile(r"[-+.,0-9]+[eE][-+]?[0-9]+")
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[-+.0-9e]++"""
 _ARRAY = re.compile(rf"\[\s*+(?:{_ITEM})(?:\s++(?:{_ITEM}))++\s*\]")
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_ITEM})\)|({_ITEM})")
@@ -26,7 +26,11 @@ def parse_list(cell: str) -> list[Any] | None:
     try:
         return list(parse_json(text.encode()))
     except (InputError, UnicodeError):
-        pass
+        return parse_printed_list(text)
+
+
+def parse_printed_list(text: str) -> list[Any] | None:
+    """The list that Python or NumPy printed as this text; otherwise None."""
     if _ARRAY.fullmatch(text):  # NumPy prints no commas, and Python would join ['a' 'b'] into one string.
         text = f"[{','.join(re.findall(_ITEM, text))}]"
     elif "np." in text:
@@ -39,17 +43,11 @@ def parse_list(cell: str) -> list[Any] | None:
     return value if isinstance(value, list) else None
 
 
-def category_cell(cell: str) -> str:
-    if "+" in cell and ROUNDED_ID.fullmatch(cell):
-        raise InputError(f"{show(cell)} looks like an id that lost digits; {IDS_AS_TEXT}")
-    return plain_code(cell)
-
-
-def with_remedy(cause: str, value: object) -> str:
-    """The service's reason for refusing a value, with what to do about it in a file."""
-    text = value if isinstance(value, str) else ""
-    if cause.endswith("is not an integer id") and re.fullmatch(r"[-+.,0-9]+[eE][-+]?[0-9]+", text):
-        return f"{cause}; {IDS_AS_TEXT}"
-    if cause.endswith(("is not a number", "is not an integer id")):
-        return f"{cause}; {PLAIN_NUMBERS if re.search('[0-9]', text) else 'correct it or leave the cell empty'}"
-    return cause
+def with_remedy(error: InputError) -> str:
+    """The core's reason for refusing a value, with what to do about it in a file."""
+    text = error.value if isinstance(error.value, str) else ""
+    if error.code == "rounded_cell" or (error.code == "not_an_id" and _WITH_EXPONENT.fullmatch(text)):
+        return f"{error.cause}; {IDS_AS_TEXT}"
+    if error.code in ("not_a_number", "not_an_id"):
+        return f"{error.cause}; {PLAIN_NUMBERS if re.search('[0-9]', text) else 'correct it or leave the cell empty'}"
+    return error.cause

@@ -1,48 +1,115 @@
-"""What every reader yields: a bounded run of raw rows that knows where each one came from."""
+"""What every reader yields: a bounded run of rows, as raw columns, that knows where each row came from."""
 
 import difflib
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
+from rawserve._core import normalise
 from rawserve.signature.errors import InputError, show
 
 CHUNK_ROWS = 4096
 
-RawRow = dict[str, Any]
+
+class Column(ABC):
+    """One column of a chunk, as its source holds it. Nothing in it has been checked."""
+
+    @abstractmethod
+    def for_core(self) -> Any:
+        """What `Reader.read_columns` takes."""
+
+    @abstractmethod
+    def values(self) -> list[Any]:
+        """A Python object for each row, with None where it is empty."""
+
+    def for_copying(self) -> Any:
+        """An Arrow array where the source has one, so that a copy keeps its type; otherwise the values."""
+        return self.values()
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectColumn(Column):
+    objects: list[Any]
+
+    def for_core(self) -> list[Any]:
+        return self.objects
+
+    def values(self) -> list[Any]:
+        return self.objects
+
+
+@dataclass(frozen=True, slots=True)
+class TextColumn(Column):
+    """The cells of a delimited file, with the spaces around them."""
+
+    cells: Sequence[str]
+
+    def for_core(self) -> Sequence[str]:
+        return self.cells
+
+    def values(self) -> list[Any]:
+        return [cell.strip() or None for cell in self.cells]
+
+
+class RowColumns(Mapping[str, Column]):
+    """The columns of rows that each bring their own keys. One is made when it is asked for, as there may be many."""
+
+    def __init__(self, rows: Sequence[dict[str, Any]]) -> None:
+        self.rows = rows
+
+    @cached_property
+    def _names(self) -> dict[str, Any]:
+        return dict.fromkeys(chain.from_iterable(self.rows))
+
+    def __getitem__(self, name: str) -> Column:
+        if not any(name in row for row in self.rows):
+            raise KeyError(name)
+        return ObjectColumn([row.get(name) for row in self.rows])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """`numbers` holds each row's line or row number in `origin`.
+    """Some rows of a source. `numbers` holds each row's line or row number in `origin`.
 
-    `columns` is None where rows may differ in their keys. `untyped` says that every value is a cell's text.
+    `header` names all the source's columns, also those that were not decoded. It is None where rows may differ in
+    their keys. `untyped` says that every value is a cell's text.
     """
 
-    rows: Sequence[RawRow]
+    columns: Mapping[str, Column]
     numbers: Sequence[int]
     origin: str
     unit: str = "line"
-    columns: Sequence[str] | None = None
+    header: Sequence[str] | None = None
     untyped: bool = False
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def names(self) -> Iterable[str]:
+        return self.columns if self.header is None else self.header
+
+    def column(self, name: str) -> Column:
+        """A column that no row has is empty in every row."""
+        return self.columns.get(name) or ObjectColumn([None] * len(self))
 
     def place(self, index: int, column: str = "") -> str:
         return f"{self.origin}, {self.unit} {self.numbers[index]}" + (f", column {column}" if column else "")
 
 
-def gather(numbered: Iterator[tuple[int, RawRow]], origin: str, **details: Any) -> Iterator[Chunk]:
-    """Chunks of (number, row) pairs; `details` are the other fields of `Chunk`."""
-    while pairs := list(islice(numbered, CHUNK_ROWS)):
-        numbers, rows = zip(*pairs, strict=True)
-        yield Chunk(rows, numbers, origin, **details)
-
-
 def name_key(name: str) -> str:
     """What two spellings of a column's name share, whatever their case and spacing."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"[\s_-]+", "", normalise(name).casefold())
 
 
 def match_names(found: Sequence[str], wanted: Iterable[str], place: str) -> list[str]:

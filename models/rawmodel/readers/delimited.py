@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
-from rawmodel.readers.chunks import Chunk, RawRow, gather, match_names, name_key
+from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, TextColumn, match_names, name_key
 from rawserve.signature.errors import InputError, show
 
 _DELIMITERS = ",\t;|"
@@ -18,12 +18,23 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str]) -> 
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
     top = list(islice(lines, _HEADER_SEARCH_LINES))
     delimiter, skipped = _find_header(top, wanted)
-    records = _records(chain(top[skipped:], lines), delimiter, skipped, origin)
-    line, header = next(records, (0, []))
+    records = _Records(chain(top[skipped:], lines), delimiter, skipped, origin)
+    line, header = next(records.one_by_one(), (0, []))
     if not header:
         return
-    columns = match_names([name for name in header if name], wanted, f"{origin}, line {line}")
-    yield from gather(_rows(records, header, columns, origin), origin, columns=columns, untyped=True)
+    names = match_names([name for name in header if name], wanted, f"{origin}, line {line}")
+    layout = _Layout(header, origin)
+    while block := list(islice(records.lines, CHUNK_ROWS)):
+        numbers: Sequence[int]
+        if (columns := _split_block(block, delimiter)) and layout.fits(columns):
+            numbers = records.skip(len(block))
+        elif pairs := list(islice(map(layout.check, records.one_by_one(block)), CHUNK_ROWS)):
+            numbers, rows = zip(*pairs, strict=True)
+            columns = list(zip(*rows, strict=False))
+        else:
+            return
+        named = (TextColumn(columns[position]) for position in layout.named)
+        yield Chunk(dict(zip(names, named, strict=True)), numbers, origin, header=names, untyped=True)
 
 
 def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
@@ -44,50 +55,89 @@ def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
     return best
 
 
-def _records(lines: Iterable[str], delimiter: str, skipped: int, origin: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record that is not blank, with the line on which it starts."""
-    between = re.escape(delimiter)
-    cell = re.compile(rf'( *"(?:[^"]|"")*+") +(?={between}|\r|$)| *"(?:[^"]|"")*+"?|[^{between}]+')
-
-    def without_padding(text: str) -> str:
-        """The strict reader refuses spaces after a closing quote. A line that continues a cell is left alone."""
-        return cell.sub(lambda match: match[1] or match[0], text) if skipped + reader.line_num + 1 == line else text
-
-    texts = (without_padding(text) if '" ' in text else text for text in lines)
-    reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = skipped + 1
-    try:
-        for record in reader:
-            if any(cells := list(map(str.strip, record))):
-                yield line, cells
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        remedy = "a cell that starts with a quote must end with one, and a quote inside it is written twice"
-        raise InputError(f"not valid CSV ({error}); {remedy}", f"{origin}, line {line}") from None
+def _split_block(lines: list[str], delimiter: str) -> Sequence[Sequence[str]]:
+    """The columns, if each line is one valid record and all have as many cells; otherwise none."""
+    with suppress(csv.Error, ValueError):
+        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+        if len(rows) == len(lines):
+            return list(zip(*rows, strict=True))
+    return []
 
 
-def _rows(
-    records: Iterator[tuple[int, list[str]]], header: list[str], columns: list[str], origin: str
-) -> Iterator[tuple[int, RawRow]]:
-    while not header[-1]:
-        header = header[:-1]
-    width = len(header)
-    # A data frame saves its index as a first column with no name; any other such column must be empty.
-    unnamed = [position for position, name in enumerate(header) if not name]
-    named = [position for position, name in enumerate(header) if name]
-    first_width = None
-    for line, cells in records:
-        first_width = first_width or len(cells)
-        if not width <= len(cells) <= first_width or (len(cells) > width and any(cells[width:])):
+class _Records:
+    """A file's remaining lines, and the number of the next one."""
+
+    def __init__(self, lines: Iterator[str], delimiter: str, skipped: int, origin: str) -> None:
+        self.lines = lines
+        self._delimiter, self._origin, self._line = delimiter, origin, skipped + 1
+        between = re.escape(delimiter)
+        self._cell = re.compile(rf'( *"(?:[^"]|"")*+") +(?={between}|\r|$)| *"(?:[^"]|"")*+"?|[^{between}]+')
+
+    def skip(self, count: int) -> range:
+        """Counts lines that the caller took, and returns their numbers."""
+        self._line += count
+        return range(self._line - count, self._line)
+
+    def one_by_one(self, taken: Iterable[str] = ()) -> Iterator[tuple[int, list[str]]]:
+        """Each record that is not blank, with the line on which it starts. The lines already `taken` come first."""
+        first = self._line
+
+        def without_padding(text: str) -> str:
+            """The strict reader refuses spaces after a closing quote. A line that continues a cell is left alone."""
+            starts_record = first + reader.line_num == self._line
+            return self._cell.sub(lambda match: match[1] or match[0], text) if starts_record else text
+
+        texts = (without_padding(text) if '" ' in text else text for text in chain(taken, self.lines))
+        reader = csv.reader(texts, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        try:
+            for record in reader:
+                line, self._line = self._line, first + reader.line_num
+                if any(cells := list(map(str.strip, record))):
+                    yield line, cells
+        except csv.Error as error:
+            remedy = "a cell that starts with a quote must end with one, and a quote inside it is written twice"
+            raise InputError(f"not valid CSV ({error}); {remedy}", f"{self._origin}, line {self._line}") from None
+
+
+class _Layout:
+    """What the header asks of every record. `fits` passes a whole block; `check` words what is wrong with a record."""
+
+    def __init__(self, header: list[str], origin: str) -> None:
+        self.named = [position for position, name in enumerate(header) if name]
+        self._header, self._origin = header[: self.named[-1] + 1], origin
+        # A data frame saves its index as a first column with no name; any other such column must be empty.
+        self._unnamed = [position for position, name in enumerate(self._header) if position and not name]
+        self._first_width = 0
+
+    def fits(self, columns: Sequence[Sequence[str]]) -> bool:
+        """Whether no record is blank, and `check` would pass each one."""
+        width = len(self._header)
+        if not width <= len(columns) <= (self._first_width or len(columns)):
+            return False
+        if any(any(map(str.strip, columns[position])) for position in (*self._unnamed, *range(width, len(columns)))):
+            return False
+        suspects = {"", self._header[0]}
+        if not suspects.isdisjoint(map(str.strip, columns[0])):
+            for index in (index for index, cell in enumerate(columns[0]) if cell.strip() in suspects):
+                cells = [column[index].strip() for column in columns[:width]]
+                if not any(cells) or cells == self._header:
+                    return False
+        self._first_width = self._first_width or len(columns)
+        return True
+
+    def check(self, record: tuple[int, list[str]]) -> tuple[int, list[str]]:
+        (line, cells), width = record, len(self._header)
+        self._first_width = self._first_width or len(cells)
+        if not width <= len(cells) <= self._first_width or any(cells[width:]):
             remedy = "put quotes around a cell that holds the delimiter, and give every row every cell"
-            raise InputError(f"has {len(cells)} cells, but the header has {width}; {remedy}", f"{origin}, line {line}")
-        if cells[0] == header[0] and cells[:width] == header:
-            raise InputError("repeats the header; delete this line", f"{origin}, line {line}")
-        if unnamed:
-            for position in unnamed:
-                if position and cells[position]:
-                    place = f"{origin}, line {line}, column {position + 1}"
-                    raise InputError(f"{show(cells[position])} is in a column with no name; give it one", place)
-            cells = [cells[position] for position in named]
-        row: RawRow = dict(zip(columns, cells, strict=False))
-        yield line, {name: cell or None for name, cell in row.items()} if "" in cells else row
+            raise self._error(f"has {len(cells)} cells, but the header has {width}; {remedy}", line)
+        if cells[0] == self._header[0] and cells[:width] == self._header:
+            raise self._error("repeats the header; delete this line", line)
+        for position in self._unnamed:
+            if cells[position]:
+                cause = f"{show(cells[position])} is in a column with no name; give it one"
+                raise self._error(cause, f"{line}, column {position + 1}")
+        return record
+
+    def _error(self, cause: str, place: int | str) -> InputError:
+        return InputError(cause, f"{self._origin}, line {place}")

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
+from typing import Any
 
-from rawmodel.readers.chunks import Chunk, RawRow, gather, match_names
+from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, RowColumns, match_names
 from rawmodel.readers.json_array import JsonArray
-from rawserve.signature.documents import parse_json
+from rawserve._core import parse_json
 from rawserve.signature.errors import InputError, show
 
 
@@ -34,7 +35,10 @@ def read_objects(
         names = match_names(list(map(str, keys)), wanted, origin)
         return None if names == list(keys) else names
 
-    return gather(_rows(numbered, rename, f"{origin}, {unit}"), origin, unit=unit)
+    named = _rows(numbered, rename, f"{origin}, {unit}")
+    while pairs := list(islice(named, CHUNK_ROWS)):
+        numbers, rows = zip(*pairs, strict=True)
+        yield Chunk(RowColumns(rows), numbers, origin, unit)
 
 
 def _whole_lines(pieces: Iterator[str]) -> Iterator[str]:
@@ -59,7 +63,7 @@ def _parse_lines(lines: Iterator[str], origin: str) -> Iterator[tuple[int, objec
 
 def _rows(
     numbered: Iterator[tuple[int, object]], rename: Callable[[tuple[str, ...]], list[str] | None], place: str
-) -> Iterator[tuple[int, RawRow]]:
+) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, value in numbered:
         if not isinstance(value, dict):
             if not hasattr(value, "items"):

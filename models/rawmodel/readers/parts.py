@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from rawmodel.readers.chunks import Chunk, match_names, name_key
+from rawmodel.readers.chunks import Chunk, ObjectColumn, RowColumns, match_names, name_key
 from rawserve.signature.errors import InputError, show
 
 Paths = Path | Sequence[Path]
@@ -69,7 +69,7 @@ def read_parts(
                 chunk = _with_keys(chunk, keys)
             if len(parts) > 1:
                 columns.add(chunk)
-                if first and chunk.columns is not None:
+                if first and chunk.header is not None:
                     columns.check_against(first)
             yield chunk
         if first and columns.some:
@@ -90,8 +90,10 @@ def _partition_keys(part: Path, root: Path, wanted: Sequence[str]) -> dict[str, 
 
 def _with_keys(chunk: Chunk, keys: dict[str, str | None]) -> Chunk:
     """Some writers keep the key's column in the file too; that one has the type, so it wins."""
-    columns = None if chunk.columns is None else list(dict.fromkeys([*chunk.columns, *keys]))
-    return replace(chunk, rows=[keys | row for row in chunk.rows], columns=columns)
+    if isinstance(chunk.columns, RowColumns):
+        return replace(chunk, columns=RowColumns([keys | row for row in chunk.columns.rows]))
+    added = {key: ObjectColumn([value] * len(chunk)) for key, value in keys.items() if key not in chunk.names}
+    return replace(chunk, columns={**chunk.columns, **added}, header=[*chunk.names, *added])
 
 
 class _Columns:
@@ -103,7 +105,8 @@ class _Columns:
         self.every: set[str] = set()
 
     def add(self, chunk: Chunk) -> None:
-        for names in [chunk.columns] if chunk.columns is not None else dict.fromkeys(map(tuple, chunk.rows)):
+        rows = chunk.columns.rows if isinstance(chunk.columns, RowColumns) else [chunk.names]
+        for names in dict.fromkeys(map(tuple, rows)):
             self.every = self.every.intersection(names) if self.some else set(names)
             self.some |= dict.fromkeys(names)
 

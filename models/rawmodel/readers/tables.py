@@ -1,70 +1,64 @@
 """Parquet files and Arrow, pandas and polars tables. Columns keep their types, so an id never becomes a float."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, match_names
+from rawmodel.readers.arrow import ArrowColumn
+from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, Column, ObjectColumn, match_names
 from rawserve.signature.errors import InputError
 
-_Columns = list[list[Any]]
+_TABLE = "the table"
 
 
-def open_parquet(path: Path) -> pq.ParquetFile:
-    """By default pyarrow would hold the whole compressed file in memory."""
-    return pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20)
-
-
-def read_parquet(path: Path, wanted: Sequence[str]) -> Iterator[Chunk]:
+def read_parquet(path: Path, wanted: Sequence[str], only: Container[str] | None, rows: int) -> Iterator[Chunk]:
+    """Decodes `rows` rows at a time, of `only` these columns or of all."""
+    origin, first = str(path), 1
     try:
-        with open_parquet(path) as file:
+        # By default pyarrow would hold the whole compressed file in memory.
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
             # pandas saves an unnamed index as a column of its own.
-            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-            parts = map(_arrow_columns, file.iter_batches(CHUNK_ROWS, columns=names))
-            yield from _chunks(parts, names, str(path), wanted)
-    except pa.ArrowException as error:
-        raise InputError(f"not a readable Parquet file ({error})", str(path)) from None
+            stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+            header = match_names(stored, wanted, origin)
+            read = {old: new for old, new in zip(stored, header, strict=True) if only is None or new in only}
+            for batch in file.iter_batches(rows, columns=list(read), use_threads=False):
+                columns = {new: ArrowColumn(batch.column(old), origin) for old, new in read.items()}
+                if header and len(batch):
+                    yield Chunk(columns, range(first, first + len(batch)), origin, "row", header)
+                first += len(batch)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"not a readable Parquet file ({error})", origin) from None
 
 
-def read_table(table: Any, wanted: Sequence[str]) -> Iterator[Chunk]:
-    if hasattr(table, "iloc"):
-        # Not through Arrow, which refuses a column of Python integers that mixes signed and unsigned ids.
-        frames = (table.iloc[start : start + CHUNK_ROWS] for start in range(0, len(table), CHUNK_ROWS))
-        parts = ([_pandas_values(column) for _, column in frame.items()] for frame in frames)
-        return _chunks(parts, list(map(str, table.columns)), "the table", wanted)
-    arrow = table.to_arrow() if hasattr(table, "to_arrow") else pa.table(table)
-    return _chunks(map(_arrow_columns, arrow.to_batches(CHUNK_ROWS)), arrow.column_names, "the table", wanted)
+def read_table(table: Any, wanted: Sequence[str], only: Container[str] | None) -> Iterator[Chunk]:
+    is_pandas, first = hasattr(table, "iloc"), 1
+    if is_pandas:
+        header = match_names(list(map(str, table.columns)), wanted, _TABLE)
+        parts = (table.iloc[start : start + CHUNK_ROWS] for start in range(0, len(table), CHUNK_ROWS))
+    else:
+        arrow = table.to_arrow() if hasattr(table, "to_arrow") else pa.table(table)
+        header, parts = match_names(arrow.column_names, wanted, _TABLE), arrow.to_batches(CHUNK_ROWS)
+    for part in parts:
+        columns = {
+            name: _pandas_column(part.iloc[:, position]) if is_pandas else ArrowColumn(part.column(position), _TABLE)
+            for position, name in enumerate(header)
+            if only is None or name in only
+        }
+        if header and len(part):
+            yield Chunk(columns, range(first, first + len(part)), _TABLE, "row", header)
+        first += len(part)
 
 
-def _chunks(parts: Iterable[_Columns], names: list[str], origin: str, wanted: Sequence[str]) -> Iterator[Chunk]:
-    names, first = match_names(names, wanted, origin), 1
-    for columns in parts:
-        if rows := [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]:
-            yield Chunk(rows, range(first, first + len(rows)), origin, "row", names)
-            first += len(rows)
-
-
-def _arrow_columns(batch: Any) -> _Columns:
-    return [_arrow_values(column) for column in batch.columns]
-
-
-def _arrow_values(column: Any) -> list[Any]:
-    if pa.types.is_float32(column.type):  # NumPy's own scalars, so that one is not taken for an exact id.
-        return list(column.to_numpy(zero_copy_only=False))
-    if pa.types.is_decimal(column.type) or (pa.types.is_temporal(column.type) and not _is_span(column.type)):
-        column = column.cast(pa.string())
-    return list(column.to_pylist())
-
-
-def _is_span(kind: Any) -> bool:
-    return bool(pa.types.is_duration(kind) or pa.types.is_interval(kind))
-
-
-def _pandas_values(column: Any) -> list[Any]:
-    if column.dtype.kind == "M" or str(column.dtype).lower() == "float32":
-        return _arrow_values(pa.array(column))
-    values = column.astype(object).tolist()
-    return [None if gap else value for value, gap in zip(values, column.isna().tolist(), strict=True)]
+def _pandas_column(series: Any) -> Column:
+    """Objects stay out of Arrow, which refuses a column of Python integers that mixes signed and unsigned ids."""
+    dtype = series.dtype
+    is_plain = isinstance(dtype, np.dtype) and dtype.isnative and (dtype.kind in "iub" or dtype == np.float64)
+    if is_plain or dtype.kind == "M" or str(dtype).lower() == "float32":
+        array = pa.array(series)
+        return ArrowColumn(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array, _TABLE)
+    values = series.astype(object).tolist()
+    return ObjectColumn([None if gap else value for value, gap in zip(values, series.isna().tolist(), strict=True)])

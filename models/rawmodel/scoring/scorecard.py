@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.features.profiling.labels import Target
-from rawmodel.readers.chunks import Chunk
 from rawserve.artifact.manifest import Label
-from rawserve.signature.errors import InputError, show
+from rawserve.signature.errors import show
 
 _OUTPUTS = {"binary": "score", "multiclass": "probabilities", "regression": "value"}
 _LEAST_PROBABILITY = 2.0**-24  # The nearest that a float32 gets to 1.
@@ -64,14 +63,9 @@ class Scorecard:
 
     def _targets(self, labels: Sequence[Any]) -> NDArray[Any]:
         """NaN where a label is of no use. Predictions do not need it, so it never stops them."""
-        column = self.label.column
-        rows = [{column: None if isinstance(value, list | Mapping) else value} for value in labels]
-        try:
-            targets = np.array(Target(self.label, ()).read(Chunk(rows, range(len(rows)), "")), np.float64)
-        except InputError:
-            if len(labels) == 1:
-                return np.full(1, np.nan)
-            return np.concatenate([self._targets([value]) for value in labels])
+        if any(issubclass(each, list | Mapping) for each in set(map(type, labels))):
+            labels = [None if isinstance(value, list | Mapping) else value for value in labels]
+        targets = np.array(Target(self.label, ()).read_values(labels), np.float64)
         return np.where(np.isfinite(targets), targets, np.nan)
 
     def _measure(self, targets: NDArray[Any], answers: NDArray[Any]) -> dict[str, NDArray[Any]]:

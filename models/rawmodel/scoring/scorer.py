@@ -1,28 +1,25 @@
 """Scoring files with a saved model, by the same steps as the service."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rawmodel.readers.chunks import Chunk, name_key, no_such_column
 from rawmodel.readers.cleaning import clean_chunk
-from rawmodel.readers.parts import Paths, read_parts, source_name
+from rawmodel.readers.parts import Paths, source_name
 from rawmodel.readers.sources import iter_chunks
 from rawmodel.scoring.scorecard import Scorecard
 from rawmodel.scoring.unknowns import UnknownValues
 from rawmodel.scoring.writers import ScoredBatch
+from rawserve._core import Columns
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays, find_non_finite
-from rawserve.signature.batch import Batch, Row, Signature
+from rawserve.signature.cutting import BatchLimits, cut, in_order
 from rawserve.signature.errors import show
-from rawserve.signature.lists import ListFeature
 
-BATCH_ROWS = 1024
-MOST_PADDED_VALUES = 2**16
+_LIMITS = BatchLimits()
+BATCH_ROWS = _LIMITS.max_rows
 
 
 class Scorer:
@@ -48,21 +45,22 @@ class Scorer:
                 title = f"input_{title}"
             self.kept[title] = name
         # A file's one spelling of a name goes to the model's column, so the copy may have to come from there.
-        self._twins = {name: spellings.get(name_key(name), name) for name in keep if name not in self._needed}
+        self._sources = {name: spellings.get(name_key(name), name) for name in keep if name not in self._needed}
 
     def __iter__(self) -> Iterator[ScoredBatch]:
-        wanted = [*self._needed, *(name for name, twin in self._twins.items() if twin == name)]
-        for chunk in read_parts(self._source, wanted, self._read):
-            self._columns |= dict.fromkeys(chunk.columns or (name for row in chunk.rows for name in row))
-            if chunk.columns is not None:
+        wanted = [*self._needed, *(name for name, source in self._sources.items() if source == name)]
+        for chunk in iter_chunks(self._source, wanted, self._encoding, {*wanted, *self._sources}, BATCH_ROWS):
+            self._columns |= dict.fromkeys(chunk.names)
+            if chunk.header is not None:
                 self._require_kept(chunk.origin)
-            kept = [_column(chunk, self._stored_name(name)) for name in self.kept.values()]
-            labels = _column(chunk, self._card.label.column) if self._is_labelled() and self._card else []
-            labels = labels if isinstance(labels, list) else labels.to_pylist()
+            kept = [chunk.column(self._stored_name(name)).for_copying() for name in self.kept.values()]
+            labels = chunk.column(self._card.label.column).values() if self._is_labelled() and self._card else []
             start = 0
-            for batch in batches(chunk, self._model.signature):
-                part = slice(start, start := start + batch.rows)
-                arrays = self._run(batch, chunk, part)
+            for arrays in self._score_chunk(chunk):
+                part = slice(start, start := start + len(arrays[0]))
+                if error := find_non_finite(self._model.manifest.outputs, arrays, chunk.numbers[part]):
+                    raise ModelError(f"{chunk.origin}: {error}".replace(" for row ", f" for {chunk.unit} "))
+                self.rows += len(arrays[0])
                 if self._card and labels:
                     self._card.add(labels[part], arrays[self._outputs.index(self._card.output)])
                 yield ScoredBatch([column[part] for column in kept], arrays)
@@ -88,76 +86,43 @@ class Scorer:
         if self._card:
             yield from self._card.warnings()
 
-    def _read(self, path: Path, wanted: Sequence[str]) -> Iterator[Chunk]:
-        if path.suffix.lower() not in (".parquet", ".pq") or not path.is_file():
-            return iter_chunks(path, wanted, self._encoding)
-        from rawmodel.readers.arrow_batches import read_batches
-
-        return read_batches(path, wanted, BATCH_ROWS, also=list(self._twins))
-
     def _is_labelled(self) -> bool:
         return self._card is not None and self._card.label.column in self._columns
 
     def _stored_name(self, name: str) -> str:
-        return name if name in self._columns else self._twins.get(name, name)
+        return name if name in self._columns else self._sources.get(name, name)
 
     def _require_kept(self, place: str) -> None:
         for name in self.kept.values():
             if self._stored_name(name) not in self._columns:
                 raise no_such_column(name, self._columns, place)
 
-    def _run(self, batch: Batch, chunk: Chunk, part: slice) -> Arrays:
+    def _score_chunk(self, chunk: Chunk) -> Iterator[Arrays]:
+        """The outputs in the rows' order, for at most a batch's rows at a time, since they may be wide."""
+        columns = clean_chunk(chunk, self._model.signature)
+        for start in range(0, len(chunk), BATCH_ROWS):
+            positions = np.arange(start, min(start + BATCH_ROWS, len(chunk)))
+            try:
+                yield from self._score(columns if len(positions) == len(chunk) else columns.take(positions))
+            except ModelError:
+                for position in positions.tolist():
+                    try:
+                        self._run(columns.take(np.array([position])))
+                    except ModelError as failure:
+                        raise ModelError(f"{chunk.place(position)}: {failure}") from None
+                raise
+
+    def _score(self, columns: Columns) -> list[Arrays]:
+        pieces = list(cut(columns, _LIMITS))
+        answers, positions = [self._run(piece.columns) for piece in pieces], [piece.positions for piece in pieces]
         try:
-            arrays, unknown = self._model.run(batch)
-        except ModelError:
-            signature = self._model.signature
-            for index, row in enumerate(clean_chunk(chunk, signature)[part], part.start):
-                try:
-                    self._model.run(signature.collate([row]))
-                except ModelError as failure:
-                    raise ModelError(f"{chunk.place(index)}: {failure}") from None
-            raise
-        if error := find_non_finite(self._model.manifest.outputs, arrays, chunk.numbers[part]):
-            raise ModelError(f"{chunk.origin}: {error}".replace(" for row ", f" for {chunk.unit} "))
+            return [in_order(answers, positions)]
+        except ValueError:  # An output's width follows its batch, so the rows make no one array.
+            rows = [[array[at : at + 1] for array in arrays] for arrays in answers for at in range(len(arrays[0]))]
+            return [rows[at] for at in np.argsort(np.concatenate(positions))]
+
+    def _run(self, columns: Columns) -> Arrays:
+        batch = self._model.signature.collate(columns)
+        arrays, unknown = self._model.run(batch)
         self._unknowns.add(batch, unknown)
-        self.rows += batch.rows
         return arrays
-
-
-def batches(chunk: Chunk, signature: Signature) -> Iterator[Batch]:
-    """A chunk's tensors in order, cut so that few rows are padded to a long one's length."""
-    batch = chunk.rows.collate(signature) if hasattr(chunk.rows, "collate") else None
-    if batch is None:
-        rows = clean_chunk(chunk, signature)
-        for start in range(0, len(rows), BATCH_ROWS):
-            yield from _row_batches(rows[start : start + BATCH_ROWS], signature)
-    elif _fits(batch.rows, _longest(batch, signature)):
-        yield batch
-    else:
-        for half in (slice(batch.rows // 2), slice(batch.rows // 2, None)):
-            yield from batches(replace(chunk, rows=chunk.rows[half], numbers=chunk.numbers[half]), signature)
-
-
-def _row_batches(rows: Sequence[Row], signature: Signature) -> Iterator[Batch]:
-    if _fits(len(rows), signature.cost(rows).longest):
-        yield signature.collate(rows)
-    else:
-        yield from _row_batches(rows[: len(rows) // 2], signature)
-        yield from _row_batches(rows[len(rows) // 2 :], signature)
-
-
-def _fits(rows: int, longest: int) -> bool:
-    return rows == 1 or rows * longest <= MOST_PADDED_VALUES
-
-
-def _longest(batch: Batch, signature: Signature) -> int:
-    padded = (each for each in signature.features if isinstance(each, ListFeature) and each.padded)
-    sizes = (np.diff(batch.tensors[each.offsets_tensor]).max(initial=0) * each.item_values for each in padded)
-    return int(max(sizes, default=0))
-
-
-def _column(chunk: Chunk, name: str) -> Any:
-    """An Arrow array where the chunk has one, or else a list."""
-    if hasattr(chunk.rows, "columns") and name in chunk.rows.columns.column_names:
-        return chunk.rows.columns.column(name)
-    return [row.get(name) for row in chunk.rows]

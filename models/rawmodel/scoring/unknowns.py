@@ -12,11 +12,12 @@ from rawserve.artifact.model import Model
 from rawserve.signature.batch import Batch
 from rawserve.signature.errors import show
 from rawserve.signature.features import Feature, Scalar
-from rawserve.signature.lists import ListFeature
 
 _NOTABLE_RISE = 0.3
 _RATE_WITHOUT_VALIDATION = 0.5
 _SAMPLED_VALUES, _SHOWN_VALUES, _COMPARED_KEYS = 4096, 3, 20_000
+_COMPARED_CHARS = 200
+"""Comparing and normalising both take time that grows as the square of a string's length."""
 _KEEP_VALUES = {"Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 
@@ -31,9 +32,7 @@ class UnknownValues:
         signature = self._model.signature
         for name, count in zip(self._model.manifest.counted, unknown, strict=True):
             position = signature.positions[name]
-            feature = signature.features[position]
-            values = batch.tensors[_tensor(feature)]
-            present = values.size - (0 if isinstance(feature, ListFeature) else batch.missing[position])
+            values, present = batch.tensors[_tensor(signature.features[position])], batch.present[position]
             self._values[name] += present
             self._unknown[name] += count
             if count > present * self._notable(name) and len(self._samples[name]) < _SAMPLED_VALUES:
@@ -98,12 +97,12 @@ def nearest_spelling(value: str, keys: Sequence[str]) -> str | None:
     parts = _parts(value)
     alike = [key for key in keys if _parts(key) == parts] if parts else []
     lowered = {key.casefold(): key for key in alike or keys[:_COMPARED_KEYS]}
-    close = difflib.get_close_matches(value.casefold()[:200], lowered, n=1, cutoff=0 if alike else 0.6)
+    close = difflib.get_close_matches(value.casefold()[:_COMPARED_CHARS], lowered, n=1, cutoff=0 if alike else 0.6)
     return lowered[close[0]] if close else None
 
 
 def _parts(text: str) -> list[str]:
-    words = re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFKD", text).casefold())
+    words = re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFKD", text[:_COMPARED_CHARS]).casefold())
     return sorted(word.lstrip("0") for word in words)
 
 

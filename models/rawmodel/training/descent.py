@@ -72,7 +72,7 @@ class Descent:
 
 
 def collate(features: Features, block: Block) -> tuple[Batch, Tensor]:
-    return features.collate_clean(block.rows), torch.tensor(block.targets, dtype=torch.float64)
+    return features.collate_clean(block.rows), torch.from_numpy(block.targets)
 
 
 def _optimiser(network: Network, rows: int) -> torch.optim.Optimizer:

@@ -4,17 +4,17 @@ import math
 import pickle
 import tempfile
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from rawmodel.features.profiling.labels import Target
 from rawmodel.features.profiling.survey import TrainingData
 from rawmodel.readers.cleaning import clean_chunk
-from rawserve.signature.batch import Row, Signature
+from rawserve._core import Columns
+from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
 
 BLOCK_ROWS = 32_768
@@ -44,8 +44,11 @@ class Spool:
 
 
 class Block(NamedTuple):
-    rows: list[Row]
-    targets: list[float]
+    rows: Columns
+    targets: NDArray[np.float64]
+
+    def take(self, positions: NDArray[np.int64]) -> "Block":
+        return Block(self.rows.take(positions), self.targets[positions])
 
 
 class _HoldOut:
@@ -72,7 +75,7 @@ class SplitRows:
         if not hold_out.rows:
             raise InputError("has one row of each class, which leaves none to validate on", data.name)
         self.validation_rows, self.training_rows = hold_out.rows, total - hold_out.rows
-        self._spool = spool
+        self._spool, self._signature = spool, signature
         self.digest = 0
         self.training_blocks = count = math.ceil(self.training_rows / BLOCK_ROWS)
         # Each part holds the offset of its block's previous one: a list of them would grow as the rows squared.
@@ -83,15 +86,14 @@ class SplitRows:
         for chunk in data.chunks():
             rows = clean_chunk(chunk, signature)
             draws, numbers = random.random(len(rows)).tolist(), random.integers(1, count + 1, len(rows)).tolist()
-            parts: dict[int, Block] = defaultdict(lambda: Block([], []))
-            for row, value, draw, number in zip(rows, target.read(chunk), draws, numbers, strict=True):
-                if value is not None:
-                    part = parts[0 if hold_out.takes(int(value) if grouped else 0, draw) else number]
-                    part.rows.append(row)
-                    part.targets.append(value)
-            for number, part in parts.items():
-                self._offsets[number] = spool.put((self._offsets[number], *part))
-                self.digest = zlib.crc32(msgspec.msgpack.encode(part, enc_hook=int), self.digest)
+            targets = target.read(chunk)
+            blocks = np.array(
+                [
+                    -1 if value is None else 0 if hold_out.takes(int(value) if grouped else 0, draw) else number
+                    for value, draw, number in zip(targets, draws, numbers, strict=True)
+                ]
+            )
+            self._put(Block(rows, np.array(targets, np.float64)), blocks)
 
     def validation(self) -> Block:
         return self._load(self._offsets[0])
@@ -102,13 +104,30 @@ class SplitRows:
     def everything(self) -> Iterator[Block]:
         return map(self._load, self._offsets)
 
+    def mixed(self) -> Iterator[Block]:
+        """The training blocks, each with its part of the validation rows."""
+        extra = self.validation()
+        for number, block in enumerate(self.training()):
+            yield self._join([block, extra.take(np.arange(number, len(extra.rows), self.training_blocks))])
+
+    def _put(self, chunk: Block, blocks: NDArray[np.int64]) -> None:
+        """Adds each row to the block of its number. A row with no label has the number -1."""
+        order = np.argsort(blocks, kind="stable")
+        numbers, starts = np.unique(blocks[order], return_index=True)
+        for number, positions in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
+            if number >= 0:
+                part = chunk.take(positions)
+                rows, targets = part.rows.dump(), part.targets.tobytes()
+                self._offsets[number] = self._spool.put((self._offsets[number], rows, targets))
+                self.digest = zlib.crc32(targets, zlib.crc32(rows, self.digest))
+
     def _load(self, offset: int | None) -> Block:
         parts = []
         while offset is not None:
-            offset, *part = self._spool.get(offset)
-            parts.append(part)
-        block = Block([], [])
-        for rows, targets in reversed(parts):
-            block.rows.extend(rows)
-            block.targets.extend(targets)
-        return block
+            offset, rows, targets = self._spool.get(offset)
+            parts.append(Block(self._signature.restore(rows), np.frombuffer(targets)))
+        return self._join(parts[::-1])
+
+    def _join(self, parts: list[Block]) -> Block:
+        targets = np.concatenate([np.zeros(0), *(part.targets for part in parts)])
+        return Block(self._signature.join([part.rows for part in parts]), targets)

@@ -83,16 +83,9 @@ def train(data: TrainingData, spec: Spec, target: Target, workers: Workers, seed
         if refit:
             progress(f"training again for as long, on all {sum(target.counts):,} rows")
             features = spec.fit_clean(block.rows for block in split.everything())
-            descent = Descent(features, task, _mixed(split), spool, workers, rows)
+            descent = Descent(features, task, split.mixed(), spool, workers, rows)
             descent.run(round(rounds * descent.round_steps * sum(target.counts) / rows))
     return Trained(descent.averaged.cpu(), features, scores, rates, split.validation_rows, refit)
-
-
-def _mixed(split: SplitRows) -> Iterator[Block]:
-    """The training blocks, each with its part of the validation rows."""
-    extra, count = split.validation(), split.training_blocks
-    for number, block in enumerate(split.training()):
-        yield Block(block.rows + extra.rows[number::count], block.targets + extra.targets[number::count])
 
 
 def _stop_early(

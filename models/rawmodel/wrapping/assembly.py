@@ -16,9 +16,9 @@ from rawmodel.wrapping.remaps import Remap
 from rawmodel.wrapping.source import read_graph
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.loading import warm_up
 from rawserve.artifact.manifest import UNKNOWN_COUNTS
 from rawserve.artifact.model import Model
+from rawserve.artifact.warm_up import warm_up
 
 
 def wrap_file(path: Path, remaps: Mapping[str, Remap], offsets: Mapping[str, str], out: Path) -> list[str]:

@@ -19,7 +19,7 @@ from rawserve.artifact.model import Model
 from rawserve.artifact.session import open_session, runtime_message
 from rawserve.signature.batch import Signature
 from rawserve.signature.features import Feature
-from rawserve.signature.rows import RowReader
+from rawserve.signature.reader import Reader
 
 _ROWS, _PROBE_ROWS, _SPREAD_KEYS = 11, 4, 20
 
@@ -105,7 +105,7 @@ class Original:
         tensors = {}
         if self._others.features:
             others = [{each.name: row[each.name] for each in self._others.features} for row in rows]
-            tensors = self._others.collate(RowReader(self._others).read_rows(others)).tensors
+            tensors = self._others.collate(Reader(self._others).read_rows(others)).tensors
         for port in self._ports:
             tensors |= port.tensors(rows)
         try:
@@ -133,7 +133,7 @@ def _made_up(feature: Feature, random: np.random.Generator) -> Any:
 
 def _answers(model: Model, rows: Rows) -> Sequence[NDArray[Any]]:
     try:
-        return model.run(model.signature.collate(RowReader(model.signature).read_rows(rows))).arrays
+        return model.run(model.signature.collate(Reader(model.signature).read_rows(list(rows)))).arrays
     except ModelError as error:
         raise ExportError(f"on a batch of {len(rows)} made-up row(s), {error}") from None
 

@@ -39,7 +39,7 @@ def read_remap(path: Path, kind: str | None, unknown_row: int, padding_row: int)
     is_text = path.suffix.lower() == ".txt"
     reader = VocabularyReader.from_lines(path, strict=True) if is_text else VocabularyReader.from_json(path)
     if kind == "ids" or (kind is None and reader.holds_ids()):
-        ids = {int(key): row for key, row in reader.rows(strings=False).items()}
+        ids = reader.rows(strings=False)
         return Remap(path, ids, IdVocabulary(np.fromiter(ids, np.int64)).absent_key(), unknown_row, padding_row)
     strings = reader.rows(strings=True)
     return Remap(path, strings, StringVocabulary.of(strings).absent_key(), unknown_row, padding_row)

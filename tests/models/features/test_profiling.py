@@ -10,6 +10,7 @@ from rawmodel.features.profiling.columns import ValueSample
 from rawmodel.features.profiling.survey import Survey, TrainingData
 from rawmodel.features.spec_file import format_spec, read_spec_file
 from rawserve import InputError
+from tests.models.columns import clean_rows
 
 N = range(60)
 
@@ -59,7 +60,8 @@ def test_column_gets_the_kind_that_its_values_suggest(tmp_path, name, suffix):
 
 def test_question_mark_among_numbers_is_a_gap_and_the_user_is_told(tmp_path):
     spec, notes = survey(tmp_path, ["?", *(i / 7 for i in N[1:])]).infer()
-    assert rm.Spec.from_dict(spec).reader().read_row({"x": "?"}) == [None]
+    reader = rm.Spec.from_dict(spec).reader()
+    assert clean_rows(reader.read_rows([{"x": "?"}]), reader.signature) == [[None]]
     assert '"?"' in notes[0]
 
 

@@ -26,17 +26,19 @@ def test_keys_are_numbered_by_falling_count_then_by_value(kind, spell, options, 
 
 def test_counts_over_many_chunks_equal_a_counter():
     ids = (np.random.default_rng(0).zipf(1.2, (300, 1000)) % 200_000 - 100_000).tolist()
-    features = rm.Spec({"x": rm.IdList(min_count=2)}).fit_clean([[row]] for row in ids)
+    spec = rm.Spec({"x": rm.IdList(min_count=2)})
+    features = spec.fit_clean(spec.reader().read_rows([{"x": row}]) for row in ids)
     counts = Counter(value for row in ids for value in row)
     expected = sorted((key for key in counts if counts[key] >= 2), key=lambda key: (-counts[key], key))
     assert list(features.vocabularies["x"]) == expected
 
 
 def test_number_statistics_come_from_the_whole_stream_however_it_is_cut():
-    rows = [[float(value)] for value in range(200_000)]
+    rows = [{"x": float(value)} for value in range(200_000)]
     spec = rm.Spec({"x": rm.Number(bins=4)})
+    read = spec.reader().read_rows
     first, second = (
-        spec.fit_clean(rows[start : start + size] for start in range(0, len(rows), size)).statistics["x"]
+        spec.fit_clean(read(rows[start : start + size]) for start in range(0, len(rows), size)).statistics["x"]
         for size in (1000, 70_000)
     )
     assert first == second
@@ -70,7 +72,8 @@ def test_the_stand_in_for_a_missing_value_is_never_a_key(kind, values):
 def test_only_exact_whole_numbers_are_codes_and_missing_ones_are_not_unknown():
     features = fit(rm.Number(codes=True), [3, 3.0, -4, 39.5, 2**24, None])
     assert list(features.vocabularies["x"]) == [3, -4]
-    assert features.count_unknown([[3.0], [39.5], [None], [5.0]]) == {"x": (2, 3)}
+    rows = features.spec.reader().read_columns({"x": [3.0, 39.5, None, 5.0]})
+    assert features.count_unknown(rows) == {"x": (2, 3)}
 
 
 def test_fitting_names_a_column_that_no_row_has_and_refuses_no_rows():

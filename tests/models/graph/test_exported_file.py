@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rawserve
-from rawserve.signature.rows import RowReader
+from rawserve.signature.reader import Reader
 from tests.models.networks import (
     EDGE_IDS,
     EDGE_KEYS,
@@ -131,7 +131,7 @@ def test_bags_pool_as_numpy_does_and_empty_ones_to_exact_zeros(every_kind_model,
 def test_huge_bags_are_right_every_time_on_four_threads(every_kind_model, every_kind_path):
     model = rawserve.load(every_kind_path, device="cpu", threads=4)
     bags = [np.random.default_rng(size).choice(EDGE_IDS, size).tolist() for size in (30_000, 0, 19_999, 1)]
-    batch = model.signature.collate(RowReader(model.signature).read_rows([{"sum": bag} for bag in bags]))
+    batch = model.signature.collate(Reader(model.signature).read_rows([{"sum": bag} for bag in bags]))
     position = [output.name for output in model.manifest.outputs].index("sum")
     expected = [pooled(every_kind_model, "sum", bag) for bag in bags]
     first = model.run(batch).arrays[position]
@@ -146,7 +146,7 @@ def test_unknown_counts_leave_out_missing_values(every_kind_model, every_kind_fi
         {"user": 0, "word": "new", "age": 20, "city": "Pune"},
         {"age": 1e30},
     ]
-    clean = RowReader(every_kind_file.signature).read_rows(rows)
+    clean = Reader(every_kind_file.signature).read_rows(rows)
     unknown = every_kind_file.run(every_kind_file.signature.collate(clean)).unknown
     features = every_kind_model.encoder.features
     expected = dict.fromkeys(features.vocabularies, 0) | {
@@ -179,7 +179,7 @@ def test_an_answer_does_not_depend_on_its_neighbours(every_kind_file, rows):
 def test_the_file_alone_answers_in_stock_onnx_runtime(every_kind_model, every_kind_path, server, tmp_path):
     (tmp_path / "copy.onnx").write_bytes(every_kind_path.read_bytes())
     rows, signature = make_rows(257, seed=5), every_kind_model.encoder.features.signature
-    tensors = signature.collate(RowReader(signature).read_rows(rows)).tensors
+    tensors = signature.collate(Reader(signature).read_rows(rows)).tensors
     feed = json.dumps({name: (array.dtype.name, array.tolist()) for name, array in tensors.items()})
     printed = subprocess.check_output([sys.executable, "-I", "-c", STOCK_RUNTIME], input=feed, text=True, cwd=tmp_path)
     one_thread, four_threads = json.loads(printed)

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 import rawmodel as rm
 import rawserve
 from rawserve.artifact.devices import CUDA
-from rawserve.signature.rows import RowReader
+from rawserve.signature.reader import Reader
 from tests.models.networks import EDGE_IDS, EDGE_KEYS, POOLINGS, assert_same, by_name, make_rows, pytorch_answers
 
 pytestmark = pytest.mark.gpu
@@ -45,7 +45,7 @@ def test_only_string_remaps_stay_on_the_cpu(on_cuda):
 def test_the_file_gives_the_cpus_answers_and_unknown_counts(on_cuda, every_kind_file, name):
     rows = BATCHES[name]
     assert_same(by_name(on_cuda.predict(rows)), by_name(every_kind_file.predict(rows)), 1e-4)
-    batch = on_cuda.signature.collate(RowReader(on_cuda.signature).read_rows(rows))
+    batch = on_cuda.signature.collate(Reader(on_cuda.signature).read_rows(rows))
     assert on_cuda.run(batch).unknown == every_kind_file.run(batch).unknown
 
 

@@ -16,7 +16,7 @@ import rawmodel as rm
 import rawserve
 from rawmodel.graph import fusion
 from rawserve.artifact.devices import CUDA
-from rawserve.signature.rows import RowReader
+from rawserve.signature.reader import Reader
 from tests import fake_cuda
 from tests.models.graph.test_placement import LIST_NODES
 from tests.models.networks import EDGE_IDS, EDGE_KEYS, Network, assert_same, by_name, pytorch_answers
@@ -36,7 +36,7 @@ def test_the_file_gives_pytorchs_answers_and_raw_keys(tables_model, tables_file,
 
 def test_ids_in_unknown_buckets_count_as_unknown_and_missing_ones_do_not(tables_model, tables_file):
     rows = make_rows(50, seed=2)
-    clean = RowReader(tables_file.signature).read_rows(rows)
+    clean = Reader(tables_file.signature).read_rows(rows)
     result = tables_file.run(tables_file.signature.collate(clean))
     counts = dict(zip(tables_file.manifest.counted, result.unknown, strict=True))
     assert counts["item"] == sum(row["item"] not in EDGE_KEYS for row in rows if "item" in row)
@@ -46,7 +46,7 @@ def test_ids_in_unknown_buckets_count_as_unknown_and_missing_ones_do_not(tables_
 
 def test_stock_onnx_runtime_takes_extreme_ids_modulo_n(tables_model, tables_file, tables_path):
     rows = [{"hashed": key} for key in EDGE_IDS]
-    tensors = tables_file.signature.collate(RowReader(tables_file.signature).read_rows(rows)).tensors
+    tensors = tables_file.signature.collate(Reader(tables_file.signature).read_rows(rows)).tensors
     session = onnxruntime.InferenceSession(tables_path, providers=["CPUExecutionProvider"])
     (tensor,) = (output.tensor for output in tables_file.manifest.outputs if output.name == "hashed")
     table = tables_model.encoder.table("hashed").weight.detach().numpy()

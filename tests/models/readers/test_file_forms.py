@@ -19,6 +19,7 @@ from rawmodel.cli import app
 from rawmodel.features.profiling.survey import Survey, TrainingData
 from rawmodel.readers.cleaning import clean_chunk
 from rawserve import InputError
+from tests.models.columns import clean_rows
 from tests.models.networks import Network, score
 
 BIG = 4873214862074861313
@@ -137,10 +138,11 @@ def read_as_train_does(path, features=None):
     target = survey.label.target(data.name, None, None)
     if features is None:
         survey.infer()
+    signature = SPEC.reader().signature
     rows = [
         [*row, target.label.classes[number]]
         for chunk in data.chunks()
-        for row, number in zip(clean_chunk(chunk, SPEC.reader().signature), target.read(chunk), strict=True)
+        for row, number in zip(clean_rows(clean_chunk(chunk, signature), signature), target.read(chunk), strict=True)
         if number is not None
     ]
     return rows, survey.rows - sum(target.counts)

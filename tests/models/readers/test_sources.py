@@ -13,6 +13,7 @@ from rawmodel.readers.cleaning import clean_chunks
 from rawmodel.readers.json_array import JsonArray
 from rawmodel.readers.sources import iter_chunks
 from rawserve import InputError
+from tests.models.columns import clean_rows, raw_rows
 
 BIG = 4873214862074861313
 SPEC = rm.Spec({"user id": rm.Id(), "zip": rm.Category(tidy=True), "tags": rm.CategoryList(), "price": rm.Number()})
@@ -25,7 +26,8 @@ JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
 def read(tmp_path, name, content):
     path = tmp_path / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return [row for chunk in clean_chunks(path, SPEC.reader().signature) for row in chunk]
+    signature = SPEC.reader().signature
+    return [row for chunk in clean_chunks(path, signature) for row in clean_rows(chunk, signature)]
 
 
 SAME = {
@@ -83,12 +85,12 @@ def test_damaged_file_is_refused_with_its_place(tmp_path, name):
 
 def test_named_encoding_is_used(tmp_path):
     (tmp_path / "a.csv").write_bytes("name\né\n".encode("utf-16"))
-    assert next(iter_chunks(tmp_path / "a.csv", encoding="utf-16")).rows == ({"name": "é"},)
+    assert raw_rows(next(iter_chunks(tmp_path / "a.csv", encoding="utf-16"))) == [{"name": "é"}]
 
 
 @pytest.mark.parametrize("make", [pa.table, pl.DataFrame, lambda columns: pd.DataFrame(columns, dtype="Int64")])
 def test_table_keeps_ids_exact_beside_a_gap(make):
-    assert list(next(iter_chunks(make({"id": [BIG, None]}))).rows) == [{"id": BIG}, {"id": None}]
+    assert rows_of(make({"id": [BIG, None]})) == [{"id": BIG}, {"id": None}]
 
 
 def test_float_column_that_rounded_an_id_is_refused():
@@ -100,7 +102,7 @@ def test_parquet_comes_in_numbered_chunks_with_unsigned_ids(tmp_path):
     ids = [2**64 - 1 - index for index in range(CHUNK_ROWS + 1)]
     pq.write_table(pa.table({"id": pa.array(ids, pa.uint64())}), tmp_path / "a.parquet")
     first, last = iter_chunks(tmp_path / "a.parquet")
-    assert [row["id"] for row in [*first.rows, *last.rows]] == ids
+    assert [row["id"] for row in [*raw_rows(first), *raw_rows(last)]] == ids
     assert last.place(0, "id").endswith(f"a.parquet, row {CHUNK_ROWS + 1}, column id")
 
 
@@ -114,7 +116,7 @@ def test_fit_reads_a_file_as_train_does(tmp_path):
 
 
 def rows_of(source, wanted=()):
-    return [row for chunk in iter_chunks(source, wanted) for row in chunk.rows]
+    return [row for chunk in iter_chunks(source, wanted) for row in raw_rows(chunk)]
 
 
 def test_partition_folders_become_columns(tmp_path):

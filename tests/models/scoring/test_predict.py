@@ -1,6 +1,7 @@
 import csv
 import json
 import random
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +11,16 @@ from typer.testing import CliRunner
 
 import rawserve
 from rawmodel.cli import app
-from rawmodel.readers.arrow_batches import ArrowRows
-from rawmodel.readers.chunks import Chunk
+from rawmodel.readers.arrow import ArrowColumn
+from rawmodel.readers.chunks import Chunk, ObjectColumn
 from rawmodel.readers.cleaning import clean_chunk
 from rawmodel.scoring.scorecard import Scorecard
-from rawmodel.scoring.scorer import MOST_PADDED_VALUES, Scorer, batches
+from rawmodel.scoring.scorer import Scorer
+from rawserve.artifact.devices import choose_device
 from rawserve.artifact.manifest import Label, Manifest, Output
+from rawserve.artifact.model import Model
 from rawserve.signature.batch import Signature
+from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category, Id, Number, Vector
 from rawserve.signature.lists import CategoryList, IdList, NumberList, Text, VectorList
 from tests.graphs import TABLE, save_graph
@@ -149,14 +153,25 @@ def test_warning_puts_unknown_values_beside_their_known_spellings(predict, tmp_p
     assert [line.split()[:2] for line in table] == pairs
 
 
-@pytest.mark.parametrize("arrow", [False, True])
-def test_one_long_row_does_not_pad_a_whole_batch(arrow):
-    rows = [{"a": [number] * (5000 if number == 700 else 2)} for number in range(1024)]
-    chunk = Chunk(ArrowRows(pa.RecordBatch.from_pylist(rows), "") if arrow else rows, range(1024), "")
-    made = list(batches(chunk, Signature([IdList(name="a", tensor="a", padded=True)])))
-    assert max(each.rows * np.diff(each.tensors["a__offsets"]).max() for each in made) <= MOST_PADDED_VALUES
+PADDED_GRAPH = """
+g (int64[N] a__values, int64[M] a__offsets) => (int64[B] first) <int64[1] start = {0}, int64[1] end = {-1}> {
+  starts = Slice(a__offsets, start, end)
+  first = Gather(a__values, starts)
+}"""
+
+
+@pytest.mark.parametrize("data", ["csv", "parquet"])
+def test_one_long_row_does_not_pad_a_whole_batch(tmp_path, monkeypatch, data):
+    outputs = (Output(name="first", tensor="first", dtype="int64"),)
+    manifest = Manifest(features=(IdList(name="a", tensor="a", padded=True),), outputs=outputs)
+    model, made = Model(save_graph(tmp_path / "m.onnx", PADDED_GRAPH, manifest), choose_device("cpu")), []
+    monkeypatch.setattr(model, "run", lambda batch: made.append(batch) or Model.run(model, batch))
+    lists = [[number] * (5000 if number == 700 else 2) for number in range(1024)]
+    save(path := tmp_path / f"in.{data}", x=list(range(1024)), a=lists)
+    scored = list(Scorer(model, [path], "utf-8", ["x"]))
+    assert max(each.rows * np.diff(each.tensors["a__offsets"]).max() for each in made) <= 2**16
     assert len(made) < 12
-    assert [value for each in made for value in each.tensors["a__values"]] == [v for row in rows for v in row["a"]]
+    assert [value for each in scored for value in each.arrays[0]] == list(range(1024))
 
 
 VALUES = {
@@ -185,8 +200,15 @@ KINDS = [
 ]
 
 
+def narrowed(value, element):
+    """`to_pylist` widens a float32, which would then pass for an exact id."""
+    if isinstance(value, list):
+        return [narrowed(item, element) for item in value]
+    return np.float32(value) if element == pa.float32() and value is not None else value
+
+
 @pytest.mark.parametrize(("kind", "options", "depth"), KINDS)
-def test_arrow_columns_give_the_tensors_of_the_row_reader(kind, options, depth):
+def test_arrow_columns_give_the_tensors_of_python_objects(kind, options, depth):
     draw, accepted = random.Random(0), 0
     weights = [NumberList(name="w", tensor="w")] * ("weights" in options)
     signature = Signature([kind(name="a", tensor="a", **options), *weights])
@@ -208,13 +230,19 @@ def test_arrow_columns_give_the_tensors_of_the_row_reader(kind, options, depth):
         if element == pa.string() and not depth and draw.random() < 0.3:
             column = column.dictionary_encode()
         others = pa.array([value([0.5], 1) for _ in range(count)], pa.list_(pa.float32()))
-        rows = ArrowRows(pa.record_batch({"a": column, "w": others})[1:], "")
-        if (batch := rows.collate(signature)) is not None:
-            accepted += 1
-            expected = signature.collate(clean_chunk(Chunk(list(rows), range(count), ""), signature))
-            assert (batch.rows, batch.missing, *batch.tensors) == (expected.rows, expected.missing, *expected.tensors)
-            for name, tensor in expected.tensors.items():
-                np.testing.assert_array_equal(batch.tensors[name], tensor, strict=True)
+        arrow = {"a": ArrowColumn(column[1:], ""), "w": ArrowColumn(others[1:], "")}
+        objects = {name: ObjectColumn(narrowed(each.array.to_pylist(), element)) for name, each in arrow.items()}
+        try:
+            expected = signature.collate(clean_chunk(Chunk(objects, range(count - 1), ""), signature))
+        except InputError as error:
+            with pytest.raises(InputError, match=f"^{re.escape(str(error))}$"):
+                clean_chunk(Chunk(arrow, range(count - 1), ""), signature)
+            continue
+        accepted += 1
+        batch = signature.collate(clean_chunk(Chunk(arrow, range(count - 1), ""), signature))
+        assert (batch.rows, batch.missing, *batch.tensors) == (expected.rows, expected.missing, *expected.tensors)
+        for name, tensor in expected.tensors.items():
+            np.testing.assert_array_equal(batch.tensors[name], tensor, strict=True)
     assert accepted
 
 

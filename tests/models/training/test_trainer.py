@@ -43,7 +43,7 @@ def test_sorted_file_is_split_by_class_and_mixed_into_bounded_blocks(tmp_path, m
         validation, blocks = split.validation(), list(split.training())
     assert Counter(validation.targets) == {0: 150, 1: 150}
     assert all(len(block.rows) < 360 and 0.35 < np.mean(block.targets) < 0.65 for block in blocks)
-    pairs = [(row[0], y) for block in [validation, *blocks] for row, y in zip(*block, strict=True)]
+    pairs = [pair for rows, targets in [validation, *blocks] for pair in zip(rows.present(0), targets, strict=True)]
     assert sorted(pairs) == [(x, x // 1000) for x in range(2001)]
 
 

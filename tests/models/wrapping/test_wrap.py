@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import rawserve
 from rawmodel.cli import app
-from rawserve.signature.rows import RowReader
+from rawserve.signature.reader import Reader
 from tests.graphs import HEADER
 
 TABLE = "float[4] table = {0, 10, 20, 30}"
@@ -77,7 +77,7 @@ def test_each_form_of_vocabulary_gives_its_rows(tmp_path, keys, options, values,
 @pytest.mark.parametrize("row", ["0", "2"])
 def test_known_and_missing_values_on_the_unknown_row_are_not_counted(tmp_path, row):
     model = wrapped(tmp_path, SCALAR, '{"a": 0, "b": 2}', "--unknown-row", row)
-    rows = RowReader(model.signature).read_rows([{"x": value} for value in ["a", "b", "y", "z", None]])
+    rows = Reader(model.signature).read_rows([{"x": value} for value in ["a", "b", "y", "z", None]])
     assert model.run(model.signature.collate(rows)).unknown == [2]
 
 

@@ -1,10 +1,9 @@
 """What every kind does, and what the kinds with a table have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
-import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.errors import SpecError
@@ -12,6 +11,7 @@ from rawmodel.features.options import Flag, Name, Norm, Positive, Strings, check
 from rawmodel.features.pretrained import ProvidedArray, read_vectors, read_vocabulary
 from rawmodel.features.tallies import IdTally, Statistics, StringTally
 from rawmodel.features.vocabulary import IdSpelling, Vocabulary
+from rawserve._core import Columns
 from rawserve.signature import features
 
 _TABLE_OPTIONS = (
@@ -25,9 +25,9 @@ class Learnt(NamedTuple):
 
 
 class Learner(NamedTuple):
-    """`add` takes what `learnt_from` gives for one column after another."""
+    """`add` takes one chunk after another, with the position of a feature to learn from."""
 
-    add: Callable[[Sequence[Any]], None]
+    add: Callable[[Columns, int], None]
     finish: Callable[[], Learnt]
 
 
@@ -67,11 +67,7 @@ class Kind(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", omit_def
         return self._feature(name=name, tensor=tensor, **shared, **self._derived_fields())
 
     def learner(self) -> Learner:
-        return Learner(lambda column: None, Learnt)
-
-    def learnt_from(self, column: Sequence[Any]) -> Sequence[Any]:
-        """What a learner's `add` takes for a column of clean values."""
-        return column
+        return Learner(lambda columns, position: None, Learnt)
 
     def _derived_fields(self) -> dict[str, Any]:
         return {}
@@ -88,9 +84,9 @@ class Embedded(Kind, frozen=True, kw_only=True):
     max_size: Positive | None = None
     max_norm: Norm | None = None
 
-    def keys(self, column: Sequence[Any]) -> NDArray[Any]:
-        """What a column of clean values looks up in the vocabulary. A missing value looks up nothing."""
-        raise NotImplementedError
+    def keys(self, values: NDArray[Any]) -> NDArray[Any]:
+        """What a feature's checked values look up in the vocabulary."""
+        return values
 
 
 class Keyed(Embedded, frozen=True, kw_only=True):
@@ -125,24 +121,16 @@ class Keyed(Embedded, frozen=True, kw_only=True):
         """The options that a feature with `share` takes from the table's owner."""
         return {option: value for option, value in msgspec.structs.asdict(self).items() if option in _TABLE_OPTIONS}
 
-    def learnt_from(self, column: Sequence[Any]) -> Sequence[Any]:
-        return [value for value in column if value is not None]
-
-    def keys(self, column: Sequence[Any]) -> NDArray[Any]:
-        return np.fromiter(self.learnt_from(column), self.key_type)
-
     def learner(self) -> Learner:
         if self.vocabulary is not None:
-            return Learner(lambda values: None, lambda: Learnt(self.vocabulary.vocabulary()))
+            return Learner(lambda columns, position: None, lambda: Learnt(self.vocabulary.vocabulary()))
         if self.chosen("buckets"):
             return super().learner()
         tally, spelling = StringTally() if self.key_type is object else IdTally(), IdSpelling()
 
-        def add(values: Sequence[Any]) -> None:
-            keys: NDArray[Any] = np.fromiter(values, self.key_type)
-            tally.add(keys)
-            if self.key_type is not object and (keys < 0).any():
-                spelling.add(values)
+        def add(columns: Columns, position: int) -> None:
+            tally.add(columns.present(position))
+            spelling.add(*columns.spelling(position))
 
         def finish() -> Learnt:
             vocabulary = tally.vocabulary(self.min_count, self.max_size)

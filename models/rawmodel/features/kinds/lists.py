@@ -1,8 +1,6 @@
 """The kinds that hold any number of values a row."""
 
 import math
-from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,9 +32,6 @@ class Bag(Keyed, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_list(self)
-
-    def learnt_from(self, column: Sequence[Any]) -> Sequence[Any]:
-        return list(chain.from_iterable(filter(None, column)))
 
 
 class IdList(Bag, frozen=True, kw_only=True, tag="id_list"):

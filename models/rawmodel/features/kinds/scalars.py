@@ -1,6 +1,5 @@
 """The kinds that hold a fixed number of values a row."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from rawmodel.errors import SpecError
 from rawmodel.features.kinds.base import Embedded, Keyed, Kind, Learner, Learnt
 from rawmodel.features.options import Bins, Flag, Positive, Rows, Separator, Strings
 from rawmodel.features.tallies import IdTally, NumberTally
+from rawserve._core import Columns
 from rawserve.signature import features
 
 _UNLIKELY_ID = 0x1A2B_3C4D_5E6F_7081
@@ -56,14 +56,14 @@ class Number(Embedded, frozen=True, kw_only=True, tag="number"):
         if self.max_norm and not (self.codes or self.bins):
             raise SpecError("max_norm clips embeddings, and a number with no bins and no codes has none")
 
-    def keys(self, column: Sequence[Any]) -> NDArray[Any]:
-        return _codes(_present_numbers(column))
+    def keys(self, values: NDArray[Any]) -> NDArray[Any]:
+        return _codes(values)
 
     def learner(self) -> Learner:
         numbers, codes = NumberTally(), IdTally()
 
-        def add(column: Sequence[Any]) -> None:
-            numbers.add(present := _present_numbers(column))
+        def add(columns: Columns, position: int) -> None:
+            numbers.add(present := columns.present(position))
             if self.codes:
                 keys = _codes(present)
                 codes.add(keys[keys != CODE_LIMIT])
@@ -73,10 +73,6 @@ class Number(Embedded, frozen=True, kw_only=True, tag="number"):
             return Learnt(vocabulary, numbers.statistics(self.bins))
 
         return Learner(add, finish)
-
-
-def _present_numbers(column: Sequence[Any]) -> NDArray[np.float32]:
-    return np.array([value for value in column if value is not None], np.float32)
 
 
 def _codes(numbers: NDArray[np.float32]) -> NDArray[np.int64]:

@@ -13,12 +13,13 @@ import numpy as np
 
 from rawmodel.readers.cells import ROUNDED_ID, parse_list
 from rawserve.signature.elements import INT64_MIN, UINT64_MAX
-from rawserve.signature.features import FLOAT_SPELT, NUMBER_GAPS
+from rawserve.signature.features import NUMBER_GAPS
 
 GAP_MARKS = (*NUMBER_GAPS, "?", "-", "#N/A", "\\N", "<NA>")
 SEPARATORS = "|;"
 
 _SAMPLED_VALUES = 20_000
+_FLOAT_SPELT = re.compile(r"-?(?:0|[1-9][0-9]*)\.0+")
 _WHOLE = re.compile(r"[+-]?([0-9]+)(?:\.0*)?")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 # Groups must be thousands, so that an address, a version or a dotted date is a word.
@@ -168,7 +169,7 @@ class Profile:
                 self.forms[form] += count
                 if isinstance(value, str) and form is not Form.GAP_MARK:
                     self.strings += count
-                    if form is Form.WHOLE and "." in value and FLOAT_SPELT.fullmatch(value):
+                    if form is Form.WHOLE and "." in value and _FLOAT_SPELT.fullmatch(value):
                         self.float_spelt = self.float_spelt or value
                     elif form is Form.EXPONENT and not self.rounded and ROUNDED_ID.fullmatch(value):
                         self.rounded = locate(value)

@@ -1,9 +1,8 @@
 """The label column: which task it sets, and each row's target."""
 
 import math
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
@@ -11,6 +10,8 @@ from typing import Any, Literal
 from rawmodel.features.profiling.columns import NUMERIC, Form, classify
 from rawmodel.readers.cells import PLAIN_NUMBERS
 from rawmodel.readers.chunks import Chunk
+from rawmodel.readers.values import read_values
+from rawserve._core import normalise
 from rawserve.artifact.manifest import Label
 from rawserve.signature.elements import ELEMENTS
 from rawserve.signature.errors import InputError, show
@@ -30,18 +31,16 @@ def _read(value: Any) -> tuple[Form, str, str] | None:
     form, meaning = found
     if form is Form.EXPONENT and meaning.is_integer():
         form, meaning = Form.WHOLE, int(meaning)
-    spelling = (
-        unicodedata.normalize("NFC", value.strip()) if isinstance(value, str) and form not in NUMERIC else meaning
-    )
+    spelling = normalise(value.strip()) if isinstance(value, str) and form not in NUMERIC else meaning
     return form, str(spelling).casefold(), str(spelling)
 
 
-def _labels(chunk: Chunk, column: str) -> Iterator[tuple[Form, str, str] | None]:
-    for index, row in enumerate(chunk.rows):
-        value = row.get(column)
-        if isinstance(value, (list, dict)):
-            raise InputError(f"{show(value)} is not a label; give one class or number", chunk.place(index, column))
-        yield _read(value)
+def _label_values(chunk: Chunk, column: str) -> list[Any]:
+    values = chunk.column(column).values()
+    if not {list, dict}.isdisjoint(map(type, values)):
+        index = next(index for index, value in enumerate(values) if type(value) in (list, dict))
+        raise InputError(f"{show(values[index])} is not a label; give one class or number", chunk.place(index, column))
+    return values
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,11 @@ class Target:
 
     def read(self, chunk: Chunk) -> list[float | None]:
         """Each row's class number or value; None where it has no label."""
-        labels = _labels(chunk, self.label.column)
+        return self.read_values(_label_values(chunk, self.label.column))
+
+    def read_values(self, values: Sequence[Any]) -> list[float | None]:
+        """As `read`, for values of which none is a list or an object."""
+        labels = map(_read, values)
         if self.label.task == "regression":
             return [float(found[1]) if found and found[0] in NUMERIC else None for found in labels]
         numbers = {name.casefold(): number for number, name in enumerate(self.label.classes)}
@@ -75,7 +78,7 @@ class LabelProfile:
         self._sums = [0.0, 0.0, 0.0]  # Of powers of the distance from the first value, which keeps them accurate.
 
     def add(self, chunk: Chunk) -> None:
-        labels = list(_labels(chunk, self.column))
+        labels = list(map(_read, _label_values(chunk, self.column)))
         for found, rows in Counter(labels).items():
             if found is None:
                 continue
@@ -86,7 +89,9 @@ class LabelProfile:
                 self._spelt[key][spelling] += rows
             if form in NUMERIC:
                 try:
-                    self._add_number(ELEMENTS["float32"].read(spelling), rows)
+                    if not ELEMENTS["float32"].holds(number := float(spelling)):
+                        read_values([spelling], "float32")  # The core words the refusal.
+                    self._add_number(number, rows)
                 except InputError as error:
                     raise InputError(error.cause, chunk.place(labels.index(found), self.column)) from None
             elif form is Form.GAP_MARK:

@@ -35,7 +35,8 @@ class TrainingData:
         return [self.label, *self.exclude, *(self.features or ())]
 
     def chunks(self) -> Iterator[Chunk]:
-        return iter_chunks(self.path, self.named, self.encoding)
+        only = None if self.features is None else {self.label, *self.features}
+        return iter_chunks(self.path, self.named, self.encoding, only)
 
 
 class Survey:
@@ -47,18 +48,18 @@ class Survey:
         self._untyped = False
         columns: dict[str, None] = {}
         for chunk in data.chunks():
-            names = dict.fromkeys(chunk.columns or (name for row in chunk.rows for name in row))
+            names = dict.fromkeys(chunk.names)
             columns |= names
             if len(columns) > MAX_COLUMNS:
                 raise InputError(f"has over {MAX_COLUMNS} columns; gather them into vectors or lists", self._origin)
-            if chunk.columns is not None:
+            if chunk.header is not None:
                 self._require(data.named, columns)
-            self.rows += len(chunk.rows)
+            self.rows += len(chunk)
             self._untyped |= chunk.untyped
             self.label.add(chunk)
             for name in names:
                 if data.features is None and name != data.label and name not in data.exclude:
-                    values = [row.get(name) for row in chunk.rows]
+                    values = chunk.column(name).values()
                     self._profiles.setdefault(name, Profile()).add(values, partial(chunk.place, column=name))
         if not self.rows:
             raise InputError("has no rows", self._origin)

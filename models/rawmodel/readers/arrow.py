@@ -1,0 +1,83 @@
+"""A column that Arrow holds. It reaches the core as flat buffers, with no Python object for a value."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rawmodel.readers.chunks import Column
+from rawserve._core import Array
+from rawserve.signature.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class ArrowColumn(Column):
+    array: Any
+    origin: str
+
+    def for_core(self) -> Any:
+        flat = _flat(self.array)
+        return self.values() if flat is None else flat
+
+    def values(self) -> list[Any]:
+        array, kind = self.array, self.array.type
+        if pa.types.is_float32(kind):  # NumPy's own scalars, so that one is not taken for an exact id.
+            return list(array.to_numpy(zero_copy_only=False))
+        try:
+            is_span = pa.types.is_duration(kind) or pa.types.is_interval(kind)
+            if pa.types.is_decimal(kind) or (pa.types.is_temporal(kind) and not is_span):
+                array = array.cast(pa.string())
+            return list(array.to_pylist())
+        except (pa.ArrowException, UnicodeError) as error:
+            raise InputError(f"not a readable Parquet file ({error})", self.origin) from None
+
+    def for_copying(self) -> Any:
+        return self.array
+
+
+def _flat(array: Any) -> Array | None:
+    """None for a type that JSON has nothing like, such as a date or a decimal."""
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return _flat(array.dictionary_decode())
+    if not len(array):
+        return Array.numbers(b"", "bool")
+    if pa.types.is_boolean(kind):
+        return Array.numbers(_items(array.cast(pa.uint8()), "uint8").tobytes(), "bool", _nulls(array))
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        sort = "float" if pa.types.is_floating(kind) else "int" if pa.types.is_signed_integer(kind) else "uint"
+        dtype = f"{sort}{kind.bit_width}"
+        return Array.numbers(_items(array, dtype).tobytes(), dtype, _nulls(array))
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        start, end, offsets = _offsets(array, pa.types.is_large_string(kind))
+        return Array.strings(array.buffers()[2][start:end].to_pybytes() if end else b"", offsets, _nulls(array))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        start, end, offsets = _offsets(array, pa.types.is_large_list(kind))
+    elif pa.types.is_fixed_size_list(kind):
+        start, end = array.offset * kind.list_size, (array.offset + len(array)) * kind.list_size
+        offsets = Array.numbers((np.arange(len(array) + 1, dtype=np.int64) * kind.list_size).tobytes(), "int64")
+    else:
+        return None
+    items = _flat(array.values[start:end])
+    return None if items is None else Array.lists(items, offsets, _nulls(array))
+
+
+def _items(array: Any, dtype: str, extra: int = 0) -> Any:
+    """The array's part of its main buffer, which a slice shares with the whole."""
+    return np.frombuffer(array.buffers()[1], dtype, len(array) + extra, array.offset * np.dtype(dtype).itemsize)
+
+
+def _offsets(array: Any, large: bool) -> tuple[int, int, Array]:
+    """Where the array's items start and end, and its offsets from that start."""
+    dtype = "int64" if large else "int32"
+    offsets = _items(array, dtype, extra=1)
+    return int(offsets[0]), int(offsets[-1]), Array.numbers((offsets - offsets[0]).tobytes(), dtype)
+
+
+def _nulls(array: Any) -> bytes | None:
+    if not array.null_count:
+        return None
+    skipped, shift = divmod(array.offset, 8)
+    bitmap = np.frombuffer(array.buffers()[0], np.uint8, offset=skipped)
+    return np.logical_not(np.unpackbits(bitmap, count=shift + len(array), bitorder="little")[shift:]).tobytes()
