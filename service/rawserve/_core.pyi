@@ -105,5 +105,5 @@ class Template:
     def __new__(
         cls, outputs: Sequence[tuple[str, Sequence[str]]], by_column: bool, before: bytes, after: bytes
     ) -> Self: ...
-    def encode(self, arrays: Sequence[NDArray[Any]], counts: Sequence[int]) -> list[bytes]:
-        """A reply for each count, with that many of the next rows."""
+    def encode(self, arrays: Sequence[NDArray[Any]], counts: Sequence[int]) -> list[bytes | memoryview]:
+        """A reply for each count, with that many of the next rows. A lone large one is a view, which spares a copy."""

@@ -126,10 +126,15 @@ fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
     match value {
         Value::Str(text) => plain_integer(text.as_bytes()).map_or_else(|| parse_whole(text, element), Ok),
         Value::BigInt(_) => does_not_fit(value, element),
-        Value::Float(number, width) if number.fract() == 0.0 => exact(number, width),
+        Value::Float(number, width) if is_whole(number) => exact(number, width),
         Value::Foreign(Foreign { whole: Some(whole), .. }) => Ok(*whole),
         _ => fault!("not_an_id", value),
     }
+}
+
+/// Quicker than `fract`, which is a library call on most x86-64 builds. Every float from 2^53 on is whole.
+fn is_whole(number: f64) -> bool {
+    number as i64 as f64 == number || (number.is_finite() && number.abs() >= Width::Double.exact_below())
 }
 
 /// A whole float, unless it is so large that it may have been rounded.
@@ -146,14 +151,14 @@ fn parse_whole(sent: &str, element: Element) -> Result<i128> {
     let text = strip(sent);
     let (integer, fraction) = text.split_once('.').map_or((text, None), |(integer, rest)| (integer, Some(rest)));
     let digits = integer.strip_prefix(['+', '-']).unwrap_or(integer);
-    let is_whole = (1..=MOST_QUOTED_DIGITS).contains(&digits.len())
+    let is_integer = (1..=MOST_QUOTED_DIGITS).contains(&digits.len())
         && digits.bytes().all(|digit| digit.is_ascii_digit())
         && fraction.is_none_or(|zeros| zeros.bytes().all(|digit| digit == b'0'));
-    let through_float = fraction.is_some() || !is_whole;
+    let through_float = fraction.is_some() || !is_integer;
     if through_float && parse_decimal(text).is_some_and(|number| number.abs() >= Width::Double.exact_below()) {
         return fault!("rounded_id", sent);
     }
-    if !is_whole {
+    if !is_integer {
         return fault!("not_an_id", sent);
     }
     integer.parse().or_else(|_| does_not_fit(Value::BigInt(integer), element))
@@ -207,7 +212,7 @@ pub fn spell(value: Value<'_>) -> Result<Cow<'_, str>> {
         Value::Bool(flag) => if flag { "true" } else { "false" }.into(),
         Value::Int(whole) => whole.to_string().into(),
         Value::BigInt(digits) if digits.trim_start_matches('-').len() <= MOST_SPELT_DIGITS => digits.into(),
-        Value::Float(number, width) if number.fract() == 0.0 => exact(number, width)?.to_string().into(),
+        Value::Float(number, width) if is_whole(number) => exact(number, width)?.to_string().into(),
         Value::Float(number, width) if number.is_finite() => spell_fraction(number, width).into(),
         Value::BrokenStr(_) => return fault!("broken_string", value),
         _ => return fault!("not_a_string", value),

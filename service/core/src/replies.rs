@@ -4,12 +4,12 @@ use std::collections::TryReserveError;
 use std::ops::Range;
 
 use jiter::JsonWriter;
-use numpy::{PyArrayDescrMethods, PyReadonlyArrayDyn, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArrayDescrMethods, PyReadonlyArrayDyn, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::{contain, detach_if_large};
+use crate::{LEAST_DETACHED_BYTES, contain, detach_if_large};
 
 /// About what a float takes as text.
 const VALUE_BYTES: usize = 20;
@@ -111,20 +111,17 @@ impl Template {
         py: Python<'py>,
         arrays: Vec<Bound<'py, PyUntypedArray>>,
         counts: Vec<usize>,
-    ) -> PyResult<Vec<Bound<'py, PyBytes>>> {
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         contain(|| {
             let bytes = VALUE_BYTES * arrays.iter().map(PyUntypedArrayMethods::len).sum::<usize>();
             let tensors = arrays.iter().map(Tensor::new).collect::<PyResult<Vec<_>>>()?;
             let written = detach_if_large(py, bytes, || self.write_all(&tensors, &counts));
             let (json, ends) = written.map_err(|_| PyMemoryError::new_err(()))?;
-            let reply = |bounds: &[usize]| {
-                let part = &json[bounds[0]..bounds[1]];
-                PyBytes::new_with(py, part.len(), |reply| {
-                    detach_if_large(py, part.len(), || reply.copy_from_slice(part));
-                    Ok(())
-                })
-            };
-            ends.windows(2).map(reply).collect()
+            if counts.len() == 1 && json.len() >= LEAST_DETACHED_BYTES {
+                // A copy into `bytes` would hold the GIL, and double the memory.
+                return Ok(vec![PyArray1::from_vec(py, json).getattr("data")?]);
+            }
+            Ok(ends.windows(2).map(|bounds| PyBytes::new(py, &json[bounds[0]..bounds[1]]).into_any()).collect())
         })
     }
 }

@@ -21,7 +21,7 @@ from rawserve.http.exchange import Exchange
 from rawserve.http.framing import CONTINUE, head_without_upgrade, reply_start, request_id
 from rawserve.http.routes import HEALTH_PATHS
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.jobs import Headers
+from rawserve.serving.jobs import Body, Headers
 from rawserve.serving.offload import LARGE_BODY_BYTES
 from rawserve.signature.errors import InputError
 
@@ -135,7 +135,7 @@ class Connection(asyncio.Protocol):
                 self._parser = None
             self._pass_on(exchange)
 
-    def respond(self, status: int, headers: Headers, body: bytes) -> None:
+    def respond(self, status: int, headers: Headers, body: Body) -> None:
         exchange, context = self._turns.popleft(), self._context
         exchange.answered = True
         # The rest of a refused body is read and dropped, unless it is too large or may never come.
@@ -223,7 +223,7 @@ class Connection(asyncio.Protocol):
             self._paused = blocked
             (self._transport.pause_reading if blocked else self._transport.resume_reading)()
 
-    def _write(self, head: bytes, body: bytes) -> None:
+    def _write(self, head: bytes, body: Body) -> None:
         if self._transport.is_closing():
             return
         if len(body) < LARGE_BODY_BYTES:

@@ -8,7 +8,7 @@ from rawserve.http.compression import decompress, decompress_if_small
 from rawserve.http.replies import error_reply
 from rawserve.http.routes import PredictRoute, find_predict_route
 from rawserve.serving.admission import Admission, Decoded
-from rawserve.serving.jobs import Decoder, Headers, Job, RequestHeaders
+from rawserve.serving.jobs import Body, Decoder, Headers, Job, RequestHeaders
 from rawserve.serving.offload import LARGE_BODY_BYTES
 from rawserve.serving.registry import Served
 
@@ -20,7 +20,7 @@ class Client(Protocol):
 
     admission: Admission
 
-    def respond(self, status: int, headers: Headers, body: bytes) -> None: ...
+    def respond(self, status: int, headers: Headers, body: Body) -> None: ...
     def send_continue(self) -> None: ...
     def ask_app(self, exchange: "Exchange") -> None: ...
 
@@ -79,7 +79,7 @@ class Exchange(Job):
         except Exception as error:
             self.refuse(error)
 
-    def answer(self, body: bytes) -> None:
+    def answer(self, body: Body) -> None:
         if not self.answered:
             self._client.respond(200, self.form.headers, body)
 

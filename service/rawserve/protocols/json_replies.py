@@ -7,7 +7,7 @@ import msgspec
 from rawserve._core import Template
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.predictions import Arrays
-from rawserve.serving.jobs import Headers
+from rawserve.serving.jobs import Body, Headers
 
 JSON: Headers = ((b"content-type", b"application/json"),)
 
@@ -23,5 +23,5 @@ class JsonForm:
         named = [(output.name, list(map(str, output.classes))) for output in outputs]
         self._template = Template(named, by_column, before, after)
 
-    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[bytes]:
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
         return self._template.encode(arrays, counts)

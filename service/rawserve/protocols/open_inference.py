@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from rawserve._core import Columns, Template, parse_json
 from rawserve.artifact.manifest import Output
@@ -12,7 +13,8 @@ from rawserve.artifact.predictions import Arrays
 from rawserve.protocols.json_replies import JSON
 from rawserve.protocols.tensor_columns import TensorReader, slots
 from rawserve.protocols.tensors import DATATYPES, InputTensor, pack
-from rawserve.serving.jobs import ReplyForm, RequestHeaders
+from rawserve.serving.jobs import Body, ReplyForm, RequestHeaders
+from rawserve.serving.offload import LARGE_BODY_BYTES
 from rawserve.serving.registry import Served
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.refusals import explain
@@ -75,21 +77,33 @@ class TensorForm:
         self._names = names
         self._wanted = wanted
 
-    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[bytes]:
-        tensors, pieces = [], []
-        for position, binary in self._wanted.items():
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
+        text: list[Body] = [_unclosed(self._names), b',"outputs":[']
+        packed: list[Body] = []
+        for number, (position, binary) in enumerate(self._wanted.items()):
             output, array = self._outputs[position], arrays[position]
-            tensor = _tensor_info(output.name, output.dtype, array.shape)
+            text += [b"," * (number > 0), _unclosed(_tensor_info(output.name, output.dtype, array.shape))]
             if binary:
-                pieces.append(pack(array))
-                tensor["parameters"] = {"binary_data_size": len(pieces[-1])}
+                packed.append(pack(array))
+                text.append(b',"parameters":{"binary_data_size":%d}}' % len(packed[-1]))
             else:
-                tensor["data"] = msgspec.Raw(*_FLAT_LIST.encode([array.ravel()], [array.size]))
-            tensors.append(tensor)
-        body = msgspec.json.encode({**self._names, "outputs": tensors})
-        if pieces:
-            self.headers = ((b"content-type", b"application/octet-stream"), (HEADER_LENGTH, b"%d" % len(body)))
-        return [b"".join([body, *pieces])]
+                text += [b',"data":', *_FLAT_LIST.encode([array.ravel()], [array.size]), b"}"]
+        text.append(b"]}")
+        if packed:
+            length = b"%d" % sum(map(len, text))
+            self.headers = ((b"content-type", b"application/octet-stream"), (HEADER_LENGTH, length))
+        return [_join(text + packed)]
+
+
+def _unclosed(fields: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(fields).removesuffix(b"}")
+
+
+def _join(pieces: list[Body]) -> Body:
+    """NumPy releases the GIL while it copies."""
+    if sum(map(len, pieces)) < LARGE_BODY_BYTES:
+        return b"".join(pieces)
+    return np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces]).data
 
 
 def _header_length(body: bytes, headers: RequestHeaders) -> int:

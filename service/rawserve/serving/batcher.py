@@ -12,7 +12,7 @@ from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import no_rows
 from rawserve.serving.errors import DeadlineError, UnavailableError
 from rawserve.serving.inline import InlinePolicy
-from rawserve.serving.jobs import Job
+from rawserve.serving.jobs import Body, Job
 from rawserve.serving.metrics import FeatureMetrics, ModelMetrics
 from rawserve.serving.model_thread import ModelThread
 from rawserve.serving.offload import offload
@@ -217,7 +217,7 @@ class Batcher:
         elif part.is_last and not split.whole.finished:
             offload(split.reply, partial(self._answer_split, split, monotonic()))
 
-    def _answer_split(self, split: Split, ran_at: float, answer: bytes | Exception) -> None:
+    def _answer_split(self, split: Split, ran_at: float, answer: Body | Exception) -> None:
         self._answer(Run([split.whole], [answer], None, [], split.collate_s, split.infer_s, monotonic() - ran_at))
 
     def _refuse(self, job: Job, error: Exception) -> None:

@@ -6,6 +6,7 @@ from typing import Protocol
 from rawserve._core import Columns
 from rawserve.artifact.predictions import Arrays
 
+Body = bytes | memoryview
 Headers = tuple[tuple[bytes, bytes], ...]
 RequestHeaders = Mapping[bytes, bytes]
 """Names are in lower case."""
@@ -16,7 +17,7 @@ class ReplyForm(Protocol):
 
     headers: Headers
 
-    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[bytes]:
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
         """A body for each count, with that many of the next rows."""
 
 
@@ -46,7 +47,7 @@ class Job:
     deadline: float
     finished: bool
 
-    def answer(self, body: bytes) -> None:
+    def answer(self, body: Body) -> None:
         """The batcher has counted it as a 200."""
         raise NotImplementedError
 

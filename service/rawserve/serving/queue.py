@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.predictions import Arrays
-from rawserve.serving.jobs import Headers, Job
+from rawserve.serving.jobs import Body, Headers, Job
 from rawserve.signature.batch import Size, measure
 from rawserve.signature.cutting import BatchLimits, Piece, cut, in_order
 
@@ -24,11 +24,11 @@ class Split:
         self.collate_s = self.infer_s = 0.0
         self._answers: list[Arrays] = []
 
-    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[bytes]:
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
         self._answers.append(arrays)
         return [b""]
 
-    def reply(self) -> bytes:
+    def reply(self) -> Body:
         """Once every piece has run. Safe on any thread."""
         try:
             arrays = in_order(self._answers, self.positions)

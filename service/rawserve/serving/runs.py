@@ -14,7 +14,7 @@ from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays, find_non_finite
 from rawserve.artifact.warm_up import example_rows
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.jobs import Job
+from rawserve.serving.jobs import Body, Job
 from rawserve.serving.queue import Part, request_of
 from rawserve.signature.batch import Batch
 from rawserve.signature.reader import Reader
@@ -28,7 +28,7 @@ class Run(NamedTuple):
     """One call of the model. `answers` has a body or an error for each job; `batch` is None if the call failed."""
 
     jobs: list[Job]
-    answers: list[bytes | Exception]
+    answers: list[Body | Exception]
     batch: Batch | None
     unknown: list[int]
     collate_s: float
@@ -118,7 +118,7 @@ class Runner:
             self._refuse_non_finite(jobs, arrays, answers)
         return Run(jobs, answers, batch, unknown, collate_s, ran - started, monotonic() - ran)
 
-    def _refuse_non_finite(self, jobs: list[Job], arrays: Arrays, answers: list[bytes | Exception]) -> None:
+    def _refuse_non_finite(self, jobs: list[Job], arrays: Arrays, answers: list[Body | Exception]) -> None:
         first = 0
         for at, job in enumerate(jobs):
             own = [array[first : first + job.rows] for array in arrays]
@@ -127,8 +127,8 @@ class Runner:
             first += job.rows
 
 
-def _encode(jobs: list[Job], arrays: Arrays) -> list[bytes | Exception]:
-    answers: list[bytes | Exception] = []
+def _encode(jobs: list[Job], arrays: Arrays) -> list[Body | Exception]:
+    answers: list[Body | Exception] = []
     first = 0
     for form, alike in groupby(jobs, _FORM):
         counts = [job.rows for job in alike]

@@ -32,10 +32,31 @@ enum Items {
         bounds: Vec<usize>,
         prefix: usize,
     },
-    /// Where each item starts. Floats are rounded to the width.
-    Json(String, Vec<usize>, Width),
+    /// Floats are rounded to the width.
+    Json(String, Vec<JsonItem>, Width),
     Lists(Py<Array>, Vec<usize>),
     Groups(Py<Array>, usize),
+}
+
+/// An element of JSON data. A number is kept, so that its text is parsed once.
+#[derive(Clone, Copy)]
+enum JsonItem {
+    Int(i64),
+    Float(f64),
+    StartsAt(usize),
+}
+
+impl JsonItem {
+    #[inline(always)]
+    fn pass(json: &mut Json<'_>) -> Result<Self> {
+        let elsewhere = Self::StartsAt(json.mark().at);
+        Ok(match json.value()? {
+            Value::Int(whole) => i64::try_from(whole).map_or(elsewhere, Self::Int),
+            Value::Float(number, _) => Self::Float(number),
+            Value::List | Value::Object => json.skip().map(|()| elsewhere)?,
+            _ => elsewhere,
+        })
+    }
 }
 
 fn item_bytes(element: Element) -> usize {
@@ -48,9 +69,9 @@ fn item_bytes(element: Element) -> usize {
     }
 }
 
+#[inline(always)]
 fn number(bytes: &[u8], element: Element) -> Value<'static> {
-    let mut wide = [0; 8];
-    wide[..bytes.len()].copy_from_slice(bytes);
+    let wide = bytes.try_into().unwrap_or_else(|_| std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)));
     let (bits, unused) = (u64::from_le_bytes(wide), 64 - 8 * bytes.len());
     match element {
         Element::Int { signed: true, .. } => Value::Int(((bits << unused) as i64 >> unused).into()),
@@ -62,17 +83,19 @@ fn number(bytes: &[u8], element: Element) -> Value<'static> {
     }
 }
 
-/// Notes where each element of nested `data` starts. Returns whether it is nested as `shape`.
-fn find_nested(json: &mut Json<'_>, shape: &[usize], starts: &mut Vec<usize>) -> Result<bool> {
-    let Some((&size, inner)) = shape.split_first() else {
-        starts.push(json.mark().at);
-        return json.skip().map(|()| true);
-    };
+/// Adds the elements of nested `data` to `items`. Returns whether it is nested as `shape`.
+fn find_nested(json: &mut Json<'_>, shape: &[usize], items: &mut Vec<JsonItem>) -> Result<bool> {
+    let (size, inner) = (shape[0], &shape[1..]);
     if json.peek()? != Peek::Array {
         return Ok(false);
     }
     for index in 0..size {
-        if !(json.item(index)? && find_nested(json, inner, starts)?) {
+        if !json.item(index)? {
+            return Ok(false);
+        }
+        if inner.is_empty() {
+            items.push(JsonItem::pass(json)?);
+        } else if !find_nested(json, inner, items)? {
             return Ok(false);
         }
     }
@@ -80,21 +103,21 @@ fn find_nested(json: &mut Json<'_>, shape: &[usize], starts: &mut Vec<usize>) ->
 }
 
 /// A tensor's `data` is flat, or nested as its shape.
-fn find_elements(text: &str, shape: &[usize]) -> Result<Vec<usize>> {
-    let (mut json, mut starts) = (Json::new(text, usize::MAX), Vec::new());
+fn find_elements(text: &str, shape: &[usize]) -> Result<Vec<JsonItem>> {
+    let (mut json, mut items) = (Json::new(text, usize::MAX), Vec::new());
     let start = json.mark();
     if json.peek()? != Peek::Array {
         return fault!("data_not_a_list", json.value()?);
     }
-    let is_nested = json.item(0)? && json.peek()? == Peek::Array;
+    let is_nested = !shape.is_empty() && json.item(0)? && json.peek()? == Peek::Array;
     let (count, shown) = (shape.iter().product(), Owned::List(shape.iter().map(|size| (*size).into()).collect()));
     json.rewind(&start);
     match is_nested {
-        true if !find_nested(&mut json, shape, &mut starts)? => fault!("data_nesting", shown),
-        false if !find_nested(&mut json, &[count], &mut starts)? => {
+        true if !find_nested(&mut json, shape, &mut items)? => fault!("data_nesting", shown),
+        false if !find_nested(&mut json, &[count], &mut items)? => {
             fault!("data_length", json.count(&start)?, shown, count)
         }
-        _ => Ok(starts),
+        _ => Ok(items),
     }
 }
 
@@ -171,11 +194,11 @@ impl Array {
     fn json(py: Python<'_>, data: &[u8], shape: Vec<usize>, floats: Element) -> PyResult<Self> {
         let width = if let Element::Float(width) = floats { width } else { Width::Double };
         let find = || {
-            let text = String::from_utf8_lossy(data).into_owned();
-            find_elements(&text, &shape).map(|starts| (text, starts))
+            let text = String::from_utf8(data.into()).or_else(|_| fault!("not_utf8"))?;
+            find_elements(&text, &shape).map(|items| (text, items))
         };
-        let (text, starts) = contain(|| detach_if_large(py, data.len(), find).map_err(|fault| fault.raise(py)))?;
-        Self::new(starts.len(), Items::Json(text, starts, width), None, data.len())
+        let (text, items) = contain(|| detach_if_large(py, data.len(), find).map_err(|fault| fault.raise(py)))?;
+        Self::new(items.len(), Items::Json(text, items, width), None, data.len())
     }
 
     #[staticmethod]
@@ -221,7 +244,7 @@ impl<'a> Cursor<'a> {
 impl<'a> Input for Cursor<'a> {
     type Mark = (usize, Option<(&'a Array, usize)>);
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self) -> Result<Value<'_>> {
         let Some((array, index)) = self.here else { return Ok(Value::List) };
         if array.nulls.as_ref().is_some_and(|nulls| nulls[index] != 0) {
@@ -236,19 +259,20 @@ impl<'a> Input for Cursor<'a> {
                 std::str::from_utf8(&bytes[bounds[index] + prefix..bounds[index + 1]])
                     .map_or_else(|_| fault!("not_utf8"), |text| Ok(Value::Str(text)))
             }
-            Items::Json(text, starts, width) => {
-                let json = self.json.get_or_insert_with(|| Json::new(text, usize::MAX));
-                json.seek(starts[index]);
-                Ok(match json.value()? {
-                    Value::Float(number, _) => Value::Float(width.round(number), *width),
-                    other => other,
-                })
-            }
+            Items::Json(text, items, width) => match items[index] {
+                JsonItem::Int(whole) => Ok(Value::Int(whole.into())),
+                JsonItem::Float(number) => Ok(Value::Float(width.round(number), *width)),
+                JsonItem::StartsAt(start) => {
+                    let json = self.json.get_or_insert_with(|| Json::new(text, usize::MAX));
+                    json.seek(start);
+                    json.value()
+                }
+            },
             Items::Lists(..) | Items::Groups(..) => Ok(Value::List),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn item(&mut self, index: usize) -> Result<bool> {
         if index == 0 {
             self.open.push(match self.here {

@@ -214,6 +214,15 @@ impl<'a> Json<'a> {
         }
     }
 
+    fn skip_nested(&mut self, peek: Peek) -> Result<()> {
+        let mut index = 0;
+        while if peek == Peek::Array { self.item(index)? } else { self.key(index)?.is_some() } {
+            self.skip()?;
+            index += 1;
+        }
+        Ok(())
+    }
+
     /// Passes `{"b64": "..."}` and keeps its text in `unescaped`. Any other object is left where it is.
     fn pass_base64(&mut self) -> Result<bool> {
         let start = self.mark();
@@ -286,25 +295,14 @@ impl Input for Json<'_> {
         Ok(self.peek()? == Peek::Object)
     }
 
+    #[inline(always)]
     fn skip(&mut self) -> Result<()> {
-        let mut index = 0;
         match self.peek()? {
-            Peek::Array => {
-                while self.item(index)? {
-                    self.skip()?;
-                    index += 1;
-                }
-            }
-            Peek::Object => {
-                while self.key(index)?.is_some() {
-                    self.skip()?;
-                    index += 1;
-                }
-            }
-            Peek::String => _ = self.find_string(Role::Value, |parser| parser.known_bytes().map(|_| None))?,
-            peek => self.parser.known_skip(peek).map_err(|error| self.invalid(error))?,
+            peek @ (Peek::Array | Peek::Object) => self.skip_nested(peek),
+            Peek::String => self.find_string(Role::Value, |parser| parser.known_bytes().map(|_| None)).map(drop),
+            Peek::Null | Peek::True | Peek::False => self.parser.next_skip().map_err(|error| self.invalid(error)),
+            peek => self.parser.known_number_bytes(peek).map(drop).map_err(|error| self.invalid(error)),
         }
-        Ok(())
     }
 
     #[inline(always)]
