@@ -63,6 +63,7 @@ impl Element {
             Self::Int { signed, bytes } => {
                 let whole = match value {
                     Value::Int(whole) => whole,
+                    Value::Float(number, width) if is_whole(number) => exact(number, width)?,
                     other => read_whole(other, self)?,
                 };
                 let (low, high) = range(signed, bytes);
@@ -126,7 +127,6 @@ fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
     match value {
         Value::Str(text) => plain_integer(text.as_bytes()).map_or_else(|| parse_whole(text, element), Ok),
         Value::BigInt(_) => does_not_fit(value, element),
-        Value::Float(number, width) if is_whole(number) => exact(number, width),
         Value::Foreign(Foreign { whole: Some(whole), .. }) => Ok(*whole),
         _ => fault!("not_an_id", value),
     }
@@ -138,6 +138,7 @@ fn is_whole(number: f64) -> bool {
 }
 
 /// A whole float, unless it is so large that it may have been rounded.
+#[inline(always)]
 fn exact(number: f64, width: Width) -> Result<i128> {
     if number.abs() < width.exact_below() {
         Ok((number as i64).into())

@@ -111,6 +111,7 @@ fn find_elements(text: &str, shape: &[usize]) -> Result<Vec<JsonItem>> {
     }
     let is_nested = !shape.is_empty() && json.item(0)? && json.peek()? == Peek::Array;
     let (count, shown) = (shape.iter().product(), Owned::List(shape.iter().map(|size| (*size).into()).collect()));
+    items.reserve(text.len().min(count));
     json.rewind(&start);
     match is_nested {
         true if !find_nested(&mut json, shape, &mut items)? => fault!("data_nesting", shown),

@@ -204,7 +204,12 @@ impl<'a> Json<'a> {
             Ok(Some(whole)) => Ok(Value::Int(whole)),
             Ok(None) => {
                 let text = &self.text[start..self.at()];
-                Ok(if text.bytes().skip(1).all(|digit| digit.is_ascii_digit()) {
+                let whole = text
+                    .strip_suffix(".0")
+                    .and_then(|digits| atoi_simd::parse_pos::<u64, false>(digits.as_bytes()).ok());
+                Ok(if let Some(whole) = whole {
+                    Value::Float(whole as f64, Width::Double) // As a column of floats spells its ids.
+                } else if text.bytes().skip(1).all(|digit| digit.is_ascii_digit()) {
                     text.parse().map_or(Value::BigInt(text), Value::Int)
                 } else {
                     Value::Float(text.parse().unwrap_or(f64::NAN), Width::Double)
