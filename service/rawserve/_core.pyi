@@ -66,6 +66,8 @@ class Array:
     @staticmethod
     def groups(items: Array, size: int) -> Array:
         """Lists of one size."""
+    def cells(self) -> list[str | None]:
+        """Its strings without the spaces around them, and None for an empty one."""
     def __len__(self) -> int: ...
 
 class Reader:
@@ -91,6 +93,9 @@ def parse_json(body: bytes, max_nesting: int = ..., max_values: int = ..., raw: 
 
     `raw` is a key and a depth. That key's value is left as the bytes of its JSON, and counts as no value.
     """
+
+def split_lines(lines: list[str], delimiter: str) -> list[Array]:
+    """The columns of a delimited file's lines, or none unless each line is one valid record and all are as wide."""
 
 def normalise(text: str) -> str:
     """NFC, in linear time. A string that holds half of a surrogate pair comes back as it is."""

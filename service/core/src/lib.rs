@@ -48,6 +48,8 @@ mod _core {
     #[pymodule_export]
     use crate::sources::arrays::Array;
     #[pymodule_export]
+    use crate::sources::delimited::split_lines;
+    #[pymodule_export]
     use crate::text::{normalise, tokenise};
 }
 

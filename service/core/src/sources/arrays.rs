@@ -6,10 +6,12 @@ use jiter::Peek;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyString};
 
 use crate::element::Element;
 use crate::fault::{Result, Within, fault};
 use crate::sources::json::Json;
+use crate::text::strip;
 use crate::value::{Input, Owned, Value, Width};
 use crate::{contain, detach_if_large};
 
@@ -145,6 +147,12 @@ impl Array {
         Ok(Self { length, items, nulls, bytes })
     }
 
+    /// String `i` is between bounds `i` and `i + 1`.
+    pub fn of_text(py: Python<'_>, text: &[u8], bounds: Vec<usize>) -> Self {
+        let (length, bytes) = (bounds.len() - 1, PyBytes::new(py, text).into());
+        Self { length, items: Items::Strings { bytes, bounds, prefix: 0 }, nulls: None, bytes: text.len() }
+    }
+
     /// Its items as offsets, which must rise from 0 to `total`. `of` names what they cut.
     fn offsets(&self, total: usize, of: &str) -> Result<Vec<usize>> {
         let (mut cursor, mut offsets, mut last) = (Cursor::new(self), Vec::with_capacity(self.length), 0);
@@ -220,6 +228,14 @@ impl Array {
     fn groups(items: Py<Self>, size: std::num::NonZeroUsize) -> PyResult<Self> {
         let (length, bytes) = (items.get().length / size, items.get().bytes);
         Self::new(length, Items::Groups(items, size.get()), None, bytes)
+    }
+
+    fn cells<'py>(&self, py: Python<'py>) -> Vec<Option<Bound<'py, PyString>>> {
+        let cell = |index| match (Cursor { here: Some((self, index)), ..Cursor::new(self) }).value() {
+            Ok(Value::Str(text)) if !strip(text).is_empty() => Some(PyString::new(py, strip(text))),
+            _ => None,
+        };
+        (0..self.length).map(cell).collect()
     }
 
     fn __len__(&self) -> usize {

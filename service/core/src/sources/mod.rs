@@ -2,6 +2,7 @@
 
 pub mod arrays;
 pub mod cells;
+pub mod delimited;
 pub mod json;
 pub mod python;
 pub mod request;
