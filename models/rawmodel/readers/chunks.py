@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from rawserve._core import normalise
+from rawserve._core import Array, normalise
 from rawserve.signature.errors import InputError, show
 
 CHUNK_ROWS = 4096
@@ -46,13 +46,13 @@ class ObjectColumn(Column):
 class TextColumn(Column):
     """The cells of a delimited file, with the spaces around them."""
 
-    cells: Sequence[str]
+    cells: Array
 
-    def for_core(self) -> Sequence[str]:
+    def for_core(self) -> Array:
         return self.cells
 
     def values(self) -> list[Any]:
-        return [cell.strip() or None for cell in self.cells]
+        return self.cells.cells()
 
 
 class RowColumns(Mapping[str, Column]):

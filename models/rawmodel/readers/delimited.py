@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
-from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, TextColumn, match_names, name_key
+from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, Column, ObjectColumn, TextColumn, match_names, name_key
+from rawserve._core import split_lines
 from rawserve.signature.errors import InputError, show
 
 _DELIMITERS = ",\t;|"
@@ -26,15 +27,16 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str]) -> 
     layout = _Layout(header, origin)
     while block := list(islice(records.lines, CHUNK_ROWS)):
         numbers: Sequence[int]
-        if (columns := _split_block(block, delimiter)) and layout.fits(columns):
+        columns: list[Column] = [TextColumn(cells) for cells in split_lines(block, delimiter)]
+        if layout.fits(columns) and max(map(len, block)) <= _MAX_CELL_CHARS:
             numbers = records.skip(len(block))
         elif pairs := list(islice(map(layout.check, records.one_by_one(block)), CHUNK_ROWS)):
             numbers, rows = zip(*pairs, strict=True)
-            columns = list(zip(*rows, strict=False))
+            columns = [ObjectColumn([cell or None for cell in cells]) for cells in zip(*rows, strict=False)]
         else:
             return
-        named = (TextColumn(columns[position]) for position in layout.named)
-        yield Chunk(dict(zip(names, named, strict=True)), numbers, origin, header=names, untyped=True)
+        named = {name: columns[position] for name, position in zip(names, layout.named, strict=True)}
+        yield Chunk(named, numbers, origin, header=names, untyped=True)
 
 
 def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
@@ -53,15 +55,6 @@ def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
                     best, best_rank = (delimiter, start), rank
                 start = reader.line_num
     return best
-
-
-def _split_block(lines: list[str], delimiter: str) -> Sequence[Sequence[str]]:
-    """The columns, if each line is one valid record and all have as many cells; otherwise none."""
-    with suppress(csv.Error, ValueError):
-        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
-        if len(rows) == len(lines):
-            return list(zip(*rows, strict=True))
-    return []
 
 
 class _Records:
@@ -109,19 +102,16 @@ class _Layout:
         self._unnamed = [position for position, name in enumerate(self._header) if position and not name]
         self._first_width = 0
 
-    def fits(self, columns: Sequence[Sequence[str]]) -> bool:
+    def fits(self, columns: Sequence[Column]) -> bool:
         """Whether no record is blank, and `check` would pass each one."""
         width = len(self._header)
         if not width <= len(columns) <= (self._first_width or len(columns)):
             return False
-        if any(any(map(str.strip, columns[position])) for position in (*self._unnamed, *range(width, len(columns)))):
+        if any(any(columns[position].values()) for position in (*self._unnamed, *range(width, len(columns)))):
             return False
-        suspects = {"", self._header[0]}
-        if not suspects.isdisjoint(map(str.strip, columns[0])):
-            for index in (index for index, cell in enumerate(columns[0]) if cell.strip() in suspects):
-                cells = [column[index].strip() for column in columns[:width]]
-                if not any(cells) or cells == self._header:
-                    return False
+        for unwanted in ([""] * width, self._header):
+            if _has_row(columns, unwanted):
+                return False
         self._first_width = self._first_width or len(columns)
         return True
 
@@ -141,3 +131,16 @@ class _Layout:
 
     def _error(self, cause: str, place: int | str) -> InputError:
         return InputError(cause, f"{self._origin}, line {place}")
+
+
+def _has_row(columns: Sequence[Column], cells: list[str]) -> bool:
+    """Whether some row starts with these cells. The first column nearly always settles it."""
+    rows: set[int] | None = None
+    for column, cell in zip(columns, cells, strict=False):
+        values, sought = column.values(), cell or None
+        if sought not in values:
+            return False
+        rows = {row for row in rows or range(len(values)) if values[row] == sought}
+        if not rows:
+            return False
+    return True

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,8 +41,11 @@ def _write_jsonl(path: Path, kept: Sequence[str], outputs: Sequence[Output], bat
     names = [*kept, *(output.name for output in outputs)]
     with path.open("wb") as file:
         for batch in batches:
-            named = (dict(zip(names, row, strict=True)) for row in _rows(outputs, batch))
-            file.write(_JSON.encode_lines(named if kept else by_row(outputs, batch.arrays)))
+            if kept:
+                rows = zip(*_columns(outputs, batch), strict=True)
+                file.write(_JSON.encode_lines(dict(zip(names, row, strict=True)) for row in rows))
+            else:
+                file.write(_JSON.encode_lines(by_row(outputs, batch.arrays)))
 
 
 def _write_csv(path: Path, kept: Sequence[str], outputs: Sequence[Output], batches: Iterable[ScoredBatch]) -> None:
@@ -50,12 +53,17 @@ def _write_csv(path: Path, kept: Sequence[str], outputs: Sequence[Output], batch
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(_cell, [*kept, *(output.name for output in outputs)]))
         for batch in batches:
-            writer.writerows(map(_cell, row) for row in _rows(outputs, batch))
+            if not kept and all(array.ndim == 1 and array.dtype.kind in "iuf" for array in batch.arrays):
+                # Numbers need no quotes, and `csv` takes as long to find that out as it takes to spell them.
+                rows = zip(*(map(repr, array.tolist()) for array in batch.arrays), strict=True)
+                file.write("\n".join([*map(",".join, rows), ""]))
+            else:
+                writer.writerows(zip(*(map(_cell, column) for column in _columns(outputs, batch)), strict=True))
 
 
-def _rows(outputs: Sequence[Output], batch: ScoredBatch) -> Iterator[tuple[Any, ...]]:
+def _columns(outputs: Sequence[Output], batch: ScoredBatch) -> list[list[Any]]:
     answers = (by_row([output], [array]) for output, array in zip(outputs, batch.arrays, strict=True))
-    yield from zip(*map(_values, batch.kept), *answers, strict=True)
+    return [*map(_values, batch.kept), *answers]
 
 
 def _values(column: Any) -> list[Any]:

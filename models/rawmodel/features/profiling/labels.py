@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from types import NoneType
 from typing import Any, Literal
 
 from rawmodel.features.profiling.columns import NUMERIC, Form, classify
@@ -59,6 +60,12 @@ class Target:
 
     def read_values(self, values: Sequence[Any]) -> list[float | None]:
         """As `read`, for values of which none is a list or an object."""
+        if len(set(map(type, values)) - {NoneType}) > 1:  # True, 1 and 1.0 would be one key.
+            return self._read_each(values)
+        distinct = dict.fromkeys(values)
+        return list(map(dict(zip(distinct, self._read_each(distinct), strict=True)).__getitem__, values))
+
+    def _read_each(self, values: Iterable[Any]) -> list[float | None]:
         labels = map(_read, values)
         if self.label.task == "regression":
             return [float(found[1]) if found and found[0] in NUMERIC else None for found in labels]
