@@ -165,3 +165,24 @@ def test_spaces_inside_a_quoted_cell_stay(tmp_path):
 def test_bad_byte_far_into_a_file_has_its_line(tmp_path):
     with pytest.raises(InputError, match="line 3004: is not utf-8"):
         read(tmp_path, "a.csv", CSV.encode() + b"1,x,,1\n" * 3000 + b"1,\xe9,,1\n")
+
+
+def test_lines_keep_their_numbers_across_plain_blocks_and_a_cell_of_two_lines(tmp_path):
+    plain = "1,x,,1\n" * (CHUNK_ROWS - 3)
+    content = CSV + plain + '1,"a\nb",,1\n\n' + plain * 3
+    assert len(read(tmp_path, "a.csv", content)) == 4 * (CHUNK_ROWS - 3) + 3
+    last = content.count("\n") + 1
+    with pytest.raises(InputError, match=f"line {last}, column price"):
+        read(tmp_path, "a.csv", content + "1,x,,cheap\n")
+
+
+def test_dicts_are_numbered_across_chunks_and_one_may_be_filled_again():
+    def rows(values):
+        row = {}
+        for row["id"] in values:
+            yield row
+
+    spec = rm.Spec({"id": rm.Id()})
+    assert list(spec.fit(rows([1, 2])).vocabularies["id"]) == [1, 2]
+    with pytest.raises(InputError, match=rf"^rows\[{CHUNK_ROWS}\]\.id: "):
+        spec.fit(rows([1] * CHUNK_ROWS + ["x"]))

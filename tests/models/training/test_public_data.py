@@ -1,6 +1,7 @@
 """The defaults, with no spec and no flags, scored over HTTP on held-out rows of three public sets."""
 
 import gzip
+import hashlib
 import json
 import runpy
 from pathlib import Path
@@ -19,6 +20,15 @@ TATE_FEATURES = ["artist_id", "medium", "classification", "subjects", "title", "
 def movielens(folder):
     rows = runpy.run_path(str(RECIPES / "movielens.py"))["ratings"](folder / "movielens")
     return [(row, row.pop("liked"), position % 5 == 4) for position, row in enumerate(rows)]
+
+
+def hashed_movielens(folder):
+    """Its ids spread over all 64 bits, so that half are 2^63 or more."""
+
+    def hashed(value):
+        return int.from_bytes(hashlib.blake2b(str(value).encode(), digest_size=8).digest())
+
+    return [(row | {key: hashed(row[key]) for key in ("userId", "movieId")}, *rest) for row, *rest in movielens(folder)]
 
 
 def sentences(folder):
@@ -45,7 +55,8 @@ def accuracy(scores, labels):
 
 
 @pytest.mark.parametrize(
-    ("load", "measure", "least"), [(movielens, auc, 0.785), (tate, auc, 0.93), (sentences, accuracy, 0.79)]
+    ("load", "measure", "least"),
+    [(movielens, auc, 0.785), (hashed_movielens, auc, 0.785), (tate, auc, 0.93), (sentences, accuracy, 0.79)],
 )
 def test_defaults_reach_the_score(public_data, tmp_path, load, measure, least):
     examples, data, model = load(public_data), tmp_path / "train.jsonl", tmp_path / "model.onnx"
