@@ -114,18 +114,21 @@ fn does_not_fit<T>(value: Value<'_>, element: Element) -> Result<T> {
     }
 }
 
-/// An optional minus sign and then only digits, as nearly every integer is written.
+/// The integer of up to 64 bits that `text` starts with, as an optional minus sign and digits, and its length.
 #[inline(always)]
-pub fn plain_integer(text: &[u8]) -> Option<i128> {
+pub fn leading_integer(text: &[u8]) -> Option<(i128, usize)> {
     // A hashed id's sign is a coin toss, so it must not be a branch.
     let minus = text.first() == Some(&b'-');
-    let size = i128::from(atoi_simd::parse_pos::<u64, false>(&text[usize::from(minus)..]).ok()?);
-    Some((size ^ -i128::from(minus)) + i128::from(minus))
+    let (size, digits) = atoi_simd::parse_prefix_pos::<u64, false>(&text[usize::from(minus)..]).ok()?;
+    Some(((i128::from(size) ^ -i128::from(minus)) + i128::from(minus), usize::from(minus) + digits))
 }
 
 fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
     match value {
-        Value::Str(text) => plain_integer(text.as_bytes()).map_or_else(|| parse_whole(text, element), Ok),
+        Value::Str(text) => match leading_integer(text.as_bytes()) {
+            Some((whole, length)) if length == text.len() => Ok(whole),
+            _ => parse_whole(text, element),
+        },
         Value::BigInt(_) => does_not_fit(value, element),
         Value::Foreign(Foreign { whole: Some(whole), .. }) => Ok(*whole),
         _ => fault!("not_an_id", value),

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, LinePosition, Peek};
 
-use crate::element::plain_integer;
+use crate::element::leading_integer;
 use crate::fault::{Fault, Result, fatal, fault};
 use crate::value::{Input, Owned, Value, Width};
 
@@ -60,6 +60,7 @@ impl<'a> Json<'a> {
         Self { text, parser, base: 0, depth: 0, max_nesting, unescaped: String::new(), takes_base64: false }
     }
 
+    #[inline(always)]
     pub fn seek(&mut self, at: usize) {
         (self.parser, self.base) = (Jiter::new(&self.text.as_bytes()[at..]).with_allow_inf_nan(), at);
     }
@@ -197,12 +198,22 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Passes an integer of up to 64 bits, which most values are, in one scan. The parser would take two.
     #[inline(always)]
+    fn pass_integer(&mut self) -> Option<i128> {
+        let (at, bytes) = (self.at(), self.text.as_bytes());
+        let (whole, length) = leading_integer(&bytes[at..])?;
+        let first_digit = bytes[at + usize::from(whole < 0)];
+        (first_digit > b'0' && !matches!(bytes.get(at + length), Some(b'.' | b'e' | b'E'))).then(|| {
+            self.seek(at + length);
+            whole
+        })
+    }
+
     fn number(&mut self, peek: Peek) -> Result<Value<'a>> {
         let start = self.at();
-        match self.parser.known_number_bytes(peek).map(plain_integer) {
-            Ok(Some(whole)) => Ok(Value::Int(whole)),
-            Ok(None) => {
+        match self.parser.known_number_bytes(peek).map(drop) {
+            Ok(()) => {
                 let text = &self.text[start..self.at()];
                 let whole = text
                     .strip_suffix(".0")
@@ -258,7 +269,13 @@ impl Input for Json<'_> {
 
     #[inline(always)]
     fn value(&mut self) -> Result<Value<'_>> {
-        match self.peek()? {
+        let peek = self.peek()?;
+        if (b'-'..=b'9').contains(&peek.into_inner())
+            && let Some(whole) = self.pass_integer()
+        {
+            return Ok(Value::Int(whole));
+        }
+        match peek {
             Peek::String => {
                 let found = self.find_string(Role::Value, |parser| parser.known_str().map(Some))?;
                 Ok(found.map_or(Value::Null, |found| self.string(found)))
