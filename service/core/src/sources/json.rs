@@ -198,16 +198,21 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Passes an integer of up to 64 bits, which most values are, in one scan. The parser would take two.
+    /// Passes a whole number of up to 64 bits, as `12` or `12.0`, in one scan. Most values are such, and the parser
+    /// would take two.
     #[inline(always)]
-    fn pass_integer(&mut self) -> Option<i128> {
-        let (at, bytes) = (self.at(), self.text.as_bytes());
-        let (whole, length) = leading_integer(&bytes[at..])?;
-        let first_digit = bytes[at + usize::from(whole < 0)];
-        (first_digit > b'0' && !matches!(bytes.get(at + length), Some(b'.' | b'e' | b'E'))).then(|| {
-            self.seek(at + length);
-            whole
-        })
+    fn pass_whole(&mut self, peek: Peek) -> Option<Value<'a>> {
+        let rest = (b'-'..=b'9').contains(&peek.into_inner()).then(|| &self.text.as_bytes()[self.at()..])?;
+        let (whole, length) = leading_integer(rest).filter(|(whole, _)| rest[usize::from(*whole < 0)] > b'0')?;
+        let (value, length) = match rest[length..] {
+            [b'.', b'0', b',' | b']', ..] => {
+                (Value::Float(i64::try_from(whole).ok()? as f64, Width::Double), length + 2)
+            }
+            [b'.' | b'e' | b'E', ..] => return None,
+            _ => (Value::Int(whole), length),
+        };
+        self.seek(self.at() + length);
+        Some(value)
     }
 
     fn number(&mut self, peek: Peek) -> Result<Value<'a>> {
@@ -215,12 +220,7 @@ impl<'a> Json<'a> {
         match self.parser.known_number_bytes(peek).map(drop) {
             Ok(()) => {
                 let text = &self.text[start..self.at()];
-                let whole = text
-                    .strip_suffix(".0")
-                    .and_then(|digits| atoi_simd::parse_pos::<u64, false>(digits.as_bytes()).ok());
-                Ok(if let Some(whole) = whole {
-                    Value::Float(whole as f64, Width::Double) // As a column of floats spells its ids.
-                } else if text.bytes().skip(1).all(|digit| digit.is_ascii_digit()) {
+                Ok(if text.bytes().skip(1).all(|digit| digit.is_ascii_digit()) {
                     text.parse().map_or(Value::BigInt(text), Value::Int)
                 } else {
                     Value::Float(text.parse().unwrap_or(f64::NAN), Width::Double)
@@ -270,10 +270,8 @@ impl Input for Json<'_> {
     #[inline(always)]
     fn value(&mut self) -> Result<Value<'_>> {
         let peek = self.peek()?;
-        if (b'-'..=b'9').contains(&peek.into_inner())
-            && let Some(whole) = self.pass_integer()
-        {
-            return Ok(Value::Int(whole));
+        if let Some(whole) = self.pass_whole(peek) {
+            return Ok(whole);
         }
         match peek {
             Peek::String => {
@@ -323,6 +321,7 @@ impl Input for Json<'_> {
             peek @ (Peek::Array | Peek::Object) => self.skip_nested(peek),
             Peek::String => self.find_string(Role::Value, |parser| parser.known_bytes().map(|_| None)).map(drop),
             Peek::Null | Peek::True | Peek::False => self.parser.next_skip().map_err(|error| self.invalid(error)),
+            peek if self.pass_whole(peek).is_some() => Ok(()),
             peek => self.parser.known_number_bytes(peek).map(drop).map_err(|error| self.invalid(error)),
         }
     }
