@@ -6,10 +6,14 @@ from fuzz.parity.outcomes import Outcome
 from rawserve.protocols.native import NativeDecoder
 from rawserve.protocols.open_inference import OpenInferenceDecoder
 from rawserve.protocols.tfserving import TfServingDecoder
-from rawserve.serving.registry import Protocol
+from rawserve.serving.registry import DecoderFactory
 from rawserve.signature.reader import Reader
 
-_DECODERS: dict[str, Protocol] = {"native": NativeDecoder, "tfserving": TfServingDecoder, "v2": OpenInferenceDecoder}
+_DECODERS: dict[str, DecoderFactory] = {
+    "native": NativeDecoder,
+    "tfserving": TfServingDecoder,
+    "v2": OpenInferenceDecoder,
+}
 
 
 def read(case: Case) -> Outcome:

@@ -1,7 +1,7 @@
 """The native core, built from `service/core`.
 
-Whatever reads input raises `InputError` or `LimitError`, as `signature/refusals.py` words them. Work on a quarter of
-a megabyte or more releases the GIL, unless the source is Python objects.
+Whatever reads input raises `InputError` or `LimitError`, as `signature/refusals.py` words them. Work on
+`LARGE_BYTES` or more releases the GIL, unless the source is Python objects.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,9 @@ from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
+
+LARGE_BYTES: int
+"""Less than this takes a few milliseconds at most, and usually less than the trip to a thread and back."""
 
 @final
 class Columns:
@@ -19,7 +22,7 @@ class Columns:
     def values(self) -> int:
         """What limits count: each number, string and token, and one more for each list."""
     def row_sizes(self) -> list[NDArray[np.int64]]:
-        """The fields of `signature.batch.Size` after `rows`, for each row."""
+        """For each row: its values, its longest padded list, and its bytes of text."""
     def take(self, rows: NDArray[np.int64]) -> Columns: ...
     def present(self, position: int) -> NDArray[Any]:
         """A feature's values in the rows' order, with nothing for a missing one."""

@@ -58,8 +58,8 @@ class Scorer:
             start = 0
             for arrays in self._score_chunk(chunk):
                 part = slice(start, start := start + len(arrays[0]))
-                if error := find_non_finite(self._model.manifest.outputs, arrays, chunk.numbers[part]):
-                    raise ModelError(f"{chunk.origin}: {error}".replace(" for row ", f" for {chunk.unit} "))
+                if error := find_non_finite(self._model.manifest.outputs, arrays, chunk.numbers[part], chunk.unit):
+                    raise ModelError(f"{chunk.origin}: {error}")
                 self.rows += len(arrays[0])
                 if self._card and labels:
                     self._card.add(labels[part], arrays[self._outputs.index(self._card.output)])

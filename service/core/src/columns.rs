@@ -183,15 +183,10 @@ impl Columns {
         self.size.values
     }
 
-    fn row_sizes<'py>(&self, py: Python<'py>) -> [Bound<'py, PyArray1<i64>>; 4] {
+    fn row_sizes<'py>(&self, py: Python<'py>) -> [Bound<'py, PyArray1<i64>>; 3] {
         let sizes: Vec<_> = (0..self.size.rows).map(|row| self.size_of(row..row + 1)).collect();
         let field = |get: fn(&Size) -> usize| PyArray1::from_iter(py, sizes.iter().map(|size| get(size) as i64));
-        [
-            field(|size| size.values),
-            field(|size| size.longest_padded),
-            field(|size| size.longest_list),
-            field(|size| size.text_bytes),
-        ]
+        [field(|size| size.values), field(|size| size.longest_padded), field(|size| size.text_bytes)]
     }
 
     fn take(&self, py: Python<'_>, rows: PyReadonlyArray1<'_, i64>) -> PyResult<Self> {

@@ -23,11 +23,11 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 /// Work on fewer bytes than this is over sooner than the GIL could be won back.
-const LEAST_DETACHED_BYTES: usize = 256 * 1024;
+const LARGE_BYTES: usize = 256 * 1024;
 
 /// Runs `work`, without the GIL if it covers many bytes.
 fn detach_if_large<T: Send>(py: Python<'_>, bytes: usize, work: impl FnOnce() -> T + Send) -> T {
-    if bytes < LEAST_DETACHED_BYTES { work() } else { py.detach(work) }
+    if bytes < LARGE_BYTES { work() } else { py.detach(work) }
 }
 
 /// Turns a panic into an ordinary exception. PyO3's own is no `Exception`, so it would pass every handler.
@@ -37,6 +37,8 @@ fn contain<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
 
 #[pymodule]
 mod _core {
+    #[pymodule_export]
+    const LARGE_BYTES: usize = crate::LARGE_BYTES;
     #[pymodule_export]
     use crate::columns::{Columns, measure};
     #[pymodule_export]

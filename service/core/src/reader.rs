@@ -60,13 +60,15 @@ impl Reader {
             sent.push((*position.ok_or_else(|| PyKeyError::new_err(name.clone().unbind()))?, column));
         }
         sent.sort_by_key(|(position, _)| *position);
+        let bytes =
+            sent.iter().filter_map(|(_, column)| column.cast::<Array>().ok()).map(|array| array.get().bytes).sum();
         run(py, || {
             let mut table = Table::new(&self.0);
             for (position, column) in &sent {
                 match column.cast::<Array>().map(Bound::get) {
-                    Ok(array) => detach_if_large(py, array.bytes, || {
-                        read_column(&mut table, *position, Cursor::new(array), &cells)
-                    }),
+                    Ok(array) => {
+                        detach_if_large(py, bytes, || read_column(&mut table, *position, Cursor::new(array), &cells))
+                    }
                     Err(_) => read_column(&mut table, *position, Objects::new(column.clone()), &cells),
                 }
                 .within(&*features.all[*position].name)

@@ -9,7 +9,7 @@ use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::{LEAST_DETACHED_BYTES, contain, detach_if_large};
+use crate::{LARGE_BYTES, contain, detach_if_large};
 
 /// About what a float takes as text.
 const VALUE_BYTES: usize = 20;
@@ -117,7 +117,7 @@ impl Template {
             let tensors = arrays.iter().map(Tensor::new).collect::<PyResult<Vec<_>>>()?;
             let written = detach_if_large(py, bytes, || self.write_all(&tensors, &counts));
             let (json, ends) = written.map_err(|_| PyMemoryError::new_err(()))?;
-            if counts.len() == 1 && json.len() >= LEAST_DETACHED_BYTES {
+            if counts.len() == 1 && json.len() >= LARGE_BYTES {
                 // A copy into `bytes` would hold the GIL, and double the memory.
                 return Ok(vec![PyArray1::from_vec(py, json).getattr("data")?]);
             }

@@ -15,22 +15,22 @@ Arrays = Sequence[NDArray[Any]]
 
 
 def find_non_finite(
-    outputs: Sequence[Output], arrays: Arrays, numbers: Sequence[int] | NDArray[Any] | None = None
+    outputs: Sequence[Output], arrays: Arrays, numbers: Sequence[int] | NDArray[Any] | None = None, unit: str = "row"
 ) -> ModelError | None:
     """The error for the first NaN or infinity, which JSON cannot carry and no client should act on.
 
-    `numbers` are what the client calls the rows.
+    `numbers` and `unit` are what the client calls the rows.
     """
     for output, array in zip(outputs, arrays, strict=True):
         if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
             row = np.argwhere(~finite)[0][0]
             number = row if numbers is None else numbers[row]
-            return ModelError(f"the model's output {output.name!r} is not finite for row {number}")
+            return ModelError(f"the model's output {output.name!r} is not finite for {unit} {number}")
     return None
 
 
 def by_row(outputs: Sequence[Output], arrays: Arrays) -> list[Any]:
-    """With one output a prediction is that output's row; with several, an object by name."""
+    """The Python values that a reply's JSON would parse to, for `Model.predict`."""
     if len(arrays) == 1:
         return _column(outputs[0], arrays[0])
     names = [output.name for output in outputs]

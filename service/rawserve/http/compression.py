@@ -2,8 +2,8 @@
 
 import zlib
 
+from rawserve._core import LARGE_BYTES
 from rawserve.http.errors import UnknownEncodingError
-from rawserve.serving.offload import LARGE_BODY_BYTES
 from rawserve.signature.errors import InputError, LimitError, show
 from rawserve.signature.limits import over_limit
 
@@ -32,6 +32,6 @@ def decompress(body: bytes, encoding: bytes, max_body_bytes: int) -> bytes:
 def decompress_if_small(body: bytes, encoding: bytes, max_body_bytes: int) -> bytes | None:
     """None, if it expands to more than the event loop should work on, or than the limit."""
     try:
-        return decompress(body, encoding, min(LARGE_BODY_BYTES, max_body_bytes))
+        return decompress(body, encoding, min(LARGE_BYTES, max_body_bytes))
     except LimitError:
         return None

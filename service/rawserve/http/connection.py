@@ -14,6 +14,7 @@ import httptools
 from uvicorn import Config
 from uvicorn.server import ServerState
 
+from rawserve._core import LARGE_BYTES
 from rawserve.http.asgi import ask_app
 from rawserve.http.context import HttpContext, log_reply
 from rawserve.http.errors import HeadersTooLargeError, SlowClientError
@@ -22,7 +23,6 @@ from rawserve.http.framing import CONTINUE, head_without_upgrade, reply_start, r
 from rawserve.http.routes import HEALTH_PATHS
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Body, Headers
-from rawserve.serving.offload import LARGE_BODY_BYTES
 from rawserve.signature.errors import InputError
 
 _SPARE_CONNECTIONS = 256
@@ -91,7 +91,7 @@ class Connection(asyncio.Protocol):
             except httptools.HttpParserError as error:
                 self._refuse(InputError(f"not a valid HTTP/1.1 request: {error}"))
         if self._mid_request or (self._turns and not self._turns[-1].started):
-            self._after_part()
+            self._end_partial_read()
         if self._unparsed_bytes > self._limits.max_header_bytes and self._parser is not None:
             self._refuse(self._headers_too_large())
 
@@ -133,7 +133,7 @@ class Connection(asyncio.Protocol):
             exchange.complete = True
             if not exchange.keep_alive:
                 self._parser = None
-            self._pass_on(exchange)
+            self._hand_over_body(exchange)
 
     def respond(self, status: int, headers: Headers, body: Body) -> None:
         exchange, context = self._turns.popleft(), self._context
@@ -195,17 +195,17 @@ class Connection(asyncio.Protocol):
     def shutdown(self) -> None:
         """uvicorn's call to stop. `check_time` does that, once a request that is on its way has had its chance."""
 
-    def _after_part(self) -> None:
+    def _end_partial_read(self) -> None:
         """A read has ended inside a request, or after one that must wait for its turn."""
         if (exchange := self._reading) is not None:
             if self._pieces:
                 self._unparsed_bytes = 0
             if not exchange.started:
                 self._since = monotonic()
-            self._pass_on(exchange)
+            self._hand_over_body(exchange)
         self._next_turn()
 
-    def _pass_on(self, exchange: Exchange) -> None:
+    def _hand_over_body(self, exchange: Exchange) -> None:
         """Give it what has arrived of its body, and let it go on if it is its turn."""
         if not exchange.answered:
             exchange.body += b"".join(self._pieces)
@@ -226,7 +226,7 @@ class Connection(asyncio.Protocol):
     def _write(self, head: bytes, body: Body) -> None:
         if self._transport.is_closing():
             return
-        if len(body) < LARGE_BODY_BYTES:
+        if len(body) < LARGE_BYTES:
             self._transport.write(head + body)
         else:
             self._transport.writelines((head, body))

@@ -4,12 +4,12 @@ from functools import partial
 from time import monotonic
 from typing import Protocol
 
+from rawserve._core import LARGE_BYTES
 from rawserve.http.compression import decompress, decompress_if_small
 from rawserve.http.replies import error_reply
 from rawserve.http.routes import PredictRoute, find_predict_route
 from rawserve.serving.admission import Admission, Decoded
 from rawserve.serving.jobs import Body, Decoder, Headers, Job, RequestHeaders
-from rawserve.serving.offload import LARGE_BODY_BYTES
 from rawserve.serving.registry import Served
 
 CLIENT_LEFT = 499
@@ -64,12 +64,13 @@ class Exchange(Job):
             if not self.started:
                 self.started = True
                 if self.refusal is not None:
-                    raise self.refusal
+                    self.refuse(self.refusal)
+                    return
                 self._route = find_predict_route(self.url) if self.method == b"POST" else None
                 if self._route is None:
                     self._client.ask_app(self)
                 else:
-                    self._admit(self._route)
+                    self._authorise(self._route)
             if self._route is None:
                 return
             if not self.complete:
@@ -94,7 +95,7 @@ class Exchange(Job):
         if not self.finished:
             self._end(CLIENT_LEFT)
 
-    def _admit(self, route: PredictRoute) -> None:
+    def _authorise(self, route: PredictRoute) -> None:
         admission = self._client.admission
         try:
             self._name = admission.registry.resolve(route.name)
@@ -128,7 +129,7 @@ class Exchange(Job):
         admission.check_body(len(body))
         self._served = served = self._find(route)
         decoder = served.decoder(route.protocol)
-        plain = body if len(body) < LARGE_BODY_BYTES else None
+        plain = body if len(body) < LARGE_BYTES else None
         if plain is not None and b"content-encoding" in headers:
             plain = decompress_if_small(body, headers[b"content-encoding"], admission.max_body_bytes)
         if plain is None:

@@ -10,10 +10,10 @@ from rawserve.http import open_inference_routes, tfserving_routes
 from rawserve.protocols.native import NativeDecoder
 from rawserve.protocols.open_inference import OpenInferenceDecoder
 from rawserve.protocols.tfserving import TfServingDecoder
-from rawserve.serving.registry import Protocol
+from rawserve.serving.registry import DecoderFactory
 
 HEALTH_PATHS = ("/", "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
-_PROTOCOLS: dict[str, Protocol] = {
+_PROTOCOLS: dict[str, DecoderFactory] = {
     "/predict": NativeDecoder,
     "/models/{name}/predict": NativeDecoder,
     "/models/{name}/versions/{version}/predict": NativeDecoder,
@@ -24,7 +24,7 @@ _PATTERNS = [(compile_path(path)[0], protocol) for path, protocol in _PROTOCOLS.
 
 
 class PredictRoute(NamedTuple):
-    protocol: Protocol
+    protocol: DecoderFactory
     name: str | None
     version: str | None
 

@@ -7,14 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rawserve._core import Columns, Template, parse_json
+from rawserve._core import LARGE_BYTES, Columns, Template, parse_json
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.predictions import Arrays
 from rawserve.protocols.json_replies import JSON
 from rawserve.protocols.tensor_columns import TensorReader, slots
 from rawserve.protocols.tensors import DATATYPES, InputTensor, pack
 from rawserve.serving.jobs import Body, ReplyForm, RequestHeaders
-from rawserve.serving.offload import LARGE_BODY_BYTES
 from rawserve.serving.registry import Served
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.refusals import explain
@@ -101,7 +100,7 @@ def _unclosed(fields: dict[str, Any]) -> bytes:
 
 def _join(pieces: list[Body]) -> Body:
     """NumPy releases the GIL while it copies."""
-    if sum(map(len, pieces)) < LARGE_BODY_BYTES:
+    if sum(map(len, pieces)) < LARGE_BYTES:
         return b"".join(pieces)
     return np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces]).data
 

@@ -93,7 +93,7 @@ class Server:
             await asyncio.wait([loading], timeout=_TICK_S)
         loading.result()
         gc.freeze()
-        # Requests leave no cycles, and each collection would walk all that are queued.
+        # Requests rarely leave cycles, and each collection would walk all that are queued.
         gc.set_threshold(50_000)
         log.info("ready")
         if on_warm:

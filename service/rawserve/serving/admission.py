@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from time import monotonic
 
 from rawserve._core import Columns
-from rawserve.serving.errors import DeadlineError, UnavailableError
+from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Job, ReplyForm
 from rawserve.serving.keys import Keys
-from rawserve.serving.offload import offload
+from rawserve.serving.offload import DECODING, offload
 from rawserve.serving.registry import Registry, Served
 from rawserve.signature.limits import over_limit
 
@@ -43,14 +43,14 @@ class Admission:
         """Decodes on a thread. The job stays with this version, even if another takes over meanwhile."""
 
         def work() -> Decoded:
-            if job.finished or monotonic() - job.received > self.timeout_s:
-                raise DeadlineError(f"no answer after {(monotonic() - job.received) * 1000:.0f} ms (--timeout-ms)")
+            if job.finished:
+                raise UnavailableError("it has expired, or its client has left")
             served.batcher.check_room()
             return decode()
 
         def on_done(decoded: Decoded | Exception) -> None:
             self.upload_bytes -= body_bytes
-            served.batcher.expect(-1)
+            served.batcher.unwatch(job)
             if job.finished:
                 return
             if isinstance(decoded, Exception):
@@ -64,5 +64,6 @@ class Admission:
                 self.submit(job, served, decoded)
 
         self.upload_bytes += body_bytes
-        served.batcher.expect(1)
-        offload(work, on_done)
+        job.deadline = job.received + self.timeout_s
+        served.batcher.watch(job)
+        offload(DECODING, work, on_done)

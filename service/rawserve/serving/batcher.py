@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -15,9 +16,9 @@ from rawserve.serving.inline import InlinePolicy
 from rawserve.serving.jobs import Body, Job
 from rawserve.serving.metrics import FeatureMetrics, ModelMetrics
 from rawserve.serving.model_thread import ModelThread
-from rawserve.serving.offload import offload
+from rawserve.serving.offload import ENCODING, offload
 from rawserve.serving.queue import Part, Queue, Split, request_of
-from rawserve.serving.runs import Run, Runner
+from rawserve.serving.runs import Collated, Run, Runner, encode_replies
 from rawserve.signature.batch import Size, measure
 from rawserve.signature.cutting import BatchLimits
 
@@ -26,6 +27,8 @@ log = logging.getLogger("rawserve")
 _RECHECK_S = 1.0
 _AHEAD_ROWS = 256
 """From here, collating a batch takes about as long as a GPU's fixed cost for one."""
+_MOST_AHEAD_VALUES, _MOST_AHEAD_TEXT_BYTES = 2**18, 2**20
+"""Collating ahead is done on the loop, so it must take a few milliseconds at most."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +45,9 @@ class BatchPolicy:
 class Batcher:
     """Runs at once when the model is idle, and gathers while it is busy.
 
-    On a GPU, the next batch is collated while one runs. For the event loop's thread only, so there is no lock. A job
-    is answered only from the top of the loop, never from inside a call that its transport made.
+    On a GPU, the next batch is collated while one runs. But for `check_room`, it is for the event loop's thread
+    only, so there is no lock. A job is answered only from the top of the loop, never from inside a call that its
+    transport made.
     """
 
     def __init__(self, model: Model, policy: BatchPolicy, metrics: ModelMetrics) -> None:
@@ -61,7 +65,7 @@ class Batcher:
         self._alarm: asyncio.Handle | None = None
         self._alarm_at = math.inf
         self._retired = False
-        self._expected = 0
+        self._elsewhere: set[Job] = set()
         self._ahead_rows = math.inf if model.device.card is None else min(_AHEAD_ROWS, policy.batch.max_rows)
         self._inline = InlinePolicy(model, policy.cores)
         self._thread = ModelThread(self._runner, self._deliver)
@@ -92,14 +96,19 @@ class Batcher:
         self._queue.discard(job)
         self._metrics.queue_rows[0] -= waiting - self._queue.rows
 
-    def expect(self, jobs: int) -> None:
-        """Count jobs that are being decoded for this version, which keep it alive: 1 before, and -1 after."""
-        self._expected += jobs
+    def watch(self, job: Job) -> None:
+        """While another thread decodes or encodes this job, its deadline holds and this version stays."""
+        self._elsewhere.add(job)
+        if job.deadline < self._alarm_at:
+            self._set_alarm(job.deadline)
+
+    def unwatch(self, job: Job) -> None:
+        self._elsewhere.remove(job)
         if self._retired:
             self._dispatch_soon()
 
     def retire(self) -> None:
-        """Finish what is queued or expected, then let go of the model."""
+        """Finish what is queued or watched, then let go of the model."""
         self._retired = True
         self._dispatch_soon()
 
@@ -125,9 +134,9 @@ class Batcher:
 
     def _expire(self) -> None:
         now, earliest = monotonic(), math.inf
-        for job in [*(request_of(job) for jobs, _ in self._running for job in jobs), *self._queue]:
+        for job in [*(request_of(job) for jobs, _ in self._running for job in jobs), *self._queue, *self._elsewhere]:
             if job.deadline <= now:
-                waited_ms = (now - job.queued_at) * 1000
+                waited_ms = (now - job.received) * 1000
                 self._refuse(job, DeadlineError(f"no answer after {waited_ms:.0f} ms (--timeout-ms)"))
             elif not job.finished:
                 earliest = min(earliest, job.deadline)
@@ -147,7 +156,7 @@ class Batcher:
                 self._set_wake(self._loop.call_later(wait_s, self._dispatch))
             else:
                 self._start(*self._queue.take_batch())
-        elif self._retired and not self._expected:
+        elif self._retired and not self._elsewhere:
             self._set_alarm(math.inf)
             self._thread.stop()
         elif self.failing_since:
@@ -162,13 +171,21 @@ class Batcher:
 
     def _start(self, jobs: list[Job], size: Size) -> None:
         self._metrics.queue_rows[0] -= size.rows
-        collated = self._runner.collate(jobs) if self._running else None
+        is_ahead = bool(self._running)
         self._running.append((jobs, size))
         self.running_since = self.running_since or monotonic()
-        if collated is None and jobs and self._inline.allows(size):
-            self._deliver(self._runner.run(jobs))
+        if is_ahead:
+            self._thread.start(jobs, self._collate_ahead(jobs, size))
+        elif jobs and self._inline.allows(size) and (run := self._runner.attempt(jobs)):
+            self._deliver([run])
         else:
-            self._thread.start(jobs, collated)
+            self._thread.start(jobs, None)
+
+    def _collate_ahead(self, jobs: list[Job], size: Size) -> Collated | None:
+        if size.values <= _MOST_AHEAD_VALUES and size.text_bytes <= _MOST_AHEAD_TEXT_BYTES:
+            with suppress(Exception):  # The thread then meets it too, and answers for it.
+                return self._runner.collate(jobs)
+        return None
 
     def _deliver(self, runs: list[Run]) -> None:
         now = monotonic()
@@ -183,7 +200,7 @@ class Batcher:
             if run.batch is not None:
                 self._features.record(run.batch, run.unknown)
                 if run.batch.rows == size.rows:
-                    self._inline.note(size, run.collate_s + run.infer_s + run.encode_s)
+                    self._inline.note(size, run.collate_s + run.infer_s, run.encode_s, run.output_values)
             if run.jobs and isinstance(part := run.jobs[0], Part):
                 self._deliver_part(part, run)
             else:
@@ -206,7 +223,7 @@ class Batcher:
             job.answer(body)
 
     def _answer_empty(self, job: Job) -> None:
-        self._answer(Run([job], [*job.form.encode(no_rows(self._outputs), [0])], None, [], 0.0, 0.0, 0.0))
+        self._answer(Run([job], encode_replies([job], no_rows(self._outputs))))
 
     def _deliver_part(self, part: Part, run: Run) -> None:
         split = part.split
@@ -215,10 +232,13 @@ class Batcher:
         if isinstance(error := run.answers[0], Exception):
             self._refuse(split.whole, error)
         elif part.is_last and not split.whole.finished:
-            offload(split.reply, partial(self._answer_split, split, monotonic()))
+            on_done = partial(self._answer_split, split, monotonic())
+            self.watch(split.whole)
+            offload(ENCODING, split.reply, on_done)
 
     def _answer_split(self, split: Split, ran_at: float, answer: Body | Exception) -> None:
-        self._answer(Run([split.whole], [answer], None, [], split.collate_s, split.infer_s, monotonic() - ran_at))
+        self.unwatch(split.whole)
+        self._answer(Run([split.whole], [answer], split.collate_s, split.infer_s, monotonic() - ran_at))
 
     def _refuse(self, job: Job, error: Exception) -> None:
         if not job.finished:

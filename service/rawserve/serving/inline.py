@@ -8,6 +8,7 @@ from rawserve.signature.batch import Size
 QUICK_S = 0.003
 _MOST_GROWTH = 2
 _FREE_TEXT_BYTES = 4096
+_JSON_VALUE_S = 5e-8
 
 
 def _work(size: Size) -> tuple[float, ...]:
@@ -30,10 +31,12 @@ class InlinePolicy:
     def allows(self, size: Size) -> bool:
         return (self._shares_a_core or size.rows == 1) and all(map(le, _work(size), self._quick))
 
-    def note(self, size: Size, seconds: float) -> None:
+    def note(self, size: Size, model_s: float, encode_s: float = 0.0, output_values: int = 0) -> None:
         """A quick run vouches for a somewhat larger batch. A slow one that was thought quick takes that back."""
         if not self._is_possible:
             return
+        # The next reply may be JSON, even if this one was bytes or is yet to be encoded.
+        seconds = model_s + max(encode_s, output_values * _JSON_VALUE_S)
         work, scale = _work(size), QUICK_S / max(seconds, QUICK_S / _MOST_GROWTH)
         vouched = [scale * amount for amount in work]
         if seconds <= QUICK_S:

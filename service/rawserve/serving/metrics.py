@@ -40,7 +40,7 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "requests_total": Family("counter", "Prediction requests, by HTTP status.", ("status",)),
-    "request_duration_seconds": Family("histogram", "Time from a request's headers to its reply.", (), SECONDS),
+    "request_duration_seconds": Family("histogram", "Time from a request's first byte to its reply.", (), SECONDS),
     "stage_duration_seconds": Family(
         "histogram", "Time that an answered request spent in a stage.", ("stage",), SECONDS
     ),
@@ -68,11 +68,11 @@ class FeatureMetrics:
         self._counts = np.asarray(metrics.store.cells(*series))
         self._batch_rows = metrics.cells("batch_rows")
 
-    def record(self, batch: Batch, unknown: list[int]) -> None:
+    def record(self, batch: Batch, unknown: Sequence[int]) -> None:
         rows = batch.rows
         self._batch_rows[bisect_left(ROWS, rows)] += 1
         self._batch_rows[-1] += rows
-        self._counts += batch.present + batch.missing + unknown
+        self._counts += [*batch.present, *batch.missing, *unknown]
 
 
 class ModelMetrics:

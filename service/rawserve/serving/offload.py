@@ -7,14 +7,14 @@ from typing import TypeVar, cast
 
 Result = TypeVar("Result")
 
-LARGE_BODY_BYTES = 2**18
-"""A smaller body takes a few milliseconds at most, and usually less than the trip to a thread and back."""
-
-# Two, so that one body never waits for another's end. Each may hold several times the largest body.
-_THREADS = ThreadPoolExecutor(2, "rawserve-body")
+# Few, because each thread may hold several times the largest body. Apart, so that no reply waits for a request.
+DECODING = ThreadPoolExecutor(2, "rawserve-decode")
+ENCODING = ThreadPoolExecutor(2, "rawserve-encode")
 
 
-def offload(work: Callable[[], Result], on_done: Callable[[Result | Exception], None]) -> None:
+def offload(
+    threads: ThreadPoolExecutor, work: Callable[[], Result], on_done: Callable[[Result | Exception], None]
+) -> None:
     """`on_done` is called on the event loop, with what `work` returned or raised."""
-    future = asyncio.get_running_loop().run_in_executor(_THREADS, work)
+    future = asyncio.get_running_loop().run_in_executor(threads, work)
     future.add_done_callback(lambda done: on_done(cast(Exception, done.exception()) or done.result()))

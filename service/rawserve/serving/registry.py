@@ -25,15 +25,15 @@ class Served:
     reader: Reader
     batcher: Batcher
     metrics: ModelMetrics
-    _decoders: dict["Protocol", Decoder] = field(default_factory=dict)
+    _decoders: dict["DecoderFactory", Decoder] = field(default_factory=dict)
 
-    def decoder(self, protocol: "Protocol") -> Decoder:
+    def decoder(self, protocol: "DecoderFactory") -> Decoder:
         if protocol not in self._decoders:
             self._decoders[protocol] = protocol(self)
         return self._decoders[protocol]
 
 
-Protocol = Callable[[Served], Decoder]
+DecoderFactory = Callable[[Served], Decoder]
 """Makes a version's decoder, once. That must not keep `Served`, or a retired model would wait for the collector."""
 
 

@@ -1,6 +1,7 @@
 """Running one batch, from its columns to its replies, so that a request which the model cannot take fails alone."""
 
 import logging
+from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
 from time import monotonic
@@ -29,11 +30,12 @@ class Run(NamedTuple):
 
     jobs: list[Job]
     answers: list[Body | Exception]
-    batch: Batch | None
-    unknown: list[int]
-    collate_s: float
-    infer_s: float
-    encode_s: float
+    collate_s: float = 0.0
+    infer_s: float = 0.0
+    encode_s: float = 0.0
+    batch: Batch | None = None
+    unknown: Sequence[int] = ()
+    output_values: int = 0
 
 
 class Collated(NamedTuple):
@@ -42,7 +44,7 @@ class Collated(NamedTuple):
 
 
 def _failed_run(jobs: list[Job], error: Exception) -> Run:
-    return Run(jobs, [error] * len(jobs), None, [], 0.0, 0.0, 0.0)
+    return Run(jobs, [error.with_traceback(None)] * len(jobs))
 
 
 class Runner:
@@ -61,6 +63,13 @@ class Runner:
         batch = self._model.signature.collate(*[job.columns for job in jobs])
         return Collated(batch, monotonic() - started)
 
+    def attempt(self, jobs: list[Job]) -> Run | None:
+        """One call of the model and no more. After a failure, `run` must find the cause, which may take long."""
+        try:
+            return self._run(jobs)
+        except Exception:
+            return None
+
     def run(self, jobs: list[Job], collated: Collated | None = None) -> list[Run]:
         """Never raises. With no jobs, only checks the session."""
         try:
@@ -70,17 +79,14 @@ class Runner:
             return [_failed_run(jobs, ModelError(f"the batch failed with {type(error).__name__}"))]
 
     def _run_or_isolate(self, jobs: list[Job], collated: Collated | None) -> list[Run]:
-        if collated and any(request_of(job).finished for job in jobs):
+        if any(request_of(job).finished for job in jobs):
             jobs, collated = [job for job in jobs if not request_of(job).finished], None
         if jobs:
             try:
-                runs = [self._run(jobs, collated)]
+                return [self._run(jobs, collated)]
             except ModelError as error:
                 if self._session_works():
                     return self._isolate(jobs, error)
-            else:
-                self.fault = None
-                return runs
         elif self._session_works():
             return []
         return [_failed_run(jobs, UnavailableError("the model's session is failing; retry later"))]
@@ -110,13 +116,14 @@ class Runner:
         batch, collate_s = collated or self.collate(jobs)
         started = monotonic()
         arrays, unknown = self._model.run(batch)
-        ran = monotonic()
+        ran, self.fault = monotonic(), None
         if self._good_row is None:
             self._good_row = jobs[0].columns.take(np.zeros(1, np.int64))
-        answers = _encode(jobs, arrays)
+        answers = encode_replies(jobs, arrays)
         if find_non_finite(self._model.manifest.outputs, arrays):
             self._refuse_non_finite(jobs, arrays, answers)
-        return Run(jobs, answers, batch, unknown, collate_s, ran - started, monotonic() - ran)
+        output_values = sum([array.size for array in arrays])
+        return Run(jobs, answers, collate_s, ran - started, monotonic() - ran, batch, unknown, output_values)
 
     def _refuse_non_finite(self, jobs: list[Job], arrays: Arrays, answers: list[Body | Exception]) -> None:
         first = 0
@@ -127,7 +134,7 @@ class Runner:
             first += job.rows
 
 
-def _encode(jobs: list[Job], arrays: Arrays) -> list[Body | Exception]:
+def encode_replies(jobs: list[Job], arrays: Arrays) -> list[Body | Exception]:
     answers: list[Body | Exception] = []
     first = 0
     for form, alike in groupby(jobs, _FORM):

@@ -43,7 +43,7 @@ def cut(columns: Columns, limits: BatchLimits) -> Iterator[Piece]:
     if len(columns) and limits.hold(measure([columns])):
         yield Piece(columns, np.arange(len(columns)))
         return
-    values, longest, _, text_bytes = columns.row_sizes()
+    values, longest, text_bytes = columns.row_sizes()
     order = np.argsort(longest, kind="stable")
     while len(ahead := order[: limits.max_rows]):
         totals: Any = (

@@ -101,3 +101,39 @@ def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(model)
         assert (await answered, admission.upload_bytes) == (b"[2.0]", 0)
 
     asyncio.run(scenario())
+
+
+def test_deadline_holds_while_a_body_is_being_decoded(model):
+    async def scenario():
+        registry = Registry(Policy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
+        registry.publish("m", "1", model)
+        release, (large, refused) = threading.Event(), job_of(model, 4)
+        Admission(registry, Keys(), 1000, 1000, 0.01).submit_large(large, registry.find("m"), release.wait, 700)
+        assert "--timeout-ms" in str(await refused)
+        release.set()
+
+    asyncio.run(scenario())
+
+
+def test_batch_that_fails_on_the_loop_is_taken_apart_on_the_thread(plain_folder):
+    model, threads = rawserve.load(plain_folder / "table.onnx", device="cpu"), []
+    run = model.run
+    model.run = lambda batch: threads.append(threading.current_thread()) or run(batch)
+
+    async def scenario():
+        batcher = Batcher(model, POLICY, Metrics(CellStore()).of("m"))
+
+        def ask(*ids):
+            threads.clear()
+            futures = [asyncio.get_running_loop().create_future() for _ in ids]
+            for id, future in zip(ids, futures, strict=True):
+                batcher.submit(PlainJob(model.signature, [{"id": id}], future.set_result))
+            return asyncio.gather(*futures)
+
+        while threads != [threading.current_thread()]:
+            await ask(1, 2)
+        good, bad = await ask(1, 99)
+        assert (good, type(bad)) == (b"[10.0]", rawserve.ModelError)
+        assert threading.current_thread() not in threads[1:]
+
+    asyncio.run(scenario())

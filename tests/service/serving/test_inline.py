@@ -30,6 +30,12 @@ def test_quick_run_vouches_for_twice_its_size_at_most(demo_model):
     assert (policy.allows(size(10, 200)), policy.allows(size(10, 201))) == (True, False)
 
 
+def test_batch_whose_reply_would_be_slow_to_encode_is_not_quick(demo_model):
+    policy = InlinePolicy(demo_model, cores=1)
+    policy.note(size(512, 512), 0.001, output_values=512 * 768)
+    assert not policy.allows(size(512, 512))
+
+
 def test_longer_list_or_more_text_is_not_known_to_be_quick(demo_model):
     policy = InlinePolicy(demo_model, cores=1)
     policy.note(size(100, 1000, longest_list=10), 0.003)

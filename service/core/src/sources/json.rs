@@ -85,8 +85,10 @@ impl<'a> Json<'a> {
     ///
     /// The value of a key `raw.0` at depth `raw.1` is left as the bytes of its JSON, unless it is null.
     pub fn tree(&mut self, raw: Option<(&str, usize)>, room: &mut usize) -> Result<Owned> {
-        *room = room.checked_sub(1).map_or_else(|| fatal!("json_too_large"), Ok)?;
         let mut tree = Owned::from(self.value()?);
+        // Python takes quadratic time to make a long integer, so each of its digits counts.
+        let cost = if let Owned::BigInt(digits) = &tree { digits.len() } else { 1 };
+        *room = room.checked_sub(cost).map_or_else(|| fatal!("json_too_large"), Ok)?;
         match &mut tree {
             Owned::List(items) => {
                 while self.item(items.len())? {
