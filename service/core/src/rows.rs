@@ -178,20 +178,22 @@ impl<'a> Table<'a> {
     ) -> Result<Option<bool>> {
         let features = &*self.rules.features;
         let (mut faults, mut index, mut next) = (BTreeMap::new(), 0, 0);
-        while let Some(key) = input.key(index)? {
+        loop {
+            // Most clients send the features in the model's order.
+            let is_next = features.json_keys.get(next).map_or(Ok(false), |key| input.pass_key(index, key))?;
             index += 1;
-            let position = match key {
-                // Most clients send the features in the model's order.
-                Value::Str(name) if features.all.get(next).is_some_and(|feature| feature.name == name) => Some(next),
-                Value::Str(name) => features.positions.get(name).copied(),
-                _ => None,
-            };
-            let Some(position) = position else {
-                if !self.rules.ignore_unknown {
-                    return fault!("unknown_feature", key, features.names());
+            let position = if is_next {
+                next
+            } else {
+                let Some(key) = input.key(index - 1)? else { break };
+                match if let Value::Str(name) = key { features.positions.get(name) } else { None } {
+                    Some(position) => *position,
+                    None if self.rules.ignore_unknown => {
+                        input.skip()?;
+                        continue;
+                    }
+                    None => return fault!("unknown_feature", key, features.names()),
                 }
-                input.skip()?;
-                continue;
             };
             next = position + 1;
             let start = input.mark();
@@ -208,7 +210,7 @@ impl<'a> Table<'a> {
         }
         match faults.pop_first() {
             Some((position, fault)) => Err(fault).within(&*features.all[position].name),
-            None => Ok((index > 0).then_some(next > 0)),
+            None => Ok((index > 1).then_some(next > 0)),
         }
     }
 

@@ -78,6 +78,8 @@ impl Feature {
 pub struct Features {
     pub all: Vec<Feature>,
     pub positions: FxHashMap<String, usize>,
+    /// Each name as a key in JSON, with its colon.
+    pub json_keys: Vec<Vec<u8>>,
     pub row_values: usize,
     /// For each feature, those of its `missing_values` that are numbers of its type.
     pub missing_numbers: Vec<Vec<u64>>,
@@ -98,6 +100,15 @@ impl Features {
         };
         std::ptr::eq(self, other) || self.all.len() == other.all.len() && self.all.iter().zip(&other.all).all(alike)
     }
+}
+
+fn json_key(name: &str) -> Vec<u8> {
+    let mut key = Vec::new();
+    let mut writer = jiter::JsonWriter::new(&mut key);
+    writer.write_str(name).expect("a name fits in memory");
+    writer.finish();
+    key.push(b':');
+    key
 }
 
 #[derive(FromPyObject)]
@@ -122,6 +133,7 @@ impl Signature {
         };
         Self(Arc::new(Features {
             positions: all.iter().enumerate().map(|(position, feature)| (feature.name.clone(), position)).collect(),
+            json_keys: all.iter().map(|feature| json_key(&feature.name)).collect(),
             row_values: all.iter().map(Feature::row_values).sum(),
             missing_numbers: all.iter().map(numbers).collect(),
             required: (0..all.len()).filter(|position| all[*position].required).collect(),

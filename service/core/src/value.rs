@@ -71,6 +71,11 @@ pub trait Input {
         Ok(None)
     }
 
+    /// A short cut for `key`, where the key is expected. It is given as JSON with its colon, and passed if it is next.
+    fn pass_key(&mut self, _index: usize, _key: &[u8]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Whether an object is here. It passes nothing.
     fn is_object(&mut self) -> Result<bool> {
         Ok(matches!(self.value()?, Value::Object))

@@ -64,6 +64,9 @@ class Queue:
     def __iter__(self) -> Iterator[Job]:
         return iter(self._jobs)
 
+    def __len__(self) -> int:
+        return len(self._jobs)
+
     def add(self, job: Job) -> None:
         self._jobs[job] = None
         self.rows += job.rows

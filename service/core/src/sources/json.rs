@@ -49,7 +49,7 @@ enum Role {
 
 impl<'a> Json<'a> {
     pub fn from_bytes(bytes: &'a [u8], max_nesting: usize) -> Result<Self> {
-        match std::str::from_utf8(bytes) {
+        match simdutf8::compat::from_utf8(bytes) {
             Ok(text) => Ok(Self::new(text.strip_prefix('\u{feff}').unwrap_or(text), max_nesting)),
             Err(error) => fatal!("json_not_utf8", error.valid_up_to()),
         }
@@ -200,18 +200,19 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Passes a whole number of up to 64 bits, as `12` or `12.0`, in one scan. Most values are such, and the parser
-    /// would take two.
+    /// Passes a number in one scan, unless it is a rare one: an integer past 64 bits, 0, NaN or not valid.
     #[inline(always)]
-    fn pass_whole(&mut self, peek: Peek) -> Option<Value<'a>> {
+    fn pass_number(&mut self, peek: Peek) -> Option<Value<'a>> {
         let rest = (b'-'..=b'9').contains(&peek.into_inner()).then(|| &self.text.as_bytes()[self.at()..])?;
-        let (whole, length) = leading_integer(rest).filter(|(whole, _)| rest[usize::from(*whole < 0)] > b'0')?;
+        let (whole, length) = leading_integer(rest)?;
+        let is_plain = rest[usize::from(whole < 0)] > b'0';
         let (value, length) = match rest[length..] {
-            [b'.', b'0', b',' | b']', ..] => {
+            [b'.', b'0', b',' | b']', ..] if is_plain => {
                 (Value::Float(i64::try_from(whole).ok()? as f64, Width::Double), length + 2)
             }
-            [b'.' | b'e' | b'E', ..] => return None,
-            _ => (Value::Int(whole), length),
+            [b'.' | b'e' | b'E', ..] => return Some(Value::Float(self.parser.known_float(peek).ok()?, Width::Double)),
+            _ if is_plain => (Value::Int(whole), length),
+            _ => return None,
         };
         self.seek(self.at() + length);
         Some(value)
@@ -272,8 +273,8 @@ impl Input for Json<'_> {
     #[inline(always)]
     fn value(&mut self) -> Result<Value<'_>> {
         let peek = self.peek()?;
-        if let Some(whole) = self.pass_whole(peek) {
-            return Ok(whole);
+        if let Some(number) = self.pass_number(peek) {
+            return Ok(number);
         }
         match peek {
             Peek::String => {
@@ -313,6 +314,17 @@ impl Input for Json<'_> {
     }
 
     #[inline(always)]
+    fn pass_key(&mut self, index: usize, key: &[u8]) -> Result<bool> {
+        let rest = match (index, &self.text.as_bytes()[self.at()..]) {
+            (0, [b'{', rest @ ..]) | (1.., [b',', b' ', rest @ ..] | [b',', rest @ ..]) => rest,
+            _ => return Ok(false),
+        };
+        let Some(after) = rest.strip_prefix(key) else { return Ok(false) };
+        self.seek(self.text.len() - after.len());
+        if index == 0 { self.enter().map(|()| true) } else { Ok(true) }
+    }
+
+    #[inline(always)]
     fn is_object(&mut self) -> Result<bool> {
         Ok(self.peek()? == Peek::Object)
     }
@@ -323,7 +335,7 @@ impl Input for Json<'_> {
             peek @ (Peek::Array | Peek::Object) => self.skip_nested(peek),
             Peek::String => self.find_string(Role::Value, |parser| parser.known_bytes().map(|_| None)).map(drop),
             Peek::Null | Peek::True | Peek::False => self.parser.next_skip().map_err(|error| self.invalid(error)),
-            peek if self.pass_whole(peek).is_some() => Ok(()),
+            peek if self.pass_number(peek).is_some() => Ok(()),
             peek => self.parser.known_number_bytes(peek).map(drop).map_err(|error| self.invalid(error)),
         }
     }
