@@ -106,6 +106,9 @@ def normalise(text: str) -> str:
 def tokenise(text: str) -> list[str]:
     """By the rule `words-1`."""
 
+def all_finite(arrays: Sequence[NDArray[Any]]) -> bool:
+    """Whether no output holds NaN or an infinity. For a small batch this is much quicker than NumPy."""
+
 @final
 class Template:
     """The JSON of a reply: `before`, the predictions, and `after`. `outputs` has each one's name and classes."""

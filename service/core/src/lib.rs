@@ -44,7 +44,7 @@ mod _core {
     #[pymodule_export]
     use crate::reader::{Reader, parse_json};
     #[pymodule_export]
-    use crate::replies::Template;
+    use crate::replies::{Template, all_finite};
     #[pymodule_export]
     use crate::signature::Signature;
     #[pymodule_export]

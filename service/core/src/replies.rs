@@ -70,6 +70,21 @@ impl Tensor {
     }
 }
 
+#[pyfunction]
+pub fn all_finite(arrays: Vec<Bound<'_, PyUntypedArray>>) -> PyResult<bool> {
+    let is_finite = |array| -> PyResult<bool> {
+        Ok(match Tensor::new(array)?.values {
+            Values::Singles(values) => values.iter().all(|value| value.is_finite()),
+            Values::Doubles(values) => values.iter().all(|value| value.is_finite()),
+            _ => true,
+        })
+    };
+    arrays
+        .iter()
+        .filter(|array| array.dtype().kind() == b'f')
+        .try_fold(true, |all, array| PyResult::Ok(all && is_finite(array)?))
+}
+
 fn list(
     out: &mut JsonWriter<'_>,
     mut items: Range<usize>,

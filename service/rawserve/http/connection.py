@@ -207,11 +207,12 @@ class Connection(asyncio.Protocol):
 
     def _hand_over_body(self, exchange: Exchange) -> None:
         """Give it what has arrived of its body, and let it go on if it is its turn."""
-        if not exchange.answered:
-            exchange.body += b"".join(self._pieces)
+        body = b"".join(self._pieces)
         self._pieces.clear()
-        if not exchange.answered and (exchange.started or (self._turns[0] is exchange and self._unread_since is None)):
-            exchange.advance()
+        if not exchange.answered:
+            exchange.body += body
+            if exchange.started or (self._turns[0] is exchange and self._unread_since is None):
+                exchange.advance()
 
     def _next_turn(self) -> None:
         """Start the next request if the client keeps up with the replies, and read only while none waits."""

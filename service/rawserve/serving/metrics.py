@@ -65,14 +65,17 @@ class FeatureMetrics:
             for feature in features
         ]
         series += [metrics.series("feature_unknown_total", name) for name in model.manifest.counted]
-        self._counts = np.asarray(metrics.store.cells(*series))
+        self._counts = metrics.store.cells(*series)
         self._batch_rows = metrics.cells("batch_rows")
 
     def record(self, batch: Batch, unknown: Sequence[int]) -> None:
         rows = batch.rows
         self._batch_rows[bisect_left(ROWS, rows)] += 1
         self._batch_rows[-1] += rows
-        self._counts += [*batch.present, *batch.missing, *unknown]
+        cells = self._counts
+        for at, count in enumerate([*batch.present, *batch.missing, *unknown]):
+            if count:
+                cells[at] += count
 
 
 class ModelMetrics:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rawserve._core import Columns
+from rawserve._core import Columns, all_finite
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays, find_non_finite
@@ -120,7 +120,7 @@ class Runner:
         if self._good_row is None:
             self._good_row = jobs[0].columns.take(np.zeros(1, np.int64))
         answers = encode_replies(jobs, arrays)
-        if find_non_finite(self._model.manifest.outputs, arrays):
+        if not all_finite(arrays):
             self._refuse_non_finite(jobs, arrays, answers)
         output_values = sum([array.size for array in arrays])
         return Run(jobs, answers, collate_s, ran - started, monotonic() - ran, batch, unknown, output_values)
@@ -141,7 +141,8 @@ def encode_replies(jobs: list[Job], arrays: Arrays) -> list[Body | Exception]:
         counts = [job.rows for job in alike]
         last = first + sum(counts)
         try:
-            answers += form.encode([array[first:last] for array in arrays], counts)
+            own = arrays if len(counts) == len(jobs) else [array[first:last] for array in arrays]
+            answers += form.encode(own, counts)
         except Exception as error:
             answers += [error] * len(counts)
         first = last

@@ -203,7 +203,7 @@ impl Array {
     fn json(py: Python<'_>, data: &[u8], shape: Vec<usize>, floats: Element) -> PyResult<Self> {
         let width = if let Element::Float(width) = floats { width } else { Width::Double };
         let find = || {
-            let text = String::from_utf8(data.into()).or_else(|_| fault!("not_utf8"))?;
+            let Ok(text) = String::from_utf8(data.into()) else { return fault!("not_utf8") };
             find_elements(&text, &shape).map(|items| (text, items))
         };
         let (text, items) = contain(|| detach_if_large(py, data.len(), find).map_err(|fault| fault.raise(py)))?;
