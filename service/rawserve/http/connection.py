@@ -50,6 +50,7 @@ class Connection(asyncio.Protocol):
         self._turns: deque[Exchange] = deque()
         self._since = monotonic()
         self._unread_since: float | None = None
+        self._resting_until: float | None = None
         self._mid_request = self._paused = self._surplus = self._closing = self._used = False
         # The request that is arriving. It has an exchange once its headers are whole.
         self._url = b""
@@ -151,9 +152,11 @@ class Connection(asyncio.Protocol):
             log_reply(exchange.method, exchange.path, status, now - exchange.began, identifier or None)
         if not self._mid_request:
             self._since = now
+        if status == 503 and (until := context.backoff.rest_until(now)) > now:
+            self._resting_until = until
         if not exchange.keep_alive:
             self._close(linger=not exchange.complete or self._mid_request or bool(self._turns))
-        elif self._turns or self._paused:
+        elif self._turns or self._paused or self._resting_until:
             asyncio.get_running_loop().call_soon(self._next_turn)
 
     def send_continue(self) -> None:
@@ -180,6 +183,9 @@ class Connection(asyncio.Protocol):
                 self._transport.abort()
         elif self._paused:
             self._since = now
+            if self._resting_until is not None and now >= self._resting_until:
+                self._resting_until = None
+                self._next_turn()
         elif self._mid_request and self._parser is not None:
             part, most_s = ("body", limits.body_timeout_s) if self._reading else ("header", limits.header_timeout_s)
             if waited_s > most_s or stopped_s > _LINGER_S:
@@ -215,11 +221,11 @@ class Connection(asyncio.Protocol):
                 exchange.advance()
 
     def _next_turn(self) -> None:
-        """Start the next request if the client keeps up with the replies, and read only while none waits."""
+        """Start the next request if the client keeps up with the replies, and read unless one waits or it rests."""
         turns = self._turns
         if turns and not turns[0].started and self._unread_since is None:
             turns[0].advance()
-        blocked = bool(turns) and not turns[-1].started
+        blocked = self._resting_until is not None or (bool(turns) and not turns[-1].started)
         if blocked != self._paused and not self._transport.is_closing():
             self._paused = blocked
             (self._transport.pause_reading if blocked else self._transport.resume_reading)()
@@ -261,7 +267,7 @@ class Connection(asyncio.Protocol):
     def _close(self, linger: bool = False) -> None:
         """Closing on unread bytes resets the connection, and the client may lose the reply. Lingering drops them."""
         self._stop()
-        self._closing, self._since = True, monotonic()
+        self._closing, self._since, self._resting_until = True, monotonic(), None
         if not linger:
             self._transport.close()
         elif not self._transport.is_closing():

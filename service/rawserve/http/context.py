@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass, field
 from email.utils import formatdate
 
+from rawserve.http.backoff import Backoff
 from rawserve.serving.admission import Admission
 
 access_log = logging.getLogger("rawserve.access")
@@ -29,6 +30,7 @@ class HttpContext:
     limits: ConnectionLimits
     logs_access: bool
     stopped_at: float = math.inf
+    backoff: Backoff = field(default_factory=Backoff)
     date_header: bytes = field(default=b"", init=False)
 
     def tick(self) -> None:
