@@ -77,7 +77,7 @@ scale: install
 streaming: install
 	$(BIN)/python -m loadtest.streaming $(ARGS)
 
-FUZZ_TARGETS = bodies tensors cells arrays documents manifests
+FUZZ_TARGETS = bodies tensors cells lines arrays documents manifests
 COVERAGE = level=3 inline-8bit-counters pc-table trace-compares
 
 fuzz: install fuzz-core
