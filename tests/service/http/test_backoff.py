@@ -18,10 +18,10 @@ def test_flood_of_refusals_is_spread_out_but_no_one_rests_for_over_a_second():
 
 
 def test_connection_that_rested_is_read_again(plain_folder):
-    with serve(plain_folder / "root.onnx", "--max-queue-rows", 1, "--max-wait-ms", 60_000) as server:
-        with Wire(server, post({"x": 4})), Wire(server) as flood:
-            wait_for(lambda: server.metric("queue_rows") == 1)
-            flood.send(post({"x": 4}) * 1000)
-            assert {flood.read().status for _ in range(1000)} == {503}
-            flood.send(b"GET /healthz HTTP/1.1\r\n\r\n")
-            assert flood.read().status == 200
+    flags = ["--max-queue-rows", 1, "--max-wait-ms", 60_000]
+    with serve(plain_folder / "root.onnx", *flags) as server, Wire(server, post({"x": 4})), Wire(server) as flood:
+        wait_for(lambda: server.metric("queue_rows") == 1)
+        flood.send(post({"x": 4}) * 1000)
+        assert {flood.read().status for _ in range(1000)} == {503}
+        flood.send(b"GET /healthz HTTP/1.1\r\n\r\n")
+        assert flood.read().status == 200
