@@ -59,7 +59,7 @@ def check(data: bytes) -> None:
 def _decode(decoder: OpenInferenceDecoder, body: bytes, headers: dict[bytes, bytes]) -> Columns:
     columns, form = decoder.decode(body, headers)
     [reply] = form.encode(no_rows(OUTPUTS), [0])
-    assert load_json(reply)["outputs"]
+    assert load_json(bytes(reply))["outputs"]
     return columns
 
 

@@ -25,5 +25,5 @@ def read(case: Case) -> Outcome:
     decoder = _DECODERS[case["protocol"]](outcomes.stand_in(case, reader=reader))
     columns, form = decoder.decode(*outcomes.body_and_headers(case))
     [body] = form.encode(outcomes.made_up_outputs(case, len(columns)), [len(columns)])
-    reply = outcomes.describe_reply(form.headers, body)
+    reply = outcomes.describe_reply(form.headers, bytes(body))
     return outcomes.describe_batch(signature.collate(columns), columns.values) | {"reply": reply}
