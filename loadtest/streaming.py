@@ -118,7 +118,7 @@ def rate(folder: Path) -> bool:
     model, rows = rawserve.load(workload.model_file(), device="cpu", threads=1), workload.make_rows(SCORED_ROWS)
     pq.write_table(pa.Table.from_pylist(rows), data := folder / "clicks.parquet")
     read, starts = Reader(model.signature).read_rows, range(0, len(rows), BATCH_ROWS)
-    batches = [model.signature.collate(read(rows[start : start + BATCH_ROWS])) for start in starts]
+    batches = [model.signature.collate_for_session(read(rows[start : start + BATCH_ROWS])) for start in starts]
     del rows
     bare, whole = [], []
     for _ in range(ROUNDS):

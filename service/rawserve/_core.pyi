@@ -40,8 +40,10 @@ class Signature:
 
     def __new__(cls, all: Sequence[Any]) -> Self:
         """`all` has the `Rules` of each feature."""
-    def collate(self, parts: Sequence[Columns]) -> tuple[int, dict[str, NDArray[Any]], list[int], list[int]]:
-        """The fields of `signature.batch.Batch`."""
+    def collate(
+        self, parts: Sequence[Columns], packed: bool
+    ) -> tuple[int, dict[str, NDArray[Any]], list[int], list[int]]:
+        """The fields of `signature.batch.Batch`. With `packed`, a feature's strings may be UTF-8 in an `S64` array."""
     def join(self, parts: Sequence[Columns]) -> Columns: ...
     def restore(self, bytes: bytes) -> Columns: ...
 

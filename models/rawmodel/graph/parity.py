@@ -99,7 +99,7 @@ class Parity:
         return Probe(rows=rows, outputs={name: final[name].tolist() for name in answers}, rtol=_RTOL, atol=atol)
 
     def _from_file(self, *parts: Columns) -> Answers:
-        arrays = self._saved.run(self._saved.signature.collate(*parts)).arrays
+        arrays = self._saved.run(self._saved.signature.collate_for_session(*parts)).arrays
         return {output.name: array for output, array in zip(self._saved.manifest.outputs, arrays, strict=True)}
 
     def _from_pytorch(self, rows: Columns) -> tuple[Answers, NDArray[np.bool_]]:

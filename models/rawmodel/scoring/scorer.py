@@ -122,7 +122,7 @@ class Scorer:
             return [rows[at] for at in np.argsort(np.concatenate(positions))]
 
     def _run(self, columns: Columns) -> Arrays:
-        batch = self._model.signature.collate(columns)
+        batch = self._model.signature.collate_for_session(columns)
         arrays, unknown = self._model.run(batch)
         self._unknowns.add(batch, unknown)
         return arrays

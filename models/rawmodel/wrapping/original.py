@@ -133,7 +133,7 @@ def _made_up(feature: Feature, random: np.random.Generator) -> Any:
 
 def _answers(model: Model, rows: Rows) -> Sequence[NDArray[Any]]:
     try:
-        return model.run(model.signature.collate(Reader(model.signature).read_rows(list(rows)))).arrays
+        return model.run(model.signature.collate_for_session(Reader(model.signature).read_rows(list(rows)))).arrays
     except ModelError as error:
         raise ExportError(f"on a batch of {len(rows)} made-up row(s), {error}") from None
 

@@ -55,8 +55,24 @@ pub fn check_held(values: usize, limits: &Limits) -> Result<()> {
 }
 
 impl Builder<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, input: &mut impl Input) -> Result<()> {
+        let feature = self.feature;
+        if feature.layout == Layout::Scalar
+            && matches!(feature.dtype, Element::Int { .. })
+            && feature.missing_values.is_empty()
+            && let Some(number) = input.pass_integer(|whole| feature.dtype.fit(whole))
+        {
+            self.column.signs.note(number);
+            self.column.values.push(number.bits);
+            self.column.end_row(Some(1));
+            return Ok(());
+        }
+        self.read_any(input)
+    }
+
+    #[inline(never)]
+    fn read_any(&mut self, input: &mut impl Input) -> Result<()> {
         let sent = match input.value()? {
             Value::List => self.read_list(input)?,
             scalar => self.read_scalar(scalar)?,
@@ -92,11 +108,11 @@ impl Builder<'_> {
 
     #[inline(always)]
     fn read_number(&mut self, value: Value<'_>) -> Result<Sent> {
-        let spelling = (self.column.unsigned, self.column.negative);
+        let signs = self.column.signs;
         let (dtype, bits) = (self.feature.dtype, self.push_number(value)?);
         if self.missing_numbers.iter().any(|marker| dtype.same(*marker, bits)) {
             self.column.values.pop();
-            (self.column.unsigned, self.column.negative) = spelling;
+            self.column.signs = signs;
             return Ok(None);
         }
         Ok(Some(1))
@@ -105,8 +121,7 @@ impl Builder<'_> {
     #[inline(always)]
     fn push_number(&mut self, value: Value<'_>) -> Result<u64> {
         let number = self.feature.dtype.read(value)?;
-        self.column.negative |= number.negative;
-        self.column.unsigned |= !number.negative & (number.bits > i64::MAX as u64);
+        self.column.signs.note(number);
         self.column.values.push(number.bits);
         Ok(number.bits)
     }
@@ -200,6 +215,9 @@ impl Builder<'_> {
     fn read_ragged(&mut self, input: &mut impl Input) -> Result<Sent> {
         let (feature, limits, start) = (self.feature, self.limits, self.column.values.len());
         self.column.values.reserve(USUAL_LIST_VALUES);
+        if self.read_integers(input) {
+            return self.fit(start);
+        }
         let (length, outcome) = walk(input, limits.max_list_values, |input, _| match input.value()? {
             Value::List if !feature.shape.is_empty() => {
                 self.read_array(input, &feature.shape)?;
@@ -217,6 +235,28 @@ impl Builder<'_> {
             check_held(length, limits)?;
         }
         outcome.and_then(|()| self.fit(start))
+    }
+
+    /// The usual list of ids, in one tight loop. Any other list is left where it is, and nothing of it is kept.
+    #[inline(never)]
+    fn read_integers(&mut self, input: &mut impl Input) -> bool {
+        let (dtype, column) = (self.feature.dtype, &mut *self.column);
+        if !matches!(dtype, Element::Int { .. }) || !self.feature.shape.is_empty() {
+            return false;
+        }
+        let (start, most, mut signs) = (column.values.len(), self.limits.max_list_values, column.signs);
+        let passed = input.pass_integers(|whole| {
+            let Some(number) = dtype.fit(whole).filter(|_| column.values.len() - start < most) else { return false };
+            signs.note(number);
+            column.values.push(number.bits);
+            true
+        });
+        if passed {
+            column.signs = signs;
+        } else {
+            column.values.truncate(start);
+        }
+        passed
     }
 
     /// Nested lists of exactly this shape, of which the outermost is here.
@@ -253,7 +293,7 @@ impl Builder<'_> {
     /// Holds the items from `start` on to the model's `max_length`, and counts what is left towards the request.
     fn fit(&mut self, start: usize) -> Result<Sent> {
         let (feature, values) = (self.feature, &mut self.column.values);
-        let sent = (values.len() - start) / feature.item_values();
+        let sent = if feature.shape.is_empty() { values.len() - start } else { (values.len() - start) / feature.item_values() };
         if let Some(most) = feature.max_length.filter(|most| sent > *most) {
             let kept = most * feature.item_values();
             match feature.overflow.as_str() {

@@ -1,83 +1,116 @@
 //! Columns joined into the graph's input tensors, as NumPy arrays.
 
-use numpy::{PyArray1, PyArrayMethods};
+use numpy::{PyArray1, PyArrayMethods, PyFixedString};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
-use crate::columns::Columns;
+use crate::columns::{Columns, span_bytes};
 use crate::element::{Element, INT64};
 use crate::signature::{Feature, Features};
 use crate::value::Width;
 
+/// The room for a packed string and the NUL that ends it.
+const SLOT_BYTES: usize = 64;
+
 /// The number of rows, the tensors by name, and for each feature its values and its missing rows.
 pub type Batch<'py> = (usize, Bound<'py, PyDict>, Vec<usize>, Vec<usize>);
 
-pub fn tensors<'py>(py: Python<'py>, features: &Features, parts: &[&Columns]) -> PyResult<Batch<'py>> {
+/// With `packed`, a feature's strings are bytes of one width if they can be, and not `str` objects.
+pub fn tensors<'py>(py: Python<'py>, features: &Features, parts: &[&Columns], packed: bool) -> PyResult<Batch<'py>> {
     let rows = parts.iter().map(|part| part.size.rows).sum();
-    let (tensors, mut present, mut missing) = (PyDict::new(py), Vec::new(), Vec::new());
+    let packed = packed && !parts.iter().any(|part| part.has_nul());
+    let (tensors, count) = (PyDict::new(py), features.all.len());
+    let (mut present, mut missing) = (Vec::with_capacity(count), Vec::with_capacity(count));
     for (position, feature) in features.all.iter().enumerate() {
-        let cells = || parts.iter().flat_map(|part| (0..part.size.rows).map(|row| (&part.columns[position], row)));
-        let absent = cells().filter(|(column, row)| column.sent(*row).is_none()).count();
-        let mut items = rows - absent;
-        tensors.set_item(&feature.tensors[0], values(py, feature, position, parts, absent > 0)?)?;
+        let absent = parts.iter().map(|part| part.columns[position].missing(part.size.rows)).sum();
+        let join = Join { feature, position, parts, fill: absent > 0 && !feature.is_ragged() };
+        let strings = if packed && feature.dtype == Element::Str { join.packed_strings(py)? } else { None };
+        tensors.set_item(&feature.tensors[0], strings.map_or_else(|| join.values(py), Ok)?)?;
         if feature.is_ragged() {
-            let (mut offsets, item_values) = (Vec::with_capacity(rows + 1), feature.item_values());
-            items = 0;
-            offsets.push(0);
-            cells().for_each(|(column, row)| {
-                items += column.row(row).len() / item_values;
-                offsets.push(items as i64);
-            });
+            let offsets = join.offsets(rows);
+            present.push(offsets[rows] as usize);
             tensors.set_item(&feature.tensors[1], PyArray1::from_vec(py, offsets))?;
+        } else {
+            present.push(rows - absent);
         }
-        present.push(items);
         missing.push(absent);
     }
     Ok((rows, tensors, present, missing))
 }
 
-/// One feature's values, in its own type and shape. With `fill`, a missing scalar or vector gets its stand-in.
-pub fn values<'py>(
-    py: Python<'py>,
-    feature: &Feature,
-    position: usize,
-    parts: &[&Columns],
-    fill: bool,
-) -> PyResult<Bound<'py, PyAny>> {
-    let stand_in = (fill && !feature.is_ragged()).then(|| feature.stand_in.bind(py));
-    let join = Join { feature, position, parts };
-    let array = match feature.dtype {
-        Element::Str => {
-            let strings = join.run(stand_in.cloned(), |part, span| PyString::new(py, part.string(span)).into_any());
-            return shaped(py, feature, strings.into_iter().map(Bound::unbind).collect());
-        }
-        Element::Float(width) => {
-            let stand_in = stand_in.map(|number| number.extract::<f64>()).transpose()?;
-            if width == Width::Single {
-                let narrow = stand_in.map(|number| number as f32);
-                return shaped(py, feature, join.run(narrow, |_, bits| f64::from_bits(bits) as f32));
-            }
-            shaped(py, feature, join.run(stand_in, |_, bits| f64::from_bits(bits)))?
-        }
-        Element::Int { .. } | Element::Bool => {
-            let stand_in = stand_in.map(|whole| whole.extract::<i128>()).transpose()?.map(|whole| whole as i64);
-            shaped(py, feature, join.run(stand_in, |_, bits| bits as i64))?
-        }
-    };
-    // The rarer types are left to NumPy. The builder has checked that every value fits.
-    match feature.dtype {
-        INT64 | Element::Float(Width::Double) => Ok(array),
-        other => array.call_method1("astype", (other.name(),)),
-    }
-}
-
-struct Join<'a> {
-    feature: &'a Feature,
-    position: usize,
-    parts: &'a [&'a Columns],
+/// One feature's column in each of the `parts`. With `fill`, a missing scalar or vector gets its stand-in.
+pub struct Join<'a> {
+    pub feature: &'a Feature,
+    pub position: usize,
+    pub parts: &'a [&'a Columns],
+    pub fill: bool,
 }
 
 impl Join<'_> {
+    /// In the feature's own type and shape.
+    pub fn values<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let (feature, stand_in) = (self.feature, self.stand_in(py));
+        let array = match feature.dtype {
+            Element::Str => {
+                let strings = self.run(stand_in.cloned(), |part, span| PyString::new(py, part.string(span)).into_any());
+                return shaped(py, feature, strings.into_iter().map(Bound::unbind).collect());
+            }
+            Element::Float(width) => {
+                let stand_in = stand_in.map(|number| number.extract::<f64>()).transpose()?;
+                if width == Width::Single {
+                    let narrow = stand_in.map(|number| number as f32);
+                    return shaped(py, feature, self.run(narrow, |_, bits| f64::from_bits(bits) as f32));
+                }
+                shaped(py, feature, self.run(stand_in, |_, bits| f64::from_bits(bits)))?
+            }
+            Element::Int { .. } | Element::Bool => {
+                let stand_in = stand_in.map(|whole| whole.extract::<i128>()).transpose()?.map(|whole| whole as i64);
+                shaped(py, feature, self.run(stand_in, |_, bits| bits as i64))?
+            }
+        };
+        // The rarer types are left to NumPy. The builder has checked that every value fits.
+        match feature.dtype {
+            INT64 | Element::Float(Width::Double) => Ok(array),
+            other => array.call_method1("astype", (other.name(),)),
+        }
+    }
+
+    /// None if a string does not fit its slot. ONNX Runtime reads each slot up to its first NUL.
+    fn packed_strings<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let stand_in = self.stand_in(py).map(|text| text.extract::<&str>()).transpose()?;
+        let mut spans = self.parts.iter().flat_map(|part| &part.columns[self.position].values);
+        if spans.any(|span| span_bytes(*span) >= SLOT_BYTES)
+            || stand_in.is_some_and(|text| text.len() >= SLOT_BYTES || text.contains('\0'))
+        {
+            return Ok(None);
+        }
+        let pack = |text: &str| {
+            let mut slot = [0; SLOT_BYTES];
+            slot[..text.len()].copy_from_slice(text.as_bytes());
+            PyFixedString(slot)
+        };
+        shaped(py, self.feature, self.run(stand_in.map(pack), |part, span| pack(part.string(span)))).map(Some)
+    }
+
+    fn offsets(&self, rows: usize) -> Vec<i64> {
+        let (mut offsets, mut end) = (Vec::with_capacity(rows + 1), 0);
+        offsets.push(end);
+        for part in self.parts {
+            offsets.extend((0..part.size.rows).map(|row| {
+                end += part.columns[self.position].row(row).len() as i64;
+                end
+            }));
+        }
+        if let item_values @ 2.. = self.feature.item_values() {
+            offsets.iter_mut().for_each(|offset| *offset /= item_values as i64);
+        }
+        offsets
+    }
+
+    fn stand_in<'py>(&self, py: Python<'py>) -> Option<&Bound<'py, PyAny>> {
+        self.fill.then(|| self.feature.stand_in.bind(py))
+    }
+
     fn run<T: Clone>(&self, stand_in: Option<T>, convert: impl Fn(&Columns, u64) -> T) -> Vec<T> {
         let mut joined =
             Vec::with_capacity(self.parts.iter().map(|part| part.columns[self.position].values.len()).sum());
@@ -102,10 +135,9 @@ impl Join<'_> {
 }
 
 fn shaped<'py, T: numpy::Element>(py: Python<'py>, feature: &Feature, values: Vec<T>) -> PyResult<Bound<'py, PyAny>> {
-    let items = values.len() / feature.item_values();
-    let flat = PyArray1::from_vec(py, values);
+    let (count, flat) = (values.len(), PyArray1::from_vec(py, values));
     if feature.shape.is_empty() {
         return Ok(flat.into_any());
     }
-    Ok(flat.reshape([&[items], &feature.shape[..]].concat())?.into_any())
+    Ok(flat.reshape([&[count / feature.item_values()], &feature.shape[..]].concat())?.into_any())
 }

@@ -8,9 +8,10 @@ use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
-use crate::element::Element;
+use crate::element::{Element, Number};
 use crate::signature::{Feature, Features};
-use crate::{collate, contain};
+use crate::collate::Join;
+use crate::contain;
 
 const MISSING: u32 = u32::MAX;
 
@@ -23,7 +24,7 @@ pub fn span(range: Range<usize>) -> u64 {
     u64::from(narrow(range.len())) << 32 | u64::from(narrow(range.start))
 }
 
-fn span_bytes(span: u64) -> usize {
+pub fn span_bytes(span: u64) -> usize {
     (span >> 32) as usize
 }
 
@@ -43,9 +44,22 @@ pub struct Column {
     rows: SmallVec<[(u32, u32); 2]>,
     /// Its one row stands for every row, as the context's does.
     pub shared: bool,
-    /// Whether some id was written as 2^63 or more, and whether some was written with a minus sign.
-    pub unsigned: bool,
-    pub negative: bool,
+    pub signs: Signs,
+}
+
+/// Whether some id was written as 2^63 or more, and whether some was written with a minus sign.
+#[derive(Clone, Copy, Default)]
+pub struct Signs {
+    unsigned: bool,
+    negative: bool,
+}
+
+impl Signs {
+    #[inline(always)]
+    pub fn note(&mut self, number: Number) {
+        self.negative |= number.negative;
+        self.unsigned |= !number.negative & (number.bits > i64::MAX as u64);
+    }
 }
 
 impl Column {
@@ -70,6 +84,12 @@ impl Column {
     pub fn sent(&self, row: usize) -> Option<usize> {
         let (_, sent) = self.rows[if self.shared { 0 } else { row }];
         (sent != MISSING).then_some(sent as usize)
+    }
+
+    /// How many of all its `rows` are missing.
+    #[inline]
+    pub fn missing(&self, rows: usize) -> usize {
+        self.rows.iter().filter(|(_, sent)| *sent == MISSING).count() * if self.shared { rows } else { 1 }
     }
 
     #[inline]
@@ -127,6 +147,10 @@ impl Columns {
         size
     }
 
+    pub fn has_nul(&self) -> bool {
+        self.text.contains('\0')
+    }
+
     pub fn string(&self, span: u64) -> &str {
         let start = span as u32 as usize;
         &self.text[start..start + span_bytes(span)]
@@ -150,8 +174,8 @@ impl Columns {
                     gathered.values.extend_from_slice(column.row(row));
                 }
                 gathered.end_row(column.sent(row));
-                gathered.unsigned |= column.unsigned;
-                gathered.negative |= column.negative;
+                gathered.signs.unsigned |= column.signs.unsigned;
+                gathered.signs.negative |= column.signs.negative;
             }
             gathered
         };
@@ -165,8 +189,7 @@ impl Columns {
             values: SmallVec::from_vec(values),
             rows: SmallVec::from_vec(rows),
             shared,
-            unsigned,
-            negative,
+            signs: Signs { unsigned, negative },
         };
         Ok(Self::new(features, columns.into_iter().map(column).collect(), text, rows))
     }
@@ -201,18 +224,18 @@ impl Columns {
     }
 
     fn present<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyAny>> {
-        contain(|| collate::values(py, &self.features.all[position], position, &[self], false))
+        contain(|| Join { feature: &self.features.all[position], position, parts: &[self], fill: false }.values(py))
     }
 
     fn spelling(&self, position: usize) -> PyResult<(bool, bool)> {
-        contain(|| Ok((self.columns[position].unsigned, self.columns[position].negative)))
+        contain(|| Ok((self.columns[position].signs.unsigned, self.columns[position].signs.negative)))
     }
 
     fn dump(&self) -> PyResult<Vec<u8>> {
         let fields = self
             .columns
             .iter()
-            .map(|each| (&each.values[..], &each.rows[..], each.shared, each.unsigned, each.negative));
+            .map(|each| (&each.values[..], &each.rows[..], each.shared, each.signs.unsigned, each.signs.negative));
         Ok(borsh::to_vec(&(fields.collect::<Vec<_>>(), &self.text, self.size.rows))?)
     }
 }

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::digits::leading_integer;
 use crate::fault::{Result, fault};
 use crate::text::strip;
 use crate::value::{Foreign, Value, Width};
@@ -60,21 +61,21 @@ impl Element {
     #[inline(always)]
     pub fn read(self, value: Value<'_>) -> Result<Number> {
         match self {
-            Self::Int { signed, bytes } => {
-                let whole = match value {
-                    Value::Int(whole) => whole,
-                    Value::Float(number, width) if is_whole(number) => exact(number, width)?,
-                    other => read_whole(other, self)?,
-                };
-                let (low, high) = range(signed, bytes);
-                if whole < low || whole > high {
-                    return does_not_fit(Value::Int(whole), self);
-                }
-                Ok(Number { bits: whole as u64, negative: whole < 0 })
+            Self::Int { .. } => {
+                let whole = plain_whole(value).map_or_else(|| read_whole(value, self), Ok)?;
+                self.fit(whole).map_or_else(|| does_not_fit(Value::Int(whole), self), Ok)
             }
             Self::Float(width) => Ok(Number { bits: read_float(value, width)?.to_bits(), negative: false }),
             Self::Bool | Self::Str => Ok(Number { bits: read_bool(value)?.into(), negative: false }),
         }
+    }
+
+    /// An integer, if this is a type of integer that holds it.
+    #[inline(always)]
+    pub fn fit(self, whole: i128) -> Option<Number> {
+        let Self::Int { signed, bytes } = self else { return None };
+        let (low, high) = range(signed, bytes);
+        ((low <= whole) & (whole <= high)).then_some(Number { bits: whole as u64, negative: whole < 0 })
     }
 
     /// Whether the graph would get the same for both.
@@ -114,13 +115,16 @@ fn does_not_fit<T>(value: Value<'_>, element: Element) -> Result<T> {
     }
 }
 
-/// The integer of up to 64 bits that `text` starts with, as an optional minus sign and digits, and its length.
+/// An integer, or a whole float that is too small to have been rounded.
 #[inline(always)]
-pub fn leading_integer(text: &[u8]) -> Option<(i128, usize)> {
-    // A hashed id's sign is a coin toss, so it must not be a branch.
-    let minus = text.first() == Some(&b'-');
-    let (size, digits) = atoi_simd::parse_prefix_pos::<u64, false>(&text[usize::from(minus)..]).ok()?;
-    Some(((i128::from(size) ^ -i128::from(minus)) + i128::from(minus), usize::from(minus) + digits))
+pub fn plain_whole(value: Value<'_>) -> Option<i128> {
+    match value {
+        Value::Int(whole) => Some(whole),
+        Value::Float(number, width) => {
+            (number.abs() < width.exact_below() && number as i64 as f64 == number).then_some((number as i64).into())
+        }
+        _ => None,
+    }
 }
 
 fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
@@ -129,6 +133,7 @@ fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
             Some((whole, length)) if length == text.len() => Ok(whole),
             _ => parse_whole(text, element),
         },
+        Value::Float(number, _) if is_whole(number) => fault!("rounded_id", value),
         Value::BigInt(_) => does_not_fit(value, element),
         Value::Foreign(Foreign { whole: Some(whole), .. }) => Ok(*whole),
         _ => fault!("not_an_id", value),
@@ -138,16 +143,6 @@ fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
 /// Quicker than `fract`, which is a library call on most x86-64 builds. Every float from 2^53 on is whole.
 fn is_whole(number: f64) -> bool {
     number as i64 as f64 == number || (number.is_finite() && number.abs() >= Width::Double.exact_below())
-}
-
-/// A whole float, unless it is so large that it may have been rounded.
-#[inline(always)]
-fn exact(number: f64, width: Width) -> Result<i128> {
-    if number.abs() < width.exact_below() {
-        Ok((number as i64).into())
-    } else {
-        fault!("rounded_id", Value::Float(number, width))
-    }
 }
 
 /// Also ` +12 ` and `12.00`.
@@ -216,7 +211,10 @@ pub fn spell(value: Value<'_>) -> Result<Cow<'_, str>> {
         Value::Bool(flag) => if flag { "true" } else { "false" }.into(),
         Value::Int(whole) => whole.to_string().into(),
         Value::BigInt(digits) if digits.trim_start_matches('-').len() <= MOST_SPELT_DIGITS => digits.into(),
-        Value::Float(number, width) if is_whole(number) => exact(number, width)?.to_string().into(),
+        Value::Float(number, _) if is_whole(number) => match plain_whole(value) {
+            Some(whole) => whole.to_string().into(),
+            None => return fault!("rounded_id", value),
+        },
         Value::Float(number, width) if number.is_finite() => spell_fraction(number, width).into(),
         Value::BrokenStr(_) => return fault!("broken_string", value),
         _ => return fault!("not_a_string", value),

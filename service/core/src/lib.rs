@@ -7,6 +7,7 @@
 mod builder;
 mod collate;
 mod columns;
+mod digits;
 mod element;
 mod fault;
 mod reader;
@@ -21,6 +22,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Work on fewer bytes than this is over sooner than the GIL could be won back.
 const LARGE_BYTES: usize = 256 * 1024;

@@ -142,8 +142,8 @@ impl Signature {
         }))
     }
 
-    fn collate<'py>(&self, py: Python<'py>, parts: Vec<Bound<'py, Columns>>) -> PyResult<collate::Batch<'py>> {
-        contain(|| collate::tensors(py, &self.0, &self.own(&parts)?))
+    fn collate<'py>(&self, py: Python<'py>, parts: Vec<Bound<'py, Columns>>, packed: bool) -> PyResult<collate::Batch<'py>> {
+        contain(|| collate::tensors(py, &self.0, &self.own(&parts)?, packed))
     }
 
     fn join(&self, parts: Vec<Bound<'_, Columns>>) -> PyResult<Columns> {

@@ -33,6 +33,8 @@ impl Width {
 }
 
 #[derive(Clone, Copy, Debug)]
+// With a tag of one byte, a value is copied in pieces that straddle its fields, which stalls the processor.
+#[repr(u64)]
 pub enum Value<'a> {
     Null,
     Bool(bool),
@@ -74,6 +76,18 @@ pub trait Input {
     /// A short cut for `key`, where the key is expected. It is given as JSON with its colon, and passed if it is next.
     fn pass_key(&mut self, _index: usize, _key: &[u8]) -> Result<bool> {
         Ok(false)
+    }
+
+    /// A short cut for `value`, where an integer is expected. It passes a bare one if `take` makes something of it.
+    fn pass_integer<T>(&mut self, _take: impl FnOnce(i128) -> Option<T>) -> Option<T> {
+        None
+    }
+
+    /// A short cut for a whole list, where integers are expected. It hands each item to `take`, and passes the list.
+    ///
+    /// It returns false, and stays at the list, when `take` does or when an item is not plainly an integer.
+    fn pass_integers(&mut self, _take: impl FnMut(i128) -> bool) -> bool {
+        false
     }
 
     /// Whether an object is here. It passes nothing.

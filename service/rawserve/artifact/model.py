@@ -79,7 +79,7 @@ class Model:
         columns = Reader(self.signature, ignore_unknown=ignore_unknown).read_rows(raws, context)
         predictions: list[Any] = [None] * len(columns)
         for piece, positions in cut(columns, BatchLimits()):
-            arrays = self.run(self.signature.collate(piece)).arrays
+            arrays = self.run(self.signature.collate_for_session(piece)).arrays
             if error := find_non_finite(self.manifest.outputs, arrays, positions):
                 raise error
             for position, prediction in zip(positions.tolist(), by_row(self.manifest.outputs, arrays), strict=True):

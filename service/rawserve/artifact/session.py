@@ -27,6 +27,16 @@ class Node(NamedTuple):
     provider: str
 
 
+class _Runtime(ort.InferenceSession):  # type: ignore[misc]
+    """Skips two checks in Python of every input on every run, which take a tenth of a one-row request's time.
+
+    The native session finds a missing input too, and we feed it no `OrtValue`.
+    """
+
+    def _validate_input(self, names: object) -> None: ...
+    def _validate_ortvalue_ownership(self, values: object) -> None: ...
+
+
 class Session(NamedTuple):
     runtime: ort.InferenceSession
     device: Device
@@ -47,7 +57,7 @@ def open_session(path: Path, device: Device, threads: int) -> Session:
         cuda = {"device_id": device.card, "use_tf32": 0, "arena_extend_strategy": "kSameAsRequested"}
         providers.insert(0, (CUDA, cuda))
     try:
-        runtime = ort.InferenceSession(path, options, providers, enable_fallback=False)
+        runtime = _Runtime(path, options, providers, enable_fallback=False)
     except Exception as error:  # Its exceptions share no base class.
         if isinstance(error, InvalidProtobuf):
             raise ModelError("it is not an ONNX file, or is only part of one") from None

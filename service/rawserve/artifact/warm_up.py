@@ -32,11 +32,11 @@ def warm_up(model: Model, largest_rows: int = 3) -> None:
         reader.read_rows([placeholder], place="probe")
         rows = reader.read_rows(example_rows(model), place="probe")
         for count in sorted({1, 2, 3, largest_rows}):
-            model.run(model.signature.collate(rows.take(np.arange(count) % len(rows))))
+            model.run(model.signature.collate_for_session(rows.take(np.arange(count) % len(rows))))
         for count in (1, 2):
-            model.run(model.signature.collate(reader.read_rows([empty] * count)))
+            model.run(model.signature.collate_for_session(reader.read_rows([empty] * count)))
         if model.manifest.probe and model.manifest.probe.rows:
-            _check_probe(model, model.manifest.probe, model.run(model.signature.collate(rows)).arrays)
+            _check_probe(model, model.manifest.probe, model.run(model.signature.collate_for_session(rows)).arrays)
     except (ModelError, InputError) as error:
         if model.has_manifest or isinstance(error, RowAxisError):
             raise ModelError(f"{model.path}: {error}") from None

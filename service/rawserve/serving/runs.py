@@ -60,7 +60,7 @@ class Runner:
     def collate(self, jobs: list[Job]) -> Collated:
         """Safe on any thread."""
         started = monotonic()
-        batch = self._model.signature.collate(*[job.columns for job in jobs])
+        batch = self._model.signature.collate_for_session(*[job.columns for job in jobs])
         return Collated(batch, monotonic() - started)
 
     def attempt(self, jobs: list[Job]) -> Run | None:
@@ -94,7 +94,7 @@ class Runner:
     def _session_works(self) -> bool:
         try:
             if self._good_row:
-                self._model.run(self._model.signature.collate(self._good_row))
+                self._model.run(self._model.signature.collate_for_session(self._good_row))
             self.fault = None
         except ModelError as error:
             self.fault = str(error)

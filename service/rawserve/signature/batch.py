@@ -61,8 +61,12 @@ class Signature:
         Signature.__init__(self, state["features"], takes_nan=state.get("takes_nan", False))
 
     def collate(self, *parts: Columns) -> Batch:
-        """One batch of all these rows, in order. Missing values get their stand-ins."""
-        return Batch(*self.native.collate(parts))
+        """One batch of all these rows, in order. Missing values get their stand-ins, and strings are `str`."""
+        return Batch(*self.native.collate(parts, False))
+
+    def collate_for_session(self, *parts: Columns) -> Batch:
+        """As `collate`, but short strings are packed as bytes, which are quicker to make and for a session to read."""
+        return Batch(*self.native.collate(parts, True))
 
     def join(self, parts: Sequence[Columns]) -> Columns:
         return self.native.join(parts)

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyString};
 
-use crate::element::Element;
+use crate::element::{Element, plain_whole};
 use crate::fault::{Result, Within, fault};
 use crate::sources::json::Json;
 use crate::text::strip;
@@ -58,6 +58,15 @@ impl JsonItem {
             Value::List | Value::Object => json.skip().map(|()| elsewhere)?,
             _ => elsewhere,
         })
+    }
+
+    #[inline(always)]
+    fn number(self, width: Width) -> Option<Value<'static>> {
+        match self {
+            Self::Int(whole) => Some(Value::Int(whole.into())),
+            Self::Float(number) => Some(Value::Float(width.round(number), width)),
+            Self::StartsAt(_) => None,
+        }
     }
 }
 
@@ -277,13 +286,12 @@ impl<'a> Input for Cursor<'a> {
                     .map_or_else(|_| fault!("not_utf8"), |text| Ok(Value::Str(text)))
             }
             Items::Json(text, items, width) => match items[index] {
-                JsonItem::Int(whole) => Ok(Value::Int(whole.into())),
-                JsonItem::Float(number) => Ok(Value::Float(width.round(number), *width)),
                 JsonItem::StartsAt(start) => {
                     let json = self.json.get_or_insert_with(|| Json::new(text, usize::MAX));
                     json.seek(start);
                     json.value()
                 }
+                number => Ok(number.number(*width).unwrap_or(Value::Null)),
             },
             Items::Lists(..) | Items::Groups(..) => Ok(Value::List),
         }
@@ -311,6 +319,21 @@ impl<'a> Input for Cursor<'a> {
             }
         }
         Ok(true)
+    }
+
+    #[inline(always)]
+    fn pass_integers(&mut self, mut take: impl FnMut(i128) -> bool) -> bool {
+        let Some((Array { items: Items::Lists(inner, offsets), .. }, at)) = self.here else { return false };
+        let (Array { items, nulls: None, .. }, range) = (inner.get(), offsets[at]..offsets[at + 1]) else { return false };
+        let mut take = |value| plain_whole(value).is_some_and(&mut take);
+        match items {
+            Items::Numbers(bytes, element) => {
+                let size = item_bytes(*element);
+                bytes[range.start * size..range.end * size].chunks(size).all(|bytes| take(number(bytes, *element)))
+            }
+            Items::Json(_, items, width) => items[range].iter().all(|item| item.number(*width).is_some_and(&mut take)),
+            _ => false,
+        }
     }
 
     fn mark(&self) -> Self::Mark {

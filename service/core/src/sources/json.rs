@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, LinePosition, Peek};
 
-use crate::element::leading_integer;
+use crate::digits::leading_integer;
 use crate::fault::{Fault, Result, fatal, fault};
 use crate::value::{Input, Owned, Value, Width};
 
@@ -234,6 +234,9 @@ impl<'a> Json<'a> {
     }
 
     fn skip_nested(&mut self, peek: Peek) -> Result<()> {
+        if peek == Peek::Array && self.pass_integers(|_| true) {
+            return Ok(());
+        }
         let mut index = 0;
         while if peek == Peek::Array { self.item(index)? } else { self.key(index)?.is_some() } {
             self.skip()?;
@@ -264,6 +267,24 @@ impl<'a> Json<'a> {
         }
         self.rewind(&start);
         Ok(false)
+    }
+}
+
+/// The digits that `text` starts with, if JSON allows them and they are not `-0`, and the text after them.
+#[inline(always)]
+fn bare_integer(text: &[u8]) -> Option<(i128, &[u8])> {
+    let (whole, length) = leading_integer(text)?;
+    (text[usize::from(text[0] == b'-')] != b'0' || length == 1).then(|| (whole, &text[length..]))
+}
+
+/// As `bare_integer`, but also for `12.0` and `"12"`.
+#[inline(always)]
+fn plain_integer(text: &[u8]) -> Option<(i128, &[u8])> {
+    let (is_quoted, text) = text.strip_prefix(b"\"").map_or((false, text), |inside| (true, inside));
+    match bare_integer(text)? {
+        (whole, after) if is_quoted => Some((whole, after.strip_prefix(b"\"")?)),
+        (whole, [b'.', b'0', after @ ..]) => (whole.abs() < Width::Double.exact_below() as i128).then_some((whole, after)),
+        bare => Some(bare),
     }
 }
 
@@ -322,6 +343,34 @@ impl Input for Json<'_> {
         let Some(after) = rest.strip_prefix(key) else { return Ok(false) };
         self.seek(self.text.len() - after.len());
         if index == 0 { self.enter().map(|()| true) } else { Ok(true) }
+    }
+
+    #[inline(always)]
+    fn pass_integer<T>(&mut self, take: impl FnOnce(i128) -> Option<T>) -> Option<T> {
+        let rest = &self.text.as_bytes()[self.at()..];
+        let (whole, after) = bare_integer(rest.strip_prefix(b" ").unwrap_or(rest))?;
+        let taken = matches!(after, [b',' | b'}' | b']', ..]).then(|| take(whole))??;
+        self.seek(self.text.len() - after.len());
+        Some(taken)
+    }
+
+    #[inline(always)]
+    fn pass_integers(&mut self, mut take: impl FnMut(i128) -> bool) -> bool {
+        let mut rest = &self.text.as_bytes()[self.at() + 1..];
+        while self.depth < self.max_nesting.min(DEEPEST)
+            && let Some((whole, after)) = plain_integer(rest)
+            && take(whole)
+        {
+            match after {
+                [b',', b' ', more @ ..] | [b',', more @ ..] => rest = more,
+                [b']', more @ ..] => {
+                    self.seek(self.text.len() - more.len());
+                    return true;
+                }
+                _ => break,
+            }
+        }
+        false
     }
 
     #[inline(always)]
