@@ -4,7 +4,7 @@ use std::collections::TryReserveError;
 use std::ops::Range;
 
 use jiter::JsonWriter;
-use numpy::{PyArray1, PyArrayDescrMethods, PyReadonlyArrayDyn, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -34,7 +34,7 @@ fn copy<T: numpy::Element + Copy>(array: &Bound<'_, PyUntypedArray>) -> PyResult
     let wanted = numpy::dtype::<T>(array.py());
     let is_ready = array.is_c_contiguous() && array.dtype().is_equiv_to(&wanted);
     let array = if is_ready { array.clone().into_any() } else { array.call_method1("astype", (wanted, "C"))? };
-    Ok(array.extract::<PyReadonlyArrayDyn<'_, T>>()?.as_slice()?.to_vec())
+    Ok(array.cast::<PyArrayDyn<T>>()?.to_vec()?)
 }
 
 impl Tensor {

@@ -51,7 +51,7 @@ class Connection(asyncio.Protocol):
         self._since = monotonic()
         self._unread_since: float | None = None
         self._resting_until: float | None = None
-        self._mid_request = self._paused = self._surplus = self._closing = self._used = False
+        self._mid_request = self._paused = self._surplus = self._closing = self._used = self._kept = False
         # The request that is arriving. It has an exchange once its headers are whole.
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
@@ -124,7 +124,9 @@ class Connection(asyncio.Protocol):
             exchange.refusal = None if exchange.path in _SPARE_PATHS else self._too_many()
         else:
             self._surplus = False
-            exchange.keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
+            # A connection outlives its first request only if that speaks HTTP/1.1.
+            exchange.keep_alive = parser.should_keep_alive() and (self._kept or parser.get_http_version() == "1.1")
+            self._kept = True
         self._turns.append(exchange)
 
     def on_message_complete(self) -> None:
@@ -145,8 +147,15 @@ class Connection(asyncio.Protocol):
         more = context.date_header if exchange.keep_alive else context.date_header + b"connection: close\r\n"
         if identifier := b"x-request-id" in exchange.headers and request_id(exchange.headers):
             more += b"x-request-id: %b\r\n" % identifier
-        head = b"%b%bcontent-length: %d\r\n\r\n" % (reply_start(status, headers), more, len(body))
-        self._write(head, b"" if exchange.method == b"HEAD" else body)
+        size = len(body)
+        head = b"%b%bcontent-length: %d\r\n\r\n" % (reply_start(status, headers), more, size)
+        if not self._transport.is_closing():
+            if exchange.method == b"HEAD":
+                self._transport.write(head)
+            elif size < LARGE_BYTES:
+                self._transport.write(head + body)
+            else:
+                self._transport.writelines((head, body))
         now = monotonic()
         if context.logs_access:
             log_reply(exchange.method, exchange.path, status, now - exchange.began, identifier or None)
@@ -160,7 +169,8 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._next_turn)
 
     def send_continue(self) -> None:
-        self._write(CONTINUE, b"")
+        if not self._transport.is_closing():
+            self._transport.write(CONTINUE)
 
     def ask_app(self, exchange: Exchange) -> None:
         async def ask() -> None:
@@ -229,14 +239,6 @@ class Connection(asyncio.Protocol):
         if blocked != self._paused and not self._transport.is_closing():
             self._paused = blocked
             (self._transport.pause_reading if blocked else self._transport.resume_reading)()
-
-    def _write(self, head: bytes, body: Body) -> None:
-        if self._transport.is_closing():
-            return
-        if len(body) < LARGE_BYTES:
-            self._transport.write(head + body)
-        else:
-            self._transport.writelines((head, body))
 
     def _refuse(self, error: Exception) -> None:
         """The stream cannot be read further. Requests before this one are still answered."""

@@ -7,10 +7,10 @@ from typing import Protocol
 from rawserve._core import LARGE_BYTES
 from rawserve.http.compression import decompress, decompress_if_small
 from rawserve.http.replies import error_reply
-from rawserve.http.routes import PredictRoute, find_predict_route
+from rawserve.http.routes import find_predict_route
 from rawserve.serving.admission import Admission, Decoded
 from rawserve.serving.jobs import Body, Decoder, Headers, Job, RequestHeaders
-from rawserve.serving.registry import Served
+from rawserve.serving.registry import Route, Served
 
 CLIENT_LEFT = 499
 
@@ -32,7 +32,7 @@ class Exchange(Job):
     """
 
     __slots__ = (
-        "_client", "_name", "_route", "_served", "_upload", "answered", "body", "complete", "headers", "keep_alive",
+        "_client", "_route", "_served", "_upload", "answered", "body", "complete", "headers", "keep_alive",
         "method", "refusal", "started", "url",
     )  # fmt: skip
 
@@ -45,8 +45,7 @@ class Exchange(Job):
         self.refusal: Exception | None = None
         self.keep_alive = self.complete = self.started = self.answered = self.finished = False
         self._client = client
-        self._name = ""
-        self._route: PredictRoute | None = None
+        self._route: Route | None = None
         self._served: Served | None = None
         self._upload: bytearray | None = None
 
@@ -69,14 +68,14 @@ class Exchange(Job):
                 self._route = find_predict_route(self.url) if self.method == b"POST" else None
                 if self._route is None:
                     self._client.ask_app(self)
-                else:
-                    self._authorise(self._route)
+                elif (keys := self._client.admission.keys).required:  # Before a 404, which lists the models.
+                    keys.check(self.headers.get(b"authorization", b""))
             if self._route is None:
                 return
-            if not self.complete:
-                self._hold(self._route, body)
-            else:
+            if self.complete:
                 self._submit(self._route, body)
+            else:
+                self._hold(self._route, body)
         except Exception as error:
             self.refuse(error)
 
@@ -95,47 +94,36 @@ class Exchange(Job):
         if not self.finished:
             self._end(CLIENT_LEFT)
 
-    def _authorise(self, route: PredictRoute) -> None:
-        admission = self._client.admission
-        try:
-            self._name = admission.registry.resolve(route.name)
-        finally:  # A 401 wins over a 404, which lists the models.
-            admission.keys.check(self.headers.get(b"authorization", b""))
-
-    def _find(self, route: PredictRoute) -> Served:
-        served = self._client.admission.registry.find(self._name, route.version)
-        served.batcher.check_room()
-        return served
-
-    def _hold(self, route: PredictRoute, piece: bytes) -> None:
+    def _hold(self, route: Route, piece: bytes) -> None:
         """Keep a part of the body. What the headers alone show to be hopeless is refused before the rest comes."""
         admission = self._client.admission
         if self._upload is None:
-            admission.check_body(int(self.headers.get(b"content-length", 0)))
-            self._find(route)
+            admission.admit(route, int(self.headers.get(b"content-length", 0)))
             if self.wants_continue:
                 self._client.send_continue()
             self._upload = bytearray()
-        admission.check_body(len(self._upload) + len(piece), len(self._upload))
+        admission.admit(route, len(self._upload) + len(piece), len(self._upload))
         self._upload += piece
         admission.upload_bytes += len(piece)
 
-    def _submit(self, route: PredictRoute, body: bytes) -> None:
+    def _submit(self, route: Route, body: bytes) -> None:
         admission, headers = self._client.admission, self.headers
-        self.received = monotonic()
+        self.received = now = monotonic()
+        self.deadline = now + admission.timeout_s
         if self._upload:
             body = b"".join((self._upload, body))
             self._drop_upload()
-        admission.check_body(len(body))
-        self._served = served = self._find(route)
-        decoder = served.decoder(route.protocol)
-        plain = body if len(body) < LARGE_BYTES else None
+        size = len(body)
+        served, decoder = admission.admit(route, size)
+        self._served = served
+        plain = body if size < LARGE_BYTES else None
         if plain is not None and b"content-encoding" in headers:
             plain = decompress_if_small(body, headers[b"content-encoding"], admission.max_body_bytes)
         if plain is None:
-            admission.submit_large(self, served, partial(self._decode_large, decoder, body), len(body))
+            admission.submit_large(self, served, partial(self._decode_large, decoder, body), size)
         else:
-            admission.submit(self, served, decoder.decode(plain, headers))
+            self.columns, self.form = decoder.decode(plain, headers)
+            served.batcher.submit(self)
 
     def _decode_large(self, decoder: Decoder, body: bytes) -> Decoded:
         encoding = self.headers.get(b"content-encoding", b"")
@@ -149,8 +137,12 @@ class Exchange(Job):
     def _end(self, status: int) -> None:
         """Without a prediction."""
         self.finished = True
-        if self._route is not None:
-            self._drop_upload()
-            if self._served is not None:
-                self._served.batcher.cancel(self)
-            self._client.admission.registry.metrics.of(self._name).record_refusal(status, monotonic() - self.began)
+        if self._route is None:
+            return
+        self._drop_upload()
+        if self._served is None:
+            metrics = self._client.admission.registry.metrics_of(self._route)
+        else:
+            self._served.batcher.cancel(self)
+            metrics = self._served.metrics
+        metrics.record_refusal(status, monotonic() - self.began)

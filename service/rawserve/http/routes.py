@@ -1,7 +1,6 @@
 """The prediction routes, and the protocol that each one speaks."""
 
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from starlette.routing import compile_path
@@ -10,7 +9,7 @@ from rawserve.http import open_inference_routes, tfserving_routes
 from rawserve.protocols.native import NativeDecoder
 from rawserve.protocols.open_inference import OpenInferenceDecoder
 from rawserve.protocols.tfserving import TfServingDecoder
-from rawserve.serving.registry import DecoderFactory
+from rawserve.serving.registry import DecoderFactory, Route
 
 HEALTH_PATHS = ("/", "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
 _PROTOCOLS: dict[str, DecoderFactory] = {
@@ -23,16 +22,10 @@ _PROTOCOLS: dict[str, DecoderFactory] = {
 _PATTERNS = [(compile_path(path)[0], protocol) for path, protocol in _PROTOCOLS.items()]
 
 
-class PredictRoute(NamedTuple):
-    protocol: DecoderFactory
-    name: str | None
-    version: str | None
-
-
 @lru_cache(maxsize=64)
-def find_predict_route(url: bytes) -> PredictRoute | None:
+def find_predict_route(url: bytes) -> Route | None:
     path = unquote(url.partition(b"?")[0])
     for pattern, protocol in _PATTERNS:
         if match := pattern.match(path):
-            return PredictRoute(protocol, match.groupdict().get("name"), match.groupdict().get("version"))
+            return Route(protocol, match.groupdict().get("name"), match.groupdict().get("version"))
     return None

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import monotonic
 
 from rawserve._core import Columns
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.jobs import Job, ReplyForm
+from rawserve.serving.jobs import Decoder, Job, ReplyForm
 from rawserve.serving.keys import Keys
 from rawserve.serving.offload import DECODING, offload
-from rawserve.serving.registry import Registry, Served
+from rawserve.serving.registry import Registry, Route, Served
 from rawserve.signature.limits import over_limit
 
 Decoded = tuple[Columns, ReplyForm]
@@ -26,18 +25,19 @@ class Admission:
     timeout_s: float
     upload_bytes: int = 0
 
-    def check_body(self, size: int, own_upload_bytes: int = 0) -> None:
-        """`size` is what a body announces, or has brought so far. Its `own_upload_bytes` do not count against it."""
+    def admit(self, route: Route, size: int, own_upload_bytes: int = 0) -> tuple[Served, Decoder]:
+        """Where a request goes, unless it must be refused now.
+
+        `size` is what its body announces, or has brought so far. Its `own_upload_bytes` do not count against it.
+        """
+        found = self.registry.routes.get(route) or self.registry.follow(route)
         if size > self.max_body_bytes:
             raise over_limit(f"the body has at least {size} bytes", self.max_body_bytes, "max_body_bytes")
         if self.upload_bytes - own_upload_bytes > self.max_upload_bytes:
             raise UnavailableError("overloaded: too many bodies are arriving (--max-upload-bytes); retry later")
-
-    def submit(self, job: Job, served: Served, decoded: Decoded) -> None:
-        columns, job.form = decoded
-        job.columns, job.rows, job.values = columns, len(columns), columns.values
-        job.deadline, job.queued_at = job.received + self.timeout_s, monotonic()
-        served.batcher.submit(job)
+        if not own_upload_bytes:  # A body that has begun is read to its end, when the queue may have room again.
+            found[0].batcher.check_room()
+        return found
 
     def submit_large(self, job: Job, served: Served, decode: Callable[[], Decoded], body_bytes: int) -> None:
         """Decodes on a thread. The job stays with this version, even if another takes over meanwhile."""
@@ -61,9 +61,9 @@ class Admission:
             except UnavailableError as error:
                 job.refuse(error)
             else:
-                self.submit(job, served, decoded)
+                job.columns, job.form = decoded
+                served.batcher.submit(job)
 
         self.upload_bytes += body_bytes
-        job.deadline = job.received + self.timeout_s
         served.batcher.watch(job)
         offload(DECODING, work, on_done)

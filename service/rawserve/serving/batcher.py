@@ -59,7 +59,7 @@ class Batcher:
         self._metrics = metrics
         self._features = FeatureMetrics(metrics, model)
         self._loop = asyncio.get_running_loop()
-        self._queue = Queue(policy.batch)
+        self._queue = Queue(policy.batch, metrics.queue_rows)
         self._running: deque[tuple[list[Job], Size]] = deque()
         self._wake: asyncio.Handle | None = None
         self._alarm: asyncio.Handle | None = None
@@ -79,11 +79,13 @@ class Batcher:
             raise UnavailableError(f"overloaded: {queue.values} values are waiting (--max-queue-values); retry later")
 
     def submit(self, job: Job) -> None:
+        """Takes a job that has its `columns`, `form` and `deadline`."""
+        columns = job.columns
+        job.rows, job.values, job.queued_at = len(columns), columns.values, monotonic()
         if not job.rows:
             self._loop.call_soon(self._answer_empty, job)
             return
         self._queue.add(job)
-        self._metrics.queue_rows[0] += job.rows
         if job.deadline < self._alarm_at:
             self._set_alarm(job.deadline)
         if self._wake is None or self._policy.max_wait_ms or self.failing_since:
@@ -92,9 +94,7 @@ class Batcher:
     def cancel(self, job: Job) -> None:
         """No more of its rows reach the model, and it gets no answer."""
         job.finished = True
-        waiting = self._queue.rows
         self._queue.discard(job)
-        self._metrics.queue_rows[0] -= waiting - self._queue.rows
 
     def watch(self, job: Job) -> None:
         """While another thread decodes or encodes this job, its deadline holds and this version stays."""
@@ -173,7 +173,6 @@ class Batcher:
         return next(iter(queue)).queued_at + self._policy.max_wait_ms / 1000 - now
 
     def _start(self, jobs: list[Job], size: Size) -> None:
-        self._metrics.queue_rows[0] -= size.rows
         is_ahead = bool(self._running)
         self._running.append((jobs, size))
         self.running_since = self.running_since or monotonic()
@@ -202,12 +201,12 @@ class Batcher:
         for run in runs:
             if run.batch is not None:
                 self._features.record(run.batch, run.unknown)
-                if run.batch.rows == size.rows:
-                    self._inline.note(size, run.collate_s + run.infer_s, run.encode_s, run.output_values)
             if run.jobs and isinstance(part := run.jobs[0], Part):
                 self._deliver_part(part, run)
             else:
                 self._answer(run)
+            if run.batch is not None and run.batch.rows == size.rows:
+                self._inline.note(size, run.collate_s + run.infer_s, run.encode_s, run.output_values)
         self._set_wake(None)
         if self._queue.rows or self._retired or self.failing_since:
             self._dispatch_soon()

@@ -13,12 +13,10 @@ class Keys:
     def __init__(self, keys: Iterable[str] = ()) -> None:
         # Digests are all of one length, so a comparison's time tells nothing of a key's.
         self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
-
-    def __bool__(self) -> bool:
-        return bool(self._digests)
+        self.required = bool(self._digests)
 
     def allow(self, authorization: bytes) -> bool:
-        if not self._digests:
+        if not self.required:
             return True
         scheme, _, key = authorization.partition(b" ")
         offered = hashlib.sha256(key.strip()).digest()
@@ -26,6 +24,6 @@ class Keys:
         return matches > 0 and scheme.lower() == b"bearer"
 
     def check(self, authorization: bytes) -> None:
-        if self._digests and not self.allow(authorization):
+        if not self.allow(authorization):
             cause = "the API key is wrong" if authorization.lower().startswith(b"bearer ") else "an API key is needed"
             raise UnauthorisedError(f"{cause}; send the header Authorization: Bearer KEY")

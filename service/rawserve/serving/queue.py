@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.jobs import Body, Headers, Job
+from rawserve.serving.metric_store import Cells
 from rawserve.signature.batch import Size, measure
 from rawserve.signature.cutting import BatchLimits, Piece, cut, in_order
 
@@ -54,10 +55,11 @@ def request_of(job: Job) -> Job:
 
 
 class Queue:
-    """Jobs in order of arrival. `rows` and `values` are their totals."""
+    """Jobs in order of arrival. `rows` and `values` are their totals, and `gauge` has every version's rows."""
 
-    def __init__(self, limits: BatchLimits) -> None:
+    def __init__(self, limits: BatchLimits, gauge: Cells) -> None:
         self.rows = self.values = 0
+        self._gauge = gauge
         self._limits = limits
         self._jobs: dict[Job, Split | None] = {}
 
@@ -71,12 +73,12 @@ class Queue:
         self._jobs[job] = None
         self.rows += job.rows
         self.values += job.values
+        self._gauge[0] += job.rows
 
     def discard(self, job: Job) -> None:
         if job in self._jobs:
             del self._jobs[job]
-            self.rows -= job.rows
-            self.values -= job.values
+            self._subtract(job.rows, job.values)
 
     def take_batch(self) -> tuple[list[Job], Size]:
         """Take whole jobs from the front, for as long as they fit.
@@ -100,9 +102,13 @@ class Queue:
         else:
             for job in jobs:
                 del self._jobs[job]
-        self.rows -= size.rows
-        self.values -= size.values
+        self._subtract(size.rows, size.values)
         return jobs, size
+
+    def _subtract(self, rows: int, values: int) -> None:
+        self.rows -= rows
+        self.values -= values
+        self._gauge[0] -= rows
 
     def _take_part(self) -> Part:
         job = next(iter(self._jobs))

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import monotonic
+from typing import NamedTuple
 
 from rawserve.artifact.model import Model
 from rawserve.serving.batcher import Batcher, BatchPolicy
@@ -25,16 +26,17 @@ class Served:
     reader: Reader
     batcher: Batcher
     metrics: ModelMetrics
-    _decoders: dict["DecoderFactory", Decoder] = field(default_factory=dict)
-
-    def decoder(self, protocol: "DecoderFactory") -> Decoder:
-        if protocol not in self._decoders:
-            self._decoders[protocol] = protocol(self)
-        return self._decoders[protocol]
 
 
 DecoderFactory = Callable[[Served], Decoder]
-"""Makes a version's decoder, once. That must not keep `Served`, or a retired model would wait for the collector."""
+
+
+class Route(NamedTuple):
+    """The protocol that a request speaks, and the model and version that it names, if any."""
+
+    protocol: DecoderFactory
+    name: str | None
+    version: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,13 +49,17 @@ class Policy:
 
 
 class Registry:
-    """For the event loop's thread only. `names` also holds the models that have not loaded."""
+    """For the event loop's thread only. `names` also holds the models that have not loaded.
+
+    `routes` remembers what `follow` has found, until a version comes or goes.
+    """
 
     def __init__(self, policy: Policy, metrics: Metrics) -> None:
         self.policy = policy
         self.metrics = metrics
         self.names: list[str] = []
         self.served: dict[str, Served] = {}
+        self.routes: dict[Route, tuple[Served, Decoder]] = {}
         self.started = self.draining = False
 
     def readiness_problem(self) -> str | None:
@@ -91,6 +97,18 @@ class Registry:
             raise UnknownModelError(f"model {name} serves version {served.version}, not {show(version)}")
         return served
 
+    def follow(self, route: Route) -> tuple[Served, Decoder]:
+        served = self.find(self.resolve(route.name), route.version)
+        self.routes[route] = found = served, route.protocol(served)
+        return found
+
+    def metrics_of(self, route: Route) -> ModelMetrics:
+        """A request that names no model of ours counts under the empty name."""
+        try:
+            return self.metrics.of(self.resolve(route.name))
+        except UnknownModelError:
+            return self.metrics.of("")
+
     def publish(self, name: str, version: str, model: Model) -> None:
         """New requests go to this version. Those that are queued finish on the one that checked them."""
         policy, metrics = self.policy, self.metrics.of(name)
@@ -100,12 +118,14 @@ class Registry:
         if old := self.served.get(name):
             old.batcher.retire()
         self.served[name] = served
+        self.routes.clear()
         if name not in self.names:
             self.names.append(name)
         metrics.set_serving(version, model.device.provider)
 
     def forget(self, name: str) -> None:
         self.names.remove(name)
+        self.routes.clear()
         if old := self.served.pop(name, None):
             old.batcher.retire()
             old.metrics.set_serving()

@@ -36,7 +36,7 @@ def submit(batcher, model, *xs):
 
 def test_on_a_gpu_the_next_batch_is_collated_while_one_runs_but_a_cancelled_request_still_never_runs(model):
     model.device = Device(0, "only the batcher looks at it")
-    run, collate, events, release = model.run, model.signature.collate, [], threading.Event()
+    run, collate, events, release = model.run, model.signature.collate_for_session, [], threading.Event()
 
     def held_run(batch):
         release.wait(30)
@@ -47,7 +47,7 @@ def test_on_a_gpu_the_next_batch_is_collated_while_one_runs_but_a_cancelled_requ
         events.append(("collated", (batch := collate(*parts)).tensors["x"].tolist()))
         return batch
 
-    model.run, model.signature.collate = held_run, noted_collate
+    model.run, model.signature.collate_for_session = held_run, noted_collate
 
     async def scenario():
         batcher = Batcher(model, POLICY, Metrics(CellStore()).of("m"))
@@ -108,6 +108,7 @@ def test_deadline_holds_while_a_body_is_being_decoded(model):
         registry = Registry(Policy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
         registry.publish("m", "1", model)
         release, (large, refused) = threading.Event(), job_of(model, 4)
+        large.deadline = 0.0
         Admission(registry, Keys(), 1000, 1000, 0.01).submit_large(large, registry.find("m"), release.wait, 700)
         assert "--timeout-ms" in str(await refused)
         release.set()

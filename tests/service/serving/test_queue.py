@@ -18,7 +18,7 @@ def job(lengths, signature=BAG):
 
 
 def taken(jobs, limits):
-    queue = Queue(limits)
+    queue = Queue(limits, [0])
     for each in jobs:
         queue.add(each)
     while queue.rows:
