@@ -23,7 +23,7 @@ from rawserve.signature.limits import Limits
 
 Group = TypeVar("Group", Limits, ConnectionLimits)
 
-_BATCH_ROWS = {CPU: 512, CUDA: 4096}
+_BATCH_ROWS = {CPU: 1024, CUDA: 4096}
 _BATCH_VALUES = {CPU: 2**18, CUDA: 2**21}
 
 VARIABLES_ONLY = ("api_key",)

@@ -142,7 +142,7 @@ class Batcher:
                 earliest = min(earliest, job.deadline)
         self._set_alarm(earliest)
 
-    def _dispatch(self, may_gather: bool = True) -> None:
+    def _dispatch(self, seen: float = 1) -> None:
         """Start the next batch, if it is time. Only the loop calls this, so it turns between two batches."""
         self._wake = None
         now = monotonic()
@@ -154,9 +154,9 @@ class Batcher:
         elif self._queue.rows:
             if self._policy.max_wait_ms and (wait_s := self._time_to_gather(now)) > 0:
                 self._set_wake(self._loop.call_later(wait_s, self._dispatch))
-            elif may_gather and len(self._queue) > 1 and self._queue.rows < self._policy.batch.max_rows:
+            elif seen < self._queue.rows < self._policy.batch.max_rows:
                 # Reading several requests took a while, so others have probably come meanwhile. No timer is set.
-                self._set_wake(self._loop.call_soon(self._dispatch, False))
+                self._set_wake(self._loop.call_soon(self._dispatch, self._queue.rows if self._policy.cores <= 1 else math.inf))
             else:
                 self._start(*self._queue.take_batch())
         elif self._retired and not self._elsewhere:
