@@ -38,7 +38,8 @@ def compare(path: Path, seconds: float) -> None:
     print("| Rows | CPU, ms | CUDA, ms | CPU, rows/s | CUDA, rows/s | Largest difference |\n|---|---|---|---|---|---|")
     for size in BATCH_ROWS:
         batches = [
-            cpu.signature.collate_for_session(columns.take(rows)) for rows in np.arange(len(columns)).reshape(-1, size)[:200]
+            cpu.signature.collate_for_session(columns.take(rows))
+            for rows in np.arange(len(columns)).reshape(-1, size)[:200]
         ]
         difference = 0.0
         for batch in batches[:20]:

@@ -293,7 +293,11 @@ impl Builder<'_> {
     /// Holds the items from `start` on to the model's `max_length`, and counts what is left towards the request.
     fn fit(&mut self, start: usize) -> Result<Sent> {
         let (feature, values) = (self.feature, &mut self.column.values);
-        let sent = if feature.shape.is_empty() { values.len() - start } else { (values.len() - start) / feature.item_values() };
+        let sent = if feature.shape.is_empty() {
+            values.len() - start
+        } else {
+            (values.len() - start) / feature.item_values()
+        };
         if let Some(most) = feature.max_length.filter(|most| sent > *most) {
             let kept = most * feature.item_values();
             match feature.overflow.as_str() {

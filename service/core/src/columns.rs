@@ -8,10 +8,10 @@ use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
-use crate::element::{Element, Number};
-use crate::signature::{Feature, Features};
 use crate::collate::Join;
 use crate::contain;
+use crate::element::{Element, Number};
+use crate::signature::{Feature, Features};
 
 const MISSING: u32 = u32::MAX;
 

@@ -47,10 +47,12 @@ impl<'a> Table<'a> {
     pub fn cell(&mut self, position: usize, row: usize) -> Builder<'_> {
         let (features, column) = (&*self.rules.features, &mut self.columns[position]);
         let feature = &features.all[position];
-        if column.len() > row && feature.is_ragged() {
-            self.held -= (row..column.len()).map(|later| column.row(later).len()).sum::<usize>();
+        if column.len() > row {
+            if feature.is_ragged() {
+                self.held -= (row..column.len()).map(|later| column.row(later).len()).sum::<usize>();
+            }
+            column.keep_rows(row);
         }
-        column.keep_rows(row);
         let (missing_numbers, limits) = (&features.missing_numbers[position], &self.rules.limits);
         Builder { feature, missing_numbers, limits, column, text: &mut self.text, held: &mut self.held }
     }
@@ -203,6 +205,8 @@ impl<'a> Table<'a> {
                 Err(fault) if fault.fatal => return Err(fault),
                 Err(fault) => {
                     faults.insert(position, fault);
+                    let column = &mut self.columns[position];
+                    column.keep_rows(column.len());
                     input.rewind(&start);
                     input.skip()?;
                 }

@@ -142,7 +142,12 @@ impl Signature {
         }))
     }
 
-    fn collate<'py>(&self, py: Python<'py>, parts: Vec<Bound<'py, Columns>>, packed: bool) -> PyResult<collate::Batch<'py>> {
+    fn collate<'py>(
+        &self,
+        py: Python<'py>,
+        parts: Vec<Bound<'py, Columns>>,
+        packed: bool,
+    ) -> PyResult<collate::Batch<'py>> {
         contain(|| collate::tensors(py, &self.0, &self.own(&parts)?, packed))
     }
 

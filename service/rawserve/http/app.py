@@ -37,7 +37,9 @@ def create_app(admission: Admission) -> FastAPI:
         schema = get_openapi(title="rawserve", version=__version__, routes=app.routes)
         allowed = admission.keys.allow(_authorization(request))
         paths = prediction_paths(admission.registry) if allowed else {"/predict": {"post": _ANY_ROWS}}
-        return json_response({**schema, "paths": {**paths, **schema["paths"]}, **(_BEARER if admission.keys.required else {})})
+        return json_response(
+            {**schema, "paths": {**paths, **schema["paths"]}, **(_BEARER if admission.keys.required else {})}
+        )
 
     # This serves the docs page's scripts itself, so that the page works with no internet.
     app: FastAPI = FastAPIOffline(

@@ -67,6 +67,7 @@ class Batcher:
         self._retired = False
         self._elsewhere: set[Job] = set()
         self._ahead_rows = math.inf if model.device.card is None else min(_AHEAD_ROWS, policy.batch.max_rows)
+        self._shares_a_core = model.device.card is None and policy.cores <= 1
         self._inline = InlinePolicy(model, policy.cores)
         self._thread = ModelThread(self._runner, self._deliver)
 
@@ -143,7 +144,11 @@ class Batcher:
         self._set_alarm(earliest)
 
     def _dispatch(self, seen: float = 1) -> None:
-        """Start the next batch, if it is time. Only the loop calls this, so it turns between two batches."""
+        """Start the next batch, if it is time. Only the loop calls this, so it turns between two batches.
+
+        While several rows were read, others have probably come. So the loop gets another turn, with no timer, if
+        more than `seen` wait. That repeats only where the model shares the loop's core, and so would not run anyway.
+        """
         self._wake = None
         now = monotonic()
         if self._alarm_at <= now:
@@ -154,9 +159,9 @@ class Batcher:
         elif self._queue.rows:
             if self._policy.max_wait_ms and (wait_s := self._time_to_gather(now)) > 0:
                 self._set_wake(self._loop.call_later(wait_s, self._dispatch))
-            elif seen < self._queue.rows < self._policy.batch.max_rows:
-                # Reading several requests took a while, so others have probably come meanwhile. No timer is set.
-                self._set_wake(self._loop.call_soon(self._dispatch, self._queue.rows if self._policy.cores <= 1 else math.inf))
+            elif self._queue.rows > seen and not self._queue.fills_a_batch():
+                seen = self._queue.rows if self._shares_a_core else math.inf
+                self._set_wake(self._loop.call_soon(self._dispatch, seen))
             else:
                 self._start(*self._queue.take_batch())
         elif self._retired and not self._elsewhere:
@@ -167,10 +172,9 @@ class Batcher:
             self._set_wake(self._loop.call_later(_RECHECK_S, self._start, [], measure([])))
 
     def _time_to_gather(self, now: float) -> float:
-        queue, limits = self._queue, self._policy.batch
-        if self._retired or queue.rows >= limits.max_rows or queue.values >= limits.max_values:
+        if self._retired or self._queue.fills_a_batch():
             return 0
-        return next(iter(queue)).queued_at + self._policy.max_wait_ms / 1000 - now
+        return next(iter(self._queue)).queued_at + self._policy.max_wait_ms / 1000 - now
 
     def _start(self, jobs: list[Job], size: Size) -> None:
         is_ahead = bool(self._running)

@@ -80,6 +80,9 @@ class Queue:
             del self._jobs[job]
             self._subtract(job.rows, job.values)
 
+    def fills_a_batch(self) -> bool:
+        return self.rows >= self._limits.max_rows or self.values >= self._limits.max_values
+
     def take_batch(self) -> tuple[list[Job], Size]:
         """Take whole jobs from the front, for as long as they fit.
 

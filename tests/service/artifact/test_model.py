@@ -34,6 +34,14 @@ def test_predict_takes_context_and_raises_where_http_says_400(load):
         model.predict([{"id": 1, "word": "w", "label": 0}])
 
 
+@pytest.mark.parametrize(
+    "word", ["a" * 63, "a" * 64, "a" * 65, "é" * 31 + "a", "é" * 32, "a\0b", "a\0", "\0", " ", "名"]
+)
+def test_string_of_any_length_and_content_reaches_the_graph_whole(load, word):
+    predictions = load(ECHO).predict([{"id": 1, "word": sent} for sent in (word, "", "b", word)])
+    assert [row["same_word"] for row in predictions] == [word, "", "b", word]
+
+
 def test_predict_keeps_order_over_many_batches_and_names_a_non_finite_row(load):
     model = load(ROOT)
     rows = [{"x": value} for value in range(2500)]

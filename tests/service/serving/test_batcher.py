@@ -81,6 +81,25 @@ def test_no_job_is_answered_from_inside_a_call_and_the_loop_turns_between_batche
     asyncio.run(scenario())
 
 
+@pytest.mark.parametrize(("cores", "first_batch"), [(1, 10), (2, 4)])
+def test_only_on_a_shared_core_does_a_batch_wait_while_requests_keep_coming_and_only_until_it_is_full(
+    model, cores, first_batch
+):
+    run, sizes = model.run, []
+    model.run = lambda batch: sizes.append(batch.rows) or run(batch)
+
+    async def scenario():
+        policy = BatchPolicy(BatchLimits(10, 100), 100, 100, cores=cores)
+        batcher, futures = Batcher(model, policy, Metrics(CellStore()).of("m")), []
+        for _ in range(20):
+            futures.append(submit(batcher, model, 1, 4)[1])
+            await asyncio.sleep(0)
+        assert await asyncio.gather(*futures) == [b"[1.0, 2.0]"] * 20
+
+    asyncio.run(scenario())
+    assert sizes[0] == first_batch
+
+
 def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(model):
     async def scenario():
         registry = Registry(Policy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))

@@ -63,6 +63,32 @@ def test_json_and_python_objects_give_the_same_tensors_or_the_same_refusal(docum
     assert from_json == outcome(LIMITED, lambda: LIMITED.read_rows(document["instances"], document.get("context")))
 
 
+spellings = st.builds(
+    str.format,
+    st.sampled_from(["{}", '"{}"', "{}.0", "{}.5", "{}e0", "0{}", '"0{}"', '"{}', "-{}", "{}.", "[{}]", "null"]),
+    st.integers(-9, 9) | ids | st.sampled_from([2**53 - 1, 2**53, -(2**63) - 1, 10**24]),
+)
+
+
+@given(spellings, st.lists(spellings, max_size=4), st.sampled_from([",", ", "]))
+def test_compact_ids_are_read_as_those_with_spaces_around_them(one, several, comma):
+    def read(body):
+        found = outcome(LIMITED, lambda: LIMITED.read_json(body.encode())[0])
+        return "not JSON" if "not valid JSON" in str(found) else found
+
+    compact = f'{{"instances":[{{"id":{one}{comma}"ids":[{comma.join(several)}]}}]}}'
+    spaced = f'{{"instances":[{{"id":\t{one}\t,"ids":[\t{" , ".join(several)}\t]}}]}}'
+    assert read(compact) == read(spaced)
+
+
+@pytest.mark.parametrize("length", range(1, 18))
+def test_name_that_differs_in_any_one_letter_is_unknown(length):
+    lone = reader([Id(name="a" * length, tensor="id")])
+    for at in range(length):
+        with pytest.raises(InputError, match="unknown feature"):
+            lone.read_json(json.dumps([{"a" * at + "b" + "a" * (length - at - 1): 1}]).encode())
+
+
 @given(
     st.lists(st.tuples(st.lists(st.text("ab", max_size=2), max_size=3) | st.none(), st.integers(0, 9)), min_size=1),
     st.data(),

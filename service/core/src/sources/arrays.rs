@@ -51,7 +51,7 @@ enum JsonItem {
 impl JsonItem {
     #[inline(always)]
     fn pass(json: &mut Json<'_>) -> Result<Self> {
-        let elsewhere = Self::StartsAt(json.mark().at);
+        let elsewhere = Self::StartsAt(json.at);
         Ok(match json.value()? {
             Value::Int(whole) => i64::try_from(whole).map_or(elsewhere, Self::Int),
             Value::Float(number, _) => Self::Float(number),
@@ -288,7 +288,7 @@ impl<'a> Input for Cursor<'a> {
             Items::Json(text, items, width) => match items[index] {
                 JsonItem::StartsAt(start) => {
                     let json = self.json.get_or_insert_with(|| Json::new(text, usize::MAX));
-                    json.seek(start);
+                    json.at = start;
                     json.value()
                 }
                 number => Ok(number.number(*width).unwrap_or(Value::Null)),
@@ -324,7 +324,9 @@ impl<'a> Input for Cursor<'a> {
     #[inline(always)]
     fn pass_integers(&mut self, mut take: impl FnMut(i128) -> bool) -> bool {
         let Some((Array { items: Items::Lists(inner, offsets), .. }, at)) = self.here else { return false };
-        let (Array { items, nulls: None, .. }, range) = (inner.get(), offsets[at]..offsets[at + 1]) else { return false };
+        let (Array { items, nulls: None, .. }, range) = (inner.get(), offsets[at]..offsets[at + 1]) else {
+            return false;
+        };
         let mut take = |value| plain_whole(value).is_some_and(&mut take);
         match items {
             Items::Numbers(bytes, element) => {

@@ -1,0 +1,61 @@
+//! JSON's numbers. The usual integers are read here, and the parser reads or refuses the rest.
+
+use jiter::Peek;
+
+use super::Json;
+use crate::digits::leading_integer;
+use crate::fault::Result;
+use crate::value::{Value, Width};
+
+impl<'a> Json<'a> {
+    /// Passes a number in one scan, unless it is a rare one: an integer past 64 bits, 0, NaN or not valid.
+    #[inline(always)]
+    pub(super) fn pass_number(&mut self, peek: Peek) -> Option<Value<'a>> {
+        let rest = (b'-'..=b'9').contains(&peek.into_inner()).then(|| self.rest())?;
+        let (whole, length) = leading_integer(rest)?;
+        let is_plain = rest[usize::from(whole < 0)] > b'0';
+        let (value, length) = match rest[length..] {
+            [b'.', b'0', b',' | b']', ..] if is_plain => {
+                (Value::Float(i64::try_from(whole).ok()? as f64, Width::Double), length + 2)
+            }
+            [b'.' | b'e' | b'E', ..] => {
+                return Some(Value::Float(self.parse(|parser| parser.known_float(peek)).ok()?, Width::Double));
+            }
+            _ if is_plain => (Value::Int(whole), length),
+            _ => return None,
+        };
+        self.at += length;
+        Some(value)
+    }
+
+    pub(super) fn number(&mut self, peek: Peek) -> Result<Value<'a>> {
+        let start = self.at;
+        self.parse(|parser| parser.known_number_bytes(peek).map(drop))?;
+        let text = &self.text[start..self.at];
+        Ok(if text.bytes().skip(1).all(|digit| digit.is_ascii_digit()) {
+            text.parse().map_or(Value::BigInt(text), Value::Int)
+        } else {
+            Value::Float(text.parse().unwrap_or(f64::NAN), Width::Double)
+        })
+    }
+}
+
+/// The digits that `text` starts with, if JSON allows them and they are not `-0`, and the text after them.
+#[inline(always)]
+pub fn bare_integer(text: &[u8]) -> Option<(i128, &[u8])> {
+    let (whole, length) = leading_integer(text)?;
+    (text[usize::from(text[0] == b'-')] != b'0' || length == 1).then(|| (whole, &text[length..]))
+}
+
+/// As `bare_integer`, but also for `12.0` and `"12"`.
+#[inline(always)]
+pub fn plain_integer(text: &[u8]) -> Option<(i128, &[u8])> {
+    let (is_quoted, text) = text.strip_prefix(b"\"").map_or((false, text), |inside| (true, inside));
+    match bare_integer(text)? {
+        (whole, after) if is_quoted => Some((whole, after.strip_prefix(b"\"")?)),
+        (whole, [b'.', b'0', after @ ..]) => {
+            (whole.abs() < Width::Double.exact_below() as i128).then_some((whole, after))
+        }
+        bare => Some(bare),
+    }
+}
