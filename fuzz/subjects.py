@@ -74,6 +74,9 @@ def attempt(reader: Reader, read: Callable[[], Columns]) -> str | InputError:
     assert columns.values <= reader.limits.max_request_values
     batch = reader.signature.collate(columns)
     tensors = [(array.shape, array.tolist()) for array in batch.tensors.values()]
+    for name, array in reader.signature.collate_for_session(columns).tensors.items():
+        if array.dtype.kind == "S":
+            assert [text.decode() for text in array.flat] == list(batch.tensors[name].flat)
     return repr((tensors, batch.missing, batch.present))
 
 

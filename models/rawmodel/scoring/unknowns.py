@@ -36,7 +36,8 @@ class UnknownValues:
             self._values[name] += present
             self._unknown[name] += count
             if count > present * self._notable(name) and len(self._samples[name]) < _SAMPLED_VALUES:
-                self._samples[name] += values.ravel()[:_SAMPLED_VALUES].tolist()
+                sample = values.ravel()[:_SAMPLED_VALUES].tolist()
+                self._samples[name] += map(bytes.decode, sample) if values.dtype.kind == "S" else sample
 
     def warnings(self) -> Iterator[str]:
         for feature in self._model.signature.features:

@@ -51,7 +51,7 @@ class Connection(asyncio.Protocol):
         self._since = monotonic()
         self._unread_since: float | None = None
         self._resting_until: float | None = None
-        self._mid_request = self._paused = self._surplus = self._closing = self._used = self._kept = False
+        self._mid_request = self._paused = self._surplus = self._closing = self._used = False
         # The request that is arriving. It has an exchange once its headers are whole.
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
@@ -124,9 +124,9 @@ class Connection(asyncio.Protocol):
             exchange.refusal = None if exchange.path in _SPARE_PATHS else self._too_many()
         else:
             self._surplus = False
-            # A connection outlives its first request only if that speaks HTTP/1.1.
-            exchange.keep_alive = parser.should_keep_alive() and (self._kept or parser.get_http_version() == "1.1")
-            self._kept = True
+            # HTTP/1.0 may ask for it too, but would expect the reply to agree.
+            is_old = b"connection" in self._headers and parser.get_http_version() != "1.1"
+            exchange.keep_alive = parser.should_keep_alive() and not is_old
         self._turns.append(exchange)
 
     def on_message_complete(self) -> None:

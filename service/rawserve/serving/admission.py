@@ -30,17 +30,20 @@ class Admission:
 
         `size` is what its body announces, or has brought so far. Its `own_upload_bytes` do not count against it.
         """
-        found = self.registry.routes.get(route) or self.registry.follow(route)
+        found = self.registry.routes.get(route)
+        if found is None:
+            self.registry.resolve(route.name)  # A 404 comes before a 413, and that before "not loaded yet".
         if size > self.max_body_bytes:
             raise over_limit(f"the body has at least {size} bytes", self.max_body_bytes, "max_body_bytes")
         if self.upload_bytes - own_upload_bytes > self.max_upload_bytes:
             raise UnavailableError("overloaded: too many bodies are arriving (--max-upload-bytes); retry later")
+        found = found or self.registry.follow(route)
         if not own_upload_bytes:  # A body that has begun is read to its end, when the queue may have room again.
             found[0].batcher.check_room()
         return found
 
     def submit_large(self, job: Job, served: Served, decode: Callable[[], Decoded], body_bytes: int) -> None:
-        """Decodes on a thread. The job stays with this version, even if another takes over meanwhile."""
+        """Decodes a job that has its `deadline` on a thread. It stays with this version, even if another takes over."""
 
         def work() -> Decoded:
             if job.finished:

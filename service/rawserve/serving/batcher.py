@@ -25,6 +25,8 @@ from rawserve.signature.cutting import BatchLimits
 log = logging.getLogger("rawserve")
 
 _RECHECK_S = 1.0
+_GATHER_S = 0.005
+"""A model that shares the loop's core could not run beside it, so it waits this long at most while requests come."""
 _AHEAD_ROWS = 256
 """From here, collating a batch takes about as long as a GPU's fixed cost for one."""
 _MOST_AHEAD_VALUES, _MOST_AHEAD_TEXT_BYTES = 2**18, 2**20
@@ -43,7 +45,7 @@ class BatchPolicy:
 
 
 class Batcher:
-    """Runs at once when the model is idle, and gathers while it is busy.
+    """Starts a batch when the model is idle and the requests that have arrived are read.
 
     On a GPU, the next batch is collated while one runs. But for `check_room`, it is for the event loop's thread
     only, so there is no lock. A job is answered only from the top of the loop, never from inside a call that its
@@ -67,7 +69,9 @@ class Batcher:
         self._retired = False
         self._elsewhere: set[Job] = set()
         self._ahead_rows = math.inf if model.device.card is None else min(_AHEAD_ROWS, policy.batch.max_rows)
-        self._shares_a_core = model.device.card is None and policy.cores <= 1
+        self._full_rows = min(policy.batch.max_rows, policy.max_queue_rows)
+        self._full_values = min(policy.batch.max_values, policy.max_queue_values)
+        self._gather_s = _GATHER_S if model.device.card is None and policy.cores <= 1 else 0
         self._inline = InlinePolicy(model, policy.cores)
         self._thread = ModelThread(self._runner, self._deliver)
 
@@ -143,12 +147,8 @@ class Batcher:
                 earliest = min(earliest, job.deadline)
         self._set_alarm(earliest)
 
-    def _dispatch(self, seen: float = 1) -> None:
-        """Start the next batch, if it is time. Only the loop calls this, so it turns between two batches.
-
-        While several rows were read, others have probably come. So the loop gets another turn, with no timer, if
-        more than `seen` wait. That repeats only where the model shares the loop's core, and so would not run anyway.
-        """
+    def _dispatch(self, seen_rows: int = 1, gather_until: float = math.inf) -> None:
+        """Start the next batch, if it is time. Only the loop calls this, so it turns between two batches."""
         self._wake = None
         now = monotonic()
         if self._alarm_at <= now:
@@ -157,13 +157,7 @@ class Batcher:
             if self._may_start_ahead():
                 self._start(*self._queue.take_batch())
         elif self._queue.rows:
-            if self._policy.max_wait_ms and (wait_s := self._time_to_gather(now)) > 0:
-                self._set_wake(self._loop.call_later(wait_s, self._dispatch))
-            elif self._queue.rows > seen and not self._queue.fills_a_batch():
-                seen = self._queue.rows if self._shares_a_core else math.inf
-                self._set_wake(self._loop.call_soon(self._dispatch, seen))
-            else:
-                self._start(*self._queue.take_batch())
+            self._start_or_gather(now, seen_rows, gather_until)
         elif self._retired and not self._elsewhere:
             self._set_alarm(math.inf)
             self._thread.stop()
@@ -171,10 +165,19 @@ class Batcher:
             # A process that is not ready gets no requests, so only this can show that the fault has passed.
             self._set_wake(self._loop.call_later(_RECHECK_S, self._start, [], measure([])))
 
-    def _time_to_gather(self, now: float) -> float:
-        if self._retired or self._queue.fills_a_batch():
-            return 0
-        return next(iter(self._queue)).queued_at + self._policy.max_wait_ms / 1000 - now
+    def _start_or_gather(self, now: float, seen_rows: int, gather_until: float) -> None:
+        """While several rows were read, others have probably come. The loop reads them if it gets another turn."""
+        queue, max_wait_s = self._queue, self._policy.max_wait_ms / 1000
+        if not (self._retired or queue.rows >= self._full_rows or queue.values >= self._full_values):
+            if max_wait_s:
+                if (wait_s := next(iter(queue)).queued_at + max_wait_s - now) > 0:
+                    self._set_wake(self._loop.call_later(wait_s, self._dispatch))
+                    return
+            elif queue.rows > seen_rows and now < gather_until:
+                gather_until = min(gather_until, now + self._gather_s)
+                self._set_wake(self._loop.call_soon(self._dispatch, queue.rows, gather_until))
+                return
+        self._start(*queue.take_batch())
 
     def _start(self, jobs: list[Job], size: Size) -> None:
         is_ahead = bool(self._running)

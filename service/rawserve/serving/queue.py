@@ -66,9 +66,6 @@ class Queue:
     def __iter__(self) -> Iterator[Job]:
         return iter(self._jobs)
 
-    def __len__(self) -> int:
-        return len(self._jobs)
-
     def add(self, job: Job) -> None:
         self._jobs[job] = None
         self.rows += job.rows
@@ -79,9 +76,6 @@ class Queue:
         if job in self._jobs:
             del self._jobs[job]
             self._subtract(job.rows, job.values)
-
-    def fills_a_batch(self) -> bool:
-        return self.rows >= self._limits.max_rows or self.values >= self._limits.max_values
 
     def take_batch(self) -> tuple[list[Job], Size]:
         """Take whole jobs from the front, for as long as they fit.

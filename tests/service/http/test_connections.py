@@ -51,6 +51,12 @@ def test_expect_gets_a_go_ahead_or_the_refusal_before_the_body(server):
         assert wire.is_closed()
 
 
+@pytest.mark.parametrize(("path", "status"), [("/models/nope/predict", 404), ("/models/root/versions/9/predict", 413)])
+def test_size_is_checked_after_the_name_and_before_the_version(server, path, status):
+    with Wire(server, f"POST {path} HTTP/1.1\r\ncontent-length: 999999\r\n\r\n".encode()) as wire:
+        assert wire.read().status == status
+
+
 def test_offer_to_upgrade_keeps_its_body(server):
     offer = ["connection: Upgrade, HTTP2-Settings", "upgrade: h2c", "http2-settings: AAMAAABk"]
     with Wire(server, post({"x": 4}, "/predict", *offer) + post({"x": 9})) as wire:
@@ -58,7 +64,12 @@ def test_offer_to_upgrade_keeps_its_body(server):
 
 
 @pytest.mark.parametrize(
-    "request_", [post({"x": 4}, "/predict", "connection: close"), post({"x": 4}).replace(b"1.1", b"1.0")]
+    "request_",
+    [
+        post({"x": 4}, "/predict", "connection: close"),
+        post({"x": 4}).replace(b"1.1", b"1.0"),
+        post({"x": 4}, "/predict", "connection: keep-alive").replace(b"1.1", b"1.0"),
+    ],
 )
 def test_connection_closes_when_the_client_expects_it(server, request_):
     with Wire(server, request_) as wire:

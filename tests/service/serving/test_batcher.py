@@ -81,16 +81,19 @@ def test_no_job_is_answered_from_inside_a_call_and_the_loop_turns_between_batche
     asyncio.run(scenario())
 
 
-@pytest.mark.parametrize(("cores", "first_batch"), [(1, 10), (2, 4)])
-def test_only_on_a_shared_core_does_a_batch_wait_while_requests_keep_coming_and_only_until_it_is_full(
-    model, cores, first_batch
-):
-    run, sizes = model.run, []
+@pytest.mark.parametrize(
+    ("cores", "max_queue_rows", "turn_s", "first_batch"),
+    [(1, 100, 0, 10), (1, 6, 0, 6), (1, 100, 0.003, 6), (2, 100, 0, 4)],
+    ids=["until the batch is full", "until the queue is full", "for 5 ms", "for one turn with a core to spare"],
+)
+def test_batch_waits_while_requests_keep_coming(model, monkeypatch, cores, max_queue_rows, turn_s, first_batch):
+    run, sizes, futures = model.run, [], []
     model.run = lambda batch: sizes.append(batch.rows) or run(batch)
+    monkeypatch.setattr("rawserve.serving.batcher.monotonic", lambda: turn_s * len(futures))
 
     async def scenario():
-        policy = BatchPolicy(BatchLimits(10, 100), 100, 100, cores=cores)
-        batcher, futures = Batcher(model, policy, Metrics(CellStore()).of("m")), []
+        policy = BatchPolicy(BatchLimits(10, 100), max_queue_rows, 100, cores=cores)
+        batcher = Batcher(model, policy, Metrics(CellStore()).of("m"))
         for _ in range(20):
             futures.append(submit(batcher, model, 1, 4)[1])
             await asyncio.sleep(0)
@@ -128,7 +131,7 @@ def test_deadline_holds_while_a_body_is_being_decoded(model):
         registry.publish("m", "1", model)
         release, (large, refused) = threading.Event(), job_of(model, 4)
         large.deadline = 0.0
-        Admission(registry, Keys(), 1000, 1000, 0.01).submit_large(large, registry.find("m"), release.wait, 700)
+        Admission(registry, Keys(), 1000, 1000, 60).submit_large(large, registry.find("m"), release.wait, 700)
         assert "--timeout-ms" in str(await refused)
         release.set()
 

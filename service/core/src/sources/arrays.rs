@@ -291,7 +291,7 @@ impl<'a> Input for Cursor<'a> {
                     json.at = start;
                     json.value()
                 }
-                number => Ok(number.number(*width).unwrap_or(Value::Null)),
+                item => Ok(item.number(*width).expect("any other item is a number")),
             },
             Items::Lists(..) | Items::Groups(..) => Ok(Value::List),
         }
