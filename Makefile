@@ -1,8 +1,9 @@
 PYTHON ?= python3
 ARGS ?=
 export ORT_DISABLE_TELEMETRY = 1
-# As pip does, trust the certificates that the system trusts.
+# As pip does, trust the certificates that the system trusts, and compile each package to bytecode once.
 export UV_SYSTEM_CERTS ?= 1
+export UV_COMPILE_BYTECODE ?= 1
 
 BIN = .venv/bin
 SERVE_BIN = .venv-serve/bin
