@@ -8,7 +8,8 @@ from rawserve.signature.limits import over_limit
 
 # `{value}` is the first detail as JSON spells it, and `{0}`, `{1}` are the details as they are.
 _CAUSES = {
-    "json_not_utf8": "not valid JSON: the bytes are not UTF-8 (from byte {0} on); are they compressed?",
+    "json_not_utf8": "not valid JSON: the bytes are not UTF-8 (from byte {0} on); "
+    "send UTF-8, or set Content-Encoding if they are compressed",
     "json_syntax": "not valid JSON: {0} at line {1}, column {2}",
     "not_a_request": 'the body is {value}; send a row, a list of rows or {{"instances": [...]}}',
     "unknown_key": 'unknown key {value} beside the rows; shared features go in "context"',
@@ -91,7 +92,9 @@ def format_place(path: tuple[str | int, ...]) -> str:
 
 def unknown_feature(name: object, known: list[str]) -> InputError:
     sought, lowered = str(name)[:100].lower(), {feature.lower(): feature for feature in known}
-    if nearest := difflib.get_close_matches(sought, lowered, n=1):
+    if name == "context":
+        hint = 'a context goes beside "instances" or "inputs", not in a row'
+    elif nearest := difflib.get_close_matches(sought, lowered, n=1):
         hint = f"the nearest known one is {show(lowered[nearest[0]])}"
     elif difflib.get_close_matches(sought, ["instances", "inputs"], cutoff=0.8):
         hint = 'rows go under "instances", and columns under "inputs"'

@@ -146,6 +146,11 @@ def test_unknown_features_can_be_ignored_but_a_bare_row_needs_a_known_one():
             lenient.read_json(body)
 
 
+def test_context_beside_a_bare_row_is_told_where_it_goes():
+    with pytest.raises(InputError, match='a context goes beside "instances"'):
+        reader().read_json(b'{"context": {"id": 1}, "x": 3}')
+
+
 def test_brackets_and_quotes_inside_strings_are_not_structure():
     body = json.dumps([{"id": "1", "word": '[[[{{{"\\' * 5}]).encode()
     assert len(reader(max_nesting=2, max_request_rows=1).read_json(body)[0]) == 1
