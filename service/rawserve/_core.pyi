@@ -4,7 +4,7 @@ Whatever reads input raises `InputError` or `LimitError`, as `signature/refusals
 `LARGE_BYTES` or more releases the GIL, unless the source is Python objects.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, final
 
 import numpy as np
@@ -22,7 +22,7 @@ class Columns:
     def values(self) -> int:
         """What limits count: each number, string and token, and one more for each list."""
     def row_sizes(self) -> list[NDArray[np.int64]]:
-        """For each row: its values, its longest padded list, and its bytes of text."""
+        """For each row: its values, its longest padded list, and its bytes of text, without what is held once."""
     def take(self, rows: NDArray[np.int64]) -> Columns: ...
     def present(self, position: int) -> NDArray[Any]:
         """A feature's values in the rows' order, with nothing for a missing one."""
@@ -38,12 +38,17 @@ def measure(parts: Sequence[Columns]) -> tuple[int, int, int, int, int]:
 class Signature:
     """Takes columns that were read for features of the same kinds, types and shapes."""
 
-    def __new__(cls, all: Sequence[Any]) -> Self:
-        """`all` has the `Rules` of each feature."""
+    def __new__(
+        cls, all: Sequence[Any], spreads: Sequence[tuple[str, list[int]]], repeats: tuple[str, list[int]] | None
+    ) -> Self:
+        """`all` has the `Rules` of each feature. An optional input is its name, and the positions of its lists."""
     def collate(
-        self, parts: Sequence[Columns], packed: bool
+        self, parts: Sequence[Columns], for_session: bool
     ) -> tuple[int, dict[str, NDArray[Any]], list[int], list[int]]:
-        """The fields of `signature.batch.Batch`. With `packed`, a feature's strings may be UTF-8 in an `S64` array."""
+        """The fields of `signature.batch.Batch`.
+
+        With `for_session`, a feature's strings may be UTF-8 in an `S64` array, and a context's lists may come once.
+        """
     def join(self, parts: Sequence[Columns]) -> Columns: ...
     def restore(self, bytes: bytes) -> Columns: ...
 
@@ -75,16 +80,29 @@ class Array:
         """Its strings without the spaces around them, and None for an empty one."""
     def __len__(self) -> int: ...
 
+@final
+class Kept:
+    """Some fields of a request's rows, as the JSON that they were sent in."""
+
+    def encode(self, rows: NDArray[np.int64]) -> bytes:
+        """An object with a list for each field, of its values in these rows."""
+
 class Reader:
     """`place` is what an error calls the rows or the columns."""
 
     def __new__(cls, signature: Signature, limits: Any, ignore_unknown: bool) -> Self: ...
-    def read_json(self, body: bytes, tensorflow: bool = False, /) -> tuple[Columns, bool]:
-        """A request in any of its forms, and whether it was sent as columns.
+    def read_json(
+        self, body: bytes, tensorflow: bool = False, read_parameters: Callable[[Any], Any] | None = None, /
+    ) -> tuple[Columns, bool, Any, Kept | None]:
+        """A request in any of its forms, whether it was sent as columns, its parameters, and the fields that they keep.
 
         With `tensorflow`, it may hold strings in base64, and leave out the name of a model's only feature.
+        `read_parameters` checks any parameters before a row is refused, and returns something with a `keep`.
         """
-    def read_rows(self, rows: list[Any], context: object = None, place: str = "instances") -> Columns: ...
+    def read_rows(
+        self, rows: list[Any], context: object = None, place: str = "instances", kept: Sequence[str] = ()
+    ) -> Columns:
+        """The rows may hold the `kept` names, even if they are no features."""
     def read_columns(
         self, columns: dict[str, Any], rows: int | None = None, cells: Any = None, place: str = "inputs"
     ) -> Columns:
@@ -110,6 +128,19 @@ def tokenise(text: str) -> list[str]:
 
 def all_finite(arrays: Sequence[NDArray[Any]]) -> bool:
     """Whether no output holds NaN or an infinity. For a small batch this is much quicker than NumPy."""
+
+def top_rows(scores: NDArray[Any], count: int) -> NDArray[np.int64]:
+    """The positions of that many of the highest scores, highest first, and ties by position."""
+
+@final
+class Tally:
+    """Adds to a metric's cells. With `bounds`, they are a histogram's: one for each, one for the rest, and the sum."""
+
+    def __new__(cls, cells: NDArray[np.float64], bounds: Sequence[float] = ()) -> Self: ...
+    def add(self, counts: Sequence[float]) -> None:
+        """A count for each cell."""
+    def observe(self, values: Sequence[float], times: float = 1, /) -> None:
+        """Each value, that many times."""
 
 @final
 class Template:

@@ -10,6 +10,7 @@ class FirstOutput:
     """Words an answer as the text of its first output's rows."""
 
     headers = ()
+    explanations = None
 
     def encode(self, arrays, counts):
         rows = iter(arrays[0].tolist())

@@ -23,12 +23,13 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl, .csv or .parquet file to write.")],
     keep: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns to copy beside the answers.")] = None,
     device: Device = "auto",
+    kernels: Annotated[bool, typer.Option(help="On the CPU, look up and pool with rawserve's kernels.")] = True,
     encoding: Encoding = DEFAULT_ENCODING,
 ) -> None:
     """Score every row of a file, as POST /predict would."""
     check_output(out, *data, *find_parts(data), model)
     write = choose_writer(out)
-    loaded = rawserve.load(model, device=device)
+    loaded = rawserve.load(model, device=device, kernels=kernels)
     scorer = Scorer(loaded, data, encoding, split_names(keep))
     with replacing(out, InputError) as draft:
         write(draft, list(scorer.kept), loaded.manifest.outputs, scorer)

@@ -14,8 +14,8 @@ from rawmodel.scoring.writers import ScoredBatch
 from rawserve._core import Columns
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.model import Model
-from rawserve.artifact.predictions import Arrays, find_non_finite
-from rawserve.signature.cutting import BatchLimits, cut, in_order
+from rawserve.artifact.predictions import Arrays, find_non_finite, in_order
+from rawserve.signature.cutting import BatchLimits, cut
 from rawserve.signature.errors import show
 
 _LIMITS = BatchLimits()
@@ -117,7 +117,7 @@ class Scorer:
         answers, positions = [self._run(piece.columns) for piece in pieces], [piece.positions for piece in pieces]
         try:
             return [in_order(answers, positions)]
-        except ValueError:  # An output's width follows its batch, so the rows make no one array.
+        except ModelError:  # An output's width follows its batch, so the rows make no one array.
             rows = [[array[at : at + 1] for array in arrays] for arrays in answers for at in range(len(arrays[0]))]
             return [rows[at] for at in np.argsort(np.concatenate(positions))]
 

@@ -7,6 +7,7 @@ use pyo3::types::{PyDict, PyString};
 use crate::columns::{Columns, span_bytes};
 use crate::element::{Element, INT64};
 use crate::signature::{Feature, Features};
+use crate::spreads;
 use crate::value::Width;
 
 /// The room for a packed string and the NUL that ends it.
@@ -15,35 +16,46 @@ const SLOT_BYTES: usize = 64;
 /// The number of rows, the tensors by name, and for each feature its values and its missing rows.
 pub type Batch<'py> = (usize, Bound<'py, PyDict>, Vec<usize>, Vec<usize>);
 
-/// With `packed`, a feature's strings are bytes of one width if they can be, and not `str` objects.
-pub fn tensors<'py>(py: Python<'py>, features: &Features, parts: &[&Columns], packed: bool) -> PyResult<Batch<'py>> {
+/// `for_session` allows strings as bytes of one width in place of `str` objects, and lists that are held once.
+pub fn tensors<'py>(
+    py: Python<'py>,
+    features: &Features,
+    parts: &[&Columns],
+    for_session: bool,
+) -> PyResult<Batch<'py>> {
     let rows = parts.iter().map(|part| part.size.rows).sum();
-    let packed = packed && !parts.iter().any(|part| part.has_nul());
+    let packed = for_session && !parts.iter().any(|part| part.has_nul());
     let (tensors, count) = (PyDict::new(py), features.all.len());
     let (mut present, mut missing) = (Vec::with_capacity(count), Vec::with_capacity(count));
     for (position, feature) in features.all.iter().enumerate() {
         let absent = parts.iter().map(|part| part.columns[position].missing(part.size.rows)).sum();
-        let join = Join { feature, position, parts, fill: absent > 0 && !feature.is_ragged() };
+        let join = Join { feature, position, parts, fill: absent > 0 && !feature.is_ragged(), spread: for_session };
         let strings = if packed && feature.dtype == Element::Str { join.packed_strings(py)? } else { None };
         tensors.set_item(&feature.tensors[0], strings.map_or_else(|| join.values(py), Ok)?)?;
         if feature.is_ragged() {
-            let offsets = join.offsets(rows);
-            present.push(offsets[rows] as usize);
-            tensors.set_item(&feature.tensors[1], PyArray1::from_vec(py, offsets))?;
+            let values = parts.iter().map(|part| part.columns[position].all_values(part.size.rows));
+            present.push(values.sum::<usize>() / feature.item_values());
+            tensors.set_item(&feature.tensors[1], PyArray1::from_vec(py, join.offsets(rows)))?;
         } else {
             present.push(rows - absent);
         }
         missing.push(absent);
     }
+    if for_session {
+        spreads::add(&tensors, features, parts)?;
+    }
     Ok((rows, tensors, present, missing))
 }
 
-/// One feature's column in each of the `parts`. With `fill`, a missing scalar or vector gets its stand-in.
+/// One feature's column in each of the `parts`.
 pub struct Join<'a> {
     pub feature: &'a Feature,
     pub position: usize,
     pub parts: &'a [&'a Columns],
+    /// Whether a missing scalar or vector gets its stand-in.
     pub fill: bool,
+    /// Whether a list that is held once comes once.
+    pub spread: bool,
 }
 
 impl Join<'_> {
@@ -96,8 +108,14 @@ impl Join<'_> {
         let (mut offsets, mut end) = (Vec::with_capacity(rows + 1), 0);
         offsets.push(end);
         for part in self.parts {
+            let column = &part.columns[self.position];
+            if self.comes_once(part) {
+                end += column.values.len() as i64;
+                offsets.resize(offsets.len() + if self.feature.compact { 1 } else { part.size.rows }, end);
+                continue;
+            }
             offsets.extend((0..part.size.rows).map(|row| {
-                end += part.columns[self.position].row(row).len() as i64;
+                end += column.row(row).len() as i64;
                 end
             }));
         }
@@ -105,6 +123,10 @@ impl Join<'_> {
             offsets.iter_mut().for_each(|offset| *offset /= item_values as i64);
         }
         offsets
+    }
+
+    fn comes_once(&self, part: &Columns) -> bool {
+        self.spread && part.holds_once(self.feature, self.position)
     }
 
     fn stand_in<'py>(&self, py: Python<'py>) -> Option<&Bound<'py, PyAny>> {
@@ -125,7 +147,7 @@ impl Join<'_> {
                     }
                 }
             }
-            if column.shared {
+            if column.shared && !self.comes_once(part) {
                 let end = joined.len();
                 (1..part.size.rows).for_each(|_| joined.extend_from_within(start..end));
             }

@@ -92,6 +92,11 @@ impl Column {
         self.rows.iter().filter(|(_, sent)| *sent == MISSING).count() * if self.shared { rows } else { 1 }
     }
 
+    /// How many values all its `rows` hold.
+    pub fn all_values(&self, rows: usize) -> usize {
+        self.values.len() * if self.shared { rows } else { 1 }
+    }
+
     #[inline]
     pub fn row(&self, row: usize) -> &[u64] {
         if self.shared {
@@ -102,14 +107,20 @@ impl Column {
     }
 }
 
-/// The fields of Python's `Size`, which documents them.
+/// The fields of Python's `Size`, which documents them, but for `padded`.
 #[derive(Clone, Copy, Default)]
 pub struct Size {
     pub rows: usize,
     pub values: usize,
-    longest_padded: usize,
     longest_list: usize,
     text_bytes: usize,
+}
+
+/// A list that the graph pads: it holds `bags` times `longest` values then.
+#[derive(Clone, Copy, Default)]
+struct Padding {
+    bags: usize,
+    longest: usize,
 }
 
 #[pyclass(frozen, module = "rawserve._core")]
@@ -118,33 +129,53 @@ pub struct Columns {
     pub columns: Vec<Column>,
     text: String,
     pub size: Size,
+    /// For each padded list, in order.
+    paddings: Vec<Padding>,
 }
 
 impl Columns {
     pub fn new(features: &Arc<Features>, columns: Vec<Column>, text: String, rows: usize) -> Self {
-        let mut made = Self { features: features.clone(), columns, text, size: Size::default() };
-        made.size = made.size_of(0..rows);
+        let mut made = Self { features: features.clone(), columns, text, size: Size::default(), paddings: Vec::new() };
+        made.size.rows = rows;
+        (made.size, made.paddings) = made.size_of(0..rows, true);
         made
     }
 
-    fn size_of(&self, rows: Range<usize>) -> Size {
+    /// Whether this list is a context's that the graph pools once, so that it need not be repeated for each row.
+    #[inline]
+    pub fn holds_once(&self, feature: &Feature, position: usize) -> bool {
+        let column = &self.columns[position];
+        let gains = column.shared && self.size.rows > 1 && (feature.compact || !column.values.is_empty());
+        gains && !feature.spread_with.is_empty() && feature.spread_with.iter().all(|each| self.columns[*each].shared)
+    }
+
+    /// Unless these rows are the `whole`, the lists that are held once are left out.
+    fn size_of(&self, rows: Range<usize>, whole: bool) -> (Size, Vec<Padding>) {
         let values = rows.len().saturating_mul(self.features.row_values);
-        let mut size = Size { rows: rows.len(), values, ..Size::default() };
-        for (feature, column) in self.features.all.iter().zip(&self.columns).filter(|_| !rows.is_empty()) {
-            let (distinct, repeats) = if column.shared { (0..1, rows.len()) } else { (rows.clone(), 1) };
+        let (mut size, mut paddings) = (Size { rows: rows.len(), values, ..Size::default() }, Vec::new());
+        let columns = self.features.all.iter().zip(&self.columns).enumerate();
+        for (position, (feature, column)) in columns.filter(|_| !rows.is_empty()) {
+            let is_once = self.holds_once(feature, position);
+            let (distinct, repeats) = match column.shared {
+                true if is_once => (0..usize::from(whole), 1),
+                true => (0..1, rows.len()),
+                false => (rows.clone(), 1),
+            };
             if feature.is_ragged() {
                 let lengths = distinct.clone().map(|row| column.row(row).len());
                 let longest = lengths.clone().max().unwrap_or(0);
                 size.values = size.values.saturating_add(repeats * lengths.sum::<usize>());
-                size.longest_list = size.longest_list.max(longest);
-                size.longest_padded = size.longest_padded.max(if feature.padded { longest } else { 0 });
+                size.longest_list = size.longest_list.max(if is_once && !feature.padded { 0 } else { longest });
+                if feature.padded {
+                    paddings.push(Padding { bags: distinct.len() * repeats, longest });
+                }
             }
             if feature.dtype == Element::Str {
                 let spans = distinct.flat_map(|row| column.row(row));
                 size.text_bytes += repeats * spans.map(|span| span_bytes(*span)).sum::<usize>();
             }
         }
-        size
+        (size, paddings)
     }
 
     pub fn has_nul(&self) -> bool {
@@ -207,9 +238,12 @@ impl Columns {
     }
 
     fn row_sizes<'py>(&self, py: Python<'py>) -> [Bound<'py, PyArray1<i64>>; 3] {
-        let sizes: Vec<_> = (0..self.size.rows).map(|row| self.size_of(row..row + 1)).collect();
-        let field = |get: fn(&Size) -> usize| PyArray1::from_iter(py, sizes.iter().map(|size| get(size) as i64));
-        [field(|size| size.values), field(|size| size.longest_padded), field(|size| size.text_bytes)]
+        let row_size = |row| {
+            let (size, paddings) = self.size_of(row..row + 1, false);
+            [size.values, paddings.iter().map(|padding| padding.longest).max().unwrap_or(0), size.text_bytes]
+        };
+        let sizes: Vec<_> = (0..self.size.rows).map(row_size).collect();
+        [0, 1, 2].map(|field| PyArray1::from_iter(py, sizes.iter().map(|size| size[field] as i64)))
     }
 
     fn take(&self, py: Python<'_>, rows: PyReadonlyArray1<'_, i64>) -> PyResult<Self> {
@@ -224,7 +258,10 @@ impl Columns {
     }
 
     fn present<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyAny>> {
-        contain(|| Join { feature: &self.features.all[position], position, parts: &[self], fill: false }.values(py))
+        contain(|| {
+            Join { feature: &self.features.all[position], position, parts: &[self], fill: false, spread: false }
+                .values(py)
+        })
     }
 
     fn spelling(&self, position: usize) -> PyResult<(bool, bool)> {
@@ -242,8 +279,17 @@ impl Columns {
 
 #[pyfunction]
 pub fn measure(parts: Vec<Bound<'_, Columns>>) -> (usize, usize, usize, usize, usize) {
-    parts.iter().map(|part| part.get().size).fold((0, 0, 0, 0, 0), |(rows, values, padded, list, bytes), size| {
-        let (padded, list) = (size.longest_padded.max(padded), size.longest_list.max(list));
-        (rows + size.rows, values + size.values, padded, list, bytes + size.text_bytes)
-    })
+    let (mut all, mut paddings) = (Size::default(), Vec::new());
+    for Columns { size, paddings: own, .. } in parts.iter().map(Bound::get) {
+        all.rows += size.rows;
+        all.values += size.values;
+        all.longest_list = all.longest_list.max(size.longest_list);
+        all.text_bytes += size.text_bytes;
+        paddings.resize(paddings.len().max(own.len()), Padding::default());
+        for (joined, own) in paddings.iter_mut().zip(own) {
+            *joined = Padding { bags: joined.bags + own.bags, longest: joined.longest.max(own.longest) };
+        }
+    }
+    let padded = paddings.iter().map(|padding| padding.bags * padding.longest).max().unwrap_or(0);
+    (all.rows, all.values, padded, all.longest_list, all.text_bytes)
 }

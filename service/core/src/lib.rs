@@ -2,7 +2,7 @@
 //!
 //! A source (`sources/`) hands over values and checks nothing. The builder checks each one, once. The core knows
 //! features, values and limits, and nothing of sockets, queues or policy. `rawserve/_core.pyi` documents what
-//! Python sees.
+//! Python sees. ONNX Runtime sees `kernels/`.
 
 mod builder;
 mod collate;
@@ -10,11 +10,15 @@ mod columns;
 mod digits;
 mod element;
 mod fault;
+mod kept;
+mod kernels;
 mod reader;
 mod replies;
 mod rows;
 mod signature;
 mod sources;
+mod spreads;
+mod tally;
 mod text;
 mod value;
 
@@ -47,15 +51,19 @@ mod _core {
     #[pymodule_export]
     use crate::columns::{Columns, measure};
     #[pymodule_export]
+    use crate::kept::Kept;
+    #[pymodule_export]
     use crate::reader::{Reader, parse_json};
     #[pymodule_export]
-    use crate::replies::{Template, all_finite};
+    use crate::replies::{Template, all_finite, top_rows};
     #[pymodule_export]
     use crate::signature::Signature;
     #[pymodule_export]
     use crate::sources::arrays::Array;
     #[pymodule_export]
     use crate::sources::delimited::split_lines;
+    #[pymodule_export]
+    use crate::tally::Tally;
     #[pymodule_export]
     use crate::text::{normalise, tokenise};
 }

@@ -12,7 +12,7 @@ use crate::sources::arrays::{Array, Cursor};
 use crate::sources::cells::Cells;
 use crate::sources::json::Json;
 use crate::sources::python::Objects;
-use crate::sources::request::read_request;
+use crate::sources::request::{Decoded, read_request};
 use crate::value::{Input, Owned};
 use crate::{contain, detach_if_large};
 
@@ -30,15 +30,29 @@ impl Reader {
         Self(Rules { features: signature.0.clone(), limits, ignore_unknown })
     }
 
-    #[pyo3(signature = (body, tensorflow=false, /))]
-    fn read_json(&self, py: Python<'_>, body: &[u8], tensorflow: bool) -> PyResult<(Columns, bool)> {
-        run(py, || detach_if_large(py, body.len(), || read_request(&self.0, body, tensorflow)))
+    #[pyo3(signature = (body, tensorflow=false, read_parameters=None, /))]
+    fn read_json(
+        &self,
+        py: Python<'_>,
+        body: &[u8],
+        tensorflow: bool,
+        read_parameters: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Decoded> {
+        let read_parameters = read_parameters.map(Bound::as_unbound);
+        run(py, || detach_if_large(py, body.len(), || read_request(&self.0, body, tensorflow, read_parameters)))
     }
 
-    #[pyo3(signature = (rows, context=None, place="instances"))]
-    fn read_rows(&self, rows: Bound<'_, PyAny>, context: Option<Bound<'_, PyAny>>, place: &str) -> PyResult<Columns> {
+    #[pyo3(signature = (rows, context=None, place="instances", kept=Vec::new()))]
+    fn read_rows(
+        &self,
+        rows: Bound<'_, PyAny>,
+        context: Option<Bound<'_, PyAny>>,
+        place: &str,
+        kept: Vec<String>,
+    ) -> PyResult<Columns> {
         run(rows.py(), || {
             let mut table = Table::new(&self.0);
+            table.kept = kept;
             table.read_rows(&mut Objects::new(rows), false).within(place)?;
             context.map(|context| table.read_context(&mut Objects::new(context))).transpose()?;
             table.finish(Place::Rows(place))

@@ -1,11 +1,12 @@
 //! A batch's output tensors, as the JSON of each request's reply.
 
+use std::cmp::Ordering;
 use std::collections::TryReserveError;
 use std::ops::Range;
 
 use jiter::JsonWriter;
 use numpy::{PyArray1, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyMemoryError;
+use pyo3::exceptions::{PyMemoryError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -83,6 +84,29 @@ pub fn all_finite(arrays: Vec<Bound<'_, PyUntypedArray>>) -> PyResult<bool> {
         .iter()
         .filter(|array| array.dtype().kind() == b'f')
         .try_fold(true, |all, array| PyResult::Ok(all && is_finite(array)?))
+}
+
+#[pyfunction]
+pub fn top_rows<'py>(scores: &Bound<'py, PyUntypedArray>, count: usize) -> PyResult<Bound<'py, PyArray1<i64>>> {
+    fn best<T>(scores: &[T], count: usize, compare: impl Fn(&T, &T) -> Ordering) -> Vec<i64> {
+        let order = |one: &usize, other: &usize| compare(&scores[*other], &scores[*one]).then(one.cmp(other));
+        let mut rows: Vec<_> = (0..scores.len()).collect();
+        if count < rows.len() {
+            rows.select_nth_unstable_by(count, order);
+            rows.truncate(count);
+        }
+        rows.sort_unstable_by(order);
+        rows.into_iter().map(|row| row as i64).collect()
+    }
+    // Adding zero makes -0.0 the same as 0.0, so that they tie.
+    let rows = match Tensor::new(scores)?.values {
+        Values::Singles(scores) => best(&scores, count, |one, other| (one + 0.0).total_cmp(&(other + 0.0))),
+        Values::Doubles(scores) => best(&scores, count, |one, other| (one + 0.0).total_cmp(&(other + 0.0))),
+        Values::Signed(scores) => best(&scores, count, Ord::cmp),
+        Values::Unsigned(scores) => best(&scores, count, Ord::cmp),
+        Values::Flags(_) | Values::Strings(_) => return Err(PyTypeError::new_err("only numbers can be ranked")),
+    };
+    Ok(PyArray1::from_vec(scores.py(), rows))
 }
 
 fn list(

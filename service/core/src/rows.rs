@@ -29,17 +29,31 @@ pub enum Place<'a> {
 /// The columns of one request, while it is read.
 pub struct Table<'a> {
     pub rules: &'a Rules,
+    /// Names that a row may hold although they are no features.
+    pub kept: Vec<String>,
     columns: Vec<Column>,
     /// The context's one row, once it is read.
     context: Option<Vec<Column>>,
     text: String,
+    /// For each feature's position plus one, the feature that last came after it. Empty while that is the next one.
+    followers: Vec<usize>,
     held: usize,
     rows: usize,
 }
 
 impl<'a> Table<'a> {
     pub fn new(rules: &'a Rules) -> Self {
-        Self { rules, columns: empty_columns(rules), context: None, text: String::new(), held: 0, rows: 0 }
+        let columns = empty_columns(rules);
+        Self {
+            rules,
+            kept: Vec::new(),
+            columns,
+            context: None,
+            text: String::new(),
+            followers: Vec::new(),
+            held: 0,
+            rows: 0,
+        }
     }
 
     /// The builder of this row of a feature. What an earlier key of the same name gave it is dropped.
@@ -146,7 +160,8 @@ impl<'a> Table<'a> {
                 other => fault!("not_a_row", other).within("context"),
             };
         }
-        let mut context = Self { text: std::mem::take(&mut self.text), ..Self::new(self.rules) };
+        let mut context =
+            Self { text: std::mem::take(&mut self.text), kept: self.kept.clone(), ..Self::new(self.rules) };
         context.read_row(input, false).within("context")?;
         (self.context, self.text) = (Some(context.columns), context.text);
         Ok(())
@@ -165,6 +180,18 @@ impl<'a> Table<'a> {
         fault!("no_known_feature", self.rules.features.names())
     }
 
+    fn note_follower(&mut self, after: usize, position: usize) -> usize {
+        if self.rows > 0 {
+            self.followers.extend(self.followers.len()..=self.columns.len());
+            self.followers[after] = position;
+        }
+        position
+    }
+
+    fn keeps(&self, key: Value<'_>) -> bool {
+        matches!(key, Value::Str(name) if self.kept.iter().any(|kept| kept == name))
+    }
+
     #[inline]
     fn charge(&mut self, values: usize) -> Result<()> {
         self.held = self.held.saturating_add(values);
@@ -181,16 +208,17 @@ impl<'a> Table<'a> {
         let features = &*self.rules.features;
         let (mut faults, mut index, mut next) = (BTreeMap::new(), 0, 0);
         loop {
-            // Most clients send the features in the model's order.
-            let is_next = features.json_keys.get(next).map_or(Ok(false), |key| input.pass_key(index, key))?;
+            // Most clients send the features in the model's order, and nearly all in the same order in every row.
+            let expected = self.followers.get(next).copied().unwrap_or(next);
+            let is_expected = features.json_keys.get(expected).map_or(Ok(false), |key| input.pass_key(index, key))?;
             index += 1;
-            let position = if is_next {
-                next
+            let position = if is_expected {
+                expected
             } else {
                 let Some(key) = input.key(index - 1)? else { break };
                 match if let Value::Str(name) = key { features.positions.get(name) } else { None } {
-                    Some(position) => *position,
-                    None if self.rules.ignore_unknown => {
+                    Some(position) => self.note_follower(next, *position),
+                    None if self.rules.ignore_unknown || self.keeps(key) => {
                         input.skip()?;
                         continue;
                     }
@@ -268,7 +296,7 @@ fn empty_columns(rules: &Rules) -> Vec<Column> {
 }
 
 /// Whether the object here is a row. TF Serving's `{"b64": ...}` is a string, unless that is the feature's name.
-fn names_its_feature(input: &mut impl Input, name: &str) -> Result<bool> {
+pub fn names_its_feature(input: &mut impl Input, name: &str) -> Result<bool> {
     let start = input.mark();
     let is_row = input.is_object()? && (name == "b64" || matches!(input.value(), Ok(Value::Object)));
     input.rewind(&start);

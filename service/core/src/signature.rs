@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::columns::Columns;
 use crate::element::Element;
 use crate::value::{Owned, Value};
-use crate::{collate, contain};
+use crate::{collate, contain, spreads};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
@@ -53,6 +53,8 @@ pub struct Feature {
     pub overflow: String,
     pub padded: bool,
     pub weights: Option<usize>,
+    pub spread_with: Vec<usize>,
+    pub compact: bool,
     pub takes_nan: bool,
 }
 
@@ -86,6 +88,8 @@ pub struct Features {
     pub required: Vec<usize>,
     /// The position of each list that has weights, and of those.
     pub weighted: Vec<(usize, usize)>,
+    pub spreads: Vec<spreads::Input>,
+    pub repeats: Option<spreads::Input>,
 }
 
 impl Features {
@@ -102,7 +106,7 @@ impl Features {
     }
 }
 
-fn json_key(name: &str) -> Vec<u8> {
+pub fn json_key(name: &str) -> Vec<u8> {
     let mut key = Vec::new();
     let mut writer = jiter::JsonWriter::new(&mut key);
     writer.write_str(name).expect("a name fits in memory");
@@ -126,7 +130,7 @@ pub struct Signature(pub Arc<Features>);
 #[pymethods]
 impl Signature {
     #[new]
-    fn new(all: Vec<Feature>) -> Self {
+    fn new(all: Vec<Feature>, spreads: Vec<spreads::Input>, repeats: Option<spreads::Input>) -> Self {
         let numbers = |feature: &Feature| {
             let read = feature.missing_values.iter().filter_map(|text| feature.dtype.read(Value::Str(text)).ok());
             read.map(|number| number.bits).collect()
@@ -139,6 +143,8 @@ impl Signature {
             required: (0..all.len()).filter(|position| all[*position].required).collect(),
             weighted: all.iter().enumerate().filter_map(|(position, each)| Some((position, each.weights?))).collect(),
             all,
+            spreads,
+            repeats,
         }))
     }
 
@@ -146,9 +152,9 @@ impl Signature {
         &self,
         py: Python<'py>,
         parts: Vec<Bound<'py, Columns>>,
-        packed: bool,
+        for_session: bool,
     ) -> PyResult<collate::Batch<'py>> {
-        contain(|| collate::tensors(py, &self.0, &self.own(&parts)?, packed))
+        contain(|| collate::tensors(py, &self.0, &self.own(&parts)?, for_session))
     }
 
     fn join(&self, parts: Vec<Bound<'_, Columns>>) -> PyResult<Columns> {

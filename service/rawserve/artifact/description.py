@@ -21,6 +21,7 @@ def describe(model: Model) -> dict[str, Any]:
         "provider_reason": model.device.reason,
         "nodes": dict(Counter(node.provider for node in model.nodes)),
         "cpu_nodes": [{"name": node.name, "operator": node.operator} for node in on_cpu],
+        "kernels": model.kernels,
         "format": manifest.format if model.has_manifest else None,
         "features": msgspec.to_builtins(manifest.features),
         "outputs": msgspec.to_builtins(manifest.outputs),

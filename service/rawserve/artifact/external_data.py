@@ -2,23 +2,15 @@
 
 import hashlib
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.manifest import METADATA_KEY, DataFile, decode_manifest
-from rawserve.artifact.protobuf import open_model
-
-_METADATA_FIELD, _KEY_FIELD, _VALUE_FIELD = 14, 1, 2
+from rawserve.artifact.manifest import DataFile, stored_manifest
 
 
 def declared_data(path: Path) -> DataFile | None:
-    """Reads the manifest alone. A file that is not a sound model declares nothing, and fails when it is opened."""
-    with suppress(OSError, ValueError, ModelError), open_model(path) as model:
-        for entry in reversed([*model.messages(_METADATA_FIELD)]):
-            if [key.read() for key in entry.spans[_KEY_FIELD]] == [METADATA_KEY.encode()]:
-                return decode_manifest("".join(entry.strings(_VALUE_FIELD))).data
-    return None
+    manifest = stored_manifest(path)
+    return None if manifest is None else manifest.data
 
 
 def check_data(folder: Path, data: DataFile) -> None:

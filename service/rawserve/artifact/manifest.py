@@ -1,20 +1,26 @@
 """The JSON that a model file carries in its metadata."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from rawserve.artifact.errors import ModelError
+from rawserve.artifact.protobuf import metadata, open_model
 from rawserve.signature.batch import AnyFeature, Signature
 from rawserve.signature.elements import ElementName
 from rawserve.signature.features import check_shape
+from rawserve.signature.spreads import Spread
 
 METADATA_KEY = "rawserve"
-FORMAT = 1
+FORMAT = 2
+"""The latest. Every earlier format is read too."""
+FUNCTION_DOMAIN = "rawserve"
 PRIVATE_PREFIX = "__"
 UNKNOWN_COUNTS = "__unknown"
 _MOST_OUTPUT_VALUES = 2**40
+_FunctionName = Annotated[str, msgspec.Meta(pattern=r"^\w+$", max_length=32)]
 
 
 class Output(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -64,9 +70,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     Each count is of the batch's values that the vocabulary lacks. That includes the stand-in for a missing scalar,
     which the service subtracts.
+
+    Format 2 adds `kernels`, the functions that a CPU kernel may replace, and the optional inputs: the `spreads`, and
+    `repeats`, which says how many rows each value of the counted lists stands for.
     """
 
-    format: int = FORMAT
+    format: int = 1
     features: tuple[AnyFeature, ...]
     outputs: tuple[Output, ...]
     counted: tuple[str, ...] = ()
@@ -74,6 +83,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     validation_unknown_rates: dict[str, float] = {}
     probe: Probe | None = None
     data: DataFile | None = None
+    kernels: tuple[_FunctionName, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    repeats: str | None = None
 
     def __post_init__(self) -> None:
         names = {feature.name for feature in self.features}
@@ -88,9 +100,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
                 feature.check_fields()
             except ValueError as error:
                 raise ValueError(f"feature {feature.name!r}: {error}") from None
-        Signature(self.features)  # Checks what one feature says of another.
+        self.signature()  # Checks what one feature says of another.
         for output in self.outputs:
             check_shape(output.shape, _MOST_OUTPUT_VALUES)
+
+    def signature(self, takes_nan: bool = False) -> Signature:
+        repeats = None if self.repeats is None else (self.repeats, self.counted)
+        return Signature(self.features, takes_nan=takes_nan, spreads=self.spreads, repeats=repeats)
 
 
 class _Header(msgspec.Struct):
@@ -105,10 +121,18 @@ def decode_manifest(text: str | bytes) -> Manifest:
     upgrade = "if a newer rawmodel made the file, upgrade rawserve"
     try:
         version = msgspec.json.decode(text, type=_Header).format
-        if version != FORMAT:
-            raise ModelError(f"its manifest has format {version}, and this rawserve reads format {FORMAT}; {upgrade}")
+        if not 1 <= version <= FORMAT:
+            raise ModelError(f"its manifest has format {version}, and this rawserve reads 1 to {FORMAT}; {upgrade}")
         return msgspec.json.decode(text, type=Manifest)
     except msgspec.ValidationError as error:
         raise ModelError(f"its manifest is not understood ({error}); {upgrade}") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise ModelError(f"its manifest is damaged ({error}); export the model again") from None
+
+
+def stored_manifest(path: Path) -> Manifest | None:
+    """Reads the manifest alone. A file that is not a sound model has none, and fails when it is opened."""
+    with suppress(OSError, ValueError, ModelError), open_model(path) as model:
+        if (text := metadata(model, METADATA_KEY)) is not None:
+            return decode_manifest(text)
+    return None

@@ -1,23 +1,31 @@
 """A model file, opened and ready to score."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from rawserve._core import Columns
 from rawserve.artifact.class_maps import as_matrix
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import DeviceError, ModelError, RowAxisError
-from rawserve.artifact.external_data import check_data, declared_data
+from rawserve.artifact.external_data import check_data
 from rawserve.artifact.interface import check_interface, infer_manifest
-from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest
-from rawserve.artifact.predictions import Arrays, by_row, find_non_finite
+from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest, stored_manifest
+from rawserve.artifact.parameters import Explanation, read_parameters
+from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
 from rawserve.artifact.session import open_session, runtime_message
 from rawserve.artifact.timing import size_decides_time
-from rawserve.signature.batch import Batch, Signature
-from rawserve.signature.cutting import BatchLimits, cut
+from rawserve.signature.batch import Batch
+from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
 from rawserve.signature.errors import InputError
 from rawserve.signature.lists import ListFeature
 from rawserve.signature.reader import Reader
+
+Row = Mapping[str, Any]
+Rows = Iterable[Row] | Row
 
 
 class Result(NamedTuple):
@@ -28,30 +36,34 @@ class Result(NamedTuple):
 
 
 class Model:
-    """A session with its manifest. Only `predict` is public; the other members are for the service and `rawmodel`."""
+    """A session with its manifest. Only `predict` and `answer` are public; the rest is for our own packages."""
 
-    def __init__(self, path: Path, device: Device, threads: int = 0) -> None:
+    def __init__(self, path: Path, device: Device, threads: int = 0, kernels: bool = True) -> None:
         self.path = path
         self.warm = False
+        self.version: str | None = None
         try:
             if not path.is_file():
                 raise ModelError("it is a folder, not a model file" if path.is_dir() else "no such file")
             # Behind a link, the data is beside the real file.
-            if data := declared_data(real_path := path.resolve()):
+            stored = stored_manifest(real_path := path.resolve())
+            if data := None if stored is None else stored.data:
                 check_data(real_path.parent, data)
-            self._runtime, self.device, self.nodes = open_session(real_path if data else path, device, threads)
+            wanted = stored.kernels if stored and kernels else ()
+            self._runtime, self.device, self.nodes = open_session(real_path if data else path, device, threads, wanted)
+            self.kernels = [node.operator for node in self.nodes if node.operator in wanted]
             inputs, outputs = self._runtime.get_inputs(), self._runtime.get_outputs()
             text = self._runtime.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
             self.has_manifest = text is not None
             self.manifest = decode_manifest(text) if self.has_manifest else infer_manifest(inputs, outputs, path)
-            if self.manifest.data != data:
+            if self.manifest.data != data or (wanted and self.manifest.kernels != wanted):
                 raise ModelError("it changed while it was loading")
             check_interface(self.manifest, inputs, outputs)
         except DeviceError:
             raise
         except (ModelError, UnicodeDecodeError) as error:
             raise ModelError(f"{path}: {error}") from None
-        self.signature = Signature(self.manifest.features, takes_nan=not self.has_manifest)
+        self.signature = self.manifest.signature(takes_nan=not self.has_manifest)
         value_inputs = (next(iter(feature.tensor_shapes)) for feature in self.signature.features)
         self.size_decides_time = size_decides_time(real_path, value_inputs)
         self._fetched = [output.tensor for output in self.manifest.outputs]
@@ -65,26 +77,55 @@ class Model:
             if not isinstance(self.signature.features[position], ListFeature)
         ]
 
-    def predict(
-        self,
-        rows: Iterable[Mapping[str, Any]] | Mapping[str, Any],
-        *,
-        context: Mapping[str, Any] | None = None,
-        ignore_unknown: bool = False,
-    ) -> list[Any]:
+    def predict(self, rows: Rows, *, context: Row | None = None, ignore_unknown: bool = False) -> list[Any]:
         """The predictions that `POST /predict` gives. Raises `InputError` for its 400, `ModelError` for its 500."""
-        if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
-            raise InputError("rows must be a dict of feature names and values, or a list of such dicts")
-        raws = [rows] if isinstance(rows, Mapping) else list(rows)
-        columns = Reader(self.signature, ignore_unknown=ignore_unknown).read_rows(raws, context)
+        columns = Reader(self.signature, ignore_unknown=ignore_unknown).read_rows(_as_list(rows), context)
         predictions: list[Any] = [None] * len(columns)
-        for piece, positions in cut(columns, BatchLimits()):
-            arrays = self.run(self.signature.collate_for_session(piece)).arrays
-            if error := find_non_finite(self.manifest.outputs, arrays, positions):
-                raise error
-            for position, prediction in zip(positions.tolist(), by_row(self.manifest.outputs, arrays), strict=True):
+        for positions, _, result in self._score(columns, BatchLimits()):
+            for position, prediction in zip(
+                positions.tolist(), by_row(self.manifest.outputs, result.arrays), strict=True
+            ):
                 predictions[position] = prediction
         return predictions
+
+    def answer(self, rows: Rows, context: Row | None = None, **parameters: Any) -> dict[str, Any]:
+        """The whole reply of `POST /predict`, with the parameters `top_k`, `rank_by`, `keep` and `explain`.
+
+        `model.answer(candidates, {"user_id": 7}, top_k=10, keep=["item_id"])` has the ten best `predictions`, their
+        `indices` among the candidates, and their ids under `kept`. It raises what `predict` does.
+        """
+        outputs, raws = self.manifest.outputs, _as_list(rows)
+        asked = read_parameters(parameters, outputs)
+        columns = Reader(self.signature).read_rows(raws, context, kept=asked.keep or [])
+        asked.check_rows(len(columns))
+        pieces = list(self._score(columns, ONE_ROW if asked.explain else BatchLimits()))
+        answers, positions = [result.arrays for *_, result in pieces], [positions for positions, *_ in pieces]
+        arrays = in_order(answers, positions) if pieces else no_rows(outputs)
+        chosen = asked.choose(arrays[asked.rank_by]).tolist()
+        reply: dict[str, Any] = {"predictions": by_row(outputs, [array[chosen] for array in arrays])}
+        if asked.top_k is not None:
+            reply["indices"] = chosen
+        if asked.keep is not None:
+            reply["kept"] = {name: [_field(name, raws[row], context) for row in chosen] for name in asked.keep}
+        if asked.explain:
+            explained = {positions.item(): self.explain(batch, result.unknown) for positions, batch, result in pieces}
+            reply["explained"] = [explained[row] for row in chosen]
+        return {**reply, "model": self.path.stem, "version": self.version}
+
+    def explain(self, batch: Batch, unknown: Sequence[int]) -> Explanation:
+        """For a batch of one row, and the counts that running it gave."""
+        counts, features = dict(zip(self.manifest.counted, unknown, strict=True)), self.signature.positions
+        return {
+            "unknown": {name: counts[name] for name in features if counts.get(name)},
+            "missing": [name for name, position in features.items() if batch.missing[position]],
+        }
+
+    def _score(self, columns: Columns, limits: BatchLimits) -> Iterator[tuple[NDArray[np.int64], Batch, Result]]:
+        for piece, positions in cut(columns, limits):
+            result = self.run(batch := self.signature.collate_for_session(piece))
+            if error := find_non_finite(self.manifest.outputs, result.arrays, positions):
+                raise error
+            yield positions, batch, result
 
     def run(self, batch: Batch) -> Result:
         """Run one batch. Safe on any thread, and releases the GIL while the graph runs."""
@@ -95,7 +136,7 @@ class Model:
         unknown = arrays.pop().tolist() if self.manifest.counted else []
         for position, classes in self._maps:
             arrays[position] = as_matrix(arrays[position], classes)
-        for slot, position in self._stand_ins:
+        for slot, position in self._stand_ins if any(batch.missing) else ():
             unknown[slot] -= batch.missing[position]
         for output, array in zip(self.manifest.outputs, arrays, strict=True):
             if not array.ndim or len(array) != batch.rows:
@@ -104,3 +145,13 @@ class Model:
                     "its first axis must be the rows, or requests would get each other's answers"
                 )
         return Result(arrays, unknown)
+
+
+def _as_list(rows: Rows) -> list[Row]:
+    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
+        raise InputError("rows must be a dict of feature names and values, or a list of such dicts")
+    return [rows] if isinstance(rows, Mapping) else list(rows)
+
+
+def _field(name: str, row: Row, context: Row | None) -> Any:
+    return (context or {}).get(name) if row.get(name) is None else row[name]

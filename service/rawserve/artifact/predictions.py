@@ -45,6 +45,15 @@ def _column(output: Output, array: NDArray[Any]) -> list[Any]:
     return rows
 
 
+def in_order(answers: Sequence[Arrays], positions: Sequence[NDArray[np.int64]]) -> Arrays:
+    """The outputs of the pieces that `cut` made, as those of the whole."""
+    order = np.argsort(np.concatenate(positions))
+    try:
+        return [np.concatenate(output)[order] for output in zip(*answers, strict=True)]
+    except ValueError:
+        raise ModelError("the shape of an output changes from batch to batch; send fewer rows a request") from None
+
+
 def no_rows(outputs: Sequence[Output]) -> Arrays:
     """The answer to a request with no rows, which never reaches the graph."""
     return [np.empty((0, *(max(size, 0) for size in output.shape)), ELEMENTS[output.dtype].dtype) for output in outputs]

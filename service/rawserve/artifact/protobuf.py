@@ -11,6 +11,7 @@ _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _MOST_MODEL_FIELDS = 100_000
 _GRAPH, _NODES = 7, 1
+_METADATA, _KEY, _VALUE = 14, 1, 2
 _INPUTS, _OUTPUTS, _OPERATOR, _ATTRIBUTES, _DOMAIN = 1, 2, 4, 5, 7
 
 
@@ -66,6 +67,14 @@ class GraphNode(NamedTuple):
 def open_model(path: Path) -> Iterator[Message]:
     with path.open("rb") as file:
         yield Message(Span(file, 0, os.fstat(file.fileno()).st_size), _MOST_MODEL_FIELDS)
+
+
+def metadata(model: Message, key: str) -> str | None:
+    """The last entry with this key, which is the one that ONNX Runtime takes."""
+    for entry in reversed([*model.messages(_METADATA)]):
+        if [span.read() for span in entry.spans[_KEY]] == [key.encode()]:
+            return "".join(entry.strings(_VALUE))
+    return None
 
 
 def graph_nodes(model: Message) -> Iterator[GraphNode]:

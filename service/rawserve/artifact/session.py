@@ -1,12 +1,14 @@
 """An ONNX Runtime session on the device that was chosen, and never on another in silence."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
 
+from rawserve import _core
 from rawserve.artifact.cpus import usable_cpus
 from rawserve.artifact.devices import CPU, CUDA, Device
 from rawserve.artifact.errors import DeviceError, ModelError
@@ -28,11 +30,12 @@ class Node(NamedTuple):
 
 
 class _Runtime(ort.InferenceSession):  # type: ignore[misc]
-    """Skips two checks in Python of every input on every run, which take a tenth of a one-row request's time.
+    """Skips the checks in Python that come before every run, which take a tenth of a one-row request's time.
 
-    The native session finds a missing input too, and we feed it no `OrtValue`.
+    The native session finds a missing input too, and we use neither `OrtValue` nor a captured graph.
     """
 
+    def _validate_graph_capture_run_api(self, options: object) -> None: ...
     def _validate_input(self, names: object) -> None: ...
     def _validate_ortvalue_ownership(self, values: object) -> None: ...
 
@@ -43,8 +46,11 @@ class Session(NamedTuple):
     nodes: list[Node]
 
 
-def open_session(path: Path, device: Device, threads: int) -> Session:
-    """`threads` of 0 takes one for each core that the process may use."""
+def open_session(path: Path, device: Device, threads: int, kernels: Sequence[str] = ()) -> Session:
+    """`threads` of 0 takes one for each core that the process may use.
+
+    On the CPU, the core's kernels take the place of the functions that `kernels` names.
+    """
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads or usable_cpus()
     # Its log lines quote input values, and every failure also arrives as an exception.
@@ -57,6 +63,9 @@ def open_session(path: Path, device: Device, threads: int) -> Session:
         cuda = {"device_id": device.card, "use_tf32": 0, "arena_extend_strategy": "kSameAsRequested"}
         providers.insert(0, (CUDA, cuda))
     try:
+        if kernels and device.card is None:
+            options.add_session_config_entry("rawserve.kernels", ",".join(kernels))
+            options.register_custom_ops_library(_core.__file__)
         runtime = _Runtime(path, options, providers, enable_fallback=False)
     except Exception as error:  # Its exceptions share no base class.
         if isinstance(error, InvalidProtobuf):
@@ -66,6 +75,9 @@ def open_session(path: Path, device: Device, threads: int) -> Session:
         if not device.optional:
             raise DeviceError(f"cannot use device cuda:{device.card}: {_NO_LIBRARIES}; or use --device cpu")
         device = Device(None, _NO_LIBRARIES)
+        if kernels:
+            del runtime
+            return open_session(path, device, threads, kernels)
     nodes = [
         Node(node.name, node.op_type, part.ep_name)
         for part in runtime.get_provider_graph_assignment_info()

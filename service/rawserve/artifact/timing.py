@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from rawserve.artifact.manifest import FUNCTION_DOMAIN
 from rawserve.artifact.protobuf import GraphNode, graph_nodes, open_model
 
-_STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+_KNOWN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", FUNCTION_DOMAIN)
 _CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 _SHAPE_ONLY = ("Shape", "Size")
 # For each operator, the first of the inputs whose values set the shape of a result.
@@ -37,7 +38,7 @@ def size_decides_time(path: Path, value_inputs: Iterable[str]) -> bool:
 
 
 def _sizing(node: GraphNode) -> list[str]:
-    """Nothing is known of an operator outside the standard, so any of its inputs may be one."""
-    if node.domain not in _STANDARD_DOMAINS:
+    """Nothing is known of an operator outside the standard and our functions, so any of its inputs may be one."""
+    if node.domain not in _KNOWN_DOMAINS:
         return node.inputs
     return node.inputs[_SETS_SHAPE_FROM.get(node.operator, len(node.inputs)) :]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rawserve._core import Columns
 from rawserve.artifact.errors import ModelError, RowAxisError
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
@@ -36,7 +37,7 @@ def warm_up(model: Model, largest_rows: int = 3) -> None:
         for count in (1, 2):
             model.run(model.signature.collate_for_session(reader.read_rows([empty] * count)))
         if model.manifest.probe and model.manifest.probe.rows:
-            _check_probe(model, model.manifest.probe, model.run(model.signature.collate_for_session(rows)).arrays)
+            _check_probe(model, model.manifest.probe, reader)
     except (ModelError, InputError) as error:
         if model.has_manifest or isinstance(error, RowAxisError):
             raise ModelError(f"{model.path}: {error}") from None
@@ -49,10 +50,19 @@ def _placeholder_row(model: Model) -> dict[str, Any]:
     return {feature.name: feature.placeholder() for feature in model.signature.features}
 
 
-def _check_probe(model: Model, probe: Probe, arrays: Any) -> None:
+def _check_probe(model: Model, probe: Probe, reader: Reader) -> None:
+    rows = reader.read_rows(probe.rows, place="probe")
+    _check_answers(model, probe, [rows], 0)
+    if model.manifest.spreads:
+        _check_answers(model, probe, [reader.read_rows([{}, {}], probe.rows[0], "probe"), rows], 2)
+
+
+def _check_answers(model: Model, probe: Probe, parts: list[Columns], copies: int) -> None:
+    """The batch holds that many copies of the probe's first row, and then all of its rows."""
+    arrays = model.run(model.signature.collate_for_session(*parts)).arrays
     for output, array in zip(model.manifest.outputs, arrays, strict=True):
         expected = probe.outputs.get(output.name)
-        if expected is not None and not _matches(array, expected, probe):
+        if expected is not None and not _matches(array, expected[:1] * copies + expected, probe):
             raise ModelError(
                 f"output {output.name!r} does not reproduce the manifest's probe answers on the "
                 f"{model.device.provider}; the file was changed after its export, or this device computes it wrongly"

@@ -66,7 +66,7 @@ def inspect_model(
     as_json: Annotated[bool, typer.Option("--json", help="Print what GET /models gives for it.")] = False,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
-    """Show a model's features and outputs, and which nodes stay on the CPU."""
+    """Show a model's features and outputs, which kernels run, and which nodes stay on the CPU."""
     description = describe(load(model, device=device))
     print(json.dumps(description, indent=2) if as_json else "\n".join(render(description)))
 

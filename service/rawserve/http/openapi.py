@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from rawserve.artifact.description import example_request
 from rawserve.artifact.manifest import Output
+from rawserve.artifact.parameters import MOST_EXPLAINED_ROWS, MOST_KEPT_FIELDS, rankable
 from rawserve.http import open_inference_routes, tfserving_routes
 from rawserve.protocols.tensor_columns import example_tensors, slots
 from rawserve.protocols.tensors import DATATYPES
@@ -16,6 +17,7 @@ from rawserve.signature.elements import ELEMENTS
 Schema = dict[str, Any]
 
 _TEXT = {"type": "string"}
+_COUNT = {"type": "integer", "minimum": 0}
 _ERRORS = {
     400: "Bad input. The message names the place and the cause.",
     401: "The service has API keys, and the request has none of them.",
@@ -37,7 +39,7 @@ def prediction_paths(registry: Registry) -> dict[str, Schema]:
         model = f"/models/{quote(name, safe='')}"
         operations[f"{model}/predict"] = _native_operation(served)
         operations[f"/v1{model}:predict"] = _operation(
-            tfserving_routes.TAG, _request(served), example_request(served.model), _object(_answers(served))
+            tfserving_routes.TAG, _request(served, True), example_request(served.model), _object(_answers(served))
         )
         operations[f"/v2{model}/infer"] = _tensor_operation(served)
     return {path: {"post": operation} for path, operation in operations.items()}
@@ -50,7 +52,7 @@ def _operation(tag: str, request: Schema, example: object, response: Schema) -> 
         "summary": "Score rows of raw values",
         "requestBody": {"required": True, **_json(request, example=example)},
         "responses": {
-            "200": {"description": "A prediction for each row, in order.", **_json(response)},
+            "200": {"description": "A prediction for each row in order, or for the top_k rows.", **_json(response)},
             **{str(status): {"description": text, **error} for status, text in _ERRORS.items()},
         },
     }
@@ -80,7 +82,7 @@ def _tensor_operation(served: Served) -> Schema:
 
 
 def _tensor(name: Schema) -> Schema:
-    shape = _array({"type": "integer", "minimum": 0})
+    shape = _array(_COUNT)
     fields = {"name": name, "shape": shape, "datatype": {"enum": list(DATATYPES.values())}, "data": _array({})}
     return _object(fields, required=list(fields))
 
@@ -89,7 +91,7 @@ def _parameters(flag: str) -> Schema:
     return _object({flag: {"type": "boolean"}}, additionalProperties=True)
 
 
-def _request(served: Served) -> Schema:
+def _request(served: Served, takes_others: bool = False) -> Schema:
     features = served.model.signature.features
     values = {
         feature.name: {"title": feature.kind, "anyOf": [feature.json_schema(), {"type": "null"}]}
@@ -98,14 +100,40 @@ def _request(served: Served) -> Schema:
     closed = {"additionalProperties": served.reader.ignore_unknown}
     row = _object(values, **closed)
     columns = _object({name: _array(value) for name, value in values.items()}, **closed)
+    beside = {"context": row, "parameters": _request_parameters(served, takes_others)}
+    # Beside `keep`, a row may hold fields that are no features.
+    keeps = {**beside["parameters"], "required": ["keep"]}
+    any_row, any_columns = ({**each, "additionalProperties": True} for each in (row, columns))
+    beside_kept = {"context": any_row, "parameters": keeps}
     return {
         "anyOf": [
-            _object({"instances": _array(row), "context": row}, title="Rows", required=["instances"]),
-            _object({"inputs": columns, "context": row}, title="Columns", required=["inputs"]),
+            _object({"instances": _array(row), **beside}, title="Rows", required=["instances"]),
+            _object({"inputs": columns, **beside}, title="Columns", required=["inputs"]),
+            _object(
+                {"instances": _array(any_row), **beside_kept},
+                title="Rows with other fields",
+                required=["instances", "parameters"],
+            ),
+            _object(
+                {"inputs": any_columns, **beside_kept},
+                title="Columns with other fields",
+                required=["inputs", "parameters"],
+            ),
             {**row, "title": "One bare row", "minProperties": 1},
             {**_array(row), "title": "Bare rows"},
         ]
     }
+
+
+def _request_parameters(served: Served, takes_others: bool) -> Schema:
+    fields: dict[str, Schema] = {}
+    if choices := rankable(served.model.manifest.outputs):
+        fields["top_k"] = {"type": "integer", "minimum": 1, "description": "Send only this many rows, highest first."}
+        fields["rank_by"] = {"enum": choices, "description": "The output for top_k. Required if there are several."}
+    fields["keep"] = {**_array(_TEXT), "maxItems": MOST_KEPT_FIELDS, "description": "Fields of the rows to send back."}
+    explain = f"Name each row's unknown and missing features, for up to {MOST_EXPLAINED_ROWS} rows."
+    fields["explain"] = {"type": "boolean", "description": explain}
+    return _object(fields, additionalProperties=takes_others)
 
 
 def _answers(served: Served) -> dict[str, Schema]:
@@ -115,7 +143,14 @@ def _answers(served: Served) -> dict[str, Schema]:
     else:
         predictions = _array(_object(outputs))
         columns = _object({name: _array(row) for name, row in outputs.items()})
-    return {"predictions": predictions, "outputs": columns}
+    explanation = _object({"unknown": _object({}, additionalProperties=_COUNT), "missing": _array(_TEXT)})
+    return {
+        "predictions": predictions,
+        "outputs": columns,
+        "indices": _array(_COUNT),
+        "kept": _object({}, additionalProperties=_array({})),
+        "explained": _array(explanation),
+    }
 
 
 def _output_row(output: Output) -> Schema:

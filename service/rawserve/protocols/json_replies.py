@@ -1,11 +1,13 @@
-"""Predictions as JSON, under one key of an object."""
+"""Predictions as JSON, under one key of an object, and beside them what a request's parameters ask for."""
 
 from collections.abc import Sequence
 
 import msgspec
+import numpy as np
 
-from rawserve._core import Template
+from rawserve._core import LARGE_BYTES, Kept, Template
 from rawserve.artifact.manifest import Output
+from rawserve.artifact.parameters import Explanation, Parameters
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.jobs import Body, Headers
 
@@ -16,12 +18,44 @@ class JsonForm:
     """`{"predictions": [...]}` for rows or `{"outputs": ...}` for columns, with the `more` fields after it."""
 
     headers = JSON
+    explanations = None
 
     def __init__(self, outputs: Sequence[Output], by_column: bool, **more: str) -> None:
         before = b'{"outputs":' if by_column else b'{"predictions":'
-        after = b"," + msgspec.json.encode(more).removeprefix(b"{") if more else b"}"
         named = [(output.name, list(map(str, output.classes))) for output in outputs]
-        self._template = Template(named, by_column, before, after)
+        self.end = b"," + msgspec.json.encode(more).removeprefix(b"{") if more else b"}"
+        self.unended = Template(named, by_column, before, b"")
+        self._template = Template(named, by_column, before, self.end)
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
         return self._template.encode(arrays, counts)
+
+
+class ParametersForm:
+    """The reply to one request that has parameters: the rows that it chose, then `indices`, `kept` and `explained`."""
+
+    headers = JSON
+
+    def __init__(self, plain: JsonForm, parameters: Parameters, kept: Kept | None) -> None:
+        self.explanations: dict[int, Explanation] | None = {} if parameters.explain else None
+        self._plain = plain
+        self._parameters = parameters
+        self._kept = kept
+
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
+        rows, more = self._parameters.choose(arrays[self._parameters.rank_by]), []
+        if self._parameters.top_k is not None:
+            arrays = [array[rows] for array in arrays]
+            more += [b',"indices":', msgspec.json.encode(rows.tolist())]
+        if self._kept is not None:
+            more += [b',"kept":', self._kept.encode(rows)]
+        if self.explanations is not None:
+            more += [b',"explained":', msgspec.json.encode([self.explanations[row] for row in rows.tolist()])]
+        return [join_body([*self._plain.unended.encode(arrays, [len(rows)]), *more, self._plain.end])]
+
+
+def join_body(pieces: list[Body]) -> Body:
+    """NumPy releases the GIL while it copies."""
+    if sum(map(len, pieces)) < LARGE_BYTES:
+        return b"".join(pieces)
+    return np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces]).data

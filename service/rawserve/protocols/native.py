@@ -1,7 +1,10 @@
-"""The service's own protocol: `POST /predict`."""
+"""The service's own protocol, `POST /predict`, which TF Serving's differs from only a little."""
+
+from functools import partial
 
 from rawserve._core import Columns
-from rawserve.protocols.json_replies import JsonForm
+from rawserve.artifact.parameters import read_parameters
+from rawserve.protocols.json_replies import JsonForm, ParametersForm
 from rawserve.serving.jobs import ReplyForm, RequestHeaders
 from rawserve.serving.registry import Served
 
@@ -9,11 +12,17 @@ from rawserve.serving.registry import Served
 class NativeDecoder:
     """Takes rows or columns of raw values, and answers in kind, with the model's name and version."""
 
-    def __init__(self, served: Served) -> None:
+    def __init__(self, served: Served, tensorflow: bool = False) -> None:
+        outputs = served.model.manifest.outputs
+        names = {} if tensorflow else {"model": served.name, "version": served.version}
         self._reader = served.reader
-        names = {"model": served.name, "version": served.version}
-        self._forms = [JsonForm(served.model.manifest.outputs, by_column, **names) for by_column in (False, True)]
+        self._tensorflow = tensorflow
+        self._read_parameters = partial(read_parameters, outputs=outputs, ignore_unknown=tensorflow)
+        self._forms = [JsonForm(outputs, by_column, **names) for by_column in (False, True)]
 
     def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
-        columns, by_column = self._reader.read_json(body)
-        return columns, self._forms[by_column]
+        columns, by_column, parameters, kept = self._reader.read_json(body, self._tensorflow, self._read_parameters)
+        if parameters is None:
+            return columns, self._forms[by_column]
+        parameters.check_rows(len(columns))
+        return columns, ParametersForm(self._forms[by_column], parameters, kept)

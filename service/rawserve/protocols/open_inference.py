@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from rawserve._core import LARGE_BYTES, Columns, Template, parse_json
+from rawserve._core import Columns, Template, parse_json
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.predictions import Arrays
-from rawserve.protocols.json_replies import JSON
+from rawserve.protocols.json_replies import JSON, join_body
 from rawserve.protocols.tensor_columns import TensorReader, slots
 from rawserve.protocols.tensors import DATATYPES, InputTensor, pack
 from rawserve.serving.jobs import Body, ReplyForm, RequestHeaders
@@ -70,6 +69,7 @@ class TensorForm:
     """The reply to one request. `wanted` has the position of each output to send, and whether it goes as bytes."""
 
     headers = JSON
+    explanations = None
 
     def __init__(self, outputs: Sequence[Output], names: dict[str, str], wanted: dict[int, bool]) -> None:
         self._outputs = outputs
@@ -91,18 +91,11 @@ class TensorForm:
         if packed:
             length = b"%d" % sum(map(len, text))
             self.headers = ((b"content-type", b"application/octet-stream"), (HEADER_LENGTH, length))
-        return [_join(text + packed)]
+        return [join_body(text + packed)]
 
 
 def _unclosed(fields: dict[str, Any]) -> bytes:
     return msgspec.json.encode(fields).removesuffix(b"}")
-
-
-def _join(pieces: list[Body]) -> Body:
-    """NumPy releases the GIL while it copies."""
-    if sum(map(len, pieces)) < LARGE_BYTES:
-        return b"".join(pieces)
-    return np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces]).data
 
 
 def _header_length(body: bytes, headers: RequestHeaders) -> int:

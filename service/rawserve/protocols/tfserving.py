@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from rawserve._core import Columns
-from rawserve.protocols.json_replies import JsonForm
-from rawserve.serving.jobs import ReplyForm, RequestHeaders
+from rawserve.protocols.native import NativeDecoder
 from rawserve.serving.registry import Served
 from rawserve.signature.features import Feature
 from rawserve.signature.lists import ListFeature, Text
@@ -12,16 +10,11 @@ from rawserve.signature.lists import ListFeature, Text
 _DTYPE_SPELLINGS = {"float16": "half", "float32": "float", "float64": "double"}
 
 
-class TfServingDecoder:
-    """Takes what our own protocol does, and also `{"b64": ...}` strings and a lone feature's values without a name."""
+class TfServingDecoder(NativeDecoder):
+    """Also takes `{"b64": ...}` strings, a lone feature's values without a name, and parameters that mean nothing."""
 
     def __init__(self, served: Served) -> None:
-        self._reader = served.reader
-        self._forms = [JsonForm(served.model.manifest.outputs, by_column) for by_column in (False, True)]
-
-    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
-        columns, by_column = self._reader.read_json(body, True)
-        return columns, self._forms[by_column]
+        super().__init__(served, tensorflow=True)
 
 
 def _shape(feature: Feature) -> tuple[int, ...]:

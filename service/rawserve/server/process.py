@@ -45,9 +45,8 @@ class Server:
         self._settings = settings
         self._registry = Registry(settings.policy(), Metrics(store))
         threads = settings.threads or settings.cores()
-        self._reloader = Reloader(
-            settings.model_path(), choose_device(settings.device, worker), threads, self._registry
-        )
+        device = choose_device(settings.device, worker)
+        self._reloader = Reloader(settings.model_path(), device, threads, self._registry, settings.kernels)
         admission = settings.admission(self._registry)
         self._http = HttpContext(admission, settings.connection_limits(), settings.access_log)
         config = uvicorn.Config(

@@ -60,6 +60,7 @@ class Settings(BaseSettings):
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N. Only auto may fall back to the CPU.")
     workers: int = _count(1, "Serving processes. Each holds its own copy of the models.")
     threads: int = Field(0, ge=0, description="Threads that run a worker's model; 0 shares out the CPU quota.")
+    kernels: bool = Field(True, description="On the CPU, look up and pool with our kernels, not with standard nodes.")
     default_model: str | None = Field(None, description="The model behind /predict when there are several.")
     ignore_unknown_features: bool = Field(False, description="Skip names that the model lacks, in place of a 400.")
     poll_s: float = Field(2, ge=0, description="How often to look for new or changed model files; 0 never does.")
@@ -81,7 +82,9 @@ class Settings(BaseSettings):
     max_body_bytes: int = _count(16 * 2**20, "Bytes in a body, before and after decompression.")
     max_header_bytes: int = _count(65_536, "Bytes in a request's line and headers.")
     max_request_rows: int = _count(10_000, "Rows in a request.")
-    max_request_values: int = _count(2_000_000, "Values in a request, counting the context once for each row.")
+    max_request_values: int = _count(
+        2_000_000, "Values in a request. A context counts for each row, unless it is pooled once."
+    )
     max_list_values: int = _count(65_536, "Values in one list, or tokens in one text.")
     max_string_chars: int = _count(262_144, "Characters in one string.")
     max_nesting: int = _count(32, "Levels of JSON lists and objects.")

@@ -56,6 +56,7 @@ class Batcher:
         self.running_since: float | None = None
         self.failing_since: float | None = None
         self._outputs = model.manifest.outputs
+        self._explain = model.explain
         self._runner = Runner(model)
         self._policy = policy
         self._metrics = metrics
@@ -220,15 +221,16 @@ class Batcher:
 
     def _answer(self, run: Run) -> None:
         """The metrics come first, so that a client which has its answer finds it counted."""
-        answered = []
+        jobs, bodies = [], []
         for job, answer in zip(run.jobs, run.answers, strict=True):
             if isinstance(answer, Exception):
                 self._refuse(job, answer)
             elif not job.finished:
                 job.finished = True
-                answered.append((job, answer))
-        self._metrics.record_answers([job for job, _ in answered], run.collate_s, run.infer_s, run.encode_s)
-        for job, body in answered:
+                jobs.append(job)
+                bodies.append(answer)
+        self._metrics.record_answers(jobs, run.collate_s, run.infer_s, run.encode_s)
+        for job, body in zip(jobs, bodies, strict=True):
             job.answer(body)
 
     def _answer_empty(self, job: Job) -> None:
@@ -238,6 +240,8 @@ class Batcher:
         split = part.split
         split.collate_s += run.collate_s
         split.infer_s += run.infer_s
+        if (explanations := split.whole.form.explanations) is not None and run.batch is not None:
+            explanations[part.positions.item()] = self._explain(run.batch, run.unknown)
         if isinstance(error := run.answers[0], Exception):
             self._refuse(split.whole, error)
         elif part.is_last and not split.whole.finished:

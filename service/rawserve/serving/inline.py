@@ -13,7 +13,8 @@ _JSON_VALUE_S = 5e-8
 
 def _work(size: Size) -> tuple[float, ...]:
     """The measures that a graph's time may grow with. A plain file does not say whether it pads its lists."""
-    return size.values, size.longest_list + 1, size.rows * (size.longest_list + 1), size.text_bytes + _FREE_TEXT_BYTES
+    longest = size.longest_list + 1
+    return size.values, longest, max(size.rows * longest, size.padded), size.text_bytes + _FREE_TEXT_BYTES
 
 
 class InlinePolicy:
@@ -27,16 +28,19 @@ class InlinePolicy:
         self._is_possible = model.device.card is None and model.size_decides_time
         self._shares_a_core = cores <= 1
         self._quick: tuple[float, ...] = (0, 0, 0, 0)
+        self._allowed: Size | None = None
 
     def allows(self, size: Size) -> bool:
-        return (self._shares_a_core or size.rows == 1) and all(map(le, _work(size), self._quick))
+        is_quick = (self._shares_a_core or size.rows == 1) and all(map(le, _work(size), self._quick))
+        self._allowed = size if is_quick else None
+        return is_quick
 
     def note(self, size: Size, model_s: float, encode_s: float = 0.0, output_values: int = 0) -> None:
-        """A quick run vouches for a somewhat larger batch. A slow one that was thought quick takes that back."""
-        if not self._is_possible:
-            return
+        """A run that was not known to be quick vouches for a somewhat larger batch. A slow one takes that back."""
         # The next reply may be JSON, even if this one was bytes or is yet to be encoded.
         seconds = model_s + max(encode_s, output_values * _JSON_VALUE_S)
+        if not self._is_possible or (size is self._allowed and seconds <= QUICK_S):
+            return
         work, scale = _work(size), QUICK_S / max(seconds, QUICK_S / _MOST_GROWTH)
         vouched = [scale * amount for amount in work]
         if seconds <= QUICK_S:

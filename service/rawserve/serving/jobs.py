@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from rawserve._core import Columns
+from rawserve.artifact.parameters import Explanation
 from rawserve.artifact.predictions import Arrays
 
 Body = bytes | memoryview
@@ -16,6 +17,10 @@ class ReplyForm(Protocol):
     """How a protocol words an answer. Requests that share a form are encoded in one call, on any thread."""
 
     headers: Headers
+
+    @property
+    def explanations(self) -> dict[int, Explanation] | None:
+        """Unless it is None, each row runs alone, and its explanation is put here by its position before `encode`."""
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
         """A body for each count, with that many of the next rows."""

@@ -1,8 +1,8 @@
 """Where metric values are kept: plain numbers that the hot path adds to, read only when Prometheus scrapes.
 
-prometheus-client's `observe` takes 1.4 µs, or 4.9 µs across processes, and a request makes six of them. Adding to a
-cell takes a tenth of the former. Each worker writes its own region of shared memory and reads all of them, so every
-scrape is exact. A worker's replacement carries on in its region, so counters never fall.
+prometheus-client's `observe` takes 1.4 µs, or 4.9 µs across processes, and a request makes six of them. The core adds
+a whole batch's to the cells in one call. Each worker writes its own region of shared memory and reads all of them, so
+every scrape is exact. A worker's replacement carries on in its region, so counters never fall.
 """
 
 import mmap

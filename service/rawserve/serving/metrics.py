@@ -1,6 +1,5 @@
 """The Prometheus metrics: what they are, how they are recorded and how they are scraped."""
 
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -13,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from rawserve._core import Tally
 from rawserve.artifact.model import Model
 from rawserve.serving.jobs import Job
 from rawserve.serving.metric_store import Cells, CellStore, Region, Series
@@ -65,17 +65,12 @@ class FeatureMetrics:
             for feature in features
         ]
         series += [metrics.series("feature_unknown_total", name) for name in model.manifest.counted]
-        self._counts = metrics.store.cells(*series)
-        self._batch_rows = metrics.cells("batch_rows")
+        self._counts = Tally(np.asarray(metrics.store.cells(*series)))
+        self._batch_rows = metrics.histogram("batch_rows")
 
     def record(self, batch: Batch, unknown: Sequence[int]) -> None:
-        rows = batch.rows
-        self._batch_rows[bisect_left(ROWS, rows)] += 1
-        self._batch_rows[-1] += rows
-        cells = self._counts
-        for at, count in enumerate([*batch.present, *batch.missing, *unknown]):
-            if count:
-                cells[at] += count
+        self._batch_rows.observe((batch.rows,))
+        self._counts.add([*batch.present, *batch.missing, *unknown])
 
 
 class ModelMetrics:
@@ -85,8 +80,8 @@ class ModelMetrics:
         self.store = store
         self._model = model
         self.queue_rows = self.cells("queue_rows")
-        self._duration = self.cells("request_duration_seconds")
-        self._stages = [self.cells("stage_duration_seconds", stage) for stage in STAGES]
+        self._duration = self.histogram("request_duration_seconds")
+        self._stages = [self.histogram("stage_duration_seconds", stage) for stage in STAGES]
         # A series that starts at 0 lets `rate` and `increase` see its first event.
         self._statuses = {status: self.cells("requests_total", str(status)) for status in (200, 400, 500, 503, 504)}
         self._loads = {result: self.cells("model_loads_total", result) for result in ("success", "failure")}
@@ -99,23 +94,26 @@ class ModelMetrics:
     def cells(self, metric: str, *labels: str) -> Cells:
         return self.store.cells(self.series(metric, *labels))
 
+    def histogram(self, metric: str, *labels: str) -> Tally:
+        return Tally(np.asarray(self.cells(metric, *labels)), FAMILIES[metric].buckets)
+
     def record_answers(self, jobs: Sequence[Job], collate_s: float, infer_s: float, encode_s: float) -> None:
         """The requests that one batch answered, and the time that they spent in it together."""
-        now, count, (decode, queue, *shared) = monotonic(), len(jobs), self._stages
+        now, count, (decode, queue, collate, infer, encode) = monotonic(), len(jobs), self._stages
         left_queue = now - collate_s - infer_s - encode_s
         self._statuses[200][0] += count
-        _observe(self._duration, [now - job.began for job in jobs])
-        _observe(decode, [job.queued_at - job.received for job in jobs])
-        _observe(queue, [left_queue - job.queued_at for job in jobs])
-        for cells, seconds in zip(shared, (collate_s, infer_s, encode_s), strict=True):
-            cells[bisect_left(SECONDS, seconds)] += count
-            cells[-1] += count * seconds
+        self._duration.observe([now - job.began for job in jobs])
+        decode.observe([job.queued_at - job.received for job in jobs])
+        queue.observe([left_queue - job.queued_at for job in jobs])
+        collate.observe((collate_s,), count)
+        infer.observe((infer_s,), count)
+        encode.observe((encode_s,), count)
 
     def record_refusal(self, status: int, duration_s: float) -> None:
         if status not in self._statuses:
             self._statuses[status] = self.cells("requests_total", str(status))
         self._statuses[status][0] += 1
-        _observe(self._duration, [duration_s])
+        self._duration.observe((duration_s,))
 
     def record_load(self, result: Literal["success", "failure"]) -> None:
         self._loads[result][0] += 1
@@ -127,18 +125,6 @@ class ModelMetrics:
         self._info = self.cells("model_info", *version_and_provider) if version_and_provider else None
         if self._info is not None:
             self._info[0] = 1
-
-
-def _observe(histogram: Cells, seconds: list[float]) -> None:
-    """Takes a step for each bucket that is hit, and not for each value."""
-    seconds.sort()
-    histogram[-1] += sum(seconds)
-    start = 0
-    while start < len(seconds):
-        bucket = bisect_left(SECONDS, seconds[start])
-        end = bisect_right(seconds, SECONDS[bucket]) if bucket < len(SECONDS) else len(seconds)
-        histogram[bucket] += end - start
-        start = end
 
 
 class Metrics(Collector):

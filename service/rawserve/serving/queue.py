@@ -5,18 +5,21 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from rawserve.artifact.errors import ModelError
-from rawserve.artifact.predictions import Arrays
+from rawserve.artifact.predictions import Arrays, in_order
 from rawserve.serving.jobs import Body, Headers, Job
 from rawserve.serving.metric_store import Cells
 from rawserve.signature.batch import Size, measure
-from rawserve.signature.cutting import BatchLimits, Piece, cut, in_order
+from rawserve.signature.cutting import ONE_ROW, BatchLimits, Piece, cut
 
 
 class Split:
-    """A request that fits no batch, and so runs a piece at a time. As their reply form, it keeps their outputs."""
+    """A request that runs a piece at a time, since it fits no batch or is to be explained.
+
+    As the pieces' reply form, it keeps their outputs.
+    """
 
     headers: Headers = ()
+    explanations = None
 
     def __init__(self, whole: Job, limits: BatchLimits) -> None:
         self.whole = whole
@@ -31,10 +34,7 @@ class Split:
 
     def reply(self) -> Body:
         """Once every piece has run. Safe on any thread."""
-        try:
-            arrays = in_order(self._answers, self.positions)
-        except ValueError:
-            raise ModelError("the shape of an output changes from batch to batch; send fewer rows a request") from None
+        arrays = in_order(self._answers, self.positions)
         self._answers.clear()
         return self.whole.form.encode(arrays, [len(self.whole.columns)])[0]
 
@@ -67,7 +67,7 @@ class Queue:
         return iter(self._jobs)
 
     def add(self, job: Job) -> None:
-        self._jobs[job] = None
+        self._jobs[job] = None if job.form.explanations is None else Split(job, ONE_ROW)
         self.rows += job.rows
         self.values += job.values
         self._gauge[0] += job.rows
@@ -83,24 +83,33 @@ class Queue:
         A job that would bring too much padding keeps its place for the next batch. One that fits no batch gives its
         next piece and goes to the back, so that it takes turns with small jobs.
         """
-        limits, jobs, rows, values = self._limits, [], 0, 0
-        for job, split in self._jobs.items():
-            rows += job.rows
-            values += job.values
-            if split or rows > limits.max_rows or values > limits.max_values:
-                break
-            jobs.append(job)
+        limits, jobs = self._limits, self._front()
         size = measure([job.columns for job in jobs])
         if not limits.hold(size):
             jobs, size = _those_that_fit(jobs, limits)
         if not jobs:
             jobs = [self._take_part()]
             size = measure([jobs[0].columns])
+        elif len(jobs) == len(self._jobs):
+            self._jobs.clear()
         else:
             for job in jobs:
                 del self._jobs[job]
         self._subtract(size.rows, size.values)
         return jobs, size
+
+    def _front(self) -> list[Job]:
+        """The whole jobs that the limits on rows and values have room for."""
+        limits, jobs, rows, values = self._limits, [], 0, 0
+        if self.rows <= limits.max_rows and self.values <= limits.max_values and not any(self._jobs.values()):
+            return list(self._jobs)
+        for job, split in self._jobs.items():
+            rows += job.rows
+            values += job.values
+            if split or rows > limits.max_rows or values > limits.max_values:
+                break
+            jobs.append(job)
+        return jobs
 
     def _subtract(self, rows: int, values: int) -> None:
         self.rows -= rows
@@ -123,7 +132,7 @@ def _those_that_fit(jobs: list[Job], limits: BatchLimits) -> tuple[list[Job], Si
     fitting: list[Job] = []
     size = measure([])
     for job in jobs:
-        if limits.hold(larger := size.plus(measure([job.columns]))):
+        if limits.hold(larger := measure([each.columns for each in (*fitting, job)])):
             fitting.append(job)
             size = larger
         elif not fitting:

@@ -27,10 +27,11 @@ class Reloader:
     A candidate includes its file's stamp, so one that changes is a new candidate, and is tried again.
     """
 
-    def __init__(self, path: Path, device: Device, threads: int, registry: Registry) -> None:
+    def __init__(self, path: Path, device: Device, threads: int, registry: Registry, kernels: bool = True) -> None:
         self._path = path
         self._device = device
         self._threads = threads
+        self._kernels = kernels
         self._registry = registry
         self._found = scan(path)
         self._serving: dict[str, Candidate] = {}
@@ -131,7 +132,7 @@ class Reloader:
 
     def _load(self, candidate: Candidate) -> Model:
         try:
-            model = Model(candidate.real_path, self._device, self._threads)
+            model = Model(candidate.real_path, self._device, self._threads, self._kernels)
             warm_up(model, self._registry.policy.batching[model.device.provider].batch.max_rows)
         except ModelError:
             raise

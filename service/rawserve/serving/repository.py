@@ -1,12 +1,12 @@
 """Which model files a path offers."""
 
 import glob
-import hashlib
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from rawserve.artifact.errors import ModelError
+from rawserve.artifact.loading import content_version
 
 _VERSION = re.compile(r"[0-9]{1,18}")
 
@@ -23,13 +23,7 @@ class Candidate(NamedTuple):
         return self in _look(self.path, self.number)
 
     def version(self) -> str:
-        if self.number is not None:
-            return str(self.number)
-        try:
-            with self.real_path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()[:12]
-        except OSError as error:
-            raise ModelError(f"{self.path}: {error.strerror}") from None
+        return content_version(self.real_path) if self.number is None else str(self.number)
 
 
 def _look(path: Path, number: int | None = None) -> list[Candidate]:

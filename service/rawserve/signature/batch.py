@@ -10,6 +10,7 @@ from rawserve._core import measure as measure_natively
 from rawserve.signature.features import Category, Feature, Id, Number, Tensors, Vector
 from rawserve.signature.lists import CategoryList, IdList, ListFeature, NumberList, Text, VectorList
 from rawserve.signature.rules import Rules
+from rawserve.signature.spreads import Spread, linked_lists
 
 AnyFeature = Id | Category | Number | Vector | IdList | CategoryList | NumberList | VectorList | Text
 
@@ -24,17 +25,16 @@ class Batch(NamedTuple):
 
 
 class Size(NamedTuple):
-    """How much work some columns are. The two lengths are in values, and are of one row's list."""
+    """How much work some columns are.
+
+    `padded` is the most values that a list grows to by padding, and `longest_list` is of one row's own list.
+    """
 
     rows: int
     values: int
-    longest_padded: int
+    padded: int
     longest_list: int
     text_bytes: int
-
-    def plus(self, other: "Size") -> "Size":
-        longest = max(self.longest_padded, other.longest_padded), max(self.longest_list, other.longest_list)
-        return Size(self.rows + other.rows, self.values + other.values, *longest, self.text_bytes + other.text_bytes)
 
 
 def measure(parts: Sequence[Columns]) -> Size:
@@ -44,14 +44,37 @@ def measure(parts: Sequence[Columns]) -> Size:
 class Signature:
     """The features that a model takes, in order.
 
-    With `takes_nan`, a gap inside a vector or a list of floats reaches the graph as NaN, as trees expect.
+    With `takes_nan`, a gap inside a vector or a list of floats reaches the graph as NaN, as trees expect. `spreads`
+    and `repeats` are a graph's optional inputs; `repeats` is that input's name, and the features that it counts.
     """
 
-    def __init__(self, features: Iterable[Feature], *, takes_nan: bool = False) -> None:
+    def __init__(
+        self,
+        features: Iterable[Feature],
+        *,
+        takes_nan: bool = False,
+        spreads: Sequence[Spread] = (),
+        repeats: tuple[str, Sequence[str]] | None = None,
+    ) -> None:
         self.features = tuple(features)
         self.positions = {feature.name: position for position, feature in enumerate(self.features)}
         self._takes_nan = takes_nan
-        self.native = NativeSignature([self._rules(feature) for feature in self.features])
+        rules = [self._rules(feature) for feature in self.features]
+        lists = {each.name: self.positions[each.name] for each in self.features if isinstance(each, ListFeature)}
+        is_compact = {name: spread.compact for spread in spreads for name in spread.features}
+        if strangers := is_compact.keys() - lists.keys():
+            raise ValueError(f"it spreads {min(strangers)!r}, which is not a list of this model")
+        for group in linked_lists(self.features):
+            if flags := [is_compact[each.name] for each in group if each.name in is_compact]:
+                positions = tuple(lists[each.name] for each in group)
+                for position in positions:
+                    rules[position] = replace(rules[position], spread_with=positions, compact=all(flags))
+
+        def optional(tensor: str, names: Sequence[str]) -> tuple[str, list[int]]:
+            return tensor, [lists[name] for name in names if name in lists]
+
+        inputs = [optional(spread.tensor, spread.features) for spread in spreads]
+        self.native = NativeSignature(rules, inputs, repeats and optional(*repeats))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"features": self.features, "takes_nan": self._takes_nan}
@@ -65,7 +88,7 @@ class Signature:
         return Batch(*self.native.collate(parts, False))
 
     def collate_for_session(self, *parts: Columns) -> Batch:
-        """As `collate`, but short strings are packed as bytes, which are quicker to make and for a session to read."""
+        """As `collate`, but quicker for a session: short strings are bytes, and a context's lists may come once."""
         return Batch(*self.native.collate(parts, True))
 
     def join(self, parts: Sequence[Columns]) -> Columns:

@@ -1,6 +1,6 @@
-"""Cutting many rows into batches, and putting their answers back in order."""
+"""Cutting many rows into batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,10 +25,12 @@ class BatchLimits:
 
     def hold(self, size: Size) -> Any:
         """Whether a batch fits, counting its padding, and is not mostly padding. The sizes may be arrays."""
-        rows, values, longest_padded, _, text_bytes = size
-        padded = rows * longest_padded
+        rows, values, padded, _, text_bytes = size
         fits = (rows <= self.max_rows) & (values <= self.max_values) & (text_bytes <= _MOST_TEXT_BYTES)
         return fits & (padded <= self.max_values) & (padded <= 2 * values + _FREE_PADDING)
+
+
+ONE_ROW = BatchLimits(max_rows=1)
 
 
 class Piece(NamedTuple):
@@ -39,27 +41,19 @@ class Piece(NamedTuple):
 
 
 def cut(columns: Columns, limits: BatchLimits) -> Iterator[Piece]:
-    """Pieces that each fit a batch, or are one row. Where the graph pads, rows of a like length go together."""
+    """Pieces that each fit a batch, or are one row. Where the graph pads, rows of a like length go together.
+
+    A context's list that is pooled once goes into every piece, and is not counted, since no cut would shorten it.
+    """
     if len(columns) and limits.hold(measure([columns])):
         yield Piece(columns, np.arange(len(columns)))
         return
     values, longest, text_bytes = columns.row_sizes()
     order = np.argsort(longest, kind="stable")
     while len(ahead := order[: limits.max_rows]):
-        totals: Any = (
-            np.arange(1, len(ahead) + 1),
-            values[ahead].cumsum(),
-            longest[ahead],
-            0,
-            text_bytes[ahead].cumsum(),
-        )
+        rows = np.arange(1, len(ahead) + 1)
+        totals: Any = rows, values[ahead].cumsum(), rows * longest[ahead], 0, text_bytes[ahead].cumsum()
         fits = limits.hold(totals)
         count = len(ahead) if fits.all() else max(int(fits.argmin()), 1)
         yield Piece(columns.take(ahead[:count]), ahead[:count])
         order = order[count:]
-
-
-def in_order(answers: Sequence[Sequence[NDArray[Any]]], positions: Sequence[NDArray[np.int64]]) -> list[NDArray[Any]]:
-    """The outputs of every piece, as those of the whole. Raises `ValueError` if their shapes differ."""
-    order = np.argsort(np.concatenate(positions))
-    return [np.concatenate(output)[order] for output in zip(*answers, strict=True)]

@@ -12,7 +12,7 @@ _CAUSES = {
     "send UTF-8, or set Content-Encoding if they are compressed",
     "json_syntax": "not valid JSON: {0} at line {1}, column {2}",
     "not_a_request": 'the body is {value}; send a row, a list of rows or {{"instances": [...]}}',
-    "unknown_key": 'unknown key {value} beside the rows; shared features go in "context"',
+    "unknown_key": 'unknown key {value} beside the rows; shared features go in "context", and options in "parameters"',
     "rows_and_columns": 'send "instances" or "inputs", not both',
     "not_rows": "{value} is not a list of rows",
     "not_a_row": "{value} is not a row; send an object of feature names and values",
@@ -53,12 +53,15 @@ _CAUSES = {
 # The code is the limit's setting, and the details are what was found and what is allowed.
 _OVER_LIMIT = {
     "max_request_rows": "has {0} rows",
-    "max_request_values": "the request has at least {0} values, counting the context once for each row",
+    "max_request_values": "the request has at least {0} values, counting the context once for each row "
+    "unless the model pools it once",
     "max_list_values": "has {0} values",
     "max_string_chars": "has {0} characters",
     "max_nesting": "the JSON is nested at least {0} levels deep",
 }
 _TOO_LARGE = {
+    "parameters_too_large": "holds over {0} values; send only the parameters that this service reads",
+    "kept_too_large": "the context's fields would take over {0} bytes, sent back once for each row; keep fewer",
     "json_too_deep": "the JSON is nested too deeply to read",
     "json_too_large": 'the JSON holds too much beside the tensors\' "data"; send fewer tensors and parameters',
 }
@@ -70,7 +73,7 @@ def explain(code: str, path: list[str | int], details: list[Any]) -> InputError:
     if code in _OVER_LIMIT:
         error = over_limit(_OVER_LIMIT[code].format(*details), details[1], code)
     elif code in _TOO_LARGE:
-        error = LimitError(_TOO_LARGE[code])
+        error = LimitError(_TOO_LARGE[code].format(*details))
     elif code == "unknown_feature":
         error = unknown_feature(*details)
     elif code == "no_known_feature":
@@ -99,7 +102,7 @@ def unknown_feature(name: object, known: list[str]) -> InputError:
     elif difflib.get_close_matches(sought, ["instances", "inputs"], cutoff=0.8):
         hint = 'rows go under "instances", and columns under "inputs"'
     else:
-        hint = f"the model takes {_listing(known)}; --ignore-unknown-features skips other names"
+        hint = f"the model takes {_listing(known)}; parameters.keep or --ignore-unknown-features allows other names"
     return InputError(f"unknown feature {show(name)}; {hint}")
 
 

@@ -30,6 +30,9 @@ class Rules:
     padded: bool = False
     weights: int | None = None
     """The position of the feature that holds them."""
+    spread_with: tuple[int, ...] = ()
+    """The positions of this list and those linked to it, if the graph can spread them once all are in a context."""
+    compact: bool = False
     takes_nan: bool = False
     """Whether a gap inside a vector or a list reaches the graph as NaN."""
 

@@ -72,7 +72,8 @@ def test_graph_that_cannot_be_batched_is_refused_at_load(load, graph, reason):
 @pytest.mark.parametrize(
     "change",
     [
-        {"format": 2},
+        {"format": 3},
+        {"spreads": [{"tensor": "s", "features": [], "new_option": 1}]},
         {"features": [{"kind": "image", "name": "x", "tensor": "x"}]},
         {"features": [{"kind": "text", "name": "x", "tensor": "x", "tokeniser": "words-9"}]},
         {"features": [{"kind": "number", "name": "x", "tensor": "x", "new_option": 1}]},

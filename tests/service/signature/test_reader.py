@@ -120,7 +120,7 @@ def test_refusal_is_data_and_crosses_processes():
 
 def test_last_of_two_equal_keys_wins_even_over_a_bad_value():
     limited = reader(max_request_values=12)
-    columns, _ = limited.read_json(
+    columns, *_ = limited.read_json(
         b'{"instances": [7], "instances": [{"id": [], "words": ["x", "y", "z"], "words": ["b", "c"], "id": 2}]}'
     )
     assert (columns.present(0).tolist(), columns.present(5).tolist()) == ([2], ["b", "c"])

@@ -45,6 +45,11 @@ impl<'a> Json<'a> {
         Self { text, at: 0, depth: 0, max_nesting, unescaped: String::new(), takes_base64: false }
     }
 
+    /// Another reader of this text, at `mark`, for which base64 means nothing.
+    pub fn plain_at(&self, mark: &Mark) -> Self {
+        Self { at: mark.at, depth: mark.depth, ..Self::new(self.text, self.max_nesting) }
+    }
+
     /// Only spaces may be left.
     pub fn finish(&mut self) -> Result<()> {
         self.parse(Jiter::finish)
@@ -79,8 +84,7 @@ impl<'a> Json<'a> {
                 while let Some(key) = self.key(entries.len())?.map(Owned::from) {
                     let is_raw = matches!(&key, Owned::Str(name) if raw == Some((name, self.depth)));
                     let value = if is_raw && self.peek()? != Peek::Null {
-                        let start = self.at;
-                        self.skip().map(|()| Owned::Bytes(self.text.as_bytes()[start..self.at].into()))?
+                        Owned::Bytes(self.pass_raw()?.into())
                     } else {
                         self.tree(raw, room)?
                     };
@@ -90,6 +94,13 @@ impl<'a> Json<'a> {
             _ => {}
         }
         Ok(tree)
+    }
+
+    /// Passes the value here, and returns its JSON as it was sent.
+    pub fn pass_raw(&mut self) -> Result<&'a [u8]> {
+        self.peek()?;
+        let start = self.at;
+        self.skip().map(|()| &self.text.as_bytes()[start..self.at])
     }
 
     #[inline(always)]

@@ -1,0 +1,208 @@
+//! The arithmetic of pooling one list. A bag's embeddings are combined in their order, in the processor's registers.
+
+use std::borrow::Cow;
+use std::ops::{Add, Range};
+
+use super::processor::vectorised;
+use super::table::Table;
+use super::{Result, ensure};
+
+/// A long bag is summed in runs, since adding each value to one large total would round away its last digits.
+const RUN_VALUES: usize = 128;
+/// The sums of so many columns fit a processor's vector registers.
+const BLOCK_COLUMNS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pooling {
+    Sum,
+    Mean,
+    SqrtN,
+    Max,
+}
+
+impl Pooling {
+    pub fn named(name: &str) -> Result<Self> {
+        match name {
+            "sum" => Ok(Self::Sum),
+            "mean" => Ok(Self::Mean),
+            "sqrtn" => Ok(Self::SqrtN),
+            "max" => Ok(Self::Max),
+            _ => Err(format!("unknown pooling {name:?}")),
+        }
+    }
+}
+
+/// One list of one batch. Bag `i` holds the embeddings at `indices[offsets[i]..offsets[i + 1]]`.
+pub struct Bags<'a> {
+    table: Table<'a>,
+    pooling: Pooling,
+    offsets: &'a [i64],
+    indices: Cow<'a, [i64]>,
+    weights: Option<&'a [f32]>,
+}
+
+/// The columns from `start` on of one bag's result.
+struct Block<'a> {
+    bag: Range<usize>,
+    start: usize,
+    divisor: f32,
+    output: &'a mut [f32],
+}
+
+impl<'a> Bags<'a> {
+    pub fn new(
+        table: Table<'a>,
+        pooling: Pooling,
+        offsets: &'a [i64],
+        indices: Cow<'a, [i64]>,
+        weights: Option<&'a [f32]>,
+    ) -> Result<Self> {
+        let values = indices.len();
+        let rise = offsets.first() == Some(&0) && offsets.is_sorted() && offsets.last() == Some(&(values as i64));
+        ensure!(rise, "a list's offsets must rise from 0 to its number of values, {values}");
+        ensure!(weights.is_none_or(|weights| weights.len() == values), "it needs a weight for each of {values} values");
+        table.check(&indices).map(|()| Self { table, pooling, offsets, indices, weights })
+    }
+
+    pub fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    pub fn values(&self) -> usize {
+        self.indices.len()
+    }
+
+    /// Writes a vector for each bag from `first` on, as far as `output` goes. It must hold zeros, as empty bags do.
+    pub fn pool(&self, first: usize, output: &mut [f32]) {
+        vectorised(
+            #[inline(always)]
+            || self.pool_portably(first, output),
+        );
+    }
+
+    #[inline(always)]
+    fn pool_portably(&self, first: usize, output: &mut [f32]) {
+        let (width, start) = (self.table.width, self.offsets[first] as usize);
+        self.indices[start..].iter().take(self.table.ahead()).for_each(|index| self.table.prefetch(*index));
+        for (bounds, output) in self.offsets[first..].windows(2).zip(output.chunks_exact_mut(width)) {
+            let bag = bounds[0] as usize..bounds[1] as usize;
+            let Some(divisor) = self.divisor(bag.clone()) else { continue };
+            for start in (0..width).step_by(BLOCK_COLUMNS) {
+                // A last block of under one vector overlaps the one before.
+                let (bag, end) = (bag.clone(), width.min(start + BLOCK_COLUMNS));
+                let start = start.min(end.saturating_sub(8));
+                let block = Block { bag, start, divisor, output: &mut output[start..end] };
+                match end - start {
+                    1 => self.pool_block::<1, 1>(block),
+                    2..=3 => self.pool_block::<2, 2>(block),
+                    4..=7 => self.pool_block::<4, 2>(block),
+                    8 => self.pool_block::<8, 1>(block),
+                    9..=16 => self.pool_block::<8, 2>(block),
+                    17..=24 => self.pool_block::<8, 3>(block),
+                    25..=32 => self.pool_block::<8, 4>(block),
+                    33..=40 => self.pool_block::<8, 5>(block),
+                    41..=48 => self.pool_block::<8, 6>(block),
+                    49..=56 => self.pool_block::<8, 7>(block),
+                    _ => self.pool_block::<8, 8>(block),
+                }
+            }
+        }
+    }
+
+    /// Covers the block with `VECTORS` of `LANES` numbers each. The last ends with the block, so it may overlap.
+    #[inline(always)]
+    fn pool_block<const LANES: usize, const VECTORS: usize>(&self, block: Block<'_>) {
+        let pooled: [[f32; LANES]; VECTORS] = match (self.pooling, self.weights) {
+            (Pooling::Max, None) => self.fold(&block, f32::NEG_INFINITY, |_| 1.0, larger),
+            (Pooling::Max, Some(weights)) => self.fold(&block, f32::NEG_INFINITY, |at| weights[at], larger),
+            (_, None) => self.fold(&block, 0.0, |_| 1.0, Add::add),
+            (_, Some(weights)) => self.fold(&block, 0.0, |at| weights[at], Add::add),
+        };
+        let last = block.output.len() - LANES;
+        for (vector, lanes) in pooled.iter().enumerate() {
+            let column = if vector + 1 == VECTORS { last } else { vector * LANES };
+            for (place, value) in block.output[column..column + LANES].iter_mut().zip(lanes) {
+                *place = value / block.divisor;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn fold<const LANES: usize, const VECTORS: usize>(
+        &self,
+        block: &Block<'_>,
+        start: f32,
+        weight: impl Fn(usize) -> f32,
+        combine: impl Fn(f32, f32) -> f32,
+    ) -> [[f32; LANES]; VECTORS] {
+        let (table, indices, ahead, columns) = (self.table, &*self.indices, self.table.ahead(), block.output.len());
+        assert!(columns >= LANES && columns >= (VECTORS - 1) * LANES, "so that the loop need not check it");
+        let mut pooled = [[start; LANES]; VECTORS];
+        for (first, run) in block.bag.clone().step_by(RUN_VALUES).zip(indices[block.bag.clone()].chunks(RUN_VALUES)) {
+            let mut part = [[start; LANES]; VECTORS];
+            for (at, index) in (first..).zip(run) {
+                // The value so far ahead is usually in a later bag.
+                if let Some(later) = indices.get(at + ahead) {
+                    table.prefetch_part(*later, block.start, (VECTORS - 1) * LANES, columns);
+                }
+                let (values, weight) = (table.part(*index, block.start, columns), weight(at));
+                for (vector, part) in part.iter_mut().enumerate() {
+                    let lanes =
+                        &values[if vector + 1 == VECTORS { columns - LANES } else { vector * LANES }..][..LANES];
+                    for lane in 0..LANES {
+                        part[lane] = combine(part[lane], lanes[lane] * weight);
+                    }
+                }
+            }
+            for (total, part) in pooled.as_flattened_mut().iter_mut().zip(part.as_flattened()) {
+                *total = combine(*total, *part);
+            }
+        }
+        pooled
+    }
+
+    /// None where the result is zeros: for an empty bag, and for weights whose total is 0.
+    #[inline(always)]
+    fn divisor(&self, bag: Range<usize>) -> Option<f32> {
+        let divisor = match (self.pooling, self.weights) {
+            _ if bag.is_empty() => 0.0,
+            (Pooling::Sum | Pooling::Max, _) => 1.0,
+            (Pooling::Mean, None) => bag.len() as f32,
+            (Pooling::SqrtN, None) => (bag.len() as f32).sqrt(),
+            (Pooling::Mean, Some(weights)) => weights[bag].iter().sum(),
+            (Pooling::SqrtN, Some(weights)) => weights[bag].iter().map(|weight| weight * weight).sum::<f32>().sqrt(),
+        };
+        (divisor != 0.0).then_some(divisor)
+    }
+}
+
+/// Unlike `f32::max`, it keeps a NaN, so that a broken table shows in the answer.
+#[inline(always)]
+fn larger(one: f32, other: f32) -> f32 {
+    if (other > one) | other.is_nan() { other } else { one }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_portable_code_gives_the_same_bits_as_the_widest_instructions() {
+        let (offsets, indices) = ([0, 0, 3, 4, 9], [4, 0, 4, 1, 2, 3, 2, 0, 1]);
+        let weights = [0.5, -1.25, 3.0, 0.0, 0.1, 0.2, 0.3, 0.4, 7.0];
+        for width in 1..=130 {
+            let values: Vec<_> = (0..5 * width).map(|at| (at as f32).sin()).collect();
+            for pooling in [Pooling::Sum, Pooling::Mean, Pooling::SqrtN, Pooling::Max] {
+                for weights in [None, Some(&weights[..])] {
+                    let table = Table::new(&values, width);
+                    let bags = Bags::new(table, pooling, &offsets, (&indices).into(), weights).unwrap();
+                    let (mut widest, mut portable) = (vec![0.0; 4 * width], vec![0.0; 4 * width]);
+                    bags.pool(0, &mut widest);
+                    bags.pool_portably(0, &mut portable);
+                    assert_eq!(widest, portable, "{width} {pooling:?}");
+                    assert!(portable[3 * width..].iter().any(|value| *value != 0.0));
+                }
+            }
+        }
+    }
+}

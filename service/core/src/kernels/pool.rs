@@ -1,0 +1,80 @@
+//! `Pool`: the embeddings of each bag of several lists, reduced to one vector, and spread over the rows that share it.
+
+use std::borrow::Cow;
+
+use super::bags::{Bags, Pooling};
+use super::runtime::{Attributes, Call, Tensor};
+use super::table::Table;
+use super::{Kernel, Result, TASK_VALUES, ensure};
+
+pub struct Pool {
+    /// For each list: its pooling, and where its embeddings start in the table.
+    lists: Vec<(Pooling, i64)>,
+}
+
+impl Kernel for Pool {
+    type Element = f32;
+
+    fn new(attributes: &Attributes<'_>) -> Result<Self> {
+        let poolings = attributes.text("poolings")?.split(',').map(Pooling::named).collect::<Result<Vec<_>>>()?;
+        let firsts = attributes.integers("firsts")?;
+        ensure!(poolings.len() == firsts.len(), "it has {} poolings but {} firsts", poolings.len(), firsts.len());
+        attributes.constant_input(0).and_then(|table| Table::of(&table).ok()).inspect(Table::use_huge_pages);
+        Ok(Self { lists: poolings.into_iter().zip(firsts).collect() })
+    }
+
+    fn run(&self, call: &Call<'_>) -> Result<()> {
+        let [table, spread, inputs @ ..] = &call.inputs[..] else { return Err("it has too few inputs".into()) };
+        let (table, spread, count) = (Table::of(table)?, spread.vector::<i64>("the spread")?, self.lists.len());
+        ensure!([count, 2 * count, 3 * count].contains(&inputs.len()), "it takes one to three inputs for each list");
+        call.expect_outputs(count)?;
+        let mut lists = Vec::with_capacity(count);
+        for (inputs, (pooling, first)) in inputs.chunks(inputs.len() / count).zip(&self.lists) {
+            lists.push(read_bags(table.starting_at(*first)?, *pooling, inputs)?);
+        }
+        let bags = lists[0].len();
+        ensure!(lists.iter().all(|list| list.len() == bags), "its lists have different numbers of bags");
+        let rows = if spread.is_empty() { bags } else { spread.len() / count };
+        ensure!(rows >= bags && spread.len() % count == 0, "the spread has {} entries for {bags} bags", spread.len());
+
+        let outputs = (0..count).map(|_| call.output::<f32>(&[rows as i64, table.width as i64]));
+        let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+        if spread.is_empty() {
+            return pool_all(call, &lists, outputs.into_iter(), table.width);
+        }
+        let mut pooled = vec![0.0; count * bags * table.width];
+        pool_all(call, &lists, pooled.chunks_mut((bags * table.width).max(1)), table.width)?;
+        let pooled = Table::new(&pooled, table.width);
+        pooled.check(spread)?;
+        let places = outputs.iter_mut().flat_map(|output| output.chunks_exact_mut(table.width));
+        places.zip(spread).for_each(|(place, bag)| pooled.copy(*bag, place));
+        Ok(())
+    }
+}
+
+/// A list's inputs are its offsets, its indices and its weights. With no indices, the table holds its own values.
+fn read_bags<'a>(table: Table<'a>, pooling: Pooling, inputs: &[Tensor<'a>]) -> Result<Bags<'a>> {
+    let indices = match inputs.get(1) {
+        Some(indices) => Cow::Borrowed(indices.vector("the indices")?),
+        None => (0..table.len() as i64).collect(),
+    };
+    let weights = inputs.get(2).map(|weights| weights.vector("the weights")).transpose()?;
+    Bags::new(table, pooling, inputs[0].vector("the offsets")?, indices, weights)
+}
+
+/// A task is a run of whole bags, so the number of threads changes no bit of the result.
+fn pool_all<'a>(
+    call: &Call<'_>,
+    lists: &[Bags<'_>],
+    outputs: impl Iterator<Item = &'a mut [f32]>,
+    width: usize,
+) -> Result<()> {
+    let tasks = lists.iter().zip(outputs).flat_map(|(list, output)| {
+        let bags = (list.len() / list.values().div_ceil(TASK_VALUES).max(1)).max(1);
+        output.chunks_mut(bags * width).enumerate().map(move |(task, output)| (list, task * bags, output))
+    });
+    call.share_out(lists.iter().map(Bags::values).sum(), tasks, |(list, first, output)| {
+        list.pool(first, output);
+        Ok(())
+    })
+}

@@ -1,0 +1,58 @@
+//! What the kernels need of the processor: prefetching, huge pages, and the widest vector instructions that it has.
+
+pub const CACHE_LINE_BYTES: usize = 64;
+
+/// Starts to bring the memory at this address into the cache. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint. It reads nothing that the program can see, and never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// Asks Linux to move this memory to huge pages, without which a random read often waits for its page's address too.
+///
+/// It is only advice. It fails, and changes nothing, for a mapped file and where huge pages are off.
+pub fn use_huge_pages<T>(values: &[T]) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_BYTES: usize = 2 << 20;
+        const MADV_COLLAPSE: libc::c_int = 25;
+        let (start, bytes) = (values.as_ptr().cast::<u8>(), size_of_val(values));
+        let skipped = start.align_offset(HUGE_BYTES);
+        // One page a call, since every other thread's page faults wait for the call.
+        for page in 0..bytes.saturating_sub(skipped) / HUGE_BYTES {
+            let address = start.wrapping_add(skipped + page * HUGE_BYTES).cast_mut().cast();
+            // SAFETY: the page is inside the slice, and this advice changes no byte of it.
+            if unsafe { libc::madvise(address, HUGE_BYTES, MADV_COLLAPSE) } != 0 {
+                break;
+            }
+        }
+    }
+    let _ = values;
+}
+
+/// Runs `work`, compiled for AVX2 if the processor has it. Only what is inlined into `work` gains from that.
+///
+/// No multiplication is fused with an addition, so every processor gives the same bits.
+#[inline(always)]
+pub fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: the processor has AVX2.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}

@@ -1,0 +1,101 @@
+"""A request's `parameters`, which ask for its best rows, for fields to be sent back, or for an explanation."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawserve._core import top_rows
+from rawserve.artifact.manifest import Output
+from rawserve.signature.errors import InputError, show
+
+MOST_EXPLAINED_ROWS = 100
+MOST_KEPT_FIELDS = 100
+_NAMES = ("top_k", "rank_by", "keep", "explain")
+
+
+class Explanation(TypedDict):
+    """One row's number of unknown values by feature, where it has any, and the features that it lacks."""
+
+    unknown: dict[str, int]
+    missing: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Parameters:
+    """What was asked for, once it is checked. `rank_by` is an output's position, and matters only with `top_k`."""
+
+    top_k: int | None
+    rank_by: int
+    keep: list[str] | None
+    explain: bool
+
+    def check_rows(self, rows: int) -> None:
+        if self.explain and rows > MOST_EXPLAINED_ROWS:
+            raise _refusal("explain", f"the request has {rows} rows; send at most {MOST_EXPLAINED_ROWS} to explain")
+
+    def choose(self, scores: NDArray[Any]) -> NDArray[np.int64]:
+        """The positions of the rows to send, given the output to rank by: highest first, and ties by position."""
+        rows = len(scores)
+        if self.top_k is None:
+            return np.arange(rows)
+        if scores.size != rows:
+            raise _refusal("rank_by", f"the output has shape {list(scores.shape)}, not one number a row")
+        return top_rows(scores, min(self.top_k, rows))
+
+
+def rankable(outputs: Sequence[Output]) -> list[str]:
+    """The outputs that are one number a row."""
+    numbers = (each for each in outputs if each.dtype not in ("string", "bool") and not each.classes)
+    return [each.name for each in numbers if each.shape in ((), (1,))]
+
+
+def read_parameters(sent: object, outputs: Sequence[Output], ignore_unknown: bool = False) -> Parameters:
+    """Raises an `InputError` that names the parameter. A null one is as good as absent."""
+    if not isinstance(sent, Mapping):
+        raise InputError(f"{show(sent)} is not an object; it may hold {', '.join(_NAMES)}", "parameters")
+    for name in () if ignore_unknown else sent:
+        if name not in _NAMES:
+            nearest = difflib.get_close_matches(str(name)[:100], _NAMES, n=1)
+            hint = f"the nearest known one is {show(nearest[0])}" if nearest else f"there are {', '.join(_NAMES)}"
+            raise InputError(f"unknown parameter {show(name)}; {hint}", "parameters")
+    top_k, rank_by, keep, explain = map(sent.get, _NAMES)
+    if top_k is not None and (isinstance(top_k, bool) or not isinstance(top_k, int | np.integer) or top_k < 1):
+        raise _refusal("top_k", f"{show(top_k)} is not a number of rows; send an integer, 1 or more")
+    if top_k is None and rank_by is not None:
+        raise _refusal("rank_by", "it needs top_k; one as large as the request ranks every row")
+    if not isinstance(explain, bool | None):
+        raise _refusal("explain", f"{show(explain)} is not true or false")
+    position = 0 if top_k is None else _ranked_output(rank_by, outputs)
+    names = None if keep is None else _field_names(keep)
+    return Parameters(None if top_k is None else int(top_k), position, names, bool(explain))
+
+
+def _ranked_output(name: object, outputs: Sequence[Output]) -> int:
+    choices = rankable(outputs)
+    if not choices:
+        raise _refusal("top_k" if name is None else "rank_by", "no output of this model is one number a row")
+    listing = ", ".join(map(show, choices))
+    if name is None and len(choices) > 1:
+        raise _refusal("rank_by", f"is missing, and top_k needs it to choose between the outputs {listing}")
+    if name is not None and not (isinstance(name, str) and name in choices):
+        raise _refusal("rank_by", f"{show(name)} is not an output with one number a row; those are {listing}")
+    return [each.name for each in outputs].index(choices[0] if name is None else name)
+
+
+def _field_names(names: object) -> list[str]:
+    if not isinstance(names, list | tuple):
+        raise _refusal("keep", f'{show(names)} is not a list; send the names of fields, such as ["item_id"]')
+    if len(names) > MOST_KEPT_FIELDS:
+        raise _refusal("keep", f"has {len(names)} names; send at most {MOST_KEPT_FIELDS}")
+    for position, name in enumerate(names):
+        if not isinstance(name, str) or name != name.encode(errors="replace").decode():
+            raise _refusal(f"keep[{position}]", f"{show(name)} is not the name of a field")
+    return list(dict.fromkeys(names))
+
+
+def _refusal(name: str, cause: str) -> InputError:
+    return InputError(cause, f"parameters.{name}")
