@@ -2,7 +2,7 @@ import pytest
 
 import rawmodel as rm
 import rawserve
-from tests.models import tables
+from tests.models import bags, tables
 from tests.models.networks import Network, every_output, fit_features
 
 
@@ -40,3 +40,16 @@ def tables_path(tables_model, tmp_path_factory):
 @pytest.fixture(scope="session")
 def tables_file(tables_path):
     return rawserve.load(tables_path, device="cpu", threads=1)
+
+
+@pytest.fixture(scope="session")
+def bags_model():
+    """Shared, so a test must not change it."""
+    return bags.make_model()
+
+
+@pytest.fixture(scope="session")
+def bags_path(bags_model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("bags") / "bags.onnx"
+    rm.export(bags_model, path)
+    return path

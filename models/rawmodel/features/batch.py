@@ -59,7 +59,8 @@ class Batch:
     @property
     def rows(self) -> int:
         """Stays a free size under export, which `len` of a tensor does not."""
-        first = next(iter(self._values.values()))
+        # A list comes last, since a file that reads the size of its offsets may have to repeat it for every row.
+        first = min(self._values.values(), key=lambda value: isinstance(value, Ragged))
         return first.offsets.shape[0] - 1 if isinstance(first, Ragged) else first.shape[0]
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":

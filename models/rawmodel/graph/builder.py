@@ -24,6 +24,15 @@ def typed_like(model: ir.Value, value: ir.Value) -> ir.Value:
     return value
 
 
+def stored_pairs(keys: NDArray[Any], indices: NDArray[Any]) -> tuple[ir.TensorProtocol, ir.TensorProtocol]:
+    """A vocabulary as `LabelEncoder` takes it, which is with at least one key."""
+    if not len(keys):
+        keys, indices = np.array(["" if keys.dtype == object else 0], keys.dtype), np.zeros(1, np.int64)
+    if keys.dtype == object:
+        return ir.StringTensor([key.encode() for key in keys], shape=ir.Shape([len(keys)])), ir.tensor(indices)
+    return ir.tensor(keys), ir.tensor(indices)
+
+
 class Builder:
     """Python integers and lists of them become int64 constants. The caller sorts the graph when it is done."""
 
@@ -32,7 +41,7 @@ class Builder:
         self._made: dict[Hashable, ir.Value] = {}
 
     def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> ir.Value:
-        inputs = [each if isinstance(each, ir.Value) else self._constant(each) for each in operands]
+        inputs = [each if isinstance(each, ir.Value) else self.constant(each) for each in operands]
         key = (operator, *inputs, *attributes.items())
         if key not in self._made:
             self._made[key] = self._append(ir.node(operator, inputs, attributes))
@@ -53,6 +62,9 @@ class Builder:
         """Vectors of one length, as the rows of a matrix."""
         return self("Reshape", self("Concat", *vectors, axis=0), [len(vectors), -1])
 
+    def shifted(self, indices: ir.Value, first: int) -> ir.Value:
+        return self("Add", indices, first) if first else indices
+
     def strings(self, strings: Sequence[str]) -> ir.Value:
         tensor = ir.StringTensor([each.encode() for each in strings], shape=ir.Shape([len(strings)]))
         return self._append(ir.node("Constant", [], {"value": tensor}))
@@ -66,28 +78,26 @@ class Builder:
         self.graph.register_initializer(value)
         return value
 
-    def remap(self, values: ir.Value, keys: NDArray[Any], rows: NDArray[Any]) -> ir.Value:
-        """Each of `values` to its key's row, or to 0. The int64 form runs on CUDA, and the string form on the CPU."""
-        if not len(keys):  # The operator needs a key.
-            keys, rows = np.array(["" if keys.dtype == object else 0], keys.dtype), np.zeros(1, np.int64)
-        if keys.dtype == object:
-            stored: ir.TensorProtocol = ir.StringTensor([key.encode() for key in keys], shape=ir.Shape([len(keys)]))
-        else:
-            stored = ir.tensor(keys)
-        attributes: dict[str, Any] = {
-            "keys_tensor": stored,
-            "values_tensor": ir.tensor(rows),
-            "default_tensor": ir.tensor(np.zeros(1, np.int64)),
-        }
+    def remap(self, values: ir.Value, keys: NDArray[Any], indices: NDArray[Any]) -> ir.Value:
+        return self.encode_labels(values, *stored_pairs(keys, indices))
+
+    def encode_labels(
+        self, values: ir.Value, keys: ir.TensorProtocol | ir.Attr, indices: ir.TensorProtocol | ir.Attr
+    ) -> ir.Value:
+        """Each of `values` to its key's index, or to 0. The int64 form runs on CUDA, and the string form on the CPU."""
+        attributes = {"keys_tensor": keys, "values_tensor": indices, "default_tensor": ir.tensor(np.zeros(1, np.int64))}
         self.graph.opset_imports[ML_DOMAIN] = ML_OPSET
         return self._append(ir.node("LabelEncoder", [values], attributes, domain=ML_DOMAIN))
 
-    def _constant(self, given: NDArray[Any] | int | list[int]) -> ir.Value:
+    def constant(self, given: NDArray[Any] | int | list[int]) -> ir.Value:
         array = given if isinstance(given, np.ndarray) else np.array(given, np.int64)
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._made:
-            self._made[key] = self.initializer(f"constant_{len(self._made)}", array)
+            self._made[key] = self._store(array)
         return self._made[key]
+
+    def _store(self, array: NDArray[Any]) -> ir.Value:
+        return self.initializer(f"constant_{len(self._made)}", array)
 
     def _append(self, node: ir.Node) -> ir.Value:
         self.graph.append(node)

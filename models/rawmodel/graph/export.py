@@ -19,7 +19,7 @@ from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.graph.tracer import trace_model
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.manifest import Label, Manifest, Output
+from rawserve.artifact.manifest import FORMAT, Label, Manifest, Output
 from rawserve.artifact.model import Model
 from rawserve.signature.elements import ELEMENTS, ElementName
 
@@ -29,9 +29,9 @@ def export(
 ) -> None:
     """Save a model whose `forward` takes a `Batch` and returns a tensor, or a dict of named tensors.
 
-    The file is compared with PyTorch on made-up rows, and on `examples`, before it replaces `path`. Raises
-    `ExportError` if they differ. The model stays on its device and in its mode. Past 2 GiB, its tables go to a data
-    file beside `path`.
+    The file is compared with PyTorch, with and without the CPU kernels, on made-up rows and on `examples`, before it
+    replaces `path`. Raises `ExportError` if they differ. The model stays on its device and in its mode. Past 2 GiB,
+    its tables go to a data file beside `path`.
     """
     export_model(model, path, examples=examples)
 
@@ -50,31 +50,36 @@ def export_model(
 
     Without `fuse`, each feature keeps its own chain of nodes, to compare with.
     """
-    model, target = _unwrapped(model), Path(path)
+    model, target, cpu = _unwrapped(model), Path(path), choose_device("cpu")
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
     with replacing_model(target) as draft, _evaluating_on_cpu(model), torch.no_grad():
         traced = trace_model(model, features)
-        outputs, counted = lower(traced, features.signature, class_outputs or {}, fuse)
+        lowered = lower(traced, features.signature, class_outputs or {}, fuse)
         manifest = Manifest(
+            format=FORMAT,
             features=cast(Any, traced.features),
-            outputs=tuple(_describe(name, value) for name, value in outputs.items()),
-            counted=counted,
+            outputs=tuple(_describe(name, value) for name, value in lowered.outputs.items()),
+            counted=lowered.counted,
+            kernels=lowered.kernels,
+            spreads=lowered.spreads,
+            repeats=lowered.repeats,
             label=label,
             validation_unknown_rates=dict(validation_unknown_rates or {}),
         )
         manifest = save(traced.model, manifest, draft, target)
         decoded = traced.decoded
-        del traced, outputs
+        del traced, lowered
         try:
             onnx.checker.check_model(draft, full_check=True)
-            parity = Parity(model, features, Model(draft, choose_device("cpu"), 1), class_outputs or {}, decoded)
-            parity.check(rows)
-            probe = parity.probe()
+            for kernels in (True, False):  # The probe holds the answers of the standard nodes, which come last.
+                parity = Parity(model, features, Model(draft, cpu, 1, kernels), class_outputs or {}, decoded)
+                parity.check(rows)
+                probe = parity.probe()
+                del parity
         except (ModelError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             cause = str(error).removeprefix(f"{draft}: ")
             raise ExportError(f"the exported graph does not run: {cause}") from None
-        del parity
         replace_manifest(draft, manifest, msgspec.structs.replace(manifest, probe=probe))
 
 

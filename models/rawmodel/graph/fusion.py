@@ -5,14 +5,16 @@ For one row the cost of a graph is its number of nodes, and on a GPU that holds 
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from rawmodel.graph.builder import Builder, replace
-from rawmodel.graph.pooling import pool, with_spares
-from rawmodel.nn.tracing import DOMAIN, POOL, REMAP
+from rawmodel.graph.embeddings import Place, embed, pool_together
+from rawmodel.graph.functions import Functions
+from rawmodel.graph.spreads import Spreads
+from rawmodel.nn.tracing import POOL, REMAP, placeholders
 from rawserve.signature.batch import Signature
 from rawserve.signature.lists import ListFeature
 
@@ -22,21 +24,6 @@ _LARGEST_FUSED_BYTES = 2**28
 # Fewer gathers are cheaper than the nodes that would join them.
 _LEAST_GATHERS = 5
 _ELEMENTWISE = {REMAP, "Add", "Cast", "Clip", "Equal", "Floor", "Identity", "Mod", "Where"}
-
-
-class Place(NamedTuple):
-    """A table's rows start at row `first` of `table`, which ends with a row of zeros."""
-
-    table: ir.Value
-    first: int
-
-
-class Joined(NamedTuple):
-    """`rows` holds each of `parts` in turn, plus its entry in `firsts`, and then negative spares."""
-
-    rows: ir.Value
-    parts: list[ir.Value]
-    firsts: list[int]
 
 
 def find_readers(graph: ir.Graph, signature: Signature) -> list[Any]:
@@ -64,29 +51,33 @@ def find_readers(graph: ir.Graph, signature: Signature) -> list[Any]:
     return readers
 
 
-def lower_tables(op: Builder, readers: Sequence[Any]) -> list[Joined]:
+def lower_tables(functions: Functions, readers: Sequence[Any], spreads: Spreads) -> None:
     """Fuses `readers`, and gives every other pool a pass of its own."""
-    pools = [node for node in op.graph if (node.domain, node.op_type) == (DOMAIN, POOL)]
-    places = _store(op, readers, pools)
+    pools = placeholders(functions.op.graph, POOL)
+    places = _store(functions.op, readers, pools)
+
+    def place(node: Any) -> Place:
+        """A table that something else reads is stored once, so it has no zeros. Only a small one may be copied."""
+        table = node.inputs[0]
+        is_small = len(node.inputs) > 2 and _bytes(table) <= _LARGEST_COPY_BYTES
+        return places.get(table, Place(table, 0, "added" if is_small else "gathered"))
+
     gathers: dict[ir.Value, list[Any]] = defaultdict(list)
     for node in readers:
-        if node.op_type != POOL and node.inputs[0] in places:
-            gathers[places[node.inputs[0]].table].append(node)
+        if node.op_type != POOL:
+            gathers[place(node).table].append(node)
     for nodes in gathers.values():
         for group in [nodes] if len(nodes) >= _LEAST_GATHERS else [[node] for node in nodes]:
-            _gather(op, group, [places[node.inputs[0]] for node in group])
+            embed(functions, group, list(map(place, group)))
 
     passes: dict[Hashable, list[Any]] = defaultdict(list)
     for node in pools:
-        table = node.inputs[0]
-        assert table is not None
-        # A table that something else reads is stored once. A small one is extended when the file loads, and a large
-        # one never: the row of zeros is added to what was gathered from it.
-        if table not in places and len(node.inputs) > 2 and _bytes(table) <= _LARGEST_COPY_BYTES:
-            places[table] = Place(op("Concat", table, _zeros(node), axis=0), 0)
-        is_max = node.attributes["pooling"].as_string() == "max"
-        passes[(places[table].table, is_max) if node in readers and table in places else node].append(node)
-    return [joined for nodes in passes.values() if (joined := _pool(op, nodes, places))]
+        pooling, feature = (node.attributes[name].as_string() for name in ("pooling", "feature"))
+        together = place(node).table, pooling == "max", spreads.allow(feature)
+        passes[together if node in readers and place(node).zeros != "gathered" else node].append(node)
+    for nodes in passes.values():
+        spread = spreads.input_for([node.attributes["feature"].as_string() for node in nodes])
+        pool_together(functions, nodes, list(map(place, nodes)), spread)
 
 
 def skip_splits(graph: ir.Graph) -> None:
@@ -137,43 +128,7 @@ def _join(op: Builder, tables: Sequence[Any]) -> dict[ir.Value, Place]:
         return ir.tensor(np.concatenate([*(part.numpy() for part in parts), np.zeros((1, width), dtype.numpy())]))
 
     fused = op.initializer(f"table_{width}", ir.LazyTensor(joined, dtype, ir.Shape([total + 1, width])))
-    return {table: Place(fused, first) for table, first in zip(tables, firsts, strict=True)}
-
-
-def _gather(op: Builder, nodes: Sequence[Any], places: Sequence[Place]) -> None:
-    table, width = places[0].table, nodes[0].inputs[0].shape[1]
-    if len(nodes) == 1:
-        replace(nodes[0], op("Gather", table, _shifted(op, nodes[0].inputs[1], places[0].first)))
-        return
-    firsts = np.array([[place.first] for place in places], np.int64)
-    rows = op("Transpose", op("Add", op.stack([node.inputs[1] for node in nodes]), firsts), perm=(1, 0))
-    side_by_side = op("Reshape", op("Gather", table, rows), [-1, len(nodes) * width])
-    for node, piece in zip(nodes, op.split_evenly(side_by_side, len(nodes), axis=1), strict=True):
-        replace(node, piece)
-
-
-def _pool(op: Builder, nodes: Sequence[Any], places: dict[ir.Value, Place]) -> Joined | None:
-    table, _, *rows = nodes[0].inputs
-    zeros, joined = _zeros(nodes[0]), None
-    if rows and table in places:
-        parts, firsts = [node.inputs[2] for node in nodes], [places[node.inputs[0]].first for node in nodes]
-        shifted = [_shifted(op, part, first) for part, first in zip(parts, firsts, strict=True)]
-        table, joined = places[table].table, Joined(with_spares(op, *shifted), parts, firsts)
-    elif rows:
-        table = op("Gather", table, *rows)
-    offsets, poolings = [node.inputs[1] for node in nodes], [node.attributes["pooling"].as_string() for node in nodes]
-    results = pool(op, table, joined.rows if joined else None, offsets, poolings, zeros.shape[1], zeros.dtype)
-    for node, result in zip(nodes, results, strict=True):
-        replace(node, result)
-    return joined
-
-
-def _shifted(op: Builder, rows: ir.Value, first: int) -> ir.Value:
-    return op("Add", rows, first) if first else rows
-
-
-def _zeros(node: Any) -> Any:
-    return np.zeros((1, node.attributes["width"].as_int()), node.outputs[0].dtype.numpy())
+    return {table: Place(fused, first, "stored") for table, first in zip(tables, firsts, strict=True)}
 
 
 def _bytes(table: ir.Value) -> int:

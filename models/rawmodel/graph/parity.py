@@ -17,6 +17,7 @@ from rawserve._core import Columns
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
 from rawserve.signature.errors import InputError
+from rawserve.signature.spreads import linked_lists
 
 Answers = dict[str, NDArray[Any]]
 
@@ -24,6 +25,7 @@ _RTOL, _ATOL = 1e-3, 1e-4
 _LONG_LENGTH = 50
 _BATCH_ROWS = 257
 _ROWS_RUN_ALONE = 8
+_CONTEXT_ROWS, _CONTEXT_LENGTH = 4, 9
 _ROUNDED_SHARE = 0.02
 """A value next to a threshold may fall on its other side, so this share of a batch's integer outputs may differ."""
 _MIXED_ROWS = (
@@ -73,6 +75,23 @@ class Parity:
         self._check_neighbour(alone, unpadded, _MIXED_ROWS)
         if long.dump() != unpadded.dump():
             self._check_neighbour(alone, long, _READ_PADDING)
+        self._check_context(samples)
+
+    def _check_context(self, samples: Samples) -> None:
+        """Lists that a context holds are pooled once. The rows must answer as if each had been sent them."""
+        spread = {name for each in self._saved.manifest.spreads for name in each.features}
+        groups = [{each.name for each in group} for group in linked_lists(self._saved.signature.features)]
+        groups = [group for group in groups if group & spread]
+        if not groups:
+            return
+        requests = []
+        for shared in (set().union(*groups), set(), set().union(*groups[::2])):
+            (whole,), raws = samples.rows(1, _CONTEXT_LENGTH), samples.varied_rows(_CONTEXT_ROWS)
+            own = [{name: value for name, value in raw.items() if name not in shared} for raw in raws]
+            requests.append(self._read(own, {name: whole[name] for name in shared}))
+        repeated = self._features.signature.join(requests)
+        if difference := _difference(self._from_file(*requests), *self._from_pytorch(repeated)):
+            raise ExportError(f"the file does not match PyTorch on rows that share a context: {difference}")
 
     def _check_neighbour(self, rows: Sequence[Columns], neighbour: Columns, complaint: str) -> None:
         for row in rows:

@@ -7,7 +7,7 @@ sums with several threads; differences of a running sum let one row's huge value
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -24,25 +24,46 @@ _POWERS = {"sum": 0.0, "sqrtn": 0.5, "mean": 1.0}
 _MINUS_ONE = ir.tensor(np.array([-1], np.float32))
 
 
+class Pass(NamedTuple):
+    """Lists that are pooled together, which are all `max` or none. A `spread` may name the bag of each row."""
+
+    offsets: Sequence[ir.Value]
+    poolings: Sequence[str]
+    width: int
+    dtype: np.dtype[Any]
+    spread: ir.Value | None
+
+
 def with_spares(op: Builder, *rows: ir.Value) -> ir.Value:
     """Never empty, which also keeps reductions over empty tensors, a weak spot of CUDA, out of the graph."""
     return op("Concat", *rows, [_SPARE] * _SPARES, axis=0)
 
 
-def pool(
-    op: Builder,
-    table: ir.Value,
-    rows: ir.Value | None,
-    offsets: Sequence[ir.Value],
-    poolings: Sequence[str],
-    width: int,
-    dtype: np.dtype[Any],
-) -> Sequence[ir.Value]:
-    """Pools lists that are all `max`, or none. Each result is [B, width], and exact zeros for an empty bag.
+def bags_of_rows(op: Builder, spread: ir.Value, bags: ir.Value) -> ir.Value:
+    """A spread that was fed has no fewer entries than there are bags. An empty one becomes 0, 1, 2 and so on."""
+    return op("Concat", spread, op("Range", op("Size", spread), bags, 1), axis=0)
+
+
+def pool_weighted(op: Builder, embedded: ir.Value, weights: ir.Value, plan: Pass) -> ir.Value:
+    """One list. Its `mean` is the weighted sum over Σw, and its `sqrtn` over √Σw². Both are zeros where that is 0."""
+    weights = op("Unsqueeze", weights, [1])
+    values, (pooling,), width = op("Mul", embedded, weights), plan.poolings, plan.width
+    if pooling in ("sum", "max"):
+        return pool(op, values, None, plan)[0]
+    joined = op("Concat", values, weights if pooling == "mean" else op("Mul", weights, weights), axis=1)
+    (both,) = pool(op, joined, None, plan._replace(poolings=["sum"], width=width + 1))
+    sums, totals = op("Slice", both, [0], [width], [1]), op("Slice", both, [width], [_END], [1])
+    zero, divisors = np.zeros((), plan.dtype), totals if pooling == "mean" else op("Sqrt", totals)
+    return op("Where", op("Equal", totals, zero), zero, op("Div", sums, divisors))
+
+
+def pool(op: Builder, table: ir.Value, rows: ir.Value | None, plan: Pass) -> Sequence[ir.Value]:
+    """Each list's result is [B, width], and exact zeros for an empty bag.
 
     `table` ends with a row of zeros, and `rows` is what `with_spares` made of the lists' rows. With no `rows`, the
     table holds one list's own values, in order, and nothing else.
     """
+    offsets, poolings, width, dtype, spread = plan
     starts, ends = _bounds(op, offsets)
     if rows is None:
         table = op("Concat", table, np.zeros((_SPARES, width), dtype), axis=0)
@@ -78,6 +99,8 @@ def pool(
     pooled = op("ScatterElements", heads, targets, tails, reduction="max" if is_max else "add")
     if not is_max and set(poolings) != {"sum"}:
         pooled = op("Div", pooled, _divisors(op, op("Sub", ends, starts), poolings, dtype))
+    if spread is not None:
+        pooled = op("Gather", pooled, bags_of_rows(op, spread, op("Size", ends)))
     return op.split_evenly(pooled, len(offsets), axis=0)
 
 

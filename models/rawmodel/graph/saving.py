@@ -46,7 +46,11 @@ def save(model: ir.Model, manifest: Manifest, draft: Path, target: Path) -> Mani
     model.producer_name, model.producer_version = "rawmodel", None
     with writing(target, ExportError):
         if _inline_bytes(model) > LARGEST_FILE_BYTES:
-            manifest = msgspec.structs.replace(manifest, data=_move_out(model, draft.parent, target.stem))
+            data = _move_out(model, draft.parent, target.stem)
+            # A kernel cannot read an attribute that is in the data file.
+            moved = {node.op_type for node, _, tensor in _attributes(model) if isinstance(tensor, ir.ExternalTensor)}
+            kernels = tuple(name for name in manifest.kernels if name not in moved)
+            manifest = msgspec.structs.replace(manifest, data=data, kernels=kernels)
         with draft.open("wb") as file:
             file.write(ir.to_proto(model).SerializeToString(deterministic=True))
             file.write(_metadata(manifest))

@@ -17,6 +17,7 @@ from torch import Tensor
 from rawmodel.errors import ExportError
 from rawmodel.features.batch import Batch, Ragged
 from rawmodel.features.collation import by_feature, string_tensors
+from rawmodel.features.kinds.lists import BAG_POOLINGS, Bag, Series
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.graph.builder import OPSET
@@ -43,12 +44,16 @@ _FROZEN_LENGTH = (
 
 
 class Traced(NamedTuple):
-    """`features` is the signature for the manifest. `lower` fills `decoded`: the outputs that are strings."""
+    """`features` is the signature for the manifest. `lower` fills `decoded`: the outputs that are strings.
+
+    The graph's last inputs stand in for the spreads of the `learnt` lists.
+    """
 
     model: ir.Model
     output_names: list[str]
     remaps: list[Pairs]
     features: tuple[Feature, ...]
+    learnt: list[str]
     decoded: dict[str, Vocabulary]
 
 
@@ -86,13 +91,14 @@ class _Root(torch.nn.Module):
         super().__init__()
         self.model, self.features, self.trace = model, features, trace
 
-    def forward(self, inputs: list[Tensor], stand_ins: list[Tensor]) -> list[Tensor]:
+    def forward(self, inputs: list[Tensor], spreads: list[Tensor], stand_ins: list[Tensor]) -> list[Tensor]:
         signature = self.features.signature
         tensors = dict(zip(_input_names(self.features), inputs, strict=True))
         for name, tensor in string_tensors(signature).items():
             pairs = partial(_numbered, self.features.vocabularies[name])
             tensors[tensor] = self.trace.remap(tensors[tensor], pairs, counted_as=name)
         self.trace.inputs = values = by_feature(signature, tensors)
+        self.trace.spreads = dict(zip(_learnt_lists(self.features), spreads, strict=True))
         with noting(Paddings()) as paddings:
             paddings.stand_ins = stand_ins
             return [*run_model(self.model, values).values(), *paddings.longest]
@@ -104,6 +110,13 @@ def _numbered(vocabulary: Vocabulary) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _input_names(features: Features) -> list[str]:
     return [name for feature in features.signature.features for name in feature.tensor_shapes]
+
+
+def _learnt_lists(features: Features) -> list[str]:
+    kinds = features.spec.resolved.items()
+    return [
+        name for name, kind in kinds if isinstance(kind, Bag | Series) and kind.pooling not in (*BAG_POOLINGS, "none")
+    ]
 
 
 def trace_model(model: torch.nn.Module, features: Features) -> Traced:
@@ -120,15 +133,17 @@ def trace_model(model: torch.nn.Module, features: Features) -> Traced:
             )
     inputs = [part for value in values.values() for part in _parts(value)]
     stand_ins = [torch.arange(max(int(longest), 2)) for longest in paddings.longest]
+    learnt = _learnt_lists(features)
+    arguments = inputs, [torch.arange(_EXAMPLE_ROWS) for _ in learnt], stand_ins
     served = as_padded(features.signature.features, paddings)
     trace = Trace()
     try:
         with _quiet():
             with recording(trace):
-                sizes = tuple([{0: torch.export.Dim.DYNAMIC} for _ in part] for part in (inputs, stand_ins))
+                sizes = tuple([{0: torch.export.Dim.DYNAMIC} for _ in part] for part in arguments)
                 root = _Root(model, features, trace).eval()
-                program = torch.export.export(root, (inputs, stand_ins), dynamic_shapes=sizes, strict=False)
-            _refuse_bounds(program, _input_names(features), paddings.names, served)
+                program = torch.export.export(root, arguments, dynamic_shapes=sizes, strict=False)
+            _refuse_bounds(program, [*_input_names(features), *learnt], paddings.names, served)
             exported = torch.onnx.export(program, dynamo=True, opset_version=OPSET, verbose=False)
     except ExportError:
         raise
@@ -136,7 +151,7 @@ def trace_model(model: torch.nn.Module, features: Features) -> Traced:
         raise _explained(error, paddings.names) from error
     assert exported is not None
     compute_lengths(exported.model.graph, len(stand_ins))
-    return Traced(exported.model, list(outputs), trace.remaps, served, {})
+    return Traced(exported.model, list(outputs), trace.remaps, served, learnt, {})
 
 
 def _parts(value: Tensor | Ragged) -> tuple[Tensor, ...]:

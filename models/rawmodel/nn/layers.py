@@ -17,7 +17,7 @@ from rawmodel.nn.lookup import Lookup
 from rawmodel.nn.tracing import Keys, active_trace
 from rawserve.signature.features import Id as IdFeature
 
-_CLIP_DEVIATIONS = 5.0
+CLIP_DEVIATIONS = 5.0
 
 
 class Layer(torch.nn.Module):
@@ -138,7 +138,7 @@ class TableLayer(Layer):
         rows = keys
         if (lookup := self.owner.lookup) is not None:
             trace = active_trace()
-            rows = trace.remap(keys, lookup.pairs, trace.counted_as(self.name, value)) if trace else lookup(keys)
+            rows = trace.remap(keys, lookup.pairs, trace.source(self.name, value)) if trace else lookup(keys)
         if isinstance(self.kind, kinds.Keyed) and self.kind.freeze:
             return rows  # Row 0 cannot learn, so there is no reason to send it values.
         rows = _drop(rows, dropout)
@@ -178,31 +178,36 @@ class NumberLayer(TableLayer):
         return NumberLayer, self.kind.bins, self.kind.dim, self.kind.max_norm
 
     def encode_group(self, layers: Sequence[Any], values: Sequence[Any], dropout: float) -> Sequence[Tensor]:
-        if active_trace() and len(values) > 1:  # `stack` would export a node for each number.
-            numbers = torch.cat(list(values)).reshape(len(values), -1, 1).transpose(0, 1)
+        moments, bins = torch.stack([layer.moments for layer in layers]), []
+        if self.bins is not None:
+            bins = [torch.stack([layer.edges for layer in layers]), torch.cat([layer.bins.weight for layer in layers])]
+        is_single = all(each.dtype == torch.float32 for each in (*values, moments, *bins))
+        if (trace := active_trace()) and is_single and not (bins and self.kind.max_norm):
+            joined = trace.numbers(values, moments, *bins)
         else:
-            numbers = torch.stack(list(values), 1)[:, :, None]
-        moments = torch.stack([layer.moments for layer in layers])
+            joined = self._encode(values, moments, bins, dropout)
+        pieces = joined.split([joined.shape[1] // len(layers)] * len(layers), 1)  # type: ignore[no-untyped-call]
+        return [
+            piece if layer.table is None else torch.cat([piece, layer(value, dropout)], 1)
+            for layer, value, piece in zip(layers, values, pieces, strict=True)
+        ]
+
+    def _encode(self, values: Sequence[Tensor], moments: Tensor, bins: Sequence[Tensor], dropout: float) -> Tensor:
+        """The group's features side by side. `graph/numbers.py` and the core's kernel compute the same."""
+        numbers = torch.stack(list(values), 1)[:, :, None]
         # In float32, the logarithms of a day's timestamps would differ only by their rounding.
         exact = torch.float32 if numbers.device.type == "mps" else torch.float64
         wide, moments = numbers.to(exact), moments.to(exact)
         standard = (wide.sign() * wide.abs().log1p() - moments[:, :1]) / moments[:, 1:]
         missing = numbers.isnan()
-        clipped = standard.to(numbers.dtype).clamp(-_CLIP_DEVIATIONS, _CLIP_DEVIATIONS)
+        clipped = standard.to(numbers.dtype).clamp(-CLIP_DEVIATIONS, CLIP_DEVIATIONS)
         parts = [clipped.masked_fill(missing, 0.0), missing.to(numbers.dtype)]
-        if self.bins is not None:
-            above = numbers > torch.stack([layer.edges for layer in layers])
-            rows = _drop(above.to(numbers.dtype).sum(2).long(), dropout)
-            firsts = torch.arange(len(layers), device=rows.device) * self.bins.num_embeddings
-            embedded = functional.embedding(rows + firsts, torch.cat([layer.bins.weight for layer in layers]))
-            parts.append(_clip(embedded, self.kind.max_norm))
-        joined = torch.cat(parts, 2)
-        width = joined.shape[2]
-        pieces = joined.reshape(-1, len(layers) * width).split([width] * len(layers), 1)  # type: ignore[no-untyped-call]
-        return [
-            piece if layer.table is None else torch.cat([piece, layer(value, dropout)], 1)
-            for layer, value, piece in zip(layers, values, pieces, strict=True)
-        ]
+        if bins:
+            edges, table = bins
+            rows = _drop((numbers > edges).to(numbers.dtype).sum(2).long(), dropout)
+            firsts = torch.arange(len(values), device=rows.device) * (edges.shape[1] + 1)
+            parts.append(_clip(functional.embedding(rows + firsts, table), self.kind.max_norm))
+        return torch.cat(parts, 2).flatten(1)
 
     def forward(self, value: Tensor, dropout: float) -> Tensor:
         """The code's embedding. Fractions, NaN and huge values all become a key that no vocabulary has."""

@@ -17,12 +17,16 @@ from rawmodel.nn.tracing import active_trace
 
 
 class Items:
-    """One list feature of one batch. Its values [N, ...] are made when first needed, which a plain bag never does."""
+    """One list feature of one batch. Its values [N, ...] are made when first needed, which a plain bag never does.
 
-    def __init__(self, layer: Layer, make: Callable[[], Tensor], offsets: Tensor, rows: Tensor | None = None) -> None:
+    Under `export`, `source` is the feature's name if these are the graph's inputs for it.
+    """
+
+    def __init__(self, layer: Layer, make: Callable[[], Tensor], bags: Ragged, rows: Tensor | None = None) -> None:
         self._name, self._kind, self._make = layer.name, layer.kind, make
         self._values: Tensor | None = None
-        self.offsets, self.rows = offsets, rows
+        self.offsets, self.rows = bags.offsets, rows
+        self.source = trace.source(layer.name, bags) if (trace := active_trace()) else ""
         self.pooled: Tensor | None = None
 
     @property
@@ -45,9 +49,10 @@ class Items:
 
     def pool(self, learned: torch.nn.Module | None) -> "Items":
         if learned is not None:
-            self.pooled = learned(self.sequence(flat=True))
+            pooled, trace = learned(self.sequence(flat=True)), active_trace()
+            self.pooled = trace.spread(pooled, self.source) if trace else pooled
         elif self._kind.pooling in BAG_POOLINGS:
-            self.pooled = _pool(self.values.flatten(1), None, self.offsets, self._kind.pooling)
+            self.pooled = _pool_values(self.values.flatten(1), self, self._kind.pooling)
         return self
 
 
@@ -61,7 +66,7 @@ class SeriesLayer(Layer):
 
     def forward(self, value: Ragged, dropout: float) -> Items:
         values = value.values[:, None] if value.values.ndim == 1 else value.values
-        return Items(self, lambda: values, value.offsets).pool(self.pooling)
+        return Items(self, lambda: values, value).pool(self.pooling)
 
 
 class BagLayer(TableLayer):
@@ -73,17 +78,20 @@ class BagLayer(TableLayer):
 
     def read(self, batch: Batch) -> tuple[Ragged, Tensor | None]:
         weights = self.kind.weighted_by
-        return batch[self.name], batch[weights].values[:, None] if weights else None
+        return batch[self.name], batch[weights].values if weights else None
 
     def forward(self, value: tuple[Ragged, Tensor | None], dropout: float) -> Items:
         (bags, weights), pooling, table = value, self.kind.pooling, self.embedding
         rows = self._rows(bags.values, bags, dropout)
-        items = Items(
-            self, lambda: self._embed(rows) if weights is None else self._embed(rows) * weights, bags.offsets, rows
-        )
-        if weights is not None and pooling in ("mean", "sqrtn"):
-            items.pooled = _weighted(items, weights, pooling)
-        elif weights is None and pooling in BAG_POOLINGS and not self.kind.max_norm and not table.sparse:
+        scales = None if weights is None else weights[:, None]
+        items = Items(self, lambda: self._embed(rows) if scales is None else self._embed(rows) * scales, bags, rows)
+        reads_table = pooling in BAG_POOLINGS and not self.kind.max_norm
+        if reads_table and (trace := active_trace()):
+            lookups = [rows] if weights is None else [rows, weights]
+            items.pooled = trace.pool(table.weight, bags.offsets, *lookups, pooling=pooling, source=items.source)
+        elif scales is not None and pooling in ("mean", "sqrtn"):
+            items.pooled = _weighted(items, scales, pooling)
+        elif reads_table and weights is None and not table.sparse:
             items.pooled = _pool(table.weight, rows, bags.offsets, pooling)
         else:
             items.pool(self.pooling)
@@ -98,12 +106,15 @@ def _pooling(kind: Any, width: int) -> tuple[torch.nn.Module | None, int]:
     return learned, learned.width
 
 
-def _pool(table: Tensor, rows: Tensor | None, offsets: Tensor, pooling: str) -> Tensor:
-    """With no `rows`, `table` holds the bags' own values."""
+def _pool_values(values: Tensor, items: Items, pooling: str) -> Tensor:
+    """Pools values [N, width] that are in no table."""
     if trace := active_trace():
-        return trace.pool(table, rows, offsets, pooling)
-    if rows is None:  # The added row keeps the table from being empty.
-        table, rows = functional.pad(table, (0, 0, 0, 1)), torch.arange(table.shape[0], device=table.device)
+        return trace.pool(values, items.offsets, pooling=pooling, source=items.source)
+    table = functional.pad(values, (0, 0, 0, 1))  # The added row keeps it from being empty.
+    return _pool(table, torch.arange(values.shape[0], device=values.device), items.offsets, pooling)
+
+
+def _pool(table: Tensor, rows: Tensor, offsets: Tensor, pooling: str) -> Tensor:
     mode = "sum" if pooling == "sqrtn" else pooling
     pooled = functional.embedding_bag(rows, table, offsets, mode=mode, include_last_offset=True)
     return pooled / offsets.diff().clamp(min=1).to(pooled.dtype).sqrt()[:, None] if pooling == "sqrtn" else pooled
@@ -112,7 +123,7 @@ def _pool(table: Tensor, rows: Tensor | None, offsets: Tensor, pooling: str) -> 
 def _weighted(items: Items, weights: Tensor, pooling: str) -> Tensor:
     """The weighted sum over Σw, or for `sqrtn` over √Σw². Zeros where that is 0."""
     joined = torch.cat([items.values, weights if pooling == "mean" else weights.square()], 1)
-    sums = _pool(joined, None, items.offsets, "sum")
+    sums = _pool_values(joined, items, "sum")
     totals = sums[:, -1:]
     divisors = totals.masked_fill(totals == 0, 1.0)
     return (sums[:, :-1] / (divisors if pooling == "mean" else divisors.sqrt())).masked_fill(totals == 0, 0.0)

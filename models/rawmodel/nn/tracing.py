@@ -1,6 +1,6 @@
 """Placeholder nodes, which the layers emit under `export` and `graph.lowering` then replaces."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
@@ -14,7 +14,7 @@ from rawmodel.features.batch import Ragged
 from rawmodel.features.vocabulary import Vocabulary
 
 DOMAIN = "rawmodel"
-REMAP, POOL, DECODE = "Remap", "Pool", "Decode"
+REMAP, POOL, SPREAD, NUMBERS, DECODE = "Remap", "Pool", "Spread", "Numbers", "Decode"
 
 
 class Pairs(Protocol):
@@ -37,9 +37,10 @@ class Trace:
     def __init__(self) -> None:
         self.remaps: list[Pairs] = []
         self.inputs: Mapping[str, Tensor | Ragged] = {}
+        self.spreads: Mapping[str, Tensor] = {}
 
-    def counted_as(self, name: str, value: Tensor | Ragged) -> str:
-        """The feature whose unknown count a remap of `value` gives: none, if the model made the value itself."""
+    def source(self, name: str, value: Tensor | Ragged) -> str:
+        """The feature's name if `value` is the graph's input for it, and none if the model made the value itself."""
         return name if self.inputs.get(name) is value else ""
 
     def remap(self, values: Tensor, pairs: Pairs, counted_as: str = "") -> Tensor:
@@ -56,14 +57,40 @@ class Trace:
             f"{DOMAIN}::{DECODE}", [rows], {"index": len(self.remaps) - 1}, dtype=dtype, shape=rows.shape, version=1
         )
 
-    def pool(self, table: Tensor, rows: Tensor | None, offsets: Tensor, pooling: str) -> Tensor:
-        """With no `rows`, `table` holds the bags' own values."""
-        inputs = [table, offsets] if rows is None else [table, offsets, rows]
-        attributes: dict[str, Any] = {"pooling": pooling, "width": int(table.shape[1])}
+    def pool(self, table: Tensor, offsets: Tensor, *lookups: Tensor, pooling: str, source: str) -> Tensor:
+        """`lookups` are the values' indices and then any weights. With none, `table` holds the bags' own values."""
+        attributes: dict[str, Any] = {"pooling": pooling, "width": int(table.shape[1]), "feature": source}
         shape = [offsets.shape[0] - 1, table.shape[1]]
         return torch.onnx.ops.symbolic(
-            f"{DOMAIN}::{POOL}", inputs, attributes, dtype=table.dtype, shape=shape, version=1
+            f"{DOMAIN}::{POOL}", [table, offsets, *lookups], attributes, dtype=table.dtype, shape=shape, version=1
         )
+
+    def numbers(self, features: Sequence[Tensor], moments: Tensor, *bins: Tensor) -> Tensor:
+        """`bins` are the edges and the table, if the features have them."""
+        count, dim = (int(bins[0].shape[1]), int(bins[1].shape[1])) if bins else (0, 0)
+        shape = [features[0].shape[0], len(features) * (2 + dim)]
+        return torch.onnx.ops.symbolic(
+            f"{DOMAIN}::{NUMBERS}",
+            [moments, *bins, *features],
+            {"bins": count},
+            dtype=torch.float32,
+            shape=shape,
+            version=1,
+        )
+
+    def spread(self, pooled: Tensor, source: str) -> Tensor:
+        """A learnt pooling's result for each row. A stand-in input gives the rows, so the bags keep their own size."""
+        if source not in self.spreads:
+            return pooled
+        inputs = [pooled, self.spreads[source]]
+        shape = [self.spreads[source].shape[0], pooled.shape[1]]
+        return torch.onnx.ops.symbolic(
+            f"{DOMAIN}::{SPREAD}", inputs, {"feature": source}, dtype=pooled.dtype, shape=shape, version=1
+        )
+
+
+def placeholders(graph: Iterable[Any], operator: str) -> list[Any]:
+    return [node for node in graph if (node.domain, node.op_type) == (DOMAIN, operator)]
 
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)

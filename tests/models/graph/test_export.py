@@ -72,7 +72,7 @@ def test_own_lookups_repeated_encoders_and_class_names_export(features, tmp_path
         [row["logits"] for row in predictions], pytorch_answers(model, ROWS)["logits"], atol=1e-5
     )
     assert (saved.manifest.label, saved.manifest.validation_unknown_rates) == (label, {"bag": 0.25})
-    assert [node.op_type for node in onnx.load(path).graph.node].count("LabelEncoder") == 2
+    assert [node.op_type for node in onnx.load(path).functions[0].node].count("LabelEncoder") == 2
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,10 @@
 """What one exported file with every kind answers: in process, alone, and over HTTP."""
 
-import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.inliner
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -25,6 +23,7 @@ from tests.models.networks import (
     pytorch_answers,
 )
 from tests.server import serve
+from tests.stock import assert_portable
 
 IDS = st.integers(-(2**63), 2**64 - 1) | st.sampled_from(EDGE_IDS)
 NUMBERS = st.floats(width=32, allow_nan=False, allow_infinity=False) | st.integers(15, 35)
@@ -40,21 +39,6 @@ VALUES = {
     **dict.fromkeys(POOLINGS, st.lists(IDS, max_size=20)),
 }
 ROWS = st.lists(st.fixed_dictionaries({}, optional=VALUES), min_size=1, max_size=5)
-
-STOCK_RUNTIME = """
-import json, sys
-import numpy as np, onnxruntime as ort
-answers = []
-feed = {name: np.array(values, dtype) for name, (dtype, values) in json.load(sys.stdin).items()}
-for threads in (1, 4):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = ort.InferenceSession("copy.onnx", options, ["CPUExecutionProvider"])
-    outputs = json.loads(session.get_modelmeta().custom_metadata_map["rawserve"])["outputs"]
-    answers.append({each["name"]: session.run([each["tensor"]], feed)[0].tolist() for each in outputs})
-assert not {"torch", "rawserve", "rawmodel", "onnx"} & set(sys.modules)
-print(json.dumps(answers))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +69,14 @@ def test_the_file_equals_pytorch(every_kind_model, every_kind_file, count):
 
 def test_the_graph_is_standard_and_tells_nothing_of_its_source(every_kind_path):
     model = onnx.load(every_kind_path)
-    assert {(each.domain, each.version) for each in model.opset_import} == {("", 18), ("ai.onnx.ml", 4)}
-    assert not {"Loop", "Scan", "ScatterND"} & {node.op_type for node in model.graph.node}
+    assert {(each.domain, each.version) for each in model.opset_import} == {
+        ("", 18),
+        ("ai.onnx.ml", 4),
+        ("rawserve", 1),
+    }
+    nodes = onnx.inliner.inline_local_functions(model).graph.node
+    assert {node.domain for node in nodes} == {"", "ai.onnx.ml"}
+    assert not {"Loop", "Scan", "ScatterND"} & {node.op_type for node in nodes}
     assert [entry.key for entry in model.metadata_props] == ["rawserve"]
     for trace in (b"networks.py", b"pkg.torch", str(Path(__file__).parents[1]).encode()):
         assert trace not in every_kind_path.read_bytes()
@@ -128,8 +118,9 @@ def test_bags_pool_as_numpy_does_and_empty_ones_to_exact_zeros(every_kind_model,
             assert not answers[pooling][[not bag for bag in bags]].any()
 
 
-def test_huge_bags_are_right_every_time_on_four_threads(every_kind_model, every_kind_path):
-    model = rawserve.load(every_kind_path, device="cpu", threads=4)
+@pytest.mark.parametrize("kernels", [True, False])
+def test_huge_bags_are_right_every_time_on_four_threads(every_kind_model, every_kind_path, kernels):
+    model = rawserve.load(every_kind_path, device="cpu", threads=4, kernels=kernels)
     bags = [np.random.default_rng(size).choice(EDGE_IDS, size).tolist() for size in (30_000, 0, 19_999, 1)]
     batch = model.signature.collate(Reader(model.signature).read_rows([{"sum": bag} for bag in bags]))
     position = [output.name for output in model.manifest.outputs].index("sum")
@@ -176,13 +167,6 @@ def test_an_answer_does_not_depend_on_its_neighbours(every_kind_file, rows):
     assert_same(together, by_name([every_kind_file.predict(row)[0] for row in rows]), 1e-6)
 
 
-def test_the_file_alone_answers_in_stock_onnx_runtime(every_kind_model, every_kind_path, server, tmp_path):
+def test_the_file_alone_answers_in_stock_onnx_runtime(every_kind_path, tmp_path):
     (tmp_path / "copy.onnx").write_bytes(every_kind_path.read_bytes())
-    rows, signature = make_rows(257, seed=5), every_kind_model.encoder.features.signature
-    tensors = signature.collate(Reader(signature).read_rows(rows)).tensors
-    feed = json.dumps({name: (array.dtype.name, array.tolist()) for name, array in tensors.items()})
-    printed = subprocess.check_output([sys.executable, "-I", "-c", STOCK_RUNTIME], input=feed, text=True, cwd=tmp_path)
-    one_thread, four_threads = json.loads(printed)
-    for expected in (by_name(server.predict(rows)), pytorch_answers(every_kind_model, rows)):
-        assert_same(one_thread, expected)
-        assert_same(four_threads, expected)
+    assert_portable(tmp_path / "copy.onnx", make_rows(257, seed=5), 1e-5)

@@ -2,6 +2,8 @@
 
 import hashlib
 import shutil
+import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -72,6 +74,18 @@ def test_the_keys_leave_too_if_they_must(tmp_path, device):
     (data,) = tmp_path.glob("*.data")
     assert np.array(IDS).tobytes() in data.read_bytes()
     assert_answers(tmp_path / "big.onnx", expected, device)
+    assert rawserve.load(tmp_path / "big.onnx", device="cpu").manifest.kernels == ("Embed_1", "Count_2")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_kernels_read_a_table_where_the_data_file_is_mapped(copied):
+    path, data, _ = copied
+    live = rawserve.load(path, device="cpu")
+    assert sorted(live.kernels) == ["Count_2", "Embed_1", "Lookup_0"]
+    assert str(data) in Path("/proc/self/maps").read_text()
+    with data.open("r+b") as file:
+        file.write(bytes(data.stat().st_size))
+    assert not np.any(live.predict(ROWS))
 
 
 @pytest.mark.parametrize(

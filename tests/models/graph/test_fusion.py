@@ -45,13 +45,20 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def files(model, tmp_path_factory):
+def folder(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fusion")
     export_model(model, folder / "fused.onnx")
     export_model(model, folder / "apart.onnx", fuse=False)
     with mock.patch.object(fusion, "_LARGEST_FUSED_BYTES", 7 * (KNOWN + 1) * 8 * 4):
         export_model(model, folder / "capped.onnx")
-    return {path.stem: rawserve.load(path, device="cpu", threads=4) for path in folder.glob("*.onnx")}
+    return folder
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["kernels", "bodies"])
+def files(folder, request):
+    return {
+        path.stem: rawserve.load(path, device="cpu", threads=4, kernels=request.param) for path in folder.glob("*.onnx")
+    }
 
 
 @pytest.mark.parametrize("name", ["fused", "apart", "capped"])
@@ -82,5 +89,5 @@ def test_a_width_has_one_table_and_one_pass_for_sums_and_one_for_maxima(files):
 
     assert tables("fused") == [11 * (KNOWN + 1) + 1]
     assert tables("capped") == [4 * (KNOWN + 1) + 1, 7 * (KNOWN + 1) + 1]
-    passes = {name: [node.operator for node in file.nodes].count("Range") for name, file in files.items()}
+    passes = {name: sum(each.startswith("Pool") for each in file.manifest.kernels) for name, file in files.items()}
     assert (passes["fused"], passes["apart"]) == (2, 6)

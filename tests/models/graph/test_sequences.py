@@ -1,23 +1,14 @@
 """Sequences in the file and over HTTP, and the models that `export` must refuse."""
 
-import json
-import os
-import shutil
-import subprocess
-import sys
-
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
 import rawmodel as rm
 import rawserve
-from rawserve.artifact.devices import CUDA
-from tests import fake_cuda
-from tests.models.graph.test_placement import LIST_NODES
 from tests.models.networks import assert_same, by_name, pytorch_answers
 from tests.models.sequence_networks import BATCHES, LONG_ROW, LONGEST, Sequences
+from tests.placement import place
 from tests.server import serve
 
 
@@ -72,17 +63,11 @@ def test_a_row_past_a_fixed_length_is_refused_in_training_and_at_the_door(model,
     assert "has 4 values; send at most 3" in reply.json()["error"]
 
 
-@pytest.mark.skipif(CUDA not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu")
-@pytest.mark.skipif(not all(map(shutil.which, ["gcc", "readelf", "nm", "strings"])), reason="needs gcc and binutils")
 def test_rnns_attention_and_gathers_are_placed_on_cuda(path, tmp_path):
-    fake_cuda.main(tmp_path)
-    environment = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
-    nodes = json.loads(subprocess.check_output([sys.executable, "-c", LIST_NODES, path], env=environment))
-    on_cuda = {operator for _, operator, provider in nodes if provider == CUDA}
-    assert on_cuda >= {"LabelEncoder", "GRU", "LSTM", "Softmax", "MatMul", "Gather", "GatherElements"}
+    placed = place(path, tmp_path)
+    assert placed.on_cuda.keys() >= {"LabelEncoder", "GRU", "LSTM", "Softmax", "MatMul", "Gather", "GatherElements"}
     # ONNX Runtime keeps the arithmetic of shapes on the CPU.
-    on_cpu = {operator for _, operator, provider in nodes if provider != CUDA}
-    assert on_cpu <= {"Squeeze", "Unsqueeze", "Reshape", "Concat", "Slice", "Sub", "Mul"}
+    assert placed.on_cpu.keys() <= {"Squeeze", "Unsqueeze", "Reshape", "Concat", "Slice", "Sub", "Mul"}
 
 
 class Small(torch.nn.Module):

@@ -1,11 +1,5 @@
 """The table options in the exported file."""
 
-import json
-import os
-import shutil
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -15,12 +9,10 @@ import torch
 import rawmodel as rm
 import rawserve
 from rawmodel.graph import fusion
-from rawserve.artifact.devices import CUDA
 from rawserve.signature.reader import Reader
-from tests import fake_cuda
-from tests.models.graph.test_placement import LIST_NODES
 from tests.models.networks import EDGE_IDS, EDGE_KEYS, Network, assert_same, by_name, pytorch_answers
 from tests.models.tables import WORDS, float_answers, make_rows, split_answers
+from tests.placement import place
 
 
 @pytest.mark.parametrize("rows", [*(make_rows(count, count) for count in (1, 3, 257)), [{}] * 2], ids=len)
@@ -53,8 +45,9 @@ def test_stock_onnx_runtime_takes_extreme_ids_modulo_n(tables_model, tables_file
     np.testing.assert_array_equal(session.run([tensor], tensors)[0], table[[key % 7 for key in EDGE_IDS]])
 
 
-def test_each_vocabulary_is_one_node(tables_path):
-    assert [node.op_type for node in onnx.load(tables_path).graph.node].count("LabelEncoder") == 3
+def test_each_vocabulary_is_stored_once(tables_path):
+    stored = [each.name for node in onnx.load(tables_path).graph.node for each in node.attribute]
+    assert [name for name in stored if name.startswith("keys_")] == ["keys_0", "keys_1", "keys_2"]
 
 
 def top_items(model, batch):
@@ -85,19 +78,8 @@ def test_export_refuses_to_compute_with_decoded_strings(tmp_path):
         rm.export(Network(rm.Spec({"a": rm.Category()}).fit([{"a": "x"}]), head), tmp_path / "model.onnx")
 
 
-@pytest.mark.skipif(CUDA not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu")
-@pytest.mark.skipif(not all(map(shutil.which, ["gcc", "readelf", "nm", "strings"])), reason="needs gcc and binutils")
 def test_only_strings_and_sizes_stay_on_the_cpu(tables_path, tmp_path):
-    fake_cuda.main(tmp_path)
-    environment = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
-    nodes = json.loads(subprocess.check_output([sys.executable, "-c", LIST_NODES, tables_path], env=environment))
-    graph = onnx.load(tables_path).graph
-    strings = {"word", "text__values"}
-    for node in graph.node:
-        if node.op_type == "Constant" or (node.op_type == "Concat" and strings.issuperset(node.input)):
-            strings.update(node.output)
-    sizes = {node.output[0] for node in graph.node if node.op_type == "Shape"}
-    on_host = {node.name for node in graph.node if strings.intersection(node.input) or sizes >= set(node.input)}
-    assert {name for name, _, provider in nodes if provider != CUDA} <= on_host
-    on_cuda = {operator for _, operator, provider in nodes if provider == CUDA}
-    assert on_cuda >= {"LabelEncoder", "Split", "Mod", "Gather", "MatMul", "ScatterElements"}
+    placed = place(tables_path, tmp_path)
+    assert placed.on_cpu.keys() <= {"LabelEncoder", "Concat", "Gather", "Shape", "Squeeze"}
+    assert (placed.on_cpu["LabelEncoder"], placed.on_cpu["Gather"]) == (1, 1)  # The one string vocabulary, both ways.
+    assert placed.on_cuda.keys() >= {"LabelEncoder", "Split", "Mod", "Gather", "MatMul", "ScatterElements"}

@@ -10,17 +10,21 @@ import numpy as np
 import pytest
 
 from tests.server import serve
+from tests.stock import assert_portable
 
 RECIPES = Path(__file__).parents[3] / "models/recipes"
 
 
 @pytest.fixture
-def recipe(monkeypatch):
-    """Runs a script, and gives its globals."""
+def recipe(monkeypatch, tmp_path):
+    """Runs a script, checks its files with and without kernels, and gives its globals."""
 
     def run(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        return runpy.run_path(str(RECIPES / name), run_name="__main__")
+        names = runpy.run_path(str(RECIPES / name), run_name="__main__")
+        for path in tmp_path.glob("*.onnx"):
+            assert_portable(path)
+        return names
 
     return run
 

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from rawmodel.cli import app
 from tests.server import serve
+from tests.stock import assert_portable
 
 RECIPES = Path(__file__).parents[3] / "models/recipes"
 TATE_FEATURES = ["artist_id", "medium", "classification", "subjects", "title", "width_mm", "height_mm"]
@@ -66,6 +67,7 @@ def test_defaults_reach_the_score(public_data, tmp_path, load, measure, least):
     rows, labels = zip(*((row, label) for row, label, held in examples if held), strict=True)
     with serve(model) as server:
         scores = [score for start in range(0, len(rows), 500) for score in server.predict(rows[start : start + 500])]
+    assert_portable(model, rows)
     found = measure(np.array(scores), np.array(labels))
     print(f"{load.__name__}: {measure.__name__} {found:.4f}")
     assert found >= least

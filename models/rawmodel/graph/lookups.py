@@ -1,0 +1,111 @@
+"""The functions `Lookup`, which remaps raw values, and `Count`, which counts those that a vocabulary lacked."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from rawmodel.graph.builder import Builder, replace, stored_pairs
+from rawmodel.graph.functions import Functions
+from rawmodel.nn.tracing import REMAP, Pairs, placeholders
+
+# Counting lists together compares every value with each list's mark for unknown values.
+_MOST_COUNTED_TOGETHER = 8
+_PAST_ANY_INDEX = 2**40
+
+
+class _Vocabulary(NamedTuple):
+    """Keys and their indices, and the placeholders that use them."""
+
+    pairs: tuple[NDArray[Any], NDArray[Any]]
+    nodes: list[Any]
+
+    @property
+    def inputs(self) -> list[ir.Value]:
+        return list(dict.fromkeys(node.inputs[0] for node in self.nodes))
+
+
+def lower_remaps(functions: Functions, remaps: Sequence[Pairs]) -> dict[str, ir.Value]:
+    """One `Lookup` takes all of the graph's inputs, and stores shared keys once. Returns counted features' indices."""
+    calls: dict[ir.Value | None, list[_Vocabulary]] = {}
+    for node in placeholders(functions.op.graph, REMAP):
+        values, pairs = node.inputs[0], remaps[node.attributes["index"].as_int()]()
+        # A computed value may depend on another remap, so it has a call of its own.
+        vocabularies = calls.setdefault(None if values.is_graph_input() and len(values.shape) == 1 else values, [])
+        vocabulary = next((each for each in vocabularies if _same_pairs(pairs, each.pairs)), None)
+        if vocabulary is None:
+            vocabularies.append(vocabulary := _Vocabulary(pairs, []))
+        vocabulary.nodes.append(node)
+    counted: dict[str, ir.Value] = {}
+    for vocabularies in calls.values():
+        outputs = iter(_lookup(functions, vocabularies))
+        for vocabulary in vocabularies:
+            indices = {value: next(outputs) for value in vocabulary.inputs}
+            for node in vocabulary.nodes:
+                if name := node.attributes["counted_as"].as_string():
+                    counted.setdefault(name, indices[node.inputs[0]])
+                replace(node, indices[node.inputs[0]])
+    return counted
+
+
+def _same_pairs(pairs: Sequence[NDArray[Any]], others: Sequence[NDArray[Any]]) -> bool:
+    return pairs[0].dtype == others[0].dtype and all(map(np.array_equal, pairs, others))
+
+
+def _lookup(functions: Functions, vocabularies: Sequence[_Vocabulary]) -> Sequence[ir.Value]:
+    used = [position for position, vocabulary in enumerate(vocabularies) for _ in vocabulary.inputs]
+    attributes: dict[str, Any] = {"vocabularies": used}
+    for position, vocabulary in enumerate(vocabularies):
+        attributes[f"keys_{position}"], attributes[f"indices_{position}"] = stored_pairs(*vocabulary.pairs)
+
+    def body(op: Builder, inputs: Sequence[ir.Value]) -> list[ir.Value]:
+        outputs: list[ir.Value] = []
+        for position in range(len(vocabularies)):
+            own = [value for value, at in zip(inputs, used, strict=True) if at == position]
+            pairs = (
+                ir.RefAttr("keys_tensor", f"keys_{position}", ir.AttributeType.TENSOR),
+                ir.RefAttr("values_tensor", f"indices_{position}", ir.AttributeType.TENSOR),
+            )
+            if len(own) == 1:
+                outputs.append(op.encode_labels(own[0], *pairs))
+            else:
+                outputs += op.split(op.encode_labels(op("Concat", *own, axis=0), *pairs), own)
+        return outputs
+
+    return functions.call("Lookup", [value for each in vocabularies for value in each.inputs], attributes, body)
+
+
+def count_unknown(
+    functions: Functions, scalars: Sequence[ir.Value], lists: Sequence[ir.Value], repeats: ir.Value
+) -> ir.Value:
+    """The zeros among each feature's indices. A list's value counts as often as its entry in `repeats` says."""
+
+    def body(op: Builder, inputs: Sequence[ir.Value]) -> list[ir.Value]:
+        parts = []
+        if scalars:
+            parts.append(op("ReduceSum", _ones_where(op, op.stack(inputs[: len(scalars)]), 0), [-1], keepdims=0))
+        if lists:
+            parts += _count_in_lists(op, inputs[len(scalars) : -1], inputs[-1])
+        return [op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]]
+
+    return functions.call("Count", [*scalars, *lists, repeats], {"scalars": len(scalars)}, body)[0]
+
+
+def _ones_where(op: Builder, indices: ir.Value, mark: NDArray[Any] | int) -> ir.Value:
+    return op("Cast", op("Equal", indices, mark), to=ir.DataType.INT64)
+
+
+def _count_in_lists(op: Builder, lists: Sequence[ir.Value], repeats: ir.Value) -> list[ir.Value]:
+    """One more value follows the lists', since a reduction over an empty tensor is a weak spot of CUDA."""
+    spare = op.constant([-1])
+    if len(lists) <= _MOST_COUNTED_TOGETHER:
+        marks = _PAST_ANY_INDEX * np.arange(len(lists))
+        shifted = [op.shifted(indices, mark) for indices, mark in zip(lists, marks.tolist(), strict=True)]
+        counts = op("Mul", _ones_where(op, op("Concat", *shifted, spare, axis=0), marks[:, None]), repeats)
+        return [op("ReduceSum", counts, [-1], keepdims=0)]
+    counts = op("Mul", _ones_where(op, op("Concat", *lists, spare, axis=0), 0), repeats)
+    return [
+        op("ReduceSum", op("Concat", own, [0], axis=0), keepdims=1) for own in op.split(counts, [*lists, spare])[:-1]
+    ]
