@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import rawserve
+from tests.server import serve
+from tests.stock import assert_portable
 
 MODELS = Path(__file__).parents[3] / "models"
 
@@ -21,6 +23,7 @@ def recipe(monkeypatch, tmp_path):
         except SystemExit as stop:
             if stop.code:
                 raise
+        assert_portable(out)
         return rawserve.load(out)
 
     return run
@@ -53,11 +56,21 @@ def test_shipped_demo_knows_the_values_in_the_docs():
     assert all(a != b for a, b in zip(model.predict(known), model.predict(unknown), strict=True))
 
 
-def test_movielens_recipe_scores_a_new_movie_by_its_genres(recipe, movielens):
-    comedy, horror = recipe("movielens.py", movielens, "OUT").predict(
+def test_movielens_recipes_score_new_movies_by_their_genres_and_rank_them(recipe, movielens, monkeypatch, capsys):
+    model = recipe("movielens.py", movielens, "OUT")
+    comedy, horror = model.predict(
         [{"genres": ["Comedy", "Drama"]}, {"genres": ["Horror"]}], context={"userId": 1, "movieId": 999}
     )
     assert comedy > horror
+    with (movielens / "movies.csv").open("a") as file:
+        file.writelines(f"{movie},New {movie},{'Horror' if movie % 2 else 'Comedy|Drama'}\n" for movie in range(40, 70))
+    monkeypatch.setenv("no_proxy", "*")
+    capsys.readouterr()
+    with serve(model.path) as server:
+        recipe("rank_movies.py", movielens, 1, server.url)
+    printed = [line.split(maxsplit=2)[1:] for line in capsys.readouterr().out.splitlines()]
+    assert len(printed) == 10
+    assert all(int(movie) in range(40, 70, 2) and title == f"New {movie}" for movie, title in printed)
 
 
 def test_sentiment_recipe_tells_good_from_bad(recipe, tmp_path):
