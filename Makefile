@@ -63,8 +63,14 @@ bench-csv: install
 bench-graph: install
 	$(BIN)/python -m loadtest.graphs $(ARGS)
 
-bench-gpu: install
-	$(BIN)/python -m loadtest.providers $(ARGS)
+DEVICE ?= cuda
+
+# The session by batch size, fused and not, and then rawserve and Mosec over HTTP on the same GPU.
+bench-gpu: install .venv-peers/installed
+	$(INSTALL) -p .venv -e ".[bench]"
+	$(if $(CUDA),$(INSTALL:constraints.txt=loadtest/peers/requirements.txt) -p .venv-peers "onnxruntime-gpu[cuda$(comma)cudnn]")
+	$(BIN)/python -m loadtest.providers --device $(DEVICE)
+	$(BIN)/python -m loadtest.compare --device $(DEVICE) --only rawserve,mosec --mosec-ranking 4,8 $(ARGS)
 
 soak: install
 	$(BIN)/python -m loadtest.soak $(ARGS)

@@ -6,29 +6,29 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 
 from loadtest import worst
-from loadtest.peers.encodings import Rows
+from loadtest.peers.encodings import Request
 from loadtest.peers.lineup import SHAPES, Entry, Files, lineup
 from loadtest.peers.scoring import Scorer, Tensors
 from loadtest.plot import draw
 from loadtest.processes import SERVER_CORE, Running, running, unwind_on_sigterm
 from loadtest.report import Results, markdown
-from loadtest.workload import FOLDER, hollow_file, make_rows, model_file, plain_file
+from loadtest.workload import FOLDER, hollow_file, make_rows, make_shortlists, model_file, plain_file
 
 # Connections for the plot, between those of `alone` and `crowd`.
 SWEEP = (4, 16)
 # What `--only targets` stands for: the entries that the targets compare.
-TARGETED = {"rawserve-plain", "rawserve-hollow", "mosec", "mosec-hollow"}
+TARGETED = {"rawserve", "rawserve-plain", "rawserve-hollow", "mosec", "mosec-hollow"}
 Only = Annotated[
     list[str] | None,
     typer.Option(
-        help="rawserve, rawserve-plain, rawserve-hollow, Mosec, Mosec-hollow, FastAPI or Triton; repeatable. "
-        "targets means the plain and hollow entries of rawserve and Mosec."
+        help="rawserve, rawserve-no-kernels, rawserve-plain, rawserve-hollow, Mosec, Mosec-hollow, FastAPI or Triton; "
+        "repeatable. targets means the entries of rawserve and Mosec that the targets compare."
     ),
 ]
 Batches = Annotated[str, typer.Option(help="Mosec's batch sizes to try in this shape. The fastest counts.")]
@@ -43,20 +43,22 @@ def main(
     sweep: Annotated[bool | None, typer.Option(help="Draw the plot. On unless --only is given.")] = None,
     bodies: Annotated[bool | None, typer.Option(help="Run loadtest.worst too. On unless --only is given.")] = None,
     rebuild: bool = False,
-    device: str = "cpu",
+    mixed: Annotated[bool, typer.Option(help="Serve a model of mixed widths and poolings.")] = False,
+    device: Annotated[str, typer.Option(help="For rawserve and Mosec. The other peers stay on the CPU.")] = "cpu",
 ) -> None:
     if not shutil.which("wrk"):
         sys.exit("this needs wrk: apt-get install wrk")
     unwind_on_sigterm()
     sweep = not only if sweep is None else sweep
     bodies = not only if bodies is None else bodies
-    mosec_batches = {"crowd": _sizes(mosec_crowd), "alone": [1], "ranking": _sizes(mosec_ranking)}
-    model, rows = model_file(rebuild), make_rows(10_000)
+    mosec_batches = {"crowd": _sizes(mosec_crowd), "alone": [1], "ranking": _sizes(mosec_ranking), "shortlist": [1]}
+    model, rows = model_file(rebuild, mixed), make_rows(10_000)
+    requests = {size: _split(rows, size) for size in (1, 100)} | {SHAPES["shortlist"][0]: make_shortlists(20)}
     files = Files(model, plain_file(model), hollow_file(model))
     scorer, hollow_scorer = Scorer(str(files.plain)), Scorer(str(files.hollow))
     entries = _chosen(lineup(files, scorer, device, mosec_batches), only or [])
-    results = Results(entries, files, rounds, seconds)
-    batches = [scorer.collate(request) for request in _split(rows, SHAPES["ranking"][0])]
+    results = Results(entries, files, rounds, seconds, device)
+    batches = [scorer.collate(request["instances"]) for request in requests[SHAPES["ranking"][0]]]
     with ExitStack() as stack:
         servers = []
         for entry in entries:
@@ -68,20 +70,20 @@ def main(
             except (RuntimeError, OSError) as error:
                 results.failures[entry.name] = str(error)
                 continue
-            _check_answers(entry, server, hollow_scorer if results.is_hollow(entry) else scorer, rows)
-            servers.append((entry, server, _write_requests(entry, rows)))
+            _check_answers(entry, server, hollow_scorer if results.is_hollow(entry) else scorer, requests)
+            servers.append((entry, server, _write_requests(entry, requests)))
         for turn in range(rounds):
             print(f"Round {turn + 1} of {rounds}", file=sys.stderr)
             for shape, (size, connections) in SHAPES.items():
-                for entry, server, requests in servers:
+                for entry, server, written in servers:
                     if shape in entry.shapes:
-                        load = server.drive(requests[size], connections, seconds)
+                        load = server.drive(written[size], connections, seconds)
                         results.loads[entry.name, size, connections].append(load)
             results.bare.append(_bare_rate(scorer, batches, seconds))
         for connections in SWEEP if sweep else ():
-            for entry, server, requests in servers:
-                if 1 in requests and not results.is_hollow(entry):
-                    results.loads[entry.name, 1, connections].append(server.drive(requests[1], connections, seconds))
+            for entry, server, written in servers:
+                if 1 in written and not results.is_hollow(entry):
+                    results.loads[entry.name, 1, connections].append(server.drive(written[1], connections, seconds))
         results.memory_mb = {entry.name: server.resident_mb() for entry, server, _ in servers}
     print(table := markdown(results))
     (FOLDER / "results.md").write_text(table)
@@ -106,20 +108,22 @@ def _chosen(entries: list[Entry], only: list[str]) -> list[Entry]:
     return [entry for entry in entries if entry.server.lower() in (wanted or known)]
 
 
-def _split(rows: Rows, size: int) -> list[Rows]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+def _split(rows: list[dict[str, Any]], size: int) -> list[Request]:
+    return [{"instances": rows[start : start + size]} for start in range(0, len(rows), size)]
 
 
-def _write_requests(entry: Entry, rows: Rows) -> dict[int, Path]:
+def _write_requests(entry: Entry, requests: dict[int, list[Request]]) -> dict[int, Path]:
+    """`requests` and the files are by their rows a request."""
     sizes, stem = {SHAPES[shape][0] for shape in entry.shapes}, type(entry.encoding).__name__
-    return {size: entry.encoding.write(FOLDER / f"{stem}-{size}.requests", _split(rows, size)) for size in sizes}
+    return {size: entry.encoding.write(FOLDER / f"{stem}-{size}.requests", requests[size]) for size in sizes}
 
 
-def _check_answers(entry: Entry, server: Running, scorer: Scorer, rows: Rows) -> None:
+def _check_answers(entry: Entry, server: Running, scorer: Scorer, requests: dict[int, list[Request]]) -> None:
     """Compare with the bare session, which also warms the server."""
-    for request in (rows[:1], *_split(rows[:500], 100)):
-        expected = scorer.run(scorer.collate(request))
-        np.testing.assert_allclose(server.predict(request), expected, atol=1e-5, err_msg=f"{entry.name} disagrees")
+    for request in (request for shape in entry.shapes for request in requests[SHAPES[shape][0]][:5]):
+        beside = {key: value for key, value in request.items() if key != "instances"}
+        found = server.predict(request["instances"], **beside)
+        np.testing.assert_allclose(found, scorer.answer(request), atol=1e-5, err_msg=f"{entry.name} disagrees")
 
 
 def _bare_rate(scorer: Scorer, batches: list[Tensors], seconds: int) -> float:

@@ -8,9 +8,11 @@ from matplotlib.figure import Figure
 
 from loadtest.report import Results, p99, rate
 
+_LEFT_OUT = ("rawserve-plain", "rawserve-hollow", "Mosec-hollow")
+
 
 def draw(results: Results, path: Path) -> None:
-    servers = {entry.name: entry.server for entry in results.entries if not results.is_hollow(entry)}
+    servers = {entry.name: entry.server for entry in results.entries if entry.server not in _LEFT_OUT}
     curves: dict[str, dict[int, tuple[float, float]]] = defaultdict(dict)
     for (name, rows, connections), loads in results.loads.items():
         if rows == 1 and name in servers:

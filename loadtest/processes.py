@@ -46,8 +46,8 @@ class Running:
     process: psutil.Popen
     encoding: JsonRows = _JSON
 
-    def predict(self, rows: list[dict[str, Any]]) -> list[Any]:
-        headers, body = self.encoding.encode(rows)
+    def predict(self, rows: list[dict[str, Any]], **beside: Any) -> list[Any]:
+        headers, body = self.encoding.encode({"instances": rows, **beside})
         reply = httpx.post(self.url, content=body, headers=headers, timeout=30, trust_env=False)
         return self.encoding.decode(reply.raise_for_status())
 

@@ -8,8 +8,11 @@ from loadtest.peers.lineup import SHAPES, Entry, Files
 from loadtest.processes import Load
 
 # Times the best peer's rate. In a crowd, p99 must also be no worse than that peer's.
-TARGETS = {"crowd": 1.5, "alone": 1.3, "ranking": 1.7}
-HOLLOW_TARGETS = {"crowd": 2.0, "ranking": 3.0}
+TARGETS = {
+    "rawserve": {"crowd": 2.5, "alone": 2.0, "ranking": 3.0, "shortlist": 6.0},
+    "rawserve-plain": {"crowd": 1.5, "alone": 1.3, "ranking": 1.7},
+    "rawserve-hollow": {"crowd": 2.0, "ranking": 3.0},
+}
 
 
 @dataclass
@@ -18,6 +21,7 @@ class Results:
     files: Files
     rounds: int
     seconds: int
+    device: str
     # By entry's name, rows a request and connections.
     loads: dict[tuple[str, int, int], list[Load]] = field(default_factory=lambda: defaultdict(list))
     bare: list[float] = field(default_factory=list)
@@ -49,18 +53,19 @@ def markdown(results: Results) -> str:
     ]
     for entry in results.entries:
         if entry.name in results.failures:
-            lines.append(f"| {entry.name} | Did not run: {results.failures[entry.name]} | | | |")
+            lines.append(f"| {entry.name} | Did not run: {results.failures[entry.name]} |{' |' * len(SHAPES)}")
         else:
             cells = " | ".join(_cell(results.of(entry, shape)) for shape in SHAPES)
             lines.append(f"| {entry.name} | {cells} | {results.memory_mb[entry.name]:.0f} MB |")
-    lines.append(f"| The bare session | | | {_spread(results.bare)} | |\n")
+    lines.append(f"| The bare stock session | | | {_spread(results.bare)} | | |\n")
     ours = [entry for entry in results.entries if not entry.is_peer and entry.name not in results.failures]
     if ratios := [line for entry in ours for shape in entry.shapes if (line := _ratio(results, entry, shape))]:
         heading = "| Server | Shape | Best peer | Times its rate (by round) | p99: ours, the peer's | Target | Met |"
         lines += [heading, f"|{'---|' * 7}", *ratios, ""]
     for entry in (entry for entry in ours if not results.is_hollow(entry)):
-        share = rate(results.of(entry, "ranking")) / median(results.bare)
-        lines.append(f"- {entry.name} ranks at {share:.0%} of the bare session's rate.")
+        ranked = rate(results.of(entry, "ranking"))
+        rows, share = ranked * SHAPES["ranking"][0], ranked / median(results.bare)
+        lines.append(f"- {entry.name} ranks {rows:,.0f} rows a second, {share:.0%} of the bare stock session's rate.")
     return "\n".join(lines) + "\n"
 
 
@@ -83,13 +88,15 @@ def _ratio(results: Results, entry: Entry, shape: str) -> str:
     if best is None or not results.of(best, shape):
         return ""
     ours, theirs = results.of(entry, shape), results.of(best, shape)
-    times, target = rate(ours) / rate(theirs), (HOLLOW_TARGETS if hollow else TARGETS)[shape]
+    times, target = rate(ours) / rate(theirs), TARGETS.get(entry.server, {}).get(shape)
     by_round = [our.rate / their.rate for our, their in zip(ours, theirs, strict=True) if their.rate]
+    figures = (
+        f"| {entry.name} | {shape} | {best.name} | {times:.2f}x ({min(by_round):.2f}-{max(by_round):.2f}) "
+        f"| {p99(ours):.1f} ms, {p99(theirs):.1f} ms "
+    )
+    if target is None or results.device != "cpu":
+        return f"{figures}| | |"
     tail_counts = shape == "crowd" and not hollow
     failed = any(load.refused or load.lost for load in ours)
     met = times >= target and not failed and (not tail_counts or p99(ours) <= p99(theirs))
-    return (
-        f"| {entry.name} | {shape} | {best.name} | {times:.2f}x ({min(by_round):.2f}-{max(by_round):.2f}) "
-        f"| {p99(ours):.1f} ms, {p99(theirs):.1f} ms | {target:g}x{', no worse p99' if tail_counts else ''} "
-        f"| {'yes' if met else 'no'} |"
-    )
+    return f"{figures}| {target:g}x{', no worse p99' if tail_counts else ''} | {'yes' if met else 'no'} |"

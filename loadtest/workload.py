@@ -5,6 +5,7 @@ Ids are random over all of int64, popularity is log-uniform, and 5% of values ar
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ import onnxruntime as ort
 import torch
 
 import rawmodel as rm
+from rawmodel.graph.export import export_model
+from rawserve.artifact.manifest import FORMAT, stored_manifest
 
 IDS = {f"id{at}": size for at, size in enumerate((1_000_000, 300_000, 100_000, 30_000, 10_000, 3_000, 1_000, 100))}
 STRINGS = {f"string{at}": size for at, size in enumerate((50_000, 5_000, 200, 20))}
@@ -23,6 +26,12 @@ LONGEST = {"clicked": 40, "bought": 10, "tags": 5}
 SIZES = IDS | STRINGS | LISTS
 UNKNOWN_SHARE = 0.05
 FOLDER = Path("build/loadtest")
+# The second model has these widths in turn, and these poolings, to show that speed does not hang on the first's.
+MIXED_WIDTHS = (8, 13, 24, 5, 32, 50, 64)
+MIXED_POOLINGS = {"clicked": "mean", "bought": "max", "tags": "sqrtn"}
+# A shortlist's context holds these features, and its candidates the others.
+CONTEXT = ("id0", "string0", "string1", "number0", *LISTS)
+CANDIDATES, HISTORY, TOP_K = 500, 200, 20
 
 
 class ClickModel(torch.nn.Module):
@@ -67,39 +76,61 @@ def make_rows(count: int, seed: int = 0) -> list[dict[str, Any]]:
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
+def make_shortlists(count: int) -> list[dict[str, Any]]:
+    """Requests for the best few of many candidates, for one user with a long history."""
+    random, requests = np.random.default_rng(1), []
+    for seed in range(count):
+        rows = make_rows(CANDIDATES, seed)
+        context = {name: rows[0][name] for name in CONTEXT} | {"clicked": _draw("clicked", HISTORY, random)}
+        candidates = [{name: value for name, value in row.items() if name not in CONTEXT} for row in rows]
+        requests.append({"context": context, "instances": candidates, "parameters": {"top_k": TOP_K}})
+    return requests
+
+
 def _every_key() -> Iterator[dict[str, Any]]:
     for at in range(max(SIZES.values())):
         row = {name: _keys(name)[at] for name, size in SIZES.items() if at < size}
         yield {name: [key] if name in LISTS else key for name, key in row.items()}
 
 
-def fit_features() -> rm.Features:
+def fit_features(mixed: bool = False) -> rm.Features:
+    dims = dict(zip(SIZES, cycle(MIXED_WIDTHS if mixed else [16]), strict=False))
+    poolings: dict[str, Any] = MIXED_POOLINGS if mixed else dict.fromkeys(LISTS, "sum")
     spec = rm.Spec(
         {
-            **{name: rm.Id() for name in IDS},
-            **{name: rm.Category() for name in STRINGS},
+            **{name: rm.Id(dim=dims[name]) for name in IDS},
+            **{name: rm.Category(dim=dims[name]) for name in STRINGS},
             **{name: rm.Number(bins=0) for name in NUMBERS},
-            "clicked": rm.IdList(pooling="sum"),
-            "bought": rm.IdList(pooling="sum"),
-            "tags": rm.CategoryList(pooling="sum"),
+            **{name: rm.IdList(dim=dims[name], pooling=poolings[name]) for name in ("clicked", "bought")},
+            "tags": rm.CategoryList(dim=dims["tags"], pooling=poolings["tags"]),
         }
     )
     numbers = ({name: row[name] for name in NUMBERS} for row in make_rows(1000))
     return spec.fit(row for rows in (_every_key(), numbers) for row in rows)
 
 
-def model_file(rebuild: bool = False) -> Path:
-    path = FOLDER / "clicks.onnx"
-    if rebuild or not path.exists():
+def model_file(rebuild: bool = False, mixed: bool = False) -> Path:
+    return _exported("mixed.onnx" if mixed else "clicks.onnx", rebuild, mixed=mixed)
+
+
+def unfused_file(rebuild: bool = False) -> Path:
+    """The same model, with a table and a chain of nodes for each feature."""
+    return _exported("unfused.onnx", rebuild, fuse=False)
+
+
+def _exported(name: str, rebuild: bool, mixed: bool = False, fuse: bool = True) -> Path:
+    path = FOLDER / name
+    manifest = None if rebuild else stored_manifest(path)
+    if manifest is None or manifest.format != FORMAT:
         FOLDER.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(0)
-        rm.export(ClickModel(fit_features()), path)
+        export_model(ClickModel(fit_features(mixed)), path, fuse=fuse)
     return path
 
 
 def plain_file(model: Path) -> Path:
     """The same graph as a plain ONNX file. The counts of unknown values go too: only a manifest explains them."""
-    path = model.with_name("plain.onnx")
+    path = model.with_stem(f"{model.stem}-plain")
     if not path.exists() or path.stat().st_mtime < model.stat().st_mtime:
         proto = onnx.load(model)
         del proto.metadata_props[:]
@@ -112,7 +143,8 @@ def plain_file(model: Path) -> Path:
 def hollow_file(model: Path) -> Path:
     """A plain file with the model's inputs and one `Sigmoid`, so that serving it times only the request path."""
     path, proto = model.with_name("hollow.onnx"), onnx.load(model)
-    inputs = {tensor.name: tensor for tensor in proto.graph.input}
+    optional = {tensor.name for tensor in proto.graph.initializer}
+    inputs = {tensor.name: tensor for tensor in proto.graph.input if tensor.name not in optional}
     score = onnx.ValueInfoProto(name="score", type=inputs[NUMBERS[0]].type)
     sigmoid = onnx.helper.make_node("Sigmoid", [NUMBERS[0]], ["score"])
     graph = onnx.helper.make_graph([sigmoid], "hollow", list(inputs.values()), [score])

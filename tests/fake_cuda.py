@@ -1,7 +1,5 @@
 """Build do-nothing NVIDIA libraries, so that onnxruntime-gpu's real CUDA provider loads with no GPU.
 
-    python tests/fake_cuda.py DIR && LD_LIBRARY_PATH=DIR python placement_check.py
-
 A session made this way shows which provider each node is placed on, and nothing else: computed values are
 garbage, and a graph whose shapes depend on them must not be run. Needs gcc and binutils.
 """
@@ -9,7 +7,6 @@ garbage, and a graph whose shapes depend on them must not be run. Needs gcc and 
 import importlib.util
 import re
 import subprocess
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -70,7 +67,3 @@ def main(folder: Path) -> None:
         source += "".join(f"long {name}{BODIES.get(name, '(){return 0;}')}\n" for name in sorted(symbols))
         link = [f"-Wl,-soname,{library}", "-Wl,--default-symver", "-o", str(folder / library)]
         subprocess.run(["gcc", "-w", "-shared", "-fPIC", "-xc", "-", *link], input=source, text=True, check=True)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

@@ -11,19 +11,20 @@ import numpy as np
 
 from loadtest.peers.scoring import Scorer
 
-Rows = list[dict[str, Any]]
+Request = dict[str, Any]
+"""The rows under `instances`, and perhaps a `context` and `parameters`."""
 _HEADER_LENGTH = "Inference-Header-Content-Length"
 
 
 class JsonRows:
-    def encode(self, rows: Rows) -> tuple[dict[str, str], bytes]:
+    def encode(self, request: Request) -> tuple[dict[str, str], bytes]:
         """A request's headers and body."""
-        return {"Content-Type": "application/json"}, json.dumps({"instances": rows}, separators=(",", ":")).encode()
+        return {"Content-Type": "application/json"}, json.dumps(request, separators=(",", ":")).encode()
 
     def decode(self, reply: httpx.Response) -> list[Any]:
         return list(reply.json()["predictions"])
 
-    def write(self, path: Path, requests: Sequence[Rows]) -> Path:
+    def write(self, path: Path, requests: Sequence[Request]) -> Path:
         """Write the requests as `post.lua` reads them."""
         with path.open("wb") as file:
             for headers, body in map(self.encode, requests):
@@ -35,8 +36,8 @@ class JsonRows:
 class TritonRows(JsonRows):
     """The same JSON as a raw binary request, which spares Triton a header to parse."""
 
-    def encode(self, rows: Rows) -> tuple[dict[str, str], bytes]:
-        return {_HEADER_LENGTH: "0"}, super().encode(rows)[1]
+    def encode(self, request: Request) -> tuple[dict[str, str], bytes]:
+        return {_HEADER_LENGTH: "0"}, super().encode(request)[1]
 
     def decode(self, reply: httpx.Response) -> list[Any]:
         return list(np.frombuffer(reply.content, "<f4", offset=int(reply.headers[_HEADER_LENGTH])))
@@ -48,9 +49,9 @@ class TritonTensors(TritonRows):
 
     scorer: Scorer
 
-    def encode(self, rows: Rows) -> tuple[dict[str, str], bytes]:
+    def encode(self, request: Request) -> tuple[dict[str, str], bytes]:
         inputs, parts = [], []
-        for name, array in self.scorer.collate(rows).items():
+        for name, array in self.scorer.collate(request["instances"]).items():
             if array.dtype == object:
                 parts.append(b"".join(len(text).to_bytes(4, "little") + text for text in map(str.encode, array)))
             else:

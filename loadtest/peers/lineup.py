@@ -9,7 +9,7 @@ from loadtest.peers.encodings import JsonRows, TritonRows, TritonTensors
 from loadtest.peers.scoring import Scorer
 
 # Rows a request, and connections.
-SHAPES = {"crowd": (1, 64), "alone": (1, 1), "ranking": (100, 8)}
+SHAPES = {"crowd": (1, 64), "alone": (1, 1), "ranking": (100, 8), "shortlist": (500, 4)}
 PEERS_PYTHON = ".venv-peers/bin/python"
 
 
@@ -45,13 +45,13 @@ class Entry:
 def lineup(files: Files, scorer: Scorer, device: str, mosec_batches: Mapping[str, Sequence[int]]) -> list[Entry]:
     """`mosec_batches` holds the batch sizes to try in each shape. The report takes the fastest."""
 
-    def rawserve(server: str, file: Path, *shapes: str) -> Entry:
+    def rawserve(server: str, file: Path, *shapes: str, kernels: bool = True) -> Entry:
         serve = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--threads=1", f"--device={device}"]
-        return Entry(server, "", file, serve, shapes=shapes, python=sys.executable)
+        return Entry(server, "", file, serve + ["--no-kernels"] * (not kernels), shapes=shapes, python=sys.executable)
 
     def mosec(server: str, file: Path, *shapes: str) -> Iterator[Entry]:
         for batch in sorted({batch for shape in shapes for batch in mosec_batches[shape]}):
-            flags = [f"--batch={batch}", "--port={port}", "--timeout=30000", "--log-level=error"]
+            flags = [f"--batch={batch}", f"--device={device}", "--port={port}", "--timeout=30000", "--log-level=error"]
             variant = f"batches of {batch}" if batch > 1 else "no batching"
             suited = tuple(shape for shape in shapes if batch in mosec_batches[shape])
             yield Entry(server, variant, file, ["-m", "loadtest.peers.tuned_mosec", *flags], "/inference", suited)
@@ -62,7 +62,8 @@ def lineup(files: Files, scorer: Scorer, device: str, mosec_batches: Mapping[str
 
     return [
         rawserve("rawserve", files.exported, *SHAPES),
-        rawserve("rawserve-plain", files.plain, *SHAPES),
+        rawserve("rawserve-no-kernels", files.exported, *SHAPES, kernels=False),
+        rawserve("rawserve-plain", files.plain, "crowd", "alone", "ranking"),
         *mosec("Mosec", files.plain, *SHAPES),
         Entry("FastAPI", "", files.plain, ["-m", "loadtest.peers.plain_fastapi", "{port}"]),
         triton("rows", "JSON rows", TritonRows(), *SHAPES),

@@ -15,7 +15,7 @@ scorer = Scorer(os.environ["MODEL_FILE"])
 
 @app.post("/predict")
 def predict(body: dict[str, Any]) -> dict[str, list[float]]:
-    return {"predictions": scorer.run(scorer.collate(body["instances"])).tolist()}
+    return {"predictions": scorer.answer(body).tolist()}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Mosec with one worker and msgspec. `--batch` is the most requests in a batch; other flags are Mosec's own."""
+"""Mosec with one worker and msgspec. `--batch` is the most requests in a batch; `--device` is cpu or cuda."""
 
 import argparse
 import gc
@@ -14,7 +14,7 @@ from loadtest.peers.scoring import Scorer
 class Clicks(Worker):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self._scorer = Scorer(os.environ["MODEL_FILE"])
+        self._scorer = Scorer(os.environ["MODEL_FILE"], os.environ["MODEL_DEVICE"])
         gc.freeze()
 
     def deserialize(self, data: bytes) -> Any:
@@ -31,7 +31,9 @@ class Clicks(Worker):  # type: ignore[misc]
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--batch", type=int, required=True)
-    os.environ["MOSEC_ADDRESS"] = "127.0.0.1"
+    parser.add_argument("--device", default="cpu")
+    own = parser.parse_known_args()[0]
+    os.environ.update(MOSEC_ADDRESS="127.0.0.1", MODEL_DEVICE=own.device)
     server = Server()
-    server.append_worker(Clicks, num=1, max_batch_size=parser.parse_known_args()[0].batch, max_wait_time=1)
+    server.append_worker(Clicks, num=1, max_batch_size=own.batch, max_wait_time=1)
     server.run()
