@@ -70,8 +70,6 @@ class Batcher:
         self._retired = False
         self._elsewhere: set[Job] = set()
         self._ahead_rows = math.inf if model.device.card is None else min(_AHEAD_ROWS, policy.batch.max_rows)
-        self._full_rows = min(policy.batch.max_rows, policy.max_queue_rows)
-        self._full_values = min(policy.batch.max_values, policy.max_queue_values)
         self._gather_s = _GATHER_S if model.device.card is None and policy.cores <= 1 else 0
         self._inline = InlinePolicy(model, policy.cores)
         self._thread = ModelThread(self._runner, self._deliver)
@@ -168,16 +166,21 @@ class Batcher:
 
     def _start_or_gather(self, now: float, seen_rows: int, gather_until: float) -> None:
         """While several rows were read, others have probably come. The loop reads them if it gets another turn."""
-        queue, max_wait_s = self._queue, self._policy.max_wait_ms / 1000
-        if not (self._retired or queue.rows >= self._full_rows or queue.values >= self._full_values):
-            if max_wait_s:
-                if (wait_s := next(iter(queue)).queued_at + max_wait_s - now) > 0:
-                    self._set_wake(self._loop.call_later(wait_s, self._dispatch))
-                    return
-            elif queue.rows > seen_rows and now < gather_until:
-                gather_until = min(gather_until, now + self._gather_s)
-                self._set_wake(self._loop.call_soon(self._dispatch, queue.rows, gather_until))
+        queue, policy = self._queue, self._policy
+        has_room = not self._retired and queue.rows < policy.batch.max_rows and queue.values < policy.batch.max_values
+        if has_room and policy.max_wait_ms:
+            if (wait_s := next(iter(queue)).queued_at + policy.max_wait_ms / 1000 - now) > 0:
+                self._set_wake(self._loop.call_later(wait_s, self._dispatch))
                 return
+        elif (
+            has_room
+            and seen_rows < queue.rows < policy.max_queue_rows
+            and queue.values < policy.max_queue_values
+            and now < gather_until
+        ):
+            gather_until = min(gather_until, now + self._gather_s)
+            self._set_wake(self._loop.call_soon(self._dispatch, queue.rows, gather_until))
+            return
         self._start(*queue.take_batch())
 
     def _start(self, jobs: list[Job], size: Size) -> None:
