@@ -1,16 +1,24 @@
 """Bodies of /predict and /v1. Each must come to what `json.loads` and the reader of Python objects make of it."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from fuzz.subjects import FEATURES, NOT_JSON, ROW, VALUES, attempt, check_same, load_json, stand_in, variants
+import numpy as np
+
+from fuzz.subjects import FEATURES, NOT_JSON, OUTPUTS, ROW, VALUES, attempt, check_same, load_json, stand_in, variants
 from rawserve._core import Columns
+from rawserve.artifact.parameters import read_parameters
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category
 from rawserve.signature.reader import Reader
 
-WORDS = [*VALUES, *(f'"{key}":'.encode() for key in [*ROW, "instances", "inputs", "context", "signature_name"])]
+_BESIDE = ("signature_name", "parameters")
+WORDS = [
+    *VALUES,
+    *(f'"{key}":'.encode() for key in [*ROW, "instances", "inputs", "context", *_BESIDE, "keep", "top_k"]),
+]
 _READERS = [
     stand_in(FEATURES).reader,
     stand_in(FEATURES, ignore_unknown=True, takes_nan=True).reader,
@@ -27,10 +35,16 @@ def seeds() -> Iterator[bytes]:
     yield from variants({"inputs": {"id": [1, 2], "tags": [[], ["a"]]}, "context": {"x": 1}})
     yield from variants({"instances": ["a", {"b64": "YQ=="}]})
     yield from variants([{"word": "a"}])
+    parameters = {"keep": ["word", "other"], "top_k": 1}
+    yield from variants(
+        {"instances": [{"word": "a", "other": [1]}, {}], "context": {"other": 2}, "parameters": parameters}
+    )
+    yield from variants({"parameters": parameters, "inputs": {"word": ["a"], "other": [1]}})
 
 
 def check(data: bytes) -> None:
     document = load_json(data)
+    _check_kept(data, document)
     for reader in _READERS:
         native, tensorflow = (attempt(reader, partial(_read_body, reader, data, flag)) for flag in (False, True))
         if len(reader.signature.features) > 1 and "b64" not in repr(document) and b"b64" not in data:
@@ -44,6 +58,23 @@ def check(data: bytes) -> None:
             check_same(native, expected, words=isinstance(expected, InputError) and bool(expected.code))
 
 
+def _check_kept(data: bytes, document: Any) -> None:
+    try:
+        columns, by_column, parameters, kept = _READERS[0].read_json(
+            data, False, partial(read_parameters, outputs=OUTPUTS)
+        )
+    except InputError:
+        return
+    if kept is not None:
+        absent, context = [None] * len(columns), document.get("context") or {}
+        for name, found in json.loads(kept.encode(np.arange(len(columns)))).items():
+            sent = (
+                document["inputs"].get(name, absent) if by_column else [row.get(name) for row in document["instances"]]
+            )
+            assert name in parameters.keep
+            assert repr(found) == repr([context.get(name) if value is None else value for value in sent])
+
+
 def _read_body(reader: Reader, data: bytes, tensorflow: bool) -> Columns:
     return reader.read_json(data, tensorflow)[0]
 
@@ -55,7 +86,7 @@ def _read_document(reader: Reader, document: Any) -> Columns:
     if not (forms := document.keys() & {"instances", "inputs"}):
         _require(document.keys() & reader.signature.positions)
         return reader.read_rows([document])
-    _require(len(forms) == 1 and document.keys() <= {*forms, "context", "signature_name"})
+    _require(len(forms) == 1 and document.keys() <= {*forms, "context", *_BESIDE})
     rows = document["instances"] if "instances" in forms else _as_rows(reader, document["inputs"])
     _require(isinstance(rows, list))
     try:

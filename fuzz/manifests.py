@@ -16,7 +16,6 @@ from rawserve.artifact.manifest import Manifest, decode_manifest, encode_manifes
 from rawserve.artifact.model import Model, Result
 from rawserve.artifact.predictions import no_rows
 from rawserve.artifact.warm_up import warm_up
-from rawserve.signature.batch import Signature
 from rawserve.signature.features import Feature
 from rawserve.signature.reader import Reader
 
@@ -44,6 +43,18 @@ def seeds() -> Iterator[bytes]:
             "label": {"column": "c", "task": "binary", "classes": ["0", "1"]},
             "validation_unknown_rates": {"id": 0.5},
             "probe": {"rows": [{"id": ROW["id"]}], "outputs": {"z": [[1, 2]]}, "rtol": 0.1},
+        }
+    )
+    yield from variants(
+        {
+            "format": 2,
+            "features": [{"kind": "id_list", "name": "ids", "tensor": "ids"}],
+            "outputs": [output],
+            "counted": ["ids"],
+            "probe": {"rows": [{"ids": [1]}], "outputs": {}},
+            "kernels": ["Pool_0"],
+            "spreads": [{"tensor": "s", "features": ["ids"], "compact": True}],
+            "repeats": "r",
         }
     )
 
@@ -76,9 +87,10 @@ def _without_graph(manifest: Manifest) -> Model:
         path="model.onnx",
         manifest=manifest,
         has_manifest=True,
-        signature=Signature(manifest.features),
+        signature=manifest.signature(),
         device=Device(None, ""),
         nodes=[],
+        kernels=[],
         run=lambda batch: Result(no_rows(manifest.outputs), []),
     )
     return cast(Model, model)
