@@ -8,6 +8,7 @@ python models/recipes/rank_movies.py ml-latest-small 414 http://localhost:8000
 import csv
 import json
 import sys
+import urllib.error
 import urllib.request
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,11 @@ def best_movies(folder: Path, user: int, url: str) -> Any:
         ],
         "parameters": {"top_k": 10, "keep": ["movieId", "title"]},
     }
-    with urllib.request.urlopen(f"{url}/predict", json.dumps(request).encode()) as reply:
-        return json.load(reply)
+    try:
+        with urllib.request.urlopen(f"{url.rstrip('/')}/predict", json.dumps(request).encode()) as reply:
+            return json.load(reply)
+    except urllib.error.HTTPError as refusal:
+        sys.exit(f"error: {json.load(refusal)['error']}")
 
 
 def main(folder: str, user: str, url: str) -> None:

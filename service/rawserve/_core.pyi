@@ -31,7 +31,7 @@ class Columns:
     def dump(self) -> bytes:
         """For `Signature.restore` in the same release. It is no stored format."""
 
-def measure(parts: Sequence[Columns]) -> tuple[int, int, int, int, int]:
+def measure(parts: Sequence[Columns]) -> tuple[int, int, list[tuple[int, int]], int, int]:
     """The fields of `signature.batch.Size`, for these columns together."""
 
 @final

@@ -74,7 +74,8 @@ def lower_tables(functions: Functions, readers: Sequence[Any], spreads: Spreads)
     for node in pools:
         pooling, feature = (node.attributes[name].as_string() for name in ("pooling", "feature"))
         together = place(node).table, pooling == "max", spreads.allow(feature)
-        passes[together if node in readers and place(node).zeros != "gathered" else node].append(node)
+        joins = node in readers and place(node).zeros != "gathered" and not spreads.is_compact(feature)
+        passes[together if joins else node].append(node)
     for nodes in passes.values():
         spread = spreads.input_for([node.attributes["feature"].as_string() for node in nodes])
         pool_together(functions, nodes, list(map(place, nodes)), spread)

@@ -47,6 +47,10 @@ class Spreads:
     def allow(self, name: str) -> bool:
         return name in self._is_compact
 
+    def is_compact(self, name: str) -> bool:
+        """Such a list has its own number of bags, so it cannot be pooled in one pass with another."""
+        return self._is_compact.get(name, False)
+
     def input_for(self, names: Sequence[str]) -> ir.Value | None:
         """The spread of lists that are pooled in one pass. Either all of them allow one, or none does."""
         if not self.allow(names[0]):

@@ -107,7 +107,7 @@ impl Column {
     }
 }
 
-/// The fields of Python's `Size`, which documents them, but for `padded`.
+/// The fields of Python's `Size`, which documents them, but for `paddings`.
 #[derive(Clone, Copy, Default)]
 pub struct Size {
     pub rows: usize,
@@ -116,12 +116,8 @@ pub struct Size {
     text_bytes: usize,
 }
 
-/// A list that the graph pads: it holds `bags` times `longest` values then.
-#[derive(Clone, Copy, Default)]
-struct Padding {
-    bags: usize,
-    longest: usize,
-}
+/// The bags of a list that the graph pads, and the values of its longest.
+type Padding = (usize, usize);
 
 #[pyclass(frozen, module = "rawserve._core")]
 pub struct Columns {
@@ -167,7 +163,7 @@ impl Columns {
                 size.values = size.values.saturating_add(repeats * lengths.sum::<usize>());
                 size.longest_list = size.longest_list.max(if is_once && !feature.padded { 0 } else { longest });
                 if feature.padded {
-                    paddings.push(Padding { bags: distinct.len() * repeats, longest });
+                    paddings.push((distinct.len() * repeats, longest));
                 }
             }
             if feature.dtype == Element::Str {
@@ -240,7 +236,7 @@ impl Columns {
     fn row_sizes<'py>(&self, py: Python<'py>) -> [Bound<'py, PyArray1<i64>>; 3] {
         let row_size = |row| {
             let (size, paddings) = self.size_of(row..row + 1, false);
-            [size.values, paddings.iter().map(|padding| padding.longest).max().unwrap_or(0), size.text_bytes]
+            [size.values, paddings.iter().map(|(_, longest)| *longest).max().unwrap_or(0), size.text_bytes]
         };
         let sizes: Vec<_> = (0..self.size.rows).map(row_size).collect();
         [0, 1, 2].map(|field| PyArray1::from_iter(py, sizes.iter().map(|size| size[field] as i64)))
@@ -278,7 +274,7 @@ impl Columns {
 }
 
 #[pyfunction]
-pub fn measure(parts: Vec<Bound<'_, Columns>>) -> (usize, usize, usize, usize, usize) {
+pub fn measure(parts: Vec<Bound<'_, Columns>>) -> (usize, usize, Vec<Padding>, usize, usize) {
     let (mut all, mut paddings) = (Size::default(), Vec::new());
     for Columns { size, paddings: own, .. } in parts.iter().map(Bound::get) {
         all.rows += size.rows;
@@ -287,9 +283,8 @@ pub fn measure(parts: Vec<Bound<'_, Columns>>) -> (usize, usize, usize, usize, u
         all.text_bytes += size.text_bytes;
         paddings.resize(paddings.len().max(own.len()), Padding::default());
         for (joined, own) in paddings.iter_mut().zip(own) {
-            *joined = Padding { bags: joined.bags + own.bags, longest: joined.longest.max(own.longest) };
+            *joined = (joined.0 + own.0, joined.1.max(own.1));
         }
     }
-    let padded = paddings.iter().map(|padding| padding.bags * padding.longest).max().unwrap_or(0);
-    (all.rows, all.values, padded, all.longest_list, all.text_bytes)
+    (all.rows, all.values, paddings, all.longest_list, all.text_bytes)
 }

@@ -17,8 +17,8 @@ def load(path: str | os.PathLike[str], *, device: str = "auto", threads: int = 0
     file's standard nodes, as stock ONNX Runtime does.
     """
     model = Model(Path(path), choose_device(device), threads, kernels)
-    warm_up(model)
     model.version = content_version(model.path)
+    warm_up(model)
     return model
 
 

@@ -21,6 +21,7 @@ from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
 from rawserve.signature.errors import InputError
+from rawserve.signature.limits import NO_LIMITS
 from rawserve.signature.lists import ListFeature
 from rawserve.signature.reader import Reader
 
@@ -97,7 +98,7 @@ class Model:
         outputs, raws = self.manifest.outputs, _as_list(rows)
         asked = read_parameters(parameters, outputs)
         columns = Reader(self.signature).read_rows(raws, context, kept=asked.keep or [])
-        asked.check_rows(len(columns))
+        asked.check_size(columns, NO_LIMITS)
         pieces = list(self._score(columns, ONE_ROW if asked.explain else BatchLimits()))
         answers, positions = [result.arrays for *_, result in pieces], [positions for positions, *_ in pieces]
         arrays = in_order(answers, positions) if pieces else no_rows(outputs)

@@ -8,9 +8,10 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from rawserve._core import top_rows
+from rawserve._core import Columns, top_rows
 from rawserve.artifact.manifest import Output
 from rawserve.signature.errors import InputError, show
+from rawserve.signature.limits import Limits, over_limit
 
 MOST_EXPLAINED_ROWS = 100
 MOST_KEPT_FIELDS = 100
@@ -33,9 +34,16 @@ class Parameters:
     keep: list[str] | None
     explain: bool
 
-    def check_rows(self, rows: int) -> None:
-        if self.explain and rows > MOST_EXPLAINED_ROWS:
+    def check_size(self, columns: Columns, limits: Limits) -> None:
+        """A row that is explained runs alone, so even a context that is pooled once counts for each."""
+        if not self.explain:
+            return
+        if (rows := len(columns)) > MOST_EXPLAINED_ROWS:
             raise _refusal("explain", f"the request has {rows} rows; send at most {MOST_EXPLAINED_ROWS} to explain")
+        own = int(columns.row_sizes()[0].sum())
+        if (values := own + rows * (columns.values - own)) > limits.max_request_values:
+            found = f"the request has {values} values, counting the context once for each row"
+            raise over_limit(found, limits.max_request_values, "max_request_values", "parameters.explain")
 
     def choose(self, scores: NDArray[Any]) -> NDArray[np.int64]:
         """The positions of the rows to send, given the output to rank by: highest first, and ties by position."""

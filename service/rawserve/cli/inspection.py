@@ -19,6 +19,8 @@ def render(description: dict[str, Any]) -> Iterator[str]:
     if description["provider"] != CPU:
         on_cpu = (f"{node['operator']} {_printable(node['name'])}" for node in description["cpu_nodes"])
         yield f"on the CPU {', '.join(on_cpu) or 'none'}"
+    if names := description["pooled_once"]:
+        yield f"context    pools once: {', '.join(map(_printable, names))}"
     if label := description["label"]:
         yield f"label      {_printable(label['column'])} ({label['task']}) {json.dumps(label['classes'] or '')}".rstrip(
             '" '

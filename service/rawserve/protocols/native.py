@@ -24,5 +24,5 @@ class NativeDecoder:
         columns, by_column, parameters, kept = self._reader.read_json(body, self._tensorflow, self._read_parameters)
         if parameters is None:
             return columns, self._forms[by_column]
-        parameters.check_rows(len(columns))
+        parameters.check_size(columns, self._reader.limits)
         return columns, ParametersForm(self._forms[by_column], parameters, kept)

@@ -88,9 +88,9 @@ class Queue:
         if not limits.hold(size):
             jobs, size = _those_that_fit(jobs, limits)
         if not jobs:
-            jobs = [self._take_part()]
-            size = measure([jobs[0].columns])
-        elif len(jobs) == len(self._jobs):
+            part = self._take_part()
+            return [part], measure([part.columns])
+        if len(jobs) == len(self._jobs):
             self._jobs.clear()
         else:
             for job in jobs:
@@ -120,8 +120,11 @@ class Queue:
         job = next(iter(self._jobs))
         split = self._jobs.pop(job) or Split(job, self._limits)
         part = Part(split, next(split.pieces))
+        # A context's list that is pooled once is in every part, but was counted once.
+        values = job.values if part.is_last else min(job.values, part.values)
         job.rows -= part.rows
-        job.values -= part.values
+        job.values -= values
+        self._subtract(part.rows, values)
         if job.rows:
             self._jobs[job] = split
         return part
@@ -132,7 +135,7 @@ def _those_that_fit(jobs: list[Job], limits: BatchLimits) -> tuple[list[Job], Si
     fitting: list[Job] = []
     size = measure([])
     for job in jobs:
-        if limits.hold(larger := measure([each.columns for each in (*fitting, job)])):
+        if limits.hold(larger := size.plus(measure([job.columns]))):
             fitting.append(job)
             size = larger
         elif not fitting:

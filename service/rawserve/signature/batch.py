@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import starmap, zip_longest
+from operator import mul
 from typing import Any, NamedTuple
 
 from rawserve._core import Columns
@@ -27,14 +29,30 @@ class Batch(NamedTuple):
 class Size(NamedTuple):
     """How much work some columns are.
 
-    `padded` is the most values that a list grows to by padding, and `longest_list` is of one row's own list.
+    `longest_list` is of one row's own list. For each list that the graph pads, `paddings` has its bags and the values
+    of its longest.
     """
 
     rows: int
     values: int
-    padded: int
+    paddings: Sequence[tuple[int, int]]
     longest_list: int
     text_bytes: int
+
+    @property
+    def padded(self) -> int:
+        """The most values that a list grows to."""
+        return max(starmap(mul, self.paddings), default=0)
+
+    def plus(self, other: "Size") -> "Size":
+        pairs = zip_longest(self.paddings, other.paddings, fillvalue=(0, 0))
+        paddings = [(own[0] + more[0], max(own[1], more[1])) for own, more in pairs]
+        rows, values, longest = (
+            self.rows + other.rows,
+            self.values + other.values,
+            max(self.longest_list, other.longest_list),
+        )
+        return Size(rows, values, paddings, longest, self.text_bytes + other.text_bytes)
 
 
 def measure(parts: Sequence[Columns]) -> Size:
@@ -64,6 +82,8 @@ class Signature:
         is_compact = {name: spread.compact for spread in spreads for name in spread.features}
         if strangers := is_compact.keys() - lists.keys():
             raise ValueError(f"it spreads {min(strangers)!r}, which is not a list of this model")
+        if any(spread.compact and len(spread.features) > 1 for spread in spreads):
+            raise ValueError("a compact spread must have one list, since lists of one pass need as many bags")
         for group in linked_lists(self.features):
             if flags := [is_compact[each.name] for each in group if each.name in is_compact]:
                 positions = tuple(lists[each.name] for each in group)

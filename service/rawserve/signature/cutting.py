@@ -25,7 +25,7 @@ class BatchLimits:
 
     def hold(self, size: Size) -> Any:
         """Whether a batch fits, counting its padding, and is not mostly padding. The sizes may be arrays."""
-        rows, values, padded, _, text_bytes = size
+        (rows, values, _, _, text_bytes), padded = size, size.padded
         fits = (rows <= self.max_rows) & (values <= self.max_values) & (text_bytes <= _MOST_TEXT_BYTES)
         return fits & (padded <= self.max_values) & (padded <= 2 * values + _FREE_PADDING)
 
@@ -52,8 +52,8 @@ def cut(columns: Columns, limits: BatchLimits) -> Iterator[Piece]:
     order = np.argsort(longest, kind="stable")
     while len(ahead := order[: limits.max_rows]):
         rows = np.arange(1, len(ahead) + 1)
-        totals: Any = rows, values[ahead].cumsum(), rows * longest[ahead], 0, text_bytes[ahead].cumsum()
-        fits = limits.hold(totals)
+        totals: Any = rows, values[ahead].cumsum(), [(rows, longest[ahead])], 0, text_bytes[ahead].cumsum()
+        fits = limits.hold(Size(*totals))
         count = len(ahead) if fits.all() else max(int(fits.argmin()), 1)
         yield Piece(columns.take(ahead[:count]), ahead[:count])
         order = order[count:]

@@ -12,7 +12,7 @@ _CAUSES = {
     "send UTF-8, or set Content-Encoding if they are compressed",
     "json_syntax": "not valid JSON: {0} at line {1}, column {2}",
     "not_a_request": 'the body is {value}; send a row, a list of rows or {{"instances": [...]}}',
-    "unknown_key": 'unknown key {value} beside the rows; shared features go in "context", and options in "parameters"',
+    "unknown_key": 'unknown key {value} beside the rows; shared features go in "context"',
     "rows_and_columns": 'send "instances" or "inputs", not both',
     "not_rows": "{value} is not a list of rows",
     "not_a_row": "{value} is not a row; send an object of feature names and values",
@@ -102,7 +102,7 @@ def unknown_feature(name: object, known: list[str]) -> InputError:
     elif difflib.get_close_matches(sought, ["instances", "inputs"], cutoff=0.8):
         hint = 'rows go under "instances", and columns under "inputs"'
     else:
-        hint = f"the model takes {_listing(known)}; parameters.keep or --ignore-unknown-features allows other names"
+        hint = f"the model takes {_listing(known)}; --ignore-unknown-features skips other names"
     return InputError(f"unknown feature {show(name)}; {hint}")
 
 

@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -138,6 +139,21 @@ def test_weighted_lists_are_right_with_their_weights_in_the_context_or_in_the_ro
         assert_as_if_repeated(bags_model, file, batch)
 
 
+def test_lists_whose_padding_is_never_read_are_still_right(tmp_path):
+    def unused_sequences(model, batch):
+        encoded = model.encoder(batch)
+        encoded.sequence("a"), encoded.sequence("c")
+        return {"all": encoded.concat(), "id": encoded["id"]}
+
+    spec = rm.Spec({"id": rm.Id(dim=4), **{name: rm.IdList(dim=4) for name in "abc"}})
+    model = Network(spec.fit([whole := {"id": 1, "a": [1, 2], "b": [3], "c": [4, 5]}]), unused_sequences).eval()
+    rm.export(model, tmp_path / "model.onnx")
+    for kernels, name in product((True, False), "abc"):
+        rows = [{key: value for key, value in whole.items() if key != name}, {}, {"id": 1}]
+        file = rawserve.load(tmp_path / "model.onnx", device="cpu", kernels=kernels)
+        assert_as_if_repeated(model, file, [(rows, {name: whole[name]})])
+
+
 def test_a_context_is_fed_and_counted_once(path):
     file, draw = rawserve.load(path, device="cpu"), random.Random(1)
     shared = [name for group in GROUPS for name in group]
@@ -170,6 +186,9 @@ def test_limits_count_it_once_and_metrics_for_each_row(model, path):
         assert server.metric("feature_unknown_total", feature="clicked") == 300 * (sent == 99).sum()
         refused = server.client.post("/predict", json={"instances": rows, "context": {"ordered": history}})
         assert refused.status_code == 413
+        explained = {"instances": rows[:20], "context": {"clicked": history}, "parameters": {"explain": True}}
+        assert "parameters.explain: the request has 6220 values" in server.client.post("/predict", json=explained).text
+        assert set(server.client.get("/models").json()["models"][0]["pooled_once"]) == ONCE
 
 
 def test_spreading_adds_no_copy_or_sync_on_a_gpu(path, tmp_path):

@@ -7,7 +7,7 @@ from rawserve.signature.batch import Size
 
 
 def size(rows, values, longest_list=0, text_bytes=0):
-    return Size(rows, values, 0, longest_list, text_bytes)
+    return Size(rows, values, (), longest_list, text_bytes)
 
 
 @pytest.fixture(scope="module")

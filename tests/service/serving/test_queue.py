@@ -7,6 +7,7 @@ from rawserve.signature.batch import Signature
 from rawserve.signature.cutting import BatchLimits
 from rawserve.signature.features import Category
 from rawserve.signature.lists import IdList
+from rawserve.signature.spreads import Spread
 from tests.service.jobs import PlainJob
 
 BAG = Signature([IdList(name="ids", tensor="ids")])
@@ -33,6 +34,12 @@ def batches(jobs, limits=LIMITS):
         return (int(one.positions[0]), int(one.positions[-1]) + 1) if isinstance(one, Part) else (0, one.rows)
 
     return [[(jobs.index(request_of(one)), *span(one)) for one in batch] for batch in taken(jobs, limits)]
+
+
+def test_a_context_that_is_in_every_part_leaves_the_queue_once():
+    signature = Signature(BAG.features, spreads=[Spread(tensor="spread", features=("ids",))])
+    ranking = PlainJob(signature, [{}] * 100, context={"ids": [0] * 50})
+    assert [batch[0].values for batch in taken([ranking], LIMITS)] == [82, 82, 82, 54]
 
 
 def test_small_requests_share_a_batch_in_order_of_arrival():

@@ -169,11 +169,16 @@ impl<'a> Bags<'a> {
             (Pooling::Sum | Pooling::Max, _) => 1.0,
             (Pooling::Mean, None) => bag.len() as f32,
             (Pooling::SqrtN, None) => (bag.len() as f32).sqrt(),
-            (Pooling::Mean, Some(weights)) => weights[bag].iter().sum(),
-            (Pooling::SqrtN, Some(weights)) => weights[bag].iter().map(|weight| weight * weight).sum::<f32>().sqrt(),
+            (Pooling::Mean, Some(weights)) => total(&weights[bag], |weight| weight),
+            (Pooling::SqrtN, Some(weights)) => total(&weights[bag], |weight| weight * weight).sqrt(),
         };
         (divisor != 0.0).then_some(divisor)
     }
+}
+
+#[inline(always)]
+fn total(weights: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    weights.chunks(RUN_VALUES).map(|run| run.iter().map(|weight| term(*weight)).sum::<f32>()).sum()
 }
 
 /// Unlike `f32::max`, it keeps a NaN, so that a broken table shows in the answer.
