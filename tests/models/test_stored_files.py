@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import rawmodel as rm
@@ -14,6 +15,7 @@ from tests.models.networks import assert_same, by_name
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STORED = json.loads((FIXTURES / "format-1.json").read_text(encoding="utf-8"))
+KINDS = {"Lookup", "Embed", "Pool", "Numbers", "Count"}
 
 
 def test_a_format_1_model_gives_the_answers_that_pytorch_gave():
@@ -25,6 +27,17 @@ def test_a_format_1_model_with_a_data_file_and_sequences_gives_the_answers_that_
     stored = json.loads((FIXTURES / "external-1/answers.json").read_text())
     predictions = rawserve.load(FIXTURES / "external-1/model.onnx", device="cpu").predict(stored["rows"])
     np.testing.assert_allclose(predictions, stored["predictions"], atol=1e-5)
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_format_2_model_gives_the_answers_that_pytorch_gave_for_rows_and_for_a_context(kernels):
+    stored = json.loads((FIXTURES / "format-2.json").read_text(encoding="utf-8"))
+    model = rawserve.load(FIXTURES / "format-2.onnx", device="cpu", kernels=kernels)
+    assert {name.partition("_")[0] for name in model.kernels} == (KINDS if kernels else set())
+    for request in stored["requests"]:
+        assert_same(
+            by_name(model.predict(request["rows"], context=request["context"])), by_name(request["predictions"])
+        )
 
 
 def test_a_stored_spec_and_encoder_checkpoint_give_the_same_encodings():
