@@ -18,6 +18,7 @@ V1, V2 = "/v1/models/narrow:predict", "/v2/models/narrow/infer"
 MARKS = "a" + "\u0301" * 131_000 + "\u0316" * 131_000
 # Each of these is a token of its own, and three bytes of UTF-8.
 PUNCTUATION = "\u3001\u3002\u300c\u300d"
+_FIELDS = [f"f{number}" for number in range(100)]
 _encode = msgspec.json.encode
 
 
@@ -142,8 +143,18 @@ WITHIN_LIMITS = [
     Case("10,000 tiny rows", lambda: _rows({"user": 1}, ROWS)),
     Case("16 MB of spaces", lambda: Request(b" " * 16_000_000 + b'[{"user":1}]')),
     Case("numbers of 1,500 digits", lambda: _rows({"price": msgspec.Raw(b"0." + b"3" * 1500)}, ROWS)),
-    Case("190 strings in the context of 10,000 rows", lambda: _rows({"user": 1}, ROWS, context={"tags": ["ab"] * 190})),
-    Case("65,000 ids in the context of 30 rows", lambda: _rows({"user": 1}, 30, context={"ids": [7] * 65_000})),
+    Case(
+        "65,000 strings in the context of 10,000 rows",
+        lambda: _rows({"user": 1}, ROWS, context={"tags": ["ab"] * 65_000}),
+    ),
+    Case(
+        "19,000 ids in the context of 100 rows to explain",
+        lambda: _rows({"user": 1}, 100, context={"ids": [7] * 19_000}, parameters={"explain": True}),
+    ),
+    Case(
+        "100 fields of 10,000 rows, ranked and kept",
+        lambda: _rows(dict.fromkeys(_FIELDS, 1234567), ROWS, parameters={"top_k": ROWS, "keep": _FIELDS}),
+    ),
     Case(
         "a long string in the context of 10,000 rows",
         lambda: _rows({"user": 1}, ROWS, context={"name": "w" * CHARS}),
@@ -207,7 +218,9 @@ _PAST_LIMITS: dict[str, Callable[[], Request]] = {
     "ASCII punctuation as text": lambda: _rows({"text": "!" * 64_000}, 250),
     "5M empty rows": lambda: _rows({}, 5_000_000),
     "one string of 16M characters": lambda: _rows({"name": "w" * 16_000_000}),
-    "65,000 strings in the context of 10,000 rows": lambda: _rows({"user": 1}, ROWS, context={"tags": ["ab"] * 65_000}),
+    "65,000 strings in the context of 100 rows to explain": lambda: _rows(
+        {"user": 1}, 100, context={"tags": ["ab"] * 65_000}, parameters={"explain": True}
+    ),
     "8M levels of nesting": lambda: Request(b"[" * 8_000_000 + b"]" * 8_000_000),
     "v2 JSON, 4M FP64 ids": lambda: _v2(
         _tensor("ids__values", "FP64", [ROWS * 400], data=[7.0] * (ROWS * 400)), _offsets("ids", ROWS, 400)

@@ -10,7 +10,7 @@ use pyo3::types::{PyBytes, PyString};
 
 use crate::element::{Element, plain_whole};
 use crate::fault::{Result, Within, fault};
-use crate::sources::json::Json;
+use crate::sources::json::{Json, whole_numbers};
 use crate::text::strip;
 use crate::value::{Input, Owned, Value, Width};
 use crate::{contain, detach_if_large};
@@ -36,6 +36,8 @@ enum Items {
     },
     /// Floats are rounded to the width.
     Json(String, Vec<JsonItem>, Width),
+    /// JSON data that is all whole numbers, as ids are. With a width, they were written as floats.
+    Wholes(Vec<i64>, Option<Width>),
     Lists(Py<Array>, Vec<usize>),
     Groups(Py<Array>, usize),
 }
@@ -68,6 +70,11 @@ impl JsonItem {
             Self::StartsAt(_) => None,
         }
     }
+}
+
+#[inline(always)]
+fn whole(whole: i64, width: Option<Width>) -> Value<'static> {
+    width.map_or(Value::Int(whole.into()), |width| Value::Float(width.round(whole as f64), width))
 }
 
 fn item_bytes(element: Element) -> usize {
@@ -211,6 +218,10 @@ impl Array {
     #[staticmethod]
     fn json(py: Python<'_>, data: &[u8], shape: Vec<usize>, floats: Element) -> PyResult<Self> {
         let width = if let Element::Float(width) = floats { width } else { Width::Double };
+        let count = shape.iter().fold(1, |count: usize, size| count.saturating_mul(*size));
+        if let Some((wholes, are_floats)) = detach_if_large(py, data.len(), || whole_numbers(data, count)) {
+            return Self::new(count, Items::Wholes(wholes, are_floats.then_some(width)), None, data.len());
+        }
         let find = || {
             let Ok(text) = String::from_utf8(data.into()) else { return fault!("not_utf8") };
             find_elements(&text, &shape).map(|items| (text, items))
@@ -293,6 +304,7 @@ impl<'a> Input for Cursor<'a> {
                 }
                 item => Ok(item.number(*width).expect("any other item is a number")),
             },
+            Items::Wholes(wholes, width) => Ok(whole(wholes[index], *width)),
             Items::Lists(..) | Items::Groups(..) => Ok(Value::List),
         }
     }
@@ -334,6 +346,7 @@ impl<'a> Input for Cursor<'a> {
                 bytes[range.start * size..range.end * size].chunks(size).all(|bytes| take(number(bytes, *element)))
             }
             Items::Json(_, items, width) => items[range].iter().all(|item| item.number(*width).is_some_and(&mut take)),
+            Items::Wholes(wholes, width) => wholes[range].iter().all(|each| take(whole(*each, *width))),
             _ => false,
         }
     }

@@ -5,6 +5,7 @@ mod strings;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, LinePosition, Peek};
 
+pub use self::numbers::whole_numbers;
 use self::numbers::{bare_integer, plain_integer};
 use self::strings::Role;
 use crate::fault::{Fault, Result, fatal};

@@ -59,3 +59,37 @@ pub fn plain_integer(text: &[u8]) -> Option<(i128, &[u8])> {
         bare => Some(bare),
     }
 }
+
+/// A short cut for a flat list of `count` numbers, all written as `12` or all as `12.0`. Returns whether as `12.0`.
+pub fn whole_numbers(list: &[u8], count: usize) -> Option<(Vec<i64>, bool)> {
+    let mut rest = list.strip_prefix(b"[")?;
+    let are_floats = bare_integer(rest)?.1.starts_with(b".");
+    let mut wholes = Vec::with_capacity(count.min(list.len() / 2));
+    while wholes.len() < count {
+        let (whole, after) = bare_integer(rest)?;
+        wholes.push(i64::try_from(whole).ok()?);
+        match if are_floats { after.strip_prefix(b".0")? } else { after } {
+            [b',', b' ', more @ ..] | [b',', more @ ..] => rest = more,
+            [b']'] if wholes.len() == count => return Some((wholes, are_floats)),
+            _ => break,
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_flat_list_of_one_spelling_takes_the_short_cut() {
+        assert_eq!(whole_numbers(b"[0, -7,12]", 3), Some((vec![0, -7, 12], false)));
+        assert_eq!(whole_numbers(b"[0.0,-7.0]", 2), Some((vec![0, -7], true)));
+        for list in
+            ["[1]", "[1,2,3]", "[1,2.0]", "[1.0,2]", "[1.0,2.05]", "[1.0,-0.0]", "[1,2e3]", "[1,\"2\"]", "[[1,2]]"]
+        {
+            assert_eq!(whole_numbers(list.as_bytes(), 2), None, "{list}");
+        }
+        assert_eq!(whole_numbers(b"[1,9223372036854775808]", 2), None);
+    }
+}
