@@ -51,8 +51,8 @@ def find_readers(graph: ir.Graph, signature: Signature) -> list[Any]:
     return readers
 
 
-def lower_tables(functions: Functions, readers: Sequence[Any], spreads: Spreads) -> None:
-    """Fuses `readers`, and gives every other pool a pass of its own."""
+def lower_tables(functions: Functions, readers: Sequence[Any], spreads: Spreads) -> dict[ir.Value, Place]:
+    """Fuses `readers`, and gives every other pool a pass of its own. Returns where the lists' indices point."""
     pools = placeholders(functions.op.graph, POOL)
     places = _store(functions.op, readers, pools)
 
@@ -70,6 +70,7 @@ def lower_tables(functions: Functions, readers: Sequence[Any], spreads: Spreads)
         for group in [nodes] if len(nodes) >= _LEAST_GATHERS else [[node] for node in nodes]:
             embed(functions, group, list(map(place, group)))
 
+    pointed_at = {node.inputs[2]: place(node) for node in pools if len(node.inputs) > 2}
     passes: dict[Hashable, list[Any]] = defaultdict(list)
     for node in pools:
         pooling, feature = (node.attributes[name].as_string() for name in ("pooling", "feature"))
@@ -79,6 +80,7 @@ def lower_tables(functions: Functions, readers: Sequence[Any], spreads: Spreads)
     for nodes in passes.values():
         spread = spreads.input_for([node.attributes["feature"].as_string() for node in nodes])
         pool_together(functions, nodes, list(map(place, nodes)), spread)
+    return pointed_at
 
 
 def skip_splits(graph: ir.Graph) -> None:

@@ -1,6 +1,6 @@
 """The functions `Lookup`, which remaps raw values, and `Count`, which counts those that a vocabulary lacked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from rawmodel.graph.builder import Builder, replace, stored_pairs
+from rawmodel.graph.embeddings import Place
 from rawmodel.graph.functions import Functions
 from rawmodel.nn.tracing import REMAP, Pairs, placeholders
 
@@ -78,7 +79,11 @@ def _lookup(functions: Functions, vocabularies: Sequence[_Vocabulary]) -> Sequen
 
 
 def count_unknown(
-    functions: Functions, scalars: Sequence[ir.Value], lists: Sequence[ir.Value], repeats: ir.Value
+    functions: Functions,
+    scalars: Sequence[ir.Value],
+    lists: Sequence[ir.Value],
+    repeats: ir.Value,
+    places: Mapping[ir.Value, Place],
 ) -> ir.Value:
     """The zeros among each feature's indices. A list's value counts as often as its entry in `repeats` says."""
 
@@ -87,7 +92,7 @@ def count_unknown(
         if scalars:
             parts.append(op("ReduceSum", _ones_where(op, op.stack(inputs[: len(scalars)]), 0), [-1], keepdims=0))
         if lists:
-            parts += _count_in_lists(op, inputs[len(scalars) : -1], inputs[-1])
+            parts += _count_in_lists(op, inputs[len(scalars) : -1], inputs[-1], _marks(lists, places))
         return [op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]]
 
     return functions.call("Count", [*scalars, *lists, repeats], {"scalars": len(scalars)}, body)[0]
@@ -97,11 +102,20 @@ def _ones_where(op: Builder, indices: ir.Value, mark: NDArray[Any] | int) -> ir.
     return op("Cast", op("Equal", indices, mark), to=ir.DataType.INT64)
 
 
-def _count_in_lists(op: Builder, lists: Sequence[ir.Value], repeats: ir.Value) -> list[ir.Value]:
+def _marks(lists: Sequence[ir.Value], places: Mapping[ir.Value, Place]) -> NDArray[np.int64]:
+    """Shifts that keep the lists' indices apart. Those of a fused table cost nothing, since `Pool` adds them too."""
+    own = [places[indices] for indices in lists if indices in places]
+    if len({place.table for place in own}) == 1 and len({place.first for place in own}) == len(lists):
+        return np.array([place.first for place in own], np.int64)
+    return _PAST_ANY_INDEX * np.arange(len(lists))
+
+
+def _count_in_lists(
+    op: Builder, lists: Sequence[ir.Value], repeats: ir.Value, marks: NDArray[np.int64]
+) -> list[ir.Value]:
     """One more value follows the lists', since a reduction over an empty tensor is a weak spot of CUDA."""
     spare = op.constant([-1])
     if len(lists) <= _MOST_COUNTED_TOGETHER:
-        marks = _PAST_ANY_INDEX * np.arange(len(lists))
         shifted = [op.shifted(indices, mark) for indices, mark in zip(lists, marks.tolist(), strict=True)]
         counts = op("Mul", _ones_where(op, op("Concat", *shifted, spare, axis=0), marks[:, None]), repeats)
         return [op("ReduceSum", counts, [-1], keepdims=0)]

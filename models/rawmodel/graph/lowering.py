@@ -9,6 +9,7 @@ from onnx_ir.passes import common as passes
 from rawmodel.errors import ExportError
 from rawmodel.features.signature import spellings
 from rawmodel.graph.builder import Builder, replace, typed_like
+from rawmodel.graph.embeddings import Place
 from rawmodel.graph.functions import Functions
 from rawmodel.graph.fusion import find_readers, lower_tables, skip_splits
 from rawmodel.graph.lookups import count_unknown, lower_remaps
@@ -47,7 +48,7 @@ def lower(
     spreads = Spreads(op, traced.features, {name: graph.inputs.pop() for name in reversed(traced.learnt)})
     readers = find_readers(graph, signature) if fuse else []
     counted = lower_remaps(functions, traced.remaps)
-    lower_tables(functions, readers, spreads)
+    places = lower_tables(functions, readers, spreads)
     lower_numbers(functions)
     skip_splits(graph)
     outputs = _lower_decodes(op, traced)
@@ -60,7 +61,7 @@ def lower(
         if value.producer() is None or value in graph.outputs:
             outputs[name] = typed_like(value, ir.node("Identity", [value], graph=graph).outputs[0])
         graph.outputs.append(outputs[name])
-    order = _add_counts(functions, signature, counted, spreads)
+    order = _add_counts(functions, signature, counted, places, spreads)
     model.opset_imports.pop(DOMAIN, None)
     graph.sort()
     passes.RemoveUnusedNodesPass()(model)
@@ -103,7 +104,11 @@ def _strings_at(op: Builder, strings: ir.Value, indices: ir.Value) -> ir.Value:
 
 
 def _add_counts(
-    functions: Functions, signature: Signature, counted: Mapping[str, ir.Value], spreads: Spreads
+    functions: Functions,
+    signature: Signature,
+    counted: Mapping[str, ir.Value],
+    places: Mapping[ir.Value, Place],
+    spreads: Spreads,
 ) -> tuple[str, ...]:
     """Returns the features of the output that counts unknown values, in its order."""
     features = [feature for feature in signature.features if feature.name in counted]
@@ -111,7 +116,7 @@ def _add_counts(
     scalars = [feature.name for feature in features if not isinstance(feature, ListFeature)]
     if features:
         of_scalars, of_lists = ([counted[name] for name in names] for names in (scalars, lists))
-        counts = count_unknown(functions, of_scalars, of_lists, spreads.repeats_for(lists))
+        counts = count_unknown(functions, of_scalars, of_lists, spreads.repeats_for(lists), places)
         counts.name, counts.shape = UNKNOWN_COUNTS, ir.Shape([len(features)])
         counts.type = ir.TensorType(ir.DataType.INT64)
         functions.op.graph.outputs.append(counts)

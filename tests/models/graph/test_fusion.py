@@ -74,6 +74,15 @@ def test_answers_and_unknown_counts_are_right_fused_or_not(model, files, name, r
     }
 
 
+@pytest.mark.parametrize("dims", [(2, 2, 2), (2, 3, 2)], ids=["one table", "two tables"])
+def test_lists_that_are_counted_together_keep_their_own_counts(tmp_path, dims):
+    spec = rm.Spec({name: rm.IdList(dim=dim) for name, dim in zip("abc", dims, strict=True)})
+    export_model(Network(spec.fit([dict.fromkeys("abc", (1, 2))]), every_output), tmp_path / "model.onnx")
+    file = rawserve.load(tmp_path / "model.onnx", device="cpu", kernels=False)
+    rows = spec.reader().read_rows([{"a": [1, 2, 9], "b": [9, 2, 1, 9]}, {"c": [2, 1, 9, 9, 9]}])
+    assert file.run(file.signature.collate(rows)).unknown == [1, 2, 3]
+
+
 def test_a_bag_pools_to_the_same_bits_wherever_it_stands(files):
     rows = make_rows(30)
     together = by_name(files["fused"].predict(rows))
