@@ -50,7 +50,7 @@ def export_model(
 
     Without `fuse`, each feature keeps its own chain of nodes, to compare with.
     """
-    model, target, cpu = _unwrapped(model), Path(path), choose_device("cpu")
+    model, target = _unwrapped(model), Path(path)
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
     with replacing_model(target) as draft, _evaluating_on_cpu(model), torch.no_grad():
@@ -70,13 +70,17 @@ def export_model(
         manifest = save(traced.model, manifest, draft, target)
         decoded = traced.decoded
         del traced, lowered
+
+        def checked(kernels: bool) -> Parity:
+            saved = Model(draft, choose_device("cpu"), 1, kernels)
+            parity = Parity(model, features, saved, class_outputs or {}, decoded)
+            parity.check(rows)
+            return parity
+
         try:
             onnx.checker.check_model(draft, full_check=True)
-            for kernels in (True, False):  # The probe holds the answers of the standard nodes, which come last.
-                parity = Parity(model, features, Model(draft, cpu, 1, kernels), class_outputs or {}, decoded)
-                parity.check(rows)
-                probe = parity.probe()
-                del parity
+            checked(kernels=True)
+            probe = checked(kernels=False).probe()  # It holds the answers of the standard nodes.
         except (ModelError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             cause = str(error).removeprefix(f"{draft}: ")
             raise ExportError(f"the exported graph does not run: {cause}") from None

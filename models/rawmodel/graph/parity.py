@@ -79,7 +79,7 @@ class Parity:
 
     def _check_context(self, samples: Samples) -> None:
         """Lists that a context holds are pooled once. The rows must answer as if each had been sent them."""
-        spread = {name for each in self._saved.manifest.spreads for name in each.features}
+        spread = self._saved.manifest.spread_lists
         groups = [{each.name for each in group} for group in linked_lists(self._saved.signature.features)]
         groups = [group for group in groups if group & spread]
         if not groups:

@@ -76,10 +76,10 @@ class Spreads:
         return value
 
     def _replace_stand_in(self, name: str, stand_in: ir.Value, offsets: ir.Value) -> None:
+        if not stand_in.uses():
+            return
         op = self._op
         nodes = [node for node in placeholders(op.graph, SPREAD) if node.inputs[1] is stand_in]
-        if not nodes and not stand_in.uses():
-            return
         spread, count = self.input_for([name]), op("Sub", op("Size", offsets), 1)
         bags = op("Range", 0, count, 1) if spread is None else bags_of_rows(op, spread, count)
         for node in nodes:

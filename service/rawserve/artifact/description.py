@@ -16,7 +16,6 @@ def describe(model: Model) -> dict[str, Any]:
     """`cpu_nodes` are the nodes that stay on the CPU under the CUDA provider. Under the CPU provider all do."""
     manifest = model.manifest
     on_cpu = [node for node in model.nodes if node.provider == CPU and model.device.provider != CPU]
-    spread = {name for each in manifest.spreads for name in each.features}
     return {
         "provider": model.device.provider,
         "provider_reason": model.device.reason,
@@ -25,7 +24,7 @@ def describe(model: Model) -> dict[str, Any]:
         "kernels": model.kernels,
         "format": manifest.format if model.has_manifest else None,
         "features": msgspec.to_builtins(manifest.features),
-        "pooled_once": [name for name in model.signature.positions if name in spread],
+        "pooled_once": sorted(manifest.spread_lists, key=model.signature.positions.__getitem__),
         "outputs": msgspec.to_builtins(manifest.outputs),
         "label": msgspec.to_builtins(manifest.label),
         "validation_unknown_rates": manifest.validation_unknown_rates,

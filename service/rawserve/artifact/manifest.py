@@ -104,6 +104,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         for output in self.outputs:
             check_shape(output.shape, _MOST_OUTPUT_VALUES)
 
+    @property
+    def spread_lists(self) -> set[str]:
+        return {name for spread in self.spreads for name in spread.features}
+
     def signature(self, takes_nan: bool = False) -> Signature:
         repeats = None if self.repeats is None else (self.repeats, self.counted)
         return Signature(self.features, takes_nan=takes_nan, spreads=self.spreads, repeats=repeats)

@@ -37,7 +37,7 @@ def warm_up(model: Model, largest_rows: int = 3) -> None:
         for count in (1, 2):
             model.run(model.signature.collate_for_session(reader.read_rows([empty] * count)))
         if model.manifest.probe and model.manifest.probe.rows:
-            _check_probe(model, model.manifest.probe, reader)
+            _check_probe(model, model.manifest.probe, reader, rows)
     except (ModelError, InputError) as error:
         if model.has_manifest or isinstance(error, RowAxisError):
             raise ModelError(f"{model.path}: {error}") from None
@@ -50,8 +50,7 @@ def _placeholder_row(model: Model) -> dict[str, Any]:
     return {feature.name: feature.placeholder() for feature in model.signature.features}
 
 
-def _check_probe(model: Model, probe: Probe, reader: Reader) -> None:
-    rows = reader.read_rows(probe.rows, place="probe")
+def _check_probe(model: Model, probe: Probe, reader: Reader, rows: Columns) -> None:
     _check_answers(model, probe, [rows], 0)
     if model.manifest.spreads:
         _check_answers(model, probe, [reader.read_rows([{}, {}], probe.rows[0], "probe"), rows], 2)

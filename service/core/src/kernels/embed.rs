@@ -13,7 +13,7 @@ impl Kernel for Embed {
     type Element = f32;
 
     fn new(attributes: &Attributes<'_>) -> Result<Self> {
-        attributes.constant_input(0).and_then(|table| Table::of(&table).ok()).inspect(Table::use_huge_pages);
+        Table::prepare(attributes);
         Ok(Self { firsts: attributes.integers("firsts")? })
     }
 
@@ -43,7 +43,6 @@ impl Kernel for Embed {
                     table.copy(indices[row], output);
                 }
             }
-            Ok(())
         })
     }
 }

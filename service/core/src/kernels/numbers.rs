@@ -53,7 +53,6 @@ impl Kernel for Numbers {
                     }
                 }
             }
-            Ok(())
         })
     }
 }

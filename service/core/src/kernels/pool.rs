@@ -19,7 +19,7 @@ impl Kernel for Pool {
         let poolings = attributes.text("poolings")?.split(',').map(Pooling::named).collect::<Result<Vec<_>>>()?;
         let firsts = attributes.integers("firsts")?;
         ensure!(poolings.len() == firsts.len(), "it has {} poolings but {} firsts", poolings.len(), firsts.len());
-        attributes.constant_input(0).and_then(|table| Table::of(&table).ok()).inspect(Table::use_huge_pages);
+        Table::prepare(attributes);
         Ok(Self { lists: poolings.into_iter().zip(firsts).collect() })
     }
 
@@ -75,6 +75,5 @@ fn pool_all<'a>(
     });
     call.share_out(lists.iter().map(Bags::values).sum(), tasks, |(list, first, output)| {
         list.pool(first, output);
-        Ok(())
     })
 }

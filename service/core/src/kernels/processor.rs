@@ -20,7 +20,7 @@ pub fn prefetch<T>(address: *const T) {
 
 /// Asks Linux to move this memory to huge pages, without which a random read often waits for its page's address too.
 ///
-/// It is only advice. It fails, and changes nothing, for a mapped file and where huge pages are off.
+/// It is only advice. Where it fails, as before Linux 6.1 and usually for a mapped file, nothing changes.
 pub fn use_huge_pages<T>(values: &[T]) {
     #[cfg(target_os = "linux")]
     {

@@ -1,7 +1,7 @@
 //! A table of embeddings, read where ONNX Runtime keeps it: in its own memory, or mapped from a data file.
 
 use super::processor::{CACHE_LINE_BYTES, prefetch, use_huge_pages, vectorised};
-use super::runtime::Tensor;
+use super::runtime::{Attributes, Tensor};
 use super::{Result, ensure};
 
 /// How much of a table is asked for ahead of what is being read, which is about what a core can wait for at once.
@@ -61,8 +61,11 @@ impl<'a> Table<'a> {
         }
     }
 
-    pub fn use_huge_pages(&self) {
-        use_huge_pages(self.values);
+    /// Puts a node's table, its first input, on huge pages if it is a stored one.
+    pub fn prepare(attributes: &Attributes<'_>) {
+        if let Some(Ok(table)) = attributes.constant_input(0).as_ref().map(Table::of) {
+            use_huge_pages(table.values);
+        }
     }
 
     /// Some `columns` of an embedding, from `start` on.

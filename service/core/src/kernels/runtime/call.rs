@@ -119,21 +119,26 @@ impl<'a> Call<'a> {
     pub fn share_out<T: Send>(
         &self,
         values: usize,
-        mut tasks: impl Iterator<Item = T>,
-        work: impl Fn(T) -> Result<()> + Sync,
+        tasks: impl Iterator<Item = T>,
+        work: impl Fn(T) + Sync,
     ) -> Result<()> {
         if values < 2 * TASK_VALUES {
-            return tasks.try_for_each(work);
+            tasks.for_each(work);
+            return Ok(());
         }
-        let (tasks, failure) = (tasks.map(|task| Mutex::new(Some(task))).collect::<Vec<_>>(), OnceLock::new());
+        let (tasks, panic) = (tasks.map(|task| Mutex::new(Some(task))).collect::<Vec<_>>(), OnceLock::new());
         let step = |position: usize| {
-            let taken = || tasks[position].lock().map_err(|error| error.to_string()).map(|mut slot| slot.take());
-            if let Err(message) = contain(|| taken()?.map_or(Ok(()), &work)) {
-                failure.get_or_init(|| message);
+            let outcome = contain(|| {
+                let task = tasks[position].lock().expect("only this step locks it").take();
+                work(task.expect("each step comes once"));
+                Ok(())
+            });
+            if let Err(message) = outcome {
+                panic.get_or_init(|| message);
             }
         };
         self.in_parallel(tasks.len(), &step)?;
-        failure.into_inner().map_or(Ok(()), Err)
+        panic.into_inner().map_or(Ok(()), Err)
     }
 
     /// `step` must not panic.
