@@ -111,7 +111,7 @@ def lookup() -> bool:
     ours = partial(rm.Lookup(keys), torch.from_numpy(ids))
     theirs = partial(np.vectorize(lambda key: rows.get(key, 0), otypes=[np.int64]), ids)
     np.testing.assert_array_equal(ours(), theirs())
-    return compare("Lookup / np.vectorize, 1M keys", [ours], [theirs], 1)
+    return compare("Lookup / np.vectorize, 1M keys", [ours], [theirs], 5)
 
 
 def main(
