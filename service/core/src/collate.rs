@@ -10,9 +10,6 @@ use crate::signature::{Feature, Features};
 use crate::spreads;
 use crate::value::Width;
 
-/// The room for a packed string and the NUL that ends it.
-const SLOT_BYTES: usize = 64;
-
 /// The number of rows, the tensors by name, and for each feature its values and its missing rows.
 pub type Batch<'py> = (usize, Bound<'py, PyDict>, Vec<usize>, Vec<usize>);
 
@@ -58,7 +55,7 @@ pub struct Join<'a> {
     pub spread: bool,
 }
 
-impl Join<'_> {
+impl<'a> Join<'a> {
     /// In the feature's own type and shape.
     pub fn values<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let (feature, stand_in) = (self.feature, self.stand_in(py));
@@ -87,21 +84,30 @@ impl Join<'_> {
         }
     }
 
-    /// None if a string does not fit its slot. ONNX Runtime reads each slot up to its first NUL.
+    /// None if a string does not fit the widest slot. ONNX Runtime reads each slot up to its first NUL.
     fn packed_strings<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let stand_in = self.stand_in(py).map(|text| text.extract::<&str>()).transpose()?;
-        let mut spans = self.parts.iter().flat_map(|part| &part.columns[self.position].values);
-        if spans.any(|span| span_bytes(*span) >= SLOT_BYTES)
-            || stand_in.is_some_and(|text| text.len() >= SLOT_BYTES || text.contains('\0'))
-        {
-            return Ok(None);
+        let spans = self.parts.iter().flat_map(|part| &part.columns[self.position].values);
+        match spans.map(|span| span_bytes(*span)).chain(stand_in.map(str::len)).max().unwrap_or(0) {
+            _ if stand_in.is_some_and(|text| text.contains('\0')) => Ok(None),
+            0..24 => self.in_slots::<24>(py, stand_in).map(Some),
+            24..64 => self.in_slots::<64>(py, stand_in).map(Some),
+            _ => Ok(None),
         }
-        let pack = |text: &str| {
-            let mut slot = [0; SLOT_BYTES];
-            slot[..text.len()].copy_from_slice(text.as_bytes());
-            PyFixedString(slot)
-        };
-        shaped(py, self.feature, self.run(stand_in.map(pack), |part, span| pack(part.string(span)))).map(Some)
+    }
+
+    fn in_slots<'py, const BYTES: usize>(
+        &self,
+        py: Python<'py>,
+        stand_in: Option<&str>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let strings = self.run(stand_in, Columns::string);
+        // They are filled in place, since moving a slot that was just written in parts stalls the processor.
+        let mut slots = vec![PyFixedString([0; BYTES]); strings.len()];
+        for (slot, text) in slots.iter_mut().zip(strings) {
+            slot.0[..text.len()].copy_from_slice(text.as_bytes());
+        }
+        shaped(py, self.feature, slots)
     }
 
     fn offsets(&self, rows: usize) -> Vec<i64> {
@@ -133,7 +139,7 @@ impl Join<'_> {
         self.fill.then(|| self.feature.stand_in.bind(py))
     }
 
-    fn run<T: Clone>(&self, stand_in: Option<T>, convert: impl Fn(&Columns, u64) -> T) -> Vec<T> {
+    fn run<T: Clone>(&self, stand_in: Option<T>, convert: impl Fn(&'a Columns, u64) -> T) -> Vec<T> {
         let mut joined =
             Vec::with_capacity(self.parts.iter().map(|part| part.columns[self.position].values.len()).sum());
         for part in self.parts.iter().filter(|part| part.size.rows > 0) {

@@ -12,6 +12,9 @@ use crate::fault::{Result, Within, fault};
 use crate::signature::{Features, Limits};
 use crate::value::{Input, Value};
 
+/// Room that is made at once, so that one row's strings are not moved as they come.
+const USUAL_TEXT_BYTES: usize = 256;
+
 /// What every request for one model is read with.
 pub struct Rules {
     pub features: Arc<Features>,
@@ -49,7 +52,7 @@ impl<'a> Table<'a> {
             kept: Vec::new(),
             columns,
             context: None,
-            text: String::new(),
+            text: String::with_capacity(USUAL_TEXT_BYTES),
             followers: Vec::new(),
             held: 0,
             rows: 0,

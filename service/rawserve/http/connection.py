@@ -6,6 +6,7 @@ overload a refusal must cost far less than an answer.
 """
 
 import asyncio
+import math
 from collections import deque
 from time import monotonic
 from typing import Any, cast
@@ -17,11 +18,12 @@ from uvicorn.server import ServerState
 from rawserve._core import LARGE_BYTES
 from rawserve.http.asgi import ask_app
 from rawserve.http.context import HttpContext, log_reply
-from rawserve.http.errors import HeadersTooLargeError, SlowClientError
+from rawserve.http.errors import SlowClientError
 from rawserve.http.exchange import Exchange
-from rawserve.http.framing import CONTINUE, head_without_upgrade, reply_start, request_id
+from rawserve.http.framing import CONTINUE, reply_start
+from rawserve.http.head import Fields, Head
 from rawserve.http.routes import HEALTH_PATHS
-from rawserve.serving.errors import UnavailableError
+from rawserve.serving.errors import UnauthorisedError
 from rawserve.serving.jobs import Body, Headers
 from rawserve.signature.errors import InputError
 
@@ -30,6 +32,7 @@ _SPARE_CONNECTIONS = 256
 _SPARE_PATHS = {path.encode() for path in (*HEALTH_PATHS, "/metrics")}
 _LINGER_S = 5.0
 _LAST_REQUEST_S = 1.0
+_NO_HEAD = Head()
 
 
 class Connection(asyncio.Protocol):
@@ -52,13 +55,14 @@ class Connection(asyncio.Protocol):
         self._unread_since: float | None = None
         self._resting_until: float | None = None
         self._mid_request = self._paused = self._surplus = self._closing = self._used = False
+        self._accepted = _NO_HEAD  # The last head that passed every check.
         # The request that is arriving. It has an exchange once its headers are whole.
-        self._url = b""
-        self._headers: dict[bytes, bytes] = {}
-        self._head_bytes = self._unparsed_bytes = 0
+        self._fields: Fields = []
+        self._length = b""
+        self._unparsed_bytes = 0
         self._reading: Exchange | None = None
         self._pieces: list[bytes] = []
-        self.on_body = self._pieces.append
+        self.on_url, self.on_body = self._fields.append, self._pieces.append
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -66,7 +70,7 @@ class Connection(asyncio.Protocol):
         self._connections.add(self)
         self._surplus = len(self._connections) > self._limits.max_connections
         if len(self._connections) > self._limits.max_connections + _SPARE_CONNECTIONS:
-            self._refuse(self._too_many())
+            self._refuse(self._limits.too_many())
             self._transport.close()
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -91,43 +95,29 @@ class Connection(asyncio.Protocol):
                 data = self._ignore_upgrade(data[upgrade.args[0] :])
             except httptools.HttpParserError as error:
                 self._refuse(InputError(f"not a valid HTTP/1.1 request: {error}"))
-        if self._mid_request or (self._turns and not self._turns[-1].started):
+        if self._mid_request or self._unparsed_bytes:
             self._end_partial_read()
-        if self._unparsed_bytes > self._limits.max_header_bytes and self._parser is not None:
-            self._refuse(self._headers_too_large())
 
     def on_message_begin(self) -> None:
-        self._since = monotonic()
-        self._url, self._headers, self._head_bytes = b"", {}, 0
-        self._mid_request = self._used = True
-
-    def on_url(self, url: bytes) -> None:
-        self._url += url
+        self._since, self._length, self._mid_request = monotonic(), b"", True
+        self._fields.clear()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._head_bytes += len(name) + len(value) + 4
-        if self._reading is None:  # Otherwise it is a trailer.
-            self._headers[name.lower()] = value.rstrip()
+        if name.lower() == b"content-length":
+            self._length = value
+        else:
+            self._fields.append((name, value))
 
     def on_headers_complete(self) -> None:
-        parser = self._parser
+        parser, head = self._parser, self._accepted
         if parser is None:
             return
-        self._reading = exchange = Exchange(self, parser.get_method(), self._url, self._headers, self._since)
         self._unparsed_bytes = 0
-        if self._head_bytes + len(self._url) > self._limits.max_header_bytes:
-            exchange.refusal = self._headers_too_large()
-        elif parser.should_upgrade():
-            exchange.answered = exchange.keep_alive = True  # `_ignore_upgrade` reads it again.
-            return
-        elif self._surplus and len(self._connections) > self._limits.max_connections:
-            exchange.refusal = None if exchange.path in _SPARE_PATHS else self._too_many()
+        if self._fields == head.fields and parser.get_method() == head.method and parser.should_keep_alive():
+            self._reading = Exchange(self, head, self._length, self._since)
+            self._turns.append(self._reading)
         else:
-            self._surplus = False
-            # HTTP/1.0 may ask for it too, but would expect the reply to agree.
-            is_old = b"connection" in self._headers and parser.get_http_version() != "1.1"
-            exchange.keep_alive = parser.should_keep_alive() and not is_old
-        self._turns.append(exchange)
+            self._check_new_head(parser)
 
     def on_message_complete(self) -> None:
         exchange, self._reading = self._reading, None
@@ -139,33 +129,37 @@ class Connection(asyncio.Protocol):
             self._hand_over_body(exchange)
 
     def respond(self, status: int, headers: Headers, body: Body) -> None:
-        exchange, context = self._turns.popleft(), self._context
-        exchange.answered = True
+        """Any reply but a prediction, which may come before the request is whole."""
+        exchange = self._turns[0]
         # The rest of a refused body is read and dropped, unless it is too large or may never come.
-        if self.admission.registry.draining or (not exchange.complete and (exchange.wants_continue or status == 413)):
+        if not exchange.complete and (exchange.wants_continue or status == 413):
             exchange.keep_alive = False
-        more = context.date_header if exchange.keep_alive else context.date_header + b"connection: close\r\n"
-        if identifier := b"x-request-id" in exchange.headers and request_id(exchange.headers):
-            more += b"x-request-id: %b\r\n" % identifier
-        size = len(body)
-        head = b"%b%bcontent-length: %d\r\n\r\n" % (reply_start(status, headers), more, size)
-        if not self._transport.is_closing():
-            if exchange.method == b"HEAD":
-                self._transport.write(head)
-            elif size < LARGE_BYTES:
-                self._transport.write(head + body)
-            else:
-                self._transport.writelines((head, body))
-        now = monotonic()
-        if context.logs_access:
-            log_reply(exchange.method, exchange.path, status, now - exchange.began, identifier or None)
-        if not self._mid_request:
-            self._since = now
-        if status == 503 and (until := context.backoff.rest_until(now)) > now:
+        if status == 503 and (until := self._context.backoff.rest_until(now := monotonic())) > now:
             self._resting_until = until
-        if not exchange.keep_alive:
+        self.send(status, headers, b"" if exchange.head.method == b"HEAD" else body, len(body))
+        if self._resting_until:
+            asyncio.get_running_loop().call_soon(self._next_turn)
+
+    def send(self, status: int, headers: Headers, body: Body, length: int) -> None:
+        exchange, context = self._turns.popleft(), self._context
+        exchange.answered, head, more = True, exchange.head, context.date_header
+        if is_last := self.admission.registry.draining or not exchange.keep_alive:
+            more += b"connection: close\r\n"
+        if head.request_id:
+            more += b"x-request-id: %b\r\n" % head.request_id
+        if not self._transport.is_closing():
+            start = b"%b%bcontent-length: %d\r\n\r\n" % (reply_start(status, headers), more, length)
+            if length < LARGE_BYTES:
+                self._transport.write(start + body)
+            else:
+                self._transport.writelines((start, body))
+        if context.logs_access:
+            log_reply(head.method, head.path, status, monotonic() - exchange.began, head.request_id)
+        if not self._mid_request:
+            self._since = math.inf  # `check_time` starts the idle time.
+        if is_last:
             self._close(linger=not exchange.complete or self._mid_request or bool(self._turns))
-        elif self._turns or self._paused or self._resting_until:
+        elif self._turns or self._paused:
             asyncio.get_running_loop().call_soon(self._next_turn)
 
     def send_continue(self) -> None:
@@ -174,7 +168,7 @@ class Connection(asyncio.Protocol):
 
     def ask_app(self, exchange: Exchange) -> None:
         async def ask() -> None:
-            reply = await ask_app(self._app, exchange.method, exchange.url, exchange.headers)
+            reply = await ask_app(self._app, exchange.head.method, exchange.head.url, exchange.head.headers)
             if not exchange.answered:
                 self.respond(*reply)
 
@@ -184,6 +178,7 @@ class Connection(asyncio.Protocol):
 
     def check_time(self, now: float) -> None:
         """Called a few times a second, which costs less than a timer a request."""
+        self._since = min(self._since, now)
         limits, waited_s, stopped_s = self._limits, now - self._since, now - self._context.stopped_at
         if self._unread_since is not None:
             if now - self._unread_since > limits.body_timeout_s or stopped_s > _LINGER_S:
@@ -211,30 +206,58 @@ class Connection(asyncio.Protocol):
     def shutdown(self) -> None:
         """uvicorn's call to stop. `check_time` does that, once a request that is on its way has had its chance."""
 
+    def _check_new_head(self, parser: httptools.HttpRequestParser) -> None:
+        """A request that repeats the last accepted head is spared these checks."""
+        head = Head(parser.get_method(), self._fields)
+        self._reading = exchange = Exchange(self, head, self._length, self._since)
+        if head.size > self._limits.max_header_bytes:
+            exchange.turn_away(self._limits.headers_too_large())
+        elif parser.should_upgrade():
+            exchange.answered = True  # `_ignore_upgrade` reads it again.
+            return
+        elif self._surplus and len(self._connections) > self._limits.max_connections:
+            exchange.turn_away(None if head.path in _SPARE_PATHS else self._limits.too_many())
+        else:
+            self._surplus, self._used = False, True
+            # HTTP/1.0 may ask for it too, but would expect the reply to agree.
+            is_old = b"connection" in head.headers and parser.get_http_version() != "1.1"
+            exchange.keep_alive = parser.should_keep_alive() and not is_old
+            try:
+                if head.route is not None:  # Before a 404, which lists the models.
+                    self.admission.keys.check(head.headers.get(b"authorization", b""))
+                self._accepted = head
+            except UnauthorisedError as error:
+                exchange.refusal = error.with_traceback(None)
+        self._turns.append(exchange)
+
     def _end_partial_read(self) -> None:
-        """A read has ended inside a request, or after one that must wait for its turn."""
+        """A read has ended inside a request."""
         if (exchange := self._reading) is not None:
             if self._pieces:
                 self._unparsed_bytes = 0
             if not exchange.started:
                 self._since = monotonic()
             self._hand_over_body(exchange)
-        self._next_turn()
+        if self._unparsed_bytes > self._limits.max_header_bytes and self._parser is not None:
+            self._refuse(self._limits.headers_too_large())
 
     def _hand_over_body(self, exchange: Exchange) -> None:
         """Give it what has arrived of its body, and let it go on if it is its turn."""
         body = b"".join(self._pieces)
         self._pieces.clear()
-        if not exchange.answered:
-            exchange.body += body
-            if exchange.started or (self._turns[0] is exchange and self._unread_since is None):
-                exchange.advance()
+        if exchange.answered:
+            return
+        if exchange.started or (self._turns[0] is exchange and self._unread_since is None):
+            exchange.advance(body)
+        else:
+            exchange.keep(body)
+            self._next_turn()
 
     def _next_turn(self) -> None:
         """Start the next request if the client keeps up with the replies, and read unless one waits or it rests."""
         turns = self._turns
         if turns and not turns[0].started and self._unread_since is None:
-            turns[0].advance()
+            turns[0].advance(b"")
         blocked = self._resting_until is not None or (bool(turns) and not turns[-1].started)
         if blocked != self._paused and not self._transport.is_closing():
             self._paused = blocked
@@ -245,7 +268,7 @@ class Connection(asyncio.Protocol):
         self._parser = None
         exchange, self._reading = self._reading, None
         if exchange is None:
-            exchange = Exchange(self, b"", b"", self._headers if self._mid_request else {}, monotonic())
+            exchange = Exchange(self, Head(fields=self._fields if self._mid_request else ()), b"", monotonic())
             self._turns.append(exchange)
         exchange.keep_alive = False
         if exchange.answered:
@@ -264,7 +287,7 @@ class Connection(asyncio.Protocol):
             self._refuse(InputError("this service speaks HTTP/1.1 only, and is no proxy"))
             return b""
         self._parser = httptools.HttpRequestParser(self)
-        return head_without_upgrade(method, self._url, self._headers) + rest
+        return Head(method, self._fields).without_upgrade(self._length) + rest
 
     def _close(self, linger: bool = False) -> None:
         """Closing on unread bytes resets the connection, and the client may lose the reply. Lingering drops them."""
@@ -281,9 +304,3 @@ class Connection(asyncio.Protocol):
         self._parser = None
         while self._turns:
             self._turns.pop().abandon()
-
-    def _too_many(self) -> Exception:
-        return UnavailableError(f"{self._limits.max_connections} connections are open (--max-connections); retry later")
-
-    def _headers_too_large(self) -> Exception:
-        return HeadersTooLargeError(f"the headers are over {self._limits.max_header_bytes} bytes (--max-header-bytes)")

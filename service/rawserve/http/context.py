@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from email.utils import formatdate
 
 from rawserve.http.backoff import Backoff
+from rawserve.http.errors import HeadersTooLargeError
 from rawserve.serving.admission import Admission
+from rawserve.serving.errors import UnavailableError
 
 access_log = logging.getLogger("rawserve.access")
 
@@ -20,6 +22,12 @@ class ConnectionLimits:
     header_timeout_s: float
     body_timeout_s: float
     idle_timeout_s: float
+
+    def too_many(self) -> Exception:
+        return UnavailableError(f"{self.max_connections} connections are open (--max-connections); retry later")
+
+    def headers_too_large(self) -> Exception:
+        return HeadersTooLargeError(f"the headers are over {self.max_header_bytes} bytes (--max-header-bytes)")
 
 
 @dataclass(slots=True)

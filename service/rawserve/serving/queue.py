@@ -58,7 +58,7 @@ class Queue:
     """Jobs in order of arrival. `rows` and `values` are their totals, and `gauge` has every version's rows."""
 
     def __init__(self, limits: BatchLimits, gauge: Cells) -> None:
-        self.rows = self.values = 0
+        self.rows = self.values = self._shown_rows = 0
         self._gauge = gauge
         self._limits = limits
         self._jobs: dict[Job, Split | None] = {}
@@ -70,7 +70,11 @@ class Queue:
         self._jobs[job] = None if job.form.explanations is None else Split(job, ONE_ROW)
         self.rows += job.rows
         self.values += job.values
-        self._gauge[0] += job.rows
+
+    def show(self) -> None:
+        """Bring the gauge up to date. `add` leaves that to its caller, who does it once for many jobs."""
+        self._gauge[0] += self.rows - self._shown_rows
+        self._shown_rows = self.rows
 
     def discard(self, job: Job) -> None:
         if job in self._jobs:
@@ -114,7 +118,7 @@ class Queue:
     def _subtract(self, rows: int, values: int) -> None:
         self.rows -= rows
         self.values -= values
-        self._gauge[0] -= rows
+        self.show()
 
     def _take_part(self) -> Part:
         job = next(iter(self._jobs))

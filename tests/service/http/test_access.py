@@ -32,6 +32,10 @@ def test_keys_guard_everything_but_health(plain_folder, tmp_path):
         client.headers.update(bearer("first-key"))
         assert "root" in client.get("/openapi.json").text
         assert server.metric("requests_total", model="root", status="401") == 6
+        keys = ["first-key", "first-key", "wrong-key", "wrong-key", "first-key"]
+        requests = [post({"x": 4}, "/predict", f"authorization: Bearer {key}") for key in keys]
+        with Wire(server, b"".join([*requests, post({"x": 4})])) as wire:
+            assert [wire.read().status for _ in range(6)] == [200, 200, 401, 401, 200, 401]
         assert "-key" not in server.log
 
 

@@ -40,6 +40,38 @@ def test_chunked_body_is_joined_and_its_trailers_are_no_headers(server):
         assert wire.read().json()["predictions"] == [3]
 
 
+def test_nothing_of_one_request_carries_over_to_the_next_on_its_connection(server):
+    packed, chunked = gzip.compress(b'{"x": 4}'), b"POST /predict HTTP/1.1\r\ntransfer-encoding: chunked\r\n"
+    steps = [
+        (post({"x": 4}), 200, None),
+        (post({"x": 1_000_000}), 200, None),
+        (post({"x": 4}).replace(b"POST", b"PUT"), 405, None),
+        (post({"x": 4}, "/predicts"), 404, None),
+        (post({"x": 4}, "/predict", "x-request-id: a"), 200, "a"),
+        (post({"x": 4}, "/predict", "x-request-id: b"), 200, "b"),
+        (post(packed, "/predict", "content-encoding: gzip"), 200, None),
+        (post(packed), 400, None),
+        (chunked + b'\r\n7\r\n{"x":9}\r\n0\r\nx-request-id: c\r\n\r\n', 200, None),
+        (chunked + b'x-request-id: c\r\n\r\n7\r\n{"x":9}\r\n0\r\n\r\n', 200, "c"),
+        (post({"x": 4}), 200, None),
+        (post({"x": 4}).replace(b"1.1", b"1.0"), 200, None),
+    ]
+    with Wire(server) as wire:
+        for request, status, request_id in steps:
+            wire.send(request)
+            answer = wire.read()
+            assert (answer.status, answer.headers.get("x-request-id")) == (status, request_id), request
+        assert wire.is_closed()
+
+
+def test_length_may_be_padded_with_zeros(plain_folder):
+    head = b"POST /predict HTTP/1.1\r\nexpect: 100-continue\r\ncontent-length: %b7 \r\n\r\n" % (b"0" * 5000)
+    with serve(plain_folder / "root.onnx") as server, Wire(server, head) as wire:
+        assert wire.read().status == 100
+        wire.send(b'{"x":9}')
+        assert wire.read().json()["predictions"] == [3]
+
+
 def test_expect_gets_a_go_ahead_or_the_refusal_before_the_body(server):
     request = post({"x": 4}, "/predict", "expect: 100-continue")
     with Wire(server, request[:-8]) as wire:
