@@ -32,7 +32,14 @@ _SPARE_CONNECTIONS = 256
 _SPARE_PATHS = {path.encode() for path in (*HEALTH_PATHS, "/metrics")}
 _LINGER_S = 5.0
 _LAST_REQUEST_S = 1.0
+_MOST_LENGTH_DIGITS = 20
+_MOST_REMEMBERED_FIELDS = 64
 _NO_HEAD = Head()
+
+
+def _keeps_alive(parser: httptools.HttpRequestParser, head: Head) -> bool:
+    """HTTP/1.0 may ask for it too, but would expect the reply to agree."""
+    return parser.should_keep_alive() and (b"connection" not in head.headers or parser.get_http_version() == "1.1")
 
 
 class Connection(asyncio.Protocol):
@@ -103,9 +110,9 @@ class Connection(asyncio.Protocol):
         self._fields.clear()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if name.lower() == b"content-length":
+        if name.lower() == b"content-length" and len(value) <= _MOST_LENGTH_DIGITS:
             self._length = value
-        else:
+        elif self._reading is None:  # Otherwise it is a trailer.
             self._fields.append((name, value))
 
     def on_headers_complete(self) -> None:
@@ -113,7 +120,7 @@ class Connection(asyncio.Protocol):
         if parser is None:
             return
         self._unparsed_bytes = 0
-        if self._fields == head.fields and parser.get_method() == head.method and parser.should_keep_alive():
+        if self._fields == head.fields and parser.get_method() == head.method and _keeps_alive(parser, head):
             self._reading = Exchange(self, head, self._length, self._since)
             self._turns.append(self._reading)
         else:
@@ -129,7 +136,7 @@ class Connection(asyncio.Protocol):
             self._hand_over_body(exchange)
 
     def respond(self, status: int, headers: Headers, body: Body) -> None:
-        """Any reply but a prediction, which may come before the request is whole."""
+        """Send a refusal or the app's reply. Unlike a prediction, it may come before the request is whole."""
         exchange = self._turns[0]
         # The rest of a refused body is read and dropped, unless it is too large or may never come.
         if not exchange.complete and (exchange.wants_continue or status == 413):
@@ -141,6 +148,7 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._next_turn)
 
     def send(self, status: int, headers: Headers, body: Body, length: int) -> None:
+        """Write the reply whose turn it is. A reply to HEAD has a `length` but no body."""
         exchange, context = self._turns.popleft(), self._context
         exchange.answered, head, more = True, exchange.head, context.date_header
         if is_last := self.admission.registry.draining or not exchange.keep_alive:
@@ -207,27 +215,29 @@ class Connection(asyncio.Protocol):
         """uvicorn's call to stop. `check_time` does that, once a request that is on its way has had its chance."""
 
     def _check_new_head(self, parser: httptools.HttpRequestParser) -> None:
-        """A request that repeats the last accepted head is spared these checks."""
-        head = Head(parser.get_method(), self._fields)
+        """Its size, an offer to upgrade, the limit on connections, and its API key.
+
+        A head that passes is remembered, and passes again unchecked, since a process never changes its keys.
+        """
+        head, limits = Head(parser.get_method(), self._fields), self._limits
         self._reading = exchange = Exchange(self, head, self._length, self._since)
-        if head.size > self._limits.max_header_bytes:
-            exchange.turn_away(self._limits.headers_too_large())
+        if head.size > limits.max_header_bytes:
+            exchange.keep_alive, exchange.refusal = False, limits.headers_too_large()
         elif parser.should_upgrade():
             exchange.answered = True  # `_ignore_upgrade` reads it again.
             return
-        elif self._surplus and len(self._connections) > self._limits.max_connections:
-            exchange.turn_away(None if head.path in _SPARE_PATHS else self._limits.too_many())
+        elif self._surplus and len(self._connections) > limits.max_connections:
+            exchange.keep_alive, exchange.refusal = False, None if head.path in _SPARE_PATHS else limits.too_many()
         else:
-            self._surplus, self._used = False, True
-            # HTTP/1.0 may ask for it too, but would expect the reply to agree.
-            is_old = b"connection" in head.headers and parser.get_http_version() != "1.1"
-            exchange.keep_alive = parser.should_keep_alive() and not is_old
+            self._surplus, self._used, exchange.keep_alive = False, True, _keeps_alive(parser, head)
             try:
                 if head.route is not None:  # Before a 404, which lists the models.
                     self.admission.keys.check(head.headers.get(b"authorization", b""))
-                self._accepted = head
+                if len(head.fields) <= _MOST_REMEMBERED_FIELDS:
+                    self._accepted = head
             except UnauthorisedError as error:
                 exchange.refusal = error.with_traceback(None)
+        self._fields.clear()
         self._turns.append(exchange)
 
     def _end_partial_read(self) -> None:
@@ -248,16 +258,16 @@ class Connection(asyncio.Protocol):
         if exchange.answered:
             return
         if exchange.started or (self._turns[0] is exchange and self._unread_since is None):
-            exchange.advance(body)
+            exchange.advance(exchange.early_body + body)
         else:
-            exchange.keep(body)
+            exchange.early_body += body
             self._next_turn()
 
     def _next_turn(self) -> None:
         """Start the next request if the client keeps up with the replies, and read unless one waits or it rests."""
         turns = self._turns
         if turns and not turns[0].started and self._unread_since is None:
-            turns[0].advance(b"")
+            turns[0].advance(turns[0].early_body)
         blocked = self._resting_until is not None or (bool(turns) and not turns[-1].started)
         if blocked != self._paused and not self._transport.is_closing():
             self._paused = blocked

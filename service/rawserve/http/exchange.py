@@ -9,8 +9,9 @@ from rawserve.http.compression import decompress, decompress_if_small
 from rawserve.http.head import Head
 from rawserve.http.replies import error_reply
 from rawserve.serving.admission import Admission, Decoded
+from rawserve.serving.errors import UnauthorisedError
 from rawserve.serving.jobs import Body, Decoder, Headers, Job
-from rawserve.serving.registry import Served
+from rawserve.serving.registry import Route, Served
 
 CLIENT_LEFT = 499
 
@@ -29,16 +30,19 @@ class Client(Protocol):
 class Exchange(Job):
     """The connection fills this in, and calls `advance` in its turn: once, or again as more of the body arrives.
 
-    Until that turn, `keep` takes the body. The client gets one reply, unless it leaves first.
+    `early_body` is what arrived before its turn, and `refusal` what the connection found wrong by then. The client
+    gets one reply, unless it leaves first.
     """
 
     __slots__ = (
-        "_client", "_length", "_served", "_upload", "answered", "complete", "head", "keep_alive", "refusal", "started",
+        "_client", "_length", "_served", "_upload", "answered", "complete", "early_body", "head", "keep_alive",
+        "refusal", "started",
     )  # fmt: skip
 
     def __init__(self, client: Client, head: Head, length: bytes, began: float) -> None:
         self.head = head
         self.began = began
+        self.early_body = b""
         self.refusal: Exception | None = None
         self.keep_alive = True
         self.complete = self.started = self.answered = self.finished = False
@@ -50,17 +54,6 @@ class Exchange(Job):
     @property
     def wants_continue(self) -> bool:
         return self._upload is None and self.head.headers.get(b"expect", b"").lower() == b"100-continue"
-
-    def turn_away(self, refusal: Exception | None) -> None:
-        """The connection closes after this reply, which is not counted among the predictions."""
-        self.refusal, self.keep_alive, self.head.route = refusal, False, None
-
-    def keep(self, piece: bytes) -> None:
-        """Only a prediction has a use for a body."""
-        if piece and self.head.route is not None and self.refusal is None:
-            self._upload = self._upload or bytearray()
-            self._upload += piece
-            self._client.admission.upload_bytes += len(piece)
 
     def advance(self, body: bytes) -> None:
         head, admission = self.head, self._client.admission
@@ -103,23 +96,26 @@ class Exchange(Job):
             self._end(CLIENT_LEFT)
 
     def _advance_without_decoding(self, piece: bytes) -> None:
-        """What the headers alone show to be hopeless is refused before the rest of its body comes."""
-        route, admission = self.head.route, self._client.admission
-        is_first, self.started = not self.started, True
+        """For a request that is refused, is no prediction, or is not yet whole."""
+        is_first, self.started, self.early_body = not self.started, True, b""
         if self.refusal is not None:
             self.refuse(self.refusal)
-        elif route is None:
-            if is_first:
-                self._client.ask_app(self)
-        else:
-            if is_first:
-                admission.admit(route, int(self._length.strip().lstrip(b"0") or 0))
-                if self.wants_continue:
-                    self._client.send_continue()
-                self._upload = self._upload or bytearray()
-            held = len(self._upload or b"")
-            admission.admit(route, held + len(piece), held)
-            self.keep(piece)
+        elif self.head.route is not None:
+            self._hold(self.head.route, piece)
+        elif is_first:
+            self._client.ask_app(self)
+
+    def _hold(self, route: Route, piece: bytes) -> None:
+        """Keep a part of the body. What the headers alone show to be hopeless is refused before the rest comes."""
+        admission = self._client.admission
+        if self._upload is None:
+            admission.admit(route, int(self._length or 0))
+            if self.wants_continue:
+                self._client.send_continue()
+            self._upload = bytearray()
+        admission.admit(route, len(self._upload) + len(piece), len(self._upload))
+        self._upload += piece
+        admission.upload_bytes += len(piece)
 
     def _decode_large(self, decoder: Decoder, body: bytes) -> Decoded:
         head = self.head
@@ -131,11 +127,11 @@ class Exchange(Job):
             self._upload.clear()
 
     def _end(self, status: int) -> None:
-        """Without a prediction."""
+        """Without a prediction. What was refused as HTTP, before it reached a route, is not counted."""
         self.finished = True
-        self._drop_upload()
-        if self.head.route is None or not self.started:
+        if self.head.route is None or not self.started or not isinstance(self.refusal, UnauthorisedError | None):
             return
+        self._drop_upload()
         if self._served is None:
             metrics = self._client.admission.registry.metrics_of(self.head.route)
         else:

@@ -13,9 +13,10 @@ _HEADER_FRAME_BYTES = len(": \r\n")
 
 
 class Head:
-    """All but `Content-Length`, which is often the only change between a client's requests. They then share a head.
+    """What a connection knows of a request before its body.
 
-    `route` is None unless it asks for a prediction, and `request_id` unless that is fit for a header and a log.
+    It leaves out `Content-Length`, so that a client's requests can share one head when only that changes. `route` is
+    None unless it asks for a prediction. `request_id` is the `X-Request-ID`, if that is fit for a header and a log.
     """
 
     __slots__ = ("encoding", "fields", "headers", "method", "request_id", "route", "size", "url")

@@ -121,7 +121,7 @@ class Batcher:
         if not self._running or self._may_start_ahead():
             self._set_wake(self._loop.call_soon(self._dispatch))
         else:
-            self._queue.show()
+            self._queue.update_gauge()
 
     def _may_start_ahead(self) -> bool:
         return len(self._running) == 1 and self._queue.rows >= self._ahead_rows
@@ -151,7 +151,7 @@ class Batcher:
     def _dispatch(self, seen_rows: int = 1, gather_until: float = math.inf) -> None:
         """Start the next batch, if it is time. Only the loop calls this, so it turns between two batches."""
         self._wake = None
-        self._queue.show()
+        self._queue.update_gauge()
         now = monotonic()
         if self._alarm_at <= now:
             self._expire()

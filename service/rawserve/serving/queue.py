@@ -58,7 +58,7 @@ class Queue:
     """Jobs in order of arrival. `rows` and `values` are their totals, and `gauge` has every version's rows."""
 
     def __init__(self, limits: BatchLimits, gauge: Cells) -> None:
-        self.rows = self.values = self._shown_rows = 0
+        self.rows = self.values = self._rows_in_gauge = 0
         self._gauge = gauge
         self._limits = limits
         self._jobs: dict[Job, Split | None] = {}
@@ -71,10 +71,10 @@ class Queue:
         self.rows += job.rows
         self.values += job.values
 
-    def show(self) -> None:
-        """Bring the gauge up to date. `add` leaves that to its caller, who does it once for many jobs."""
-        self._gauge[0] += self.rows - self._shown_rows
-        self._shown_rows = self.rows
+    def update_gauge(self) -> None:
+        """`add` leaves this to its caller, who does it once for many jobs."""
+        self._gauge[0] += self.rows - self._rows_in_gauge
+        self._rows_in_gauge = self.rows
 
     def discard(self, job: Job) -> None:
         if job in self._jobs:
@@ -118,7 +118,7 @@ class Queue:
     def _subtract(self, rows: int, values: int) -> None:
         self.rows -= rows
         self.values -= values
-        self.show()
+        self.update_gauge()
 
     def _take_part(self) -> Part:
         job = next(iter(self._jobs))

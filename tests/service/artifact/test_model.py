@@ -35,7 +35,7 @@ def test_predict_takes_context_and_raises_where_http_says_400(load):
 
 
 @pytest.mark.parametrize(
-    "word", ["a" * 63, "a" * 64, "a" * 65, "é" * 31 + "a", "é" * 32, "a\0b", "a\0", "\0", " ", "名"]
+    "word", [*("a" * size for size in (23, 24, 63, 64, 65)), "é" * 31 + "a", "é" * 32, "a\0b", "a\0", "\0", " ", "名"]
 )
 def test_string_of_any_length_and_content_reaches_the_graph_whole(load, word):
     predictions = load(ECHO).predict([{"id": 1, "word": sent} for sent in (word, "", "b", word)])

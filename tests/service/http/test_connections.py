@@ -40,7 +40,8 @@ def test_chunked_body_is_joined_and_its_trailers_are_no_headers(server):
         assert wire.read().json()["predictions"] == [3]
 
 
-def test_nothing_of_one_request_carries_over_to_the_next_on_its_connection(server):
+@pytest.mark.parametrize("last_headers", [[], ["connection: keep-alive"]])
+def test_nothing_of_one_request_carries_over_to_the_next_on_its_connection(server, last_headers):
     packed, chunked = gzip.compress(b'{"x": 4}'), b"POST /predict HTTP/1.1\r\ntransfer-encoding: chunked\r\n"
     steps = [
         (post({"x": 4}), 200, None),
@@ -53,15 +54,34 @@ def test_nothing_of_one_request_carries_over_to_the_next_on_its_connection(serve
         (post(packed), 400, None),
         (chunked + b'\r\n7\r\n{"x":9}\r\n0\r\nx-request-id: c\r\n\r\n', 200, None),
         (chunked + b'x-request-id: c\r\n\r\n7\r\n{"x":9}\r\n0\r\n\r\n', 200, "c"),
-        (post({"x": 4}), 200, None),
-        (post({"x": 4}).replace(b"1.1", b"1.0"), 200, None),
+        (post({"x": 4}, "/predict", *last_headers), 200, None),
+        (post({"x": 4}, "/predict", *last_headers).replace(b"1.1", b"1.0"), 200, None),
     ]
     with Wire(server) as wire:
         for request, status, request_id in steps:
             wire.send(request)
             answer = wire.read()
             assert (answer.status, answer.headers.get("x-request-id")) == (status, request_id), request
-        assert wire.is_closed()
+        assert answer.headers["connection"] == "close"
+
+
+def test_idle_connections_hold_neither_trailers_nor_many_headers(plain_folder):
+    many = b"ab:cd\r\n" * 7000
+    request = b'POST /predict HTTP/1.1\r\ntransfer-encoding: chunked\r\n%b\r\n7\r\n{"x":9}\r\n0\r\n%b\r\n' % (
+        many,
+        many,
+    )
+    with serve(plain_folder / "root.onnx") as server, ExitStack() as wires:
+        memory = psutil.Process(server.process.pid).memory_info
+        before = memory().rss
+        assert {wires.enter_context(Wire(server, request)).read().status for _ in range(50)} == {200}
+        assert memory().rss - before < 20e6
+
+
+def test_bodies_that_wait_for_their_turn_are_no_reason_to_refuse_those_before_them(plain_folder):
+    requests = post(b'{"x": 4}' + b" " * 4000) * 10
+    with serve(plain_folder / "root.onnx", "--max-upload-bytes=10000") as server, Wire(server, requests) as wire:
+        assert [wire.read().status for _ in range(10)] == [200] * 10
 
 
 def test_length_may_be_padded_with_zeros(plain_folder):
@@ -125,6 +145,7 @@ def test_refused_request_leaves_its_connection_usable(server):
         (b"CONNECT 127.0.0.1:1 HTTP/1.1\r\n\r\n", 400, "HTTP/1.1 only"),
         (b"POST /predict HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n", 400, "not a valid HTTP"),
         (post({}, "/predict", "x: " + "a" * 2000), 431, "--max-header-bytes"),
+        (post({}).replace(b"length: ", b"length: " + b"0" * 2000), 431, "--max-header-bytes"),
         (b"GET /" + b"a" * 3_000_000, 431, "--max-header-bytes"),
         (b"GET / HTTP/1.1\r\nx: " + b"a" * 3_000_000, 431, "--max-header-bytes"),
         (post(b" " * 3_000_000), 413, "--max-body-bytes"),
