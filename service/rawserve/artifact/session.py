@@ -1,7 +1,7 @@
 """An ONNX Runtime session on the device that was chosen, and never on another in silence."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,9 +35,9 @@ class _Runtime(ort.InferenceSession):  # type: ignore[misc]
     The native session finds a missing input too, and we use neither `OrtValue` nor a captured graph.
     """
 
-    def run(self, outputs: Sequence[str], inputs: Mapping[str, Any]) -> list[Any]:
-        arrays: list[Any] = self._sess.run(outputs, inputs, None)
-        return arrays
+    def _validate_graph_capture_run_api(self, options: object) -> None: ...
+    def _validate_input(self, names: object) -> None: ...
+    def _validate_ortvalue_ownership(self, values: object) -> None: ...
 
 
 class Session(NamedTuple):
