@@ -16,7 +16,7 @@ from loadtest.peers.encodings import Request
 from loadtest.peers.lineup import SHAPES, Entry, Files, lineup
 from loadtest.peers.scoring import Scorer, Tensors
 from loadtest.plot import draw
-from loadtest.processes import SERVER_CORE, Running, running, unwind_on_sigterm
+from loadtest.processes import CORES, SERVER_CORE, Running, running, unwind_on_sigterm
 from loadtest.report import Results, markdown
 from loadtest.workload import FOLDER, hollow_file, make_rows, make_shortlists, model_file, plain_file
 
@@ -45,9 +45,12 @@ def main(
     rebuild: bool = False,
     mixed: Annotated[bool, typer.Option(help="Serve a model of mixed widths and poolings.")] = False,
     device: Annotated[str, typer.Option(help="For rawserve and Mosec. The other peers stay on the CPU.")] = "cpu",
+    cores: Annotated[int, typer.Option(min=1, help="For each server, which still has one worker.")] = 1,
 ) -> None:
     if not shutil.which("wrk"):
         sys.exit("this needs wrk: apt-get install wrk")
+    if cores >= len(CORES):
+        sys.exit(f"error: --cores {cores} leaves none of this host's {len(CORES)} for wrk")
     unwind_on_sigterm()
     sweep = not only if sweep is None else sweep
     bodies = not only if bodies is None else bodies
@@ -63,7 +66,7 @@ def main(
         servers = []
         for entry in entries:
             start = running(
-                entry.arguments, entry.file, rows[0], entry.path, entry.python, entry.encoding, entry.is_peer
+                entry.arguments, entry.file, rows[0], entry.path, entry.python, entry.encoding, entry.is_peer, cores
             )
             try:
                 server = stack.enter_context(start)

@@ -1,4 +1,4 @@
-"""Servers and `wrk` as processes, each pinned to a core of its own."""
+"""Servers and `wrk` as processes, pinned to different cores."""
 
 import json
 import os
@@ -19,7 +19,8 @@ import psutil
 
 from loadtest.peers.encodings import JsonRows
 
-SERVER_CORE, *_, CLIENT_CORE = sorted(os.sched_getaffinity(0)) * 2
+CORES = sorted(os.sched_getaffinity(0))
+SERVER_CORE, CLIENT_CORE = CORES[0], CORES[-1]
 _JSON = JsonRows()
 
 
@@ -103,6 +104,7 @@ def running(
     python: str = sys.executable,
     encoding: JsonRows = _JSON,
     gently: bool = False,
+    cores: int = 1,
 ) -> Iterator[Running]:
     """Start Python with `arguments`, in which `{port}` and `{model}` are filled in, and wait until it scores `row`.
 
@@ -111,8 +113,9 @@ def running(
     port = free_port()
     command = [python, *(argument.format(port=port, model=model) for argument in arguments)]
     environment = {**os.environ, "MODEL_FILE": str(model.resolve()), "ORT_DISABLE_TELEMETRY": "1"}
+    pinned = ["taskset", "-c", ",".join(map(str, CORES[:cores]))]
     with (model.parent / "servers.log").open("a") as log:
-        process = psutil.Popen(["taskset", "-c", str(SERVER_CORE), *command], env=environment, stdout=log, stderr=log)
+        process = psutil.Popen([*pinned, *command], env=environment, stdout=log, stderr=log)
     server = Running(f"http://127.0.0.1:{port}{path}", process, encoding)
     try:
         _wait_until_it_answers(server, row)
