@@ -12,6 +12,8 @@ from typer.testing import CliRunner
 
 import rawmodel as rm
 import rawserve
+from rawserve.artifact.devices import choose_device
+from rawserve.artifact.model import Model
 from rawserve.cli.commands import app
 from rawserve.signature.reader import Reader
 from tests.models.bags import IDS, KEYS, LISTS, SCALARS, make_rows
@@ -100,6 +102,21 @@ def test_a_bad_tensor_gets_an_error(files, name, array, message):
     batch.tensors[name] = np.array(array, np.float32 if name == "weights__values" else np.int64)
     with pytest.raises(rawserve.ModelError, match=message):
         file.run(batch)
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_an_index_outside_its_table_fails_the_run_on_any_thread(tmp_path, threads):
+    spec = rm.Spec({"ids": rm.IdList(dim=4, buckets=10)})
+    rm.export(Network(spec.fit([{"ids": [1]}]), score).eval(), path := tmp_path / "unbounded.onnx")
+    model = onnx.load(path)
+    pool = next(node for node in model.graph.node if node.op_type.startswith("Pool"))
+    pool.input[-1] = "ids__values"
+    onnx.save(model, path)
+    file = Model(path, choose_device("cpu"), threads)
+    sound = [{"ids": list(range(10))}] * 2000
+    assert len(file.run(tensors_of(file, sound)).arrays[0]) == 2000
+    with pytest.raises(rawserve.ModelError, match="an index is outside a table"):
+        file.run(tensors_of(file, [*sound, {"ids": [2**62]}]))
 
 
 def damage(node, draw, values):

@@ -3,14 +3,16 @@
 use std::borrow::Cow;
 use std::ops::{Add, Range};
 
-use super::processor::vectorised;
+use super::processor::{prefetch, vectorised};
 use super::table::Table;
 use super::{Result, ensure};
 
 /// A long bag is summed in runs, since adding each value to one large total would round away its last digits.
 const RUN_VALUES: usize = 128;
-/// The sums of so many columns fit a processor's vector registers.
-const BLOCK_COLUMNS: usize = 64;
+/// The sums of so many columns fill AVX2's registers.
+const BLOCK_COLUMNS: usize = 128;
+/// The indices are asked for too: amid so many other reads, the processor does not notice that they are in order.
+const INDICES_AHEAD: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pooling {
@@ -41,11 +43,10 @@ pub struct Bags<'a> {
     weights: Option<&'a [f32]>,
 }
 
-/// The columns from `start` on of one bag's result.
+/// Some `columns` of the results of the bags from `first` on. `output` has those bags' whole results.
 struct Block<'a> {
-    bag: Range<usize>,
-    start: usize,
-    divisor: f32,
+    first: usize,
+    columns: Range<usize>,
     output: &'a mut [f32],
 }
 
@@ -61,7 +62,7 @@ impl<'a> Bags<'a> {
         let rise = offsets.first() == Some(&0) && offsets.is_sorted() && offsets.last() == Some(&(values as i64));
         ensure!(rise, "a list's offsets must rise from 0 to its number of values, {values}");
         ensure!(weights.is_none_or(|weights| weights.len() == values), "it needs a weight for each of {values} values");
-        table.check(&indices).map(|()| Self { table, pooling, offsets, indices, weights })
+        Ok(Self { table, pooling, offsets, indices, weights })
     }
 
     pub fn len(&self) -> usize {
@@ -73,92 +74,100 @@ impl<'a> Bags<'a> {
     }
 
     /// Writes a vector for each bag from `first` on, as far as `output` goes. It must hold zeros, as empty bags do.
-    pub fn pool(&self, first: usize, output: &mut [f32]) {
+    pub fn pool(&self, first: usize, output: &mut [f32]) -> Result<()> {
         vectorised(
             #[inline(always)]
             || self.pool_portably(first, output),
-        );
+        )
+        .ok_or_else(|| self.table.outside())
+    }
+
+    /// None if an index is outside the table. Looking for one beforehand would add a tenth to a narrow table's time.
+    #[inline(always)]
+    fn pool_portably(&self, first: usize, output: &mut [f32]) -> Option<()> {
+        let width = self.table.width;
+        for start in (0..width).step_by(BLOCK_COLUMNS) {
+            // A last block of under one vector overlaps the one before.
+            let end = width.min(start + BLOCK_COLUMNS);
+            let block = Block { first, columns: start.min(end.saturating_sub(8))..end, output };
+            match block.columns.len() {
+                1 => self.pool_block::<1, 1>(block),
+                2..=3 => self.pool_block::<2, 2>(block),
+                4..=7 => self.pool_block::<4, 2>(block),
+                8 => self.pool_block::<8, 1>(block),
+                9..=16 => self.pool_block::<8, 2>(block),
+                17..=24 => self.pool_block::<8, 3>(block),
+                25..=32 => self.pool_block::<8, 4>(block),
+                33..=40 => self.pool_block::<8, 5>(block),
+                41..=48 => self.pool_block::<8, 6>(block),
+                49..=56 => self.pool_block::<8, 7>(block),
+                57..=64 => self.pool_block::<8, 8>(block),
+                65..=80 => self.pool_block::<16, 5>(block),
+                81..=96 => self.pool_block::<16, 6>(block),
+                97..=112 => self.pool_block::<16, 7>(block),
+                _ => self.pool_block::<16, 8>(block),
+            }?;
+        }
+        Some(())
     }
 
     #[inline(always)]
-    fn pool_portably(&self, first: usize, output: &mut [f32]) {
-        let (width, start) = (self.table.width, self.offsets[first] as usize);
-        self.indices[start..].iter().take(self.table.ahead()).for_each(|index| self.table.prefetch(*index));
-        for (bounds, output) in self.offsets[first..].windows(2).zip(output.chunks_exact_mut(width)) {
-            let bag = bounds[0] as usize..bounds[1] as usize;
-            let Some(divisor) = self.divisor(bag.clone()) else { continue };
-            for start in (0..width).step_by(BLOCK_COLUMNS) {
-                // A last block of under one vector overlaps the one before.
-                let (bag, end) = (bag.clone(), width.min(start + BLOCK_COLUMNS));
-                let start = start.min(end.saturating_sub(8));
-                let block = Block { bag, start, divisor, output: &mut output[start..end] };
-                match end - start {
-                    1 => self.pool_block::<1, 1>(block),
-                    2..=3 => self.pool_block::<2, 2>(block),
-                    4..=7 => self.pool_block::<4, 2>(block),
-                    8 => self.pool_block::<8, 1>(block),
-                    9..=16 => self.pool_block::<8, 2>(block),
-                    17..=24 => self.pool_block::<8, 3>(block),
-                    25..=32 => self.pool_block::<8, 4>(block),
-                    33..=40 => self.pool_block::<8, 5>(block),
-                    41..=48 => self.pool_block::<8, 6>(block),
-                    49..=56 => self.pool_block::<8, 7>(block),
-                    _ => self.pool_block::<8, 8>(block),
-                }
-            }
+    fn pool_block<const LANES: usize, const VECTORS: usize>(&self, block: Block<'_>) -> Option<()> {
+        let least = f32::NEG_INFINITY;
+        match (self.pooling, self.weights) {
+            (Pooling::Max, None) => self.fold::<LANES, VECTORS>(block, least, |_| 1.0, larger),
+            (Pooling::Max, Some(weights)) => self.fold::<LANES, VECTORS>(block, least, |at| weights[at], larger),
+            (_, None) => self.fold::<LANES, VECTORS>(block, 0.0, |_| 1.0, Add::add),
+            (_, Some(weights)) => self.fold::<LANES, VECTORS>(block, 0.0, |at| weights[at], Add::add),
         }
     }
 
     /// Covers the block with `VECTORS` of `LANES` numbers each. The last ends with the block, so it may overlap.
     #[inline(always)]
-    fn pool_block<const LANES: usize, const VECTORS: usize>(&self, block: Block<'_>) {
-        let pooled: [[f32; LANES]; VECTORS] = match (self.pooling, self.weights) {
-            (Pooling::Max, None) => self.fold(&block, f32::NEG_INFINITY, |_| 1.0, larger),
-            (Pooling::Max, Some(weights)) => self.fold(&block, f32::NEG_INFINITY, |at| weights[at], larger),
-            (_, None) => self.fold(&block, 0.0, |_| 1.0, Add::add),
-            (_, Some(weights)) => self.fold(&block, 0.0, |at| weights[at], Add::add),
-        };
-        let last = block.output.len() - LANES;
-        for (vector, lanes) in pooled.iter().enumerate() {
-            let column = if vector + 1 == VECTORS { last } else { vector * LANES };
-            for (place, value) in block.output[column..column + LANES].iter_mut().zip(lanes) {
-                *place = value / block.divisor;
-            }
-        }
-    }
-
-    #[inline(always)]
     fn fold<const LANES: usize, const VECTORS: usize>(
         &self,
-        block: &Block<'_>,
-        start: f32,
+        block: Block<'_>,
+        initial: f32,
         weight: impl Fn(usize) -> f32,
         combine: impl Fn(f32, f32) -> f32,
-    ) -> [[f32; LANES]; VECTORS] {
-        let (table, indices, ahead, columns) = (self.table, &*self.indices, self.table.ahead(), block.output.len());
+    ) -> Option<()> {
+        let (table, indices, ahead) = (self.table, &*self.indices, self.table.ahead());
+        let (offsets, start, columns) = (&self.offsets[block.first..], block.columns.start, block.columns.len());
         assert!(columns >= LANES && columns >= (VECTORS - 1) * LANES, "so that the loop need not check it");
-        let mut pooled = [[start; LANES]; VECTORS];
-        for (first, run) in block.bag.clone().step_by(RUN_VALUES).zip(indices[block.bag.clone()].chunks(RUN_VALUES)) {
-            let mut part = [[start; LANES]; VECTORS];
-            for (at, index) in (first..).zip(run) {
-                // The value so far ahead is usually in a later bag.
-                if let Some(later) = indices.get(at + ahead) {
-                    table.prefetch_part(*later, block.start, (VECTORS - 1) * LANES, columns);
-                }
-                let (values, weight) = (table.part(*index, block.start, columns), weight(at));
-                for (vector, part) in part.iter_mut().enumerate() {
-                    let lanes =
-                        &values[if vector + 1 == VECTORS { columns - LANES } else { vector * LANES }..][..LANES];
-                    for lane in 0..LANES {
-                        part[lane] = combine(part[lane], lanes[lane] * weight);
+        let column_of = |vector: usize| if vector + 1 == VECTORS { columns - LANES } else { vector * LANES };
+        let ask_for = |index: &i64| table.prefetch_part(*index, start, (VECTORS - 1) * LANES, columns);
+        indices[offsets[0] as usize..].iter().take(ahead).for_each(ask_for);
+        for (bounds, output) in offsets.windows(2).zip(block.output.chunks_exact_mut(table.width)) {
+            let bag = bounds[0] as usize..bounds[1] as usize;
+            let Some(divisor) = self.divisor(bag.clone()) else { continue };
+            let mut pooled = [[initial; LANES]; VECTORS];
+            for (first, run) in bag.clone().step_by(RUN_VALUES).zip(indices[bag].chunks(RUN_VALUES)) {
+                let mut part = [[initial; LANES]; VECTORS];
+                for (at, index) in (first..).zip(run) {
+                    prefetch(indices.as_ptr().wrapping_add(at + INDICES_AHEAD));
+                    // The value so far ahead is usually in a later bag.
+                    if let Some(later) = indices.get(at + ahead) {
+                        ask_for(later);
+                    }
+                    let values = table.holds(*index).then(|| table.part(*index, start, columns))?;
+                    let weight = weight(at);
+                    for (vector, part) in part.iter_mut().enumerate() {
+                        let lanes = &values[column_of(vector)..][..LANES];
+                        for lane in 0..LANES {
+                            part[lane] = combine(part[lane], lanes[lane] * weight);
+                        }
                     }
                 }
+                for (total, part) in pooled.as_flattened_mut().iter_mut().zip(part.as_flattened()) {
+                    *total = combine(*total, *part);
+                }
             }
-            for (total, part) in pooled.as_flattened_mut().iter_mut().zip(part.as_flattened()) {
-                *total = combine(*total, *part);
+            let output = &mut output[start..][..columns];
+            for (vector, lanes) in pooled.iter().enumerate() {
+                output[column_of(vector)..][..LANES].copy_from_slice(&lanes.map(|value| value / divisor));
             }
         }
-        pooled
+        Some(())
     }
 
     /// None where the result is zeros: for an empty bag, and for weights whose total is 0.
@@ -195,19 +204,39 @@ mod tests {
     fn the_portable_code_gives_the_same_bits_as_the_widest_instructions() {
         let (offsets, indices) = ([0, 0, 3, 4, 9], [4, 0, 4, 1, 2, 3, 2, 0, 1]);
         let weights = [0.5, -1.25, 3.0, 0.0, 0.1, 0.2, 0.3, 0.4, 7.0];
-        for width in 1..=130 {
+        for width in 1..=260 {
             let values: Vec<_> = (0..5 * width).map(|at| (at as f32).sin()).collect();
             for pooling in [Pooling::Sum, Pooling::Mean, Pooling::SqrtN, Pooling::Max] {
                 for weights in [None, Some(&weights[..])] {
                     let table = Table::new(&values, width);
                     let bags = Bags::new(table, pooling, &offsets, (&indices).into(), weights).unwrap();
                     let (mut widest, mut portable) = (vec![0.0; 4 * width], vec![0.0; 4 * width]);
-                    bags.pool(0, &mut widest);
-                    bags.pool_portably(0, &mut portable);
+                    bags.pool(0, &mut widest).unwrap();
+                    bags.pool_portably(0, &mut portable).unwrap();
                     assert_eq!(widest, portable, "{width} {pooling:?}");
                     assert!(portable[3 * width..].iter().any(|value| *value != 0.0));
                 }
             }
+        }
+    }
+
+    #[test]
+    fn every_column_of_every_width_gets_its_own_sum() {
+        for width in 1..=260 {
+            let values: Vec<_> = (0..3 * width).map(|at| at as f32).collect();
+            let bags = Bags::new(Table::new(&values, width), Pooling::Sum, &[0, 1, 3], (&[1, 2, 0]).into(), None);
+            let mut second = vec![0.0; width];
+            bags.unwrap().pool(1, &mut second).unwrap();
+            assert_eq!(second, (0..width).map(|column| (2 * width + 2 * column) as f32).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn an_index_outside_the_table_is_an_error_even_if_its_address_wraps_round() {
+        let table = Table::new(&[1.0; 16], 4).starting_at(1).unwrap();
+        for index in [3, -1, 1 << 62, i64::MIN] {
+            let bags = Bags::new(table, Pooling::Sum, &[0, 2], vec![2, index].into(), None).unwrap();
+            assert_eq!(bags.pool(0, &mut [0.0; 4]), Err("an index is outside a table of 3".into()));
         }
     }
 }

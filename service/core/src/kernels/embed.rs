@@ -43,6 +43,7 @@ impl Kernel for Embed {
                     table.copy(indices[row], output);
                 }
             }
+            Ok(())
         })
     }
 }

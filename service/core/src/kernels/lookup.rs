@@ -61,9 +61,12 @@ impl Kernel for Lookup {
         let tasks = queries.iter().zip(outputs).flat_map(|(query, output)| {
             output.chunks_mut(TASK_VALUES).enumerate().map(move |(part, indices)| (query, part * TASK_VALUES, indices))
         });
-        call.share_out(call.inputs.iter().map(Tensor::len).sum(), tasks, |(query, first, indices)| match query {
-            Query::Ids(table, ids) => table.get_all(&ids[first..first + indices.len()], indices),
-            Query::Strings(table, strings) => table.get_all(|at| strings.get(first + at), indices),
+        call.share_out(call.inputs.iter().map(Tensor::len).sum(), tasks, |(query, first, indices)| {
+            match query {
+                Query::Ids(table, ids) => table.get_all(&ids[first..first + indices.len()], indices),
+                Query::Strings(table, strings) => table.get_all(|at| strings.get(first + at), indices),
+            }
+            Ok(())
         })
     }
 }

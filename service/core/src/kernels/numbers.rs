@@ -53,6 +53,7 @@ impl Kernel for Numbers {
                     }
                 }
             }
+            Ok(())
         })
     }
 }

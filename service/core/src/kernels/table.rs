@@ -13,6 +13,7 @@ const LINE_VALUES: usize = CACHE_LINE_BYTES / size_of::<f32>();
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
     values: &'a [f32],
+    len: usize,
     pub width: usize,
     ahead: usize,
     /// Whether an embedding may reach into one more cache line than its size needs.
@@ -24,7 +25,7 @@ impl<'a> Table<'a> {
         let ahead = (AHEAD_BYTES / (size_of::<f32>() * width)).clamp(LEAST_AHEAD, MOST_AHEAD);
         let fits_lines = width.is_multiple_of(LINE_VALUES) || LINE_VALUES.is_multiple_of(width);
         let straddles = !(fits_lines && values.as_ptr().addr().is_multiple_of(CACHE_LINE_BYTES));
-        Self { values, width, ahead, straddles }
+        Self { values, len: values.len() / width, width, ahead, straddles }
     }
 
     pub fn of(tensor: &Tensor<'a>) -> Result<Self> {
@@ -33,20 +34,27 @@ impl<'a> Table<'a> {
     }
 
     pub fn len(&self) -> usize {
-        self.values.len() / self.width
+        self.len
     }
 
     /// The part from index `first` on, which is one feature's table in a fused one.
     pub fn starting_at(self, first: i64) -> Result<Self> {
         ensure!(first as usize <= self.len(), "index {first} is outside a table of {}", self.len());
-        Ok(Self { values: &self.values[first as usize * self.width..], ..self })
+        Ok(Self { values: &self.values[first as usize * self.width..], len: self.len - first as usize, ..self })
     }
 
     pub fn check(&self, indices: &[i64]) -> Result<()> {
-        let count = self.len() as u64;
-        let is_outside = vectorised(|| indices.iter().fold(false, |any, index| any | (*index as u64 >= count)));
-        ensure!(!is_outside, "an index is outside a table of {count}");
-        Ok(())
+        let holds_all = vectorised(|| indices.iter().fold(true, |all, index| all & self.holds(*index)));
+        if holds_all { Ok(()) } else { Err(self.outside()) }
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, index: i64) -> bool {
+        (index as u64) < self.len as u64
+    }
+
+    pub fn outside(&self) -> String {
+        format!("an index is outside a table of {}", self.len)
     }
 
     /// An embedding is so short that a call of `memcpy` would cost more than the copy.

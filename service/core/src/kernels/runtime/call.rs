@@ -119,26 +119,24 @@ impl<'a> Call<'a> {
     pub fn share_out<T: Send>(
         &self,
         values: usize,
-        tasks: impl Iterator<Item = T>,
-        work: impl Fn(T) + Sync,
+        mut tasks: impl Iterator<Item = T>,
+        work: impl Fn(T) -> Result<()> + Sync,
     ) -> Result<()> {
         if values < 2 * TASK_VALUES {
-            tasks.for_each(work);
-            return Ok(());
+            return tasks.try_for_each(work);
         }
-        let (tasks, panic) = (tasks.map(|task| Mutex::new(Some(task))).collect::<Vec<_>>(), OnceLock::new());
+        let (tasks, failure) = (tasks.map(|task| Mutex::new(Some(task))).collect::<Vec<_>>(), OnceLock::new());
         let step = |position: usize| {
             let outcome = contain(|| {
                 let task = tasks[position].lock().expect("only this step locks it").take();
-                work(task.expect("each step comes once"));
-                Ok(())
+                work(task.expect("each step comes once"))
             });
             if let Err(message) = outcome {
-                panic.get_or_init(|| message);
+                failure.get_or_init(|| message);
             }
         };
         self.in_parallel(tasks.len(), &step)?;
-        panic.into_inner().map_or(Ok(()), Err)
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     /// `step` must not panic.
