@@ -70,7 +70,7 @@ bench-gpu: install .venv-peers/installed
 	$(INSTALL) -p .venv -e ".[bench]"
 	$(if $(CUDA),$(INSTALL:constraints.txt=loadtest/peers/requirements.txt) -p .venv-peers "onnxruntime-gpu[cuda$(comma)cudnn]")
 	$(BIN)/python -m loadtest.providers --device $(DEVICE)
-	$(BIN)/python -m loadtest.compare --device $(DEVICE) --only rawserve,mosec --mosec-ranking 4,8 $(ARGS)
+	$(BIN)/python -m loadtest.compare --device $(DEVICE) --cores 3 --only rawserve,mosec --mosec-ranking 4,8 $(ARGS)
 
 soak: install
 	$(BIN)/python -m loadtest.soak $(ARGS)
