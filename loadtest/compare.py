@@ -49,7 +49,7 @@ def main(
 ) -> None:
     if not shutil.which("wrk"):
         sys.exit("this needs wrk: apt-get install wrk")
-    if cores >= len(CORES):
+    if cores >= max(len(CORES), 2):
         sys.exit(f"error: --cores {cores} leaves none of this host's {len(CORES)} for wrk")
     unwind_on_sigterm()
     sweep = not only if sweep is None else sweep

@@ -110,9 +110,11 @@ class Connection(asyncio.Protocol):
         self._fields.clear()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if name.lower() == b"content-length" and len(value) <= _MOST_LENGTH_DIGITS:
+        if name.lower() == b"content-length":
             self._length = value
-        elif self._reading is None:  # Otherwise it is a trailer.
+            if len(value) <= _MOST_LENGTH_DIGITS:  # A padded one counts towards the size of the head.
+                return
+        if self._reading is None:  # Otherwise it is a trailer.
             self._fields.append((name, value))
 
     def on_headers_complete(self) -> None:

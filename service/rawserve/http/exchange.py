@@ -109,7 +109,7 @@ class Exchange(Job):
         """Keep a part of the body. What the headers alone show to be hopeless is refused before the rest comes."""
         admission = self._client.admission
         if self._upload is None:
-            admission.admit(route, int(self._length or 0))
+            admission.admit(route, int(self._length.lstrip(b"0").strip() or 0))
             if self.wants_continue:
                 self._client.send_continue()
             self._upload = bytearray()

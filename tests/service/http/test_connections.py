@@ -90,6 +90,8 @@ def test_length_may_be_padded_with_zeros(plain_folder):
         assert wire.read().status == 100
         wire.send(b'{"x":9}')
         assert wire.read().json()["predictions"] == [3]
+        wire.send(head.replace(b"7 ", b"999999999"))
+        assert wire.read().status == 413
 
 
 def test_expect_gets_a_go_ahead_or_the_refusal_before_the_body(server):

@@ -139,7 +139,10 @@ impl<'a> Bags<'a> {
         indices[offsets[0] as usize..].iter().take(ahead).for_each(ask_for);
         for (bounds, output) in offsets.windows(2).zip(block.output.chunks_exact_mut(table.width)) {
             let bag = bounds[0] as usize..bounds[1] as usize;
-            let Some(divisor) = self.divisor(bag.clone()) else { continue };
+            let Some(divisor) = self.divisor(bag.clone()) else {
+                indices[bag].iter().all(|index| table.holds(*index)).then_some(())?;
+                continue;
+            };
             let mut pooled = [[initial; LANES]; VECTORS];
             for (first, run) in bag.clone().step_by(RUN_VALUES).zip(indices[bag].chunks(RUN_VALUES)) {
                 let mut part = [[initial; LANES]; VECTORS];
@@ -232,11 +235,13 @@ mod tests {
     }
 
     #[test]
-    fn an_index_outside_the_table_is_an_error_even_if_its_address_wraps_round() {
+    fn an_index_outside_the_table_is_an_error_even_if_its_address_wraps_round_or_its_weights_cancel() {
         let table = Table::new(&[1.0; 16], 4).starting_at(1).unwrap();
         for index in [3, -1, 1 << 62, i64::MIN] {
-            let bags = Bags::new(table, Pooling::Sum, &[0, 2], vec![2, index].into(), None).unwrap();
-            assert_eq!(bags.pool(0, &mut [0.0; 4]), Err("an index is outside a table of 3".into()));
+            for weights in [None, Some(&[1.0, -1.0][..])] {
+                let bags = Bags::new(table, Pooling::Mean, &[0, 2], vec![2, index].into(), weights).unwrap();
+                assert_eq!(bags.pool(0, &mut [0.0; 4]), Err("an index is outside a table of 3".into()));
+            }
         }
     }
 }

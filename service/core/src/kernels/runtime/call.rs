@@ -115,7 +115,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Does every task, on the session's threads if they cover enough `values`.
+    /// Does every task, on the session's threads if they cover enough `values`. If any fail, one's error is returned.
     pub fn share_out<T: Send>(
         &self,
         values: usize,
