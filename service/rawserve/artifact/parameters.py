@@ -12,10 +12,11 @@ from rawserve._core import Columns, top_rows
 from rawserve.artifact.manifest import Output
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.limits import Limits, over_limit
+from rawserve.signature.refusals import PARAMETER_NAMES
 
 MOST_EXPLAINED_ROWS = 100
 MOST_KEPT_FIELDS = 100
-_NAMES = ("top_k", "rank_by", "keep", "explain")
+_LISTING = ", ".join(PARAMETER_NAMES)
 
 
 class Explanation(TypedDict):
@@ -64,15 +65,15 @@ def rankable(outputs: Sequence[Output]) -> list[str]:
 def read_parameters(sent: object, outputs: Sequence[Output], ignore_unknown: bool = False) -> Parameters:
     """Raises an `InputError` that names the parameter. A null one is as good as absent."""
     if not isinstance(sent, Mapping):
-        raise InputError(f"{show(sent)} is not an object; it may hold {', '.join(_NAMES)}", "parameters")
+        raise InputError(f"{show(sent)} is not an object; it may hold {_LISTING}", "parameters")
     for name in () if ignore_unknown else sent:
-        if name not in _NAMES:
-            nearest = difflib.get_close_matches(str(name)[:100], _NAMES, n=1)
-            hint = f"the nearest known one is {show(nearest[0])}" if nearest else f"there are {', '.join(_NAMES)}"
+        if name not in PARAMETER_NAMES:
+            nearest = difflib.get_close_matches(str(name)[:100], PARAMETER_NAMES, n=1)
+            hint = f"the nearest known one is {show(nearest[0])}" if nearest else f"there are {_LISTING}"
             raise InputError(f"unknown parameter {show(name)}; {hint}", "parameters")
-    top_k, rank_by, keep, explain = map(sent.get, _NAMES)
+    top_k, rank_by, keep, explain = map(sent.get, PARAMETER_NAMES)
     if top_k is not None and (isinstance(top_k, bool) or not isinstance(top_k, int | np.integer) or top_k < 1):
-        raise _refusal("top_k", f"{show(top_k)} is not a number of rows; send an integer, 1 or more")
+        raise _refusal("top_k", f"{show(top_k)} is not a number of rows; send a bare integer, 1 or more")
     if top_k is None and rank_by is not None:
         raise _refusal("rank_by", "it needs top_k; one as large as the request ranks every row")
     if not isinstance(explain, bool | None):

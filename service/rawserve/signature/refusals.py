@@ -6,13 +6,14 @@ from typing import Any
 from rawserve.signature.errors import InputError, LimitError, show
 from rawserve.signature.limits import over_limit
 
+PARAMETER_NAMES = ("top_k", "rank_by", "keep", "explain")
+
 # `{value}` is the first detail as JSON spells it, and `{0}`, `{1}` are the details as they are.
 _CAUSES = {
     "json_not_utf8": "not valid JSON: the bytes are not UTF-8 (from byte {0} on); "
     "send UTF-8, or set Content-Encoding if they are compressed",
     "json_syntax": "not valid JSON: {0} at line {1}, column {2}",
     "not_a_request": 'the body is {value}; send a row, a list of rows or {{"instances": [...]}}',
-    "unknown_key": 'unknown key {value} beside the rows; shared features go in "context"',
     "rows_and_columns": 'send "instances" or "inputs", not both',
     "not_rows": "{value} is not a list of rows",
     "not_a_row": "{value} is not a row; send an object of feature names and values",
@@ -76,6 +77,8 @@ def explain(code: str, path: list[str | int], details: list[Any]) -> InputError:
         error = LimitError(_TOO_LARGE[code].format(*details))
     elif code == "unknown_feature":
         error = unknown_feature(*details)
+    elif code == "unknown_key":
+        error = _unknown_key(*details)
     elif code == "no_known_feature":
         error = no_known_feature(*details)
     else:
@@ -108,6 +111,14 @@ def unknown_feature(name: object, known: list[str]) -> InputError:
 
 def no_known_feature(known: list[str]) -> InputError:
     return InputError(f"names no feature of this model, which takes {_listing(known)}")
+
+
+def _unknown_key(name: str) -> InputError:
+    if difflib.get_close_matches(name[:100].lower(), [*PARAMETER_NAMES, "parameters"], cutoff=0.7):
+        hint = f'{", ".join(PARAMETER_NAMES)} go in "parameters"'
+    else:
+        hint = 'shared features go in "context"'
+    return InputError(f"unknown key {show(name)} beside the rows; {hint}")
 
 
 def _listing(names: list[str]) -> str:

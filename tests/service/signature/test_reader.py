@@ -151,6 +151,12 @@ def test_context_beside_a_bare_row_is_told_where_it_goes():
         reader().read_json(b'{"context": {"id": 1}, "x": 3}')
 
 
+@pytest.mark.parametrize(("key", "home"), [("top_k", "parameters"), ("params", "parameters"), ("id", "context")])
+def test_key_beside_the_rows_is_told_where_it_goes(key, home):
+    with pytest.raises(InputError, match=f'unknown key "{key}" beside the rows; .* go in "{home}"'):
+        reader().read_json(json.dumps({"instances": [{"id": 1}], key: 1}).encode())
+
+
 def test_brackets_and_quotes_inside_strings_are_not_structure():
     body = json.dumps([{"id": "1", "word": '[[[{{{"\\' * 5}]).encode()
     assert len(reader(max_nesting=2, max_request_rows=1).read_json(body)[0]) == 1
