@@ -112,7 +112,7 @@ def test_no_rows_and_no_parameters_are_answered(plain, echo):
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        *(({"top_k": k}, "parameters.top_k: .* a bare integer, 1 or more") for k in (0, -1, 1.5, "3", True, [1])),
+        *(({"top_k": k}, "parameters.top_k: .* send a bare integer, 1 or more") for k in (0, -1, 1.5, "3", True, [1])),
         ({"top_k": 1}, 'parameters.rank_by: is missing.*"same_id", "same_x", "total"'),
         *(
             ({"top_k": 1, "rank_by": name}, "parameters.rank_by: .* is not an output")
