@@ -67,6 +67,12 @@ impl Column {
         self.rows.len()
     }
 
+    /// Makes room for so many `times` what it holds, so that it is not moved again and again as it grows.
+    pub fn reserve(&mut self, times: usize) {
+        self.rows.reserve(times * self.rows.len());
+        self.values.reserve(times * self.values.len());
+    }
+
     /// `sent` is the number of items, or none for a missing row.
     #[inline]
     pub fn end_row(&mut self, sent: Option<usize>) {

@@ -6,14 +6,12 @@ const POWERS: [u64; 8] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_
 /// The integer of up to 64 bits that `text` starts with, as an optional minus sign and digits, and its length.
 #[inline(always)]
 pub fn leading_integer(text: &[u8]) -> Option<(i128, usize)> {
-    // A hashed id's sign is a coin toss, so it must not be a branch.
     let minus = text.first() == Some(&b'-');
-    let rest = &text[usize::from(minus)..];
-    let (size, digits) = match rest.first_chunk() {
-        Some(window) => leading_digits(window)?,
-        None => leading_digits(&padded(rest))?,
+    let (size, length) = match text.first_chunk() {
+        Some(window) => leading_digits(window, minus)?,
+        None => leading_digits(&padded(text), minus)?,
     };
-    Some(((i128::from(size) ^ -i128::from(minus)) + i128::from(minus), usize::from(minus) + digits))
+    Some(((i128::from(size) ^ -i128::from(minus)) + i128::from(minus), length))
 }
 
 #[inline(never)]
@@ -23,18 +21,20 @@ fn padded(text: &[u8]) -> [u8; 24] {
     window
 }
 
+/// A hashed id's sign is a coin toss, so it must be no branch, nor delay finding the end: a `minus` is read as a 0.
 #[inline(always)]
-fn leading_digits(window: &[u8; 24]) -> Option<(u64, usize)> {
+fn leading_digits(window: &[u8; 24], minus: bool) -> Option<(u64, usize)> {
     let mut size = 0;
     for (step, bytes) in window.as_chunks().0.iter().enumerate() {
         // A digit becomes its value. Adding 118 to any other byte sets its top bit, if that was not set already.
-        let word = u64::from_le_bytes(*bytes) ^ (EACH_BYTE * u64::from(b'0'));
+        let sign = u64::from(minus & (step == 0)) * u64::from(b'-' ^ b'0');
+        let word = u64::from_le_bytes(*bytes) ^ (EACH_BYTE * u64::from(b'0')) ^ sign;
         let others = (word | word.wrapping_add(EACH_BYTE * 118)) & (EACH_BYTE * 0x80);
         if others != 0 {
             let digits = others.trailing_zeros() as usize / 8;
             let last = eight_digits(word << 8 << (56 - 8 * digits));
             let size = POWERS[digits].checked_mul(size)?.checked_add(last)?;
-            return (step + digits > 0).then_some((size, 8 * step + digits));
+            return (8 * step + digits > usize::from(minus)).then_some((size, 8 * step + digits));
         }
         size = size.wrapping_mul(100_000_000).wrapping_add(eight_digits(word));
     }

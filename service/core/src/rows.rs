@@ -14,6 +14,9 @@ use crate::value::{Input, Value};
 
 /// Room that is made at once, so that one row's strings are not moved as they come.
 const USUAL_TEXT_BYTES: usize = 256;
+/// After so many rows, room is made for the rest, though only for a bounded number of values.
+const SAMPLE_ROWS: usize = 2;
+const MOST_RESERVED_VALUES: usize = 1 << 16;
 
 /// What every request for one model is read with.
 pub struct Rules {
@@ -76,8 +79,13 @@ impl<'a> Table<'a> {
 
     /// A list of rows. With `unnamed`, an item that is no object is the value of the only feature.
     pub fn read_rows(&mut self, input: &mut impl Input, unnamed: bool) -> Result<()> {
-        let most = self.rules.limits.max_request_rows;
-        let (rows, outcome) = walk(input, most, |input, _| self.read_row(input, unnamed).map(drop))?;
+        let (most, start) = (self.rules.limits.max_request_rows, input.mark());
+        let (rows, outcome) = walk(input, most, |input, row| {
+            if row == SAMPLE_ROWS {
+                self.reserve(input.times_left(&start));
+            }
+            self.read_row(input, unnamed).map(drop)
+        })?;
         if rows > most { fault!("max_request_rows", rows, most) } else { outcome }
     }
 
@@ -181,6 +189,12 @@ impl<'a> Table<'a> {
 
     pub fn no_known_feature<T>(&self) -> Result<T> {
         fault!("no_known_feature", self.rules.features.names())
+    }
+
+    fn reserve(&mut self, times: usize) {
+        let times = (times + times / 8).min(MOST_RESERVED_VALUES / (self.held + self.text.len() / 8).max(1));
+        self.columns.iter_mut().for_each(|column| column.reserve(times));
+        self.text.reserve(times * self.text.len());
     }
 
     fn note_follower(&mut self, after: usize, position: usize) -> usize {

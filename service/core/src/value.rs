@@ -100,6 +100,11 @@ pub trait Input {
         Ok(())
     }
 
+    /// How many times what lies between `mark` and here is still to come, if the source can tell.
+    fn times_left(&self, _mark: &Self::Mark) -> usize {
+        0
+    }
+
     fn mark(&self) -> Self::Mark;
 
     fn rewind(&mut self, mark: &Self::Mark);

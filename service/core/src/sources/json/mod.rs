@@ -267,6 +267,10 @@ impl Input for Json<'_> {
         }
     }
 
+    fn times_left(&self, mark: &Mark) -> usize {
+        self.rest().len() / (self.at - mark.at)
+    }
+
     #[inline(always)]
     fn mark(&self) -> Mark {
         Mark { at: self.at, depth: self.depth }
