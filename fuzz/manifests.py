@@ -91,6 +91,7 @@ def _without_graph(manifest: Manifest) -> Model:
         device=Device(None, ""),
         nodes=[],
         kernels=[],
+        rows_run_alone=False,
         run=lambda batch: Result(no_rows(manifest.outputs), []),
     )
     return cast(Model, model)

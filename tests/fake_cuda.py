@@ -2,6 +2,9 @@
 
 A session made this way shows which provider each node is placed on, and nothing else: computed values are
 garbage, and a graph whose shapes depend on them must not be run. Needs gcc and binutils.
+
+$FAKE_CUDA may be `old`, `full` or `unsupported`, for such a GPU. $FAKE_CUDA_LOG names a file that gets the size of
+each allocation on the GPU.
 """
 
 import importlib.util
@@ -15,8 +18,28 @@ FREE = "(void*p){free(p);return 0;}"
 COPY = "(void*d,void*s,size_t n){memmove(d,s,n);return 0;}"
 HANDLE = "(void**p){*p=malloc(8);return 0;}"
 VERSION = "(int*p){*p=13000;return 0;}"
+PRELUDE = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+int placeholder, last_error;
+static int is(char*state){char*set=getenv("FAKE_CUDA");return set&&!strcmp(set,state);}
+static void note(size_t n){
+char*log=getenv("FAKE_CUDA_LOG");if(log){FILE*f=fopen(log,"a");fprintf(f,"%zu\\n",n);fclose(f);}}
+"""
+DRIVER = ("cuInit", "cuDeviceGetCount", "cuDriverGetVersion")
 BODIES = {  # Every other symbol just returns success.
-    **dict.fromkeys(["cudaMalloc", "cudaMallocHost", "cudaHostAlloc"], ALLOCATE),
+    **dict.fromkeys(["cudaMallocHost", "cudaHostAlloc"], ALLOCATE),
+    "cudaMalloc": ALLOCATE.replace("{", '{if(is("full"))return 2;note(n);'),
+    "cuDeviceGetCount": "(int*p){*p=1;return 0;}",
+    "cuDriverGetVersion": '(int*p){*p=is("old")?12080:13000;return 0;}',
+    "cudaSetDevice": '(){return is("old")?35:0;}',
+    **dict.fromkeys(["cudaLaunchKernel", "__cudaLaunchKernel"], '(){return last_error=is("unsupported")?209:0;}'),
+    "cudaGetLastError": "(){int error=last_error;last_error=0;return error;}",
+    **dict.fromkeys(
+        ["cudaGetErrorString", "cudaGetErrorName"],
+        '(int e){return (long)(e==2?"out of memory":e==209?"no kernel image is available":"driver is insufficient");}',
+    ),
     **dict.fromkeys(["cudaFree", "cudaFreeHost"], FREE),
     **dict.fromkeys(["cudaMemcpy", "cudaMemcpyAsync"], COPY),
     **dict.fromkeys(["cudaRuntimeGetVersion", "cudaDriverGetVersion"], VERSION),
@@ -56,6 +79,7 @@ def imported_symbols(provider: Path) -> dict[str, set[str]]:
             libraries["libcuda.so.1"].add(symbol)
     # cuDNN is opened on demand, so its names appear only as strings.
     libraries["libcudnn.so.9"] |= set(re.findall(r"^cudnn[A-Z]\w+$", run("strings"), re.M))
+    libraries["libcuda.so.1"].update(DRIVER)
     return libraries
 
 
@@ -63,7 +87,7 @@ def main(folder: Path) -> None:
     package = Path(importlib.util.find_spec("onnxruntime").origin).parent
     folder.mkdir(parents=True, exist_ok=True)
     for library, symbols in imported_symbols(package / "capi/libonnxruntime_providers_cuda.so").items():
-        source = "#include <stdlib.h>\n#include <string.h>\nint placeholder;\n"
+        source = PRELUDE
         source += "".join(f"long {name}{BODIES.get(name, '(){return 0;}')}\n" for name in sorted(symbols))
         link = [f"-Wl,-soname,{library}", "-Wl,--default-symver", "-o", str(folder / library)]
         subprocess.run(["gcc", "-w", "-shared", "-fPIC", "-xc", "-", *link], input=source, text=True, check=True)

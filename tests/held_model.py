@@ -7,9 +7,20 @@ from pathlib import Path
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.model import Model
 from rawserve.cli.commands import main
+from rawserve.serving.metrics import FeatureMetrics
 
 SWITCHES = Path(os.environ["SWITCHES"])
-real_run = Model.run
+real_run, real_record = Model.run, FeatureMetrics.record
+
+
+def need_memory(purpose):
+    if (SWITCHES / f"no-memory-to-{purpose}").exists():
+        raise MemoryError
+
+
+def record(*arguments):
+    need_memory("deliver")
+    real_record(*arguments)
 
 
 def run(model, batch):
@@ -19,8 +30,9 @@ def run(model, batch):
         time.sleep(0.005)
     if (SWITCHES / "break").exists():
         raise ModelError("the model failed: the device is lost")
+    need_memory("run")
     return real_run(model, batch)
 
 
-Model.run = run
+Model.run, FeatureMetrics.record = run, record
 main()

@@ -37,7 +37,8 @@ class Placement(NamedTuple):
     syncs: int
 
 
-def place(path, folder):
+def stand_in_libraries(folder):
+    """The environment in which a process finds them."""
     if CUDA not in onnxruntime.get_available_providers():
         pytest.skip("needs onnxruntime-gpu")
     if not all(map(shutil.which, ["gcc", "readelf", "nm", "strings"])):
@@ -45,8 +46,12 @@ def place(path, folder):
     if not (libraries := folder / "cuda").exists():
         libraries.mkdir()
         fake_cuda.main(libraries)
+    return {"LD_LIBRARY_PATH": str(libraries)}
+
+
+def place(path, folder):
     command = [sys.executable, "-c", SCRIPT, path, folder / "placed.onnx"]
-    printed = subprocess.check_output(command, env={**os.environ, "LD_LIBRARY_PATH": str(libraries)})
+    printed = subprocess.check_output(command, env=os.environ | stand_in_libraries(folder))
     nodes, kernels, operators = json.loads(printed)
     assert not kernels
     return Placement(

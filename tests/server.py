@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -10,9 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 COMMAND = [sys.executable, "-m", "rawserve"]
+# Without these two rights, root is bound by permissions as any user is.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0) + COMMAND
 
 
 def wait_for(condition, timeout_s=60):
@@ -22,6 +26,16 @@ def wait_for(condition, timeout_s=60):
         assert time.monotonic() < deadline, f"still false after {timeout_s} s"
         time.sleep(0.02)
     return result
+
+
+def sum_of(scrape, name, **labels):
+    """The sum of the samples of `rawserve_<name>` that have these labels."""
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(scrape)
+        for sample in family.samples
+        if sample.name == f"rawserve_{name}" and labels.items() <= sample.labels.items()
+    )
 
 
 class Server:
@@ -38,7 +52,7 @@ class Server:
 
     def _address(self):
         assert self.process.poll() is None, self.log
-        return re.search(r"listening on (https?://127\.0\.0\.1:(\d+))", self.log)
+        return re.search(r"listening on (https?://(?:127\.0\.0\.1|\[::1\]):(\d+))", self.log)
 
     def is_ready(self):
         assert self.process.poll() is None, self.log
@@ -50,13 +64,22 @@ class Server:
         return reply.json()["predictions"]
 
     def metric(self, name, **labels):
-        """The sum of the samples of `rawserve_<name>` that have these labels."""
-        return sum(
-            sample.value
-            for family in text_string_to_metric_families(self.client.get("/metrics").text)
-            for sample in family.samples
-            if sample.name == f"rawserve_{name}" and labels.items() <= sample.labels.items()
-        )
+        return sum_of(self.client.get("/metrics").text, name, **labels)
+
+    def worker_pids(self):
+        return [int(pid) for pid in re.findall(r"\(pid (\d+)\) takes connections", self.log)]
+
+    def resident_bytes(self):
+        return psutil.Process(self.process.pid).memory_info().rss
+
+    @contextmanager
+    def held(self):
+        """Stops the process, so that all that is sent meanwhile is there at once when it goes on."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """HTTP by hand, for what a well-behaved client library will not send."""
 
 import json
+import select
 import socket
 from email.parser import BytesHeaderParser
 from typing import NamedTuple
@@ -17,7 +18,12 @@ class Answer(NamedTuple):
 
 def post(document, path="/predict", *headers):
     body = document if isinstance(document, bytes) else json.dumps(document).encode()
-    return "\r\n".join([f"POST {path} HTTP/1.1", f"content-length: {len(body)}", *headers, "", ""]).encode() + body
+    lines = [f"POST {path} HTTP/1.1", "host: test", f"content-length: {len(body)}", *headers, "", ""]
+    return "\r\n".join(lines).encode() + body
+
+
+def get(path):
+    return f"GET {path} HTTP/1.1\r\nhost: test\r\n\r\n".encode()
 
 
 class Wire:
@@ -44,6 +50,10 @@ class Wire:
         status = int(self.file.readline().split()[1])
         headers = dict(BytesHeaderParser().parsebytes(b"".join(iter(self.file.readline, b"\r\n"))))
         return Answer(status, headers, self.file.read(int(headers.get("content-length", 0))))
+
+    def has_reply(self):
+        (poll := select.poll()).register(self.socket, select.POLLIN)
+        return bool(poll.poll(0))
 
     def is_closed(self):
         return self.file.read(1) == b""

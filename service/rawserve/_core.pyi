@@ -4,6 +4,7 @@ Whatever reads input raises `InputError` or `LimitError`, as `signature/refusals
 `LARGE_BYTES` or more releases the GIL, unless the source is Python objects.
 """
 
+import builtins
 from collections.abc import Callable, Sequence
 from typing import Any, Self, final
 
@@ -84,7 +85,10 @@ class Array:
 class Kept:
     """Some fields of a request's rows, as the JSON that they were sent in."""
 
-    def encode(self, rows: NDArray[np.int64]) -> bytes:
+    @property
+    def bytes(self) -> int:
+        """About what it holds, and what encoding every row would make."""
+    def encode(self, rows: NDArray[np.int64]) -> builtins.bytes:
         """An object with a list for each field, of its values in these rows."""
 
 class Reader:
@@ -134,13 +138,13 @@ def top_rows(scores: NDArray[Any], count: int) -> NDArray[np.int64]:
 
 @final
 class Tally:
-    """Adds to a metric's cells. With `bounds`, they are a histogram's: one for each, one for the rest, and the sum."""
+    """Adds to a metric's cells. With `bounds`, a histogram has a cell for each, one for the rest, and the sum."""
 
     def __new__(cls, cells: NDArray[np.float64], bounds: Sequence[float] = ()) -> Self: ...
-    def add(self, counts: Sequence[float]) -> None:
+    def add(self, counts: list[int]) -> None:
         """A count for each cell."""
-    def observe(self, values: Sequence[float], times: float = 1, /) -> None:
-        """Each value, that many times."""
+    def observe(self, events: list[tuple[float, ...]]) -> None:
+        """Each event has a value for each of the histograms that lie side by side in the cells."""
 
 @final
 class Template:

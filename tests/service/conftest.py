@@ -1,7 +1,12 @@
+import resource
+import subprocess
+from contextlib import ExitStack
+
 import pytest
 
 from tests.graphs import ECHO, ROOT, SLOW, TABLE, save_graph
 from tests.server import serve
+from tests.wire import Wire
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +36,26 @@ def plain(plain_folder):
 def demo():
     with serve() as server:
         yield server
+
+
+@pytest.fixture
+def connect():
+    """Opens as many `Wire`s as a test needs, and closes them after it."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**16), most_files))
+    with ExitStack() as wires:
+        yield lambda server, first=b"": wires.enter_context(Wire(server, first))
+
+
+@pytest.fixture
+def make_certificate(tmp_path):
+    """Writes a new certificate for 127.0.0.1 and its key, always to the same two files."""
+
+    def make():
+        cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+        subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+        command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", key, "-out", cert]
+        subprocess.run(command, check=True, capture_output=True)
+        return cert, key
+
+    return make

@@ -9,7 +9,7 @@ from rawserve.signature.reader import Reader
 class FirstOutput:
     """Words an answer as the text of its first output's rows."""
 
-    headers = ()
+    headers, value_bytes, echoed_bytes = (), 24, 0
     explanations = None
 
     def encode(self, arrays, counts):
@@ -22,5 +22,5 @@ class PlainJob(Job):
         self.columns, self.form = Reader(signature).read_rows(rows, context), FirstOutput()
         self.rows, self.values = len(self.columns), self.columns.values
         self.began = self.received = self.queued_at = 0.0
-        self.deadline, self.finished = math.inf, False
+        self.deadline, self.finished, self.body_bytes, self.reply_room = math.inf, False, 10, None
         self.answer = self.refuse = on_done

@@ -113,7 +113,7 @@ class Scorer:
                 raise
 
     def _score(self, columns: Columns) -> list[Arrays]:
-        pieces = list(cut(columns, _LIMITS))
+        pieces = list(cut(columns, self._model.batch_limits(_LIMITS)))
         answers, positions = [self._run(piece.columns) for piece in pieces], [piece.positions for piece in pieces]
         try:
             return [in_order(answers, positions)]
@@ -123,6 +123,6 @@ class Scorer:
 
     def _run(self, columns: Columns) -> Arrays:
         batch = self._model.signature.collate_for_session(columns)
-        arrays, unknown = self._model.run(batch)
-        self._unknowns.add(batch, unknown)
-        return arrays
+        result = self._model.run(batch)
+        self._unknowns.add(batch, result.unknown)
+        return result.arrays

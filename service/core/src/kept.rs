@@ -150,6 +150,11 @@ impl<F: FnMut(&mut Kept, &mut Json<'_>, usize) -> Result<()>> Read for F {}
 
 #[pymethods]
 impl Kept {
+    #[getter]
+    fn bytes(&self) -> usize {
+        self.fields.iter().flatten().map(|span| size_of::<Span>() + span.len()).sum()
+    }
+
     fn encode(&self, py: Python<'_>, rows: PyReadonlyArray1<'_, i64>) -> PyResult<Vec<u8>> {
         let rows = rows.as_array().to_vec();
         let bytes = self.json.len() + NULL.len() * rows.len() * self.names.len();

@@ -12,8 +12,8 @@ use pyo3::types::PyBytes;
 
 use crate::{LARGE_BYTES, contain, detach_if_large};
 
-/// About what a float takes as text.
-const VALUE_BYTES: usize = 20;
+/// What a float takes as text, with its comma. Few take more.
+const VALUE_BYTES: usize = 24;
 
 type Written = Result<(), TryReserveError>;
 
@@ -154,7 +154,7 @@ impl Template {
         contain(|| {
             let bytes = VALUE_BYTES * arrays.iter().map(PyUntypedArrayMethods::len).sum::<usize>();
             let tensors = arrays.iter().map(Tensor::new).collect::<PyResult<Vec<_>>>()?;
-            let written = detach_if_large(py, bytes, || self.write_all(&tensors, &counts));
+            let written = detach_if_large(py, bytes, || self.write_all(&tensors, &counts, bytes));
             let (json, ends) = written.map_err(|_| PyMemoryError::new_err(()))?;
             if counts.len() == 1 && json.len() >= LARGE_BYTES {
                 // A copy into `bytes` would hold the GIL, and double the memory.
@@ -166,9 +166,16 @@ impl Template {
 }
 
 impl Template {
-    /// The replies one after another, and the bounds between them.
-    fn write_all(&self, tensors: &[Tensor], counts: &[usize]) -> Result<(Vec<u8>, Vec<usize>), TryReserveError> {
+    /// The replies one after another, and the bounds between them. Their values will take about so many `bytes`.
+    fn write_all(
+        &self,
+        tensors: &[Tensor],
+        counts: &[usize],
+        bytes: usize,
+    ) -> Result<(Vec<u8>, Vec<usize>), TryReserveError> {
         let (mut json, mut bounds, mut first) = (Vec::new(), vec![0], 0);
+        // Room that stays empty takes no memory, while growing would leave each earlier copy to be freed.
+        json.try_reserve(bytes + counts.len() * (self.before.len() + self.after.len()))?;
         for count in counts {
             json.extend_from_slice(&self.before);
             let mut out = JsonWriter::new(&mut json);

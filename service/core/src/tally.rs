@@ -3,8 +3,9 @@
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::{PyList, PyTuple};
 
-/// Counters side by side, or a histogram: a cell for each of its `bounds`, one for what is above them, and the sum.
+/// Counters side by side, or histograms: each has a cell for each bound, one for what is above them, and the sum.
 #[pyclass(frozen, module = "rawserve._core")]
 pub struct Tally {
     cells: Py<PyArray1<f64>>,
@@ -19,27 +20,29 @@ impl Tally {
         Self { cells, bounds }
     }
 
-    fn add(&self, py: Python<'_>, counts: Vec<f64>) -> PyResult<()> {
-        self.change(py, counts.len(), |cells| cells.iter_mut().zip(counts).for_each(|(cell, count)| *cell += count))
+    fn add(&self, counts: &Bound<'_, PyList>) -> PyResult<()> {
+        let mut cells = self.cells.bind(counts.py()).try_readwrite()?;
+        let cells = cells.as_slice_mut()?;
+        check_count(counts.len(), cells.len())?;
+        cells.iter_mut().zip(counts).try_for_each(|(cell, count)| count.extract::<f64>().map(|count| *cell += count))
     }
 
-    #[pyo3(signature = (values, times=1.0, /))]
-    fn observe(&self, py: Python<'_>, values: Vec<f64>, times: f64) -> PyResult<()> {
-        self.change(py, self.bounds.len() + 2, |cells| {
-            for value in values {
-                cells[self.bounds.partition_point(|bound| *bound < value)] += times;
-                cells[self.bounds.len() + 1] += times * value;
+    fn observe(&self, events: &Bound<'_, PyList>) -> PyResult<()> {
+        let (mut cells, width) = (self.cells.bind(events.py()).try_readwrite()?, self.bounds.len() + 2);
+        let cells = cells.as_slice_mut()?;
+        for event in events {
+            let values = event.cast::<PyTuple>()?;
+            check_count(values.len() * width, cells.len())?;
+            for (histogram, value) in cells.chunks_mut(width).zip(values.iter_borrowed()) {
+                let value = value.extract::<f64>()?;
+                histogram[self.bounds.partition_point(|bound| *bound < value)] += 1.0;
+                histogram[width - 1] += value;
             }
-        })
-    }
-}
-
-impl Tally {
-    fn change(&self, py: Python<'_>, count: usize, change: impl FnOnce(&mut [f64])) -> PyResult<()> {
-        match self.cells.bind(py).try_readwrite()?.as_slice_mut()? {
-            cells if cells.len() == count => change(cells),
-            cells => return Err(PyValueError::new_err(format!("this needs {count} cells, not {}", cells.len()))),
         }
         Ok(())
     }
+}
+
+fn check_count(needed: usize, cells: usize) -> PyResult<()> {
+    if needed == cells { Ok(()) } else { Err(PyValueError::new_err(format!("this needs {needed} cells, not {cells}"))) }
 }

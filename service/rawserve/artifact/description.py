@@ -22,6 +22,7 @@ def describe(model: Model) -> dict[str, Any]:
         "nodes": dict(Counter(node.provider for node in model.nodes)),
         "cpu_nodes": [{"name": node.name, "operator": node.operator} for node in on_cpu],
         "kernels": model.kernels,
+        "rows_run_alone": model.rows_run_alone,
         "format": manifest.format if model.has_manifest else None,
         "features": msgspec.to_builtins(manifest.features),
         "pooled_once": sorted(manifest.spread_lists, key=model.signature.positions.__getitem__),

@@ -15,6 +15,7 @@ from rawserve.artifact.errors import DeviceError
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:[0-9]{1,3})?)$"
 _ERRORS_ONLY = 3
+_LEAST_CUDA = 13_000
 _REMEDY = "in a container pass --gpus all, or use --device cpu"
 
 
@@ -61,7 +62,10 @@ def count_cards() -> int:
         driver = ctypes.CDLL(library)
     except OSError:
         raise DeviceError(f"no NVIDIA driver was found ({library} does not load)") from None
-    count = ctypes.c_int()
+    count, version = ctypes.c_int(), ctypes.c_int()
+    if not driver.cuDriverGetVersion(ctypes.byref(version)) and version.value < _LEAST_CUDA:
+        found = f"{version.value // 1000}.{version.value % 1000 // 10}"
+        raise DeviceError(f"the NVIDIA driver is for CUDA {found}, and CUDA 13 needs driver 580 or newer; upgrade it")
     if code := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
         raise DeviceError(f"the NVIDIA driver found no usable card (CUDA error {code})")
     return count.value

@@ -11,3 +11,10 @@ class DeviceError(ModelError):
 
 class RowAxisError(ModelError):
     """An output whose first axis is not the rows. No input can make such a graph safe to batch."""
+
+
+class OutOfMemoryError(ModelError):
+    """The host or the GPU had no memory for a run. The same input may pass later."""
+
+    def __init__(self) -> None:
+        super().__init__("out of memory; retry later, or send fewer rows")

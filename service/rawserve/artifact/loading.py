@@ -1,31 +1,83 @@
-"""Opening a model file for use from Python."""
+"""Opening a model file, on a device that can run it."""
 
 import hashlib
+import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
-from rawserve.artifact.devices import choose_device
-from rawserve.artifact.errors import ModelError
+from rawserve.artifact.devices import Device, choose_device
+from rawserve.artifact.errors import DeviceError, ModelError
+from rawserve.artifact.foreign_data import find_data
+from rawserve.artifact.independence import find_dependence
 from rawserve.artifact.model import Model
 from rawserve.artifact.warm_up import warm_up
 
+log = logging.getLogger("rawserve")
 
-def load(path: str | os.PathLike[str], *, device: str = "auto", threads: int = 0, kernels: bool = True) -> Model:
+_GPU_REMEDY = "it needs free memory, driver 580 or newer, and a GPU that ONNX Runtime has kernels for"
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    threads: int = 0,
+    kernels: bool = True,
+    check_rows: bool = True,
+) -> Model:
     """Open a model file for `predict` and `answer`.
 
     `device` is auto, cpu, cuda or cuda:N, and `threads` of 0 means every core. Without `kernels`, the CPU runs the
-    file's standard nodes, as stock ONNX Runtime does.
+    file's standard nodes, as stock ONNX Runtime does. With `check_rows`, a file whose rows affect each other runs a
+    row at a time.
     """
-    model = Model(Path(path), choose_device(device), threads, kernels)
+    model = open_warm(Path(path), choose_device(device), threads, kernels, check_rows, {})
     model.version = content_version(model.path)
-    warm_up(model)
+    return model
+
+
+def open_warm(
+    path: Path, device: Device, threads: int, kernels: bool, check_rows: bool, largest_rows: Mapping[str, int]
+) -> Model:
+    """`largest_rows` is the batch to warm up with, by provider.
+
+    A full or unsupported GPU fails in many ways, some only in a run. So the GPU is at fault if the CPU does better.
+    """
+
+    def open_on(device: Device) -> tuple[Model, str | None]:
+        model = Model(path, device, threads, kernels)
+        return model, warm_up(model, largest_rows.get(model.device.provider, 1))
+
+    model: Model | None = None
+    try:
+        model, refusal = open_on(device)
+    except ModelError as error:
+        if device.card is None:
+            raise
+        refusal = str(error).removeprefix(f"{path}: ")
+    if model is None or (refusal is not None and model.device.card is not None):
+        reason = f"cannot use device cuda:{device.card}: {refusal}; {_GPU_REMEDY}"
+        on_cpu, cpu_refusal = open_on(Device(None, reason))
+        if model is None or cpu_refusal is None:
+            if not device.optional:
+                raise DeviceError(f"{reason}; or use --device cpu")
+            model, refusal = on_cpu, cpu_refusal
+    if refusal is not None:
+        log.info("%s is not fully warm, because it refuses made-up values: %s", path, refusal)
+    if check_rows and (cause := find_dependence(model)):
+        model.rows_run_alone = True
+        log.warning("%s runs a row at a time, which is slow, because %s (--no-check-rows)", path, cause)
     return model
 
 
 def content_version(path: Path) -> str:
-    """The version of a file that is in no version's folder."""
+    """The version of a file that is in no version's folder. The manifest of one of ours has its data's hash already."""
+    digest = hashlib.sha256()
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+        for part in (path, *filter(Path.is_file, find_data(path).files.values())):
+            with part.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
     except OSError as error:
-        raise ModelError(f"{path}: {error.strerror}") from None
+        raise ModelError(f"{error.filename or path}: {error.strerror}") from None
+    return digest.hexdigest()[:12]

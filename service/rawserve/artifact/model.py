@@ -1,22 +1,24 @@
 """A model file, opened and ready to score."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from rawserve._core import Columns
 from rawserve.artifact.class_maps import as_matrix
 from rawserve.artifact.devices import Device
-from rawserve.artifact.errors import DeviceError, ModelError, RowAxisError
+from rawserve.artifact.errors import ModelError, RowAxisError
 from rawserve.artifact.external_data import check_data
 from rawserve.artifact.interface import check_interface, infer_manifest
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest, stored_manifest
 from rawserve.artifact.parameters import Explanation, read_parameters
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
-from rawserve.artifact.session import open_session, runtime_message
+from rawserve.artifact.session import open_session, run_error
 from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
@@ -29,7 +31,7 @@ Row = Mapping[str, Any]
 Rows = Iterable[Row] | Row
 
 
-class Result(NamedTuple):
+class Result(msgspec.Struct):
     """`unknown` has a count for each of the manifest's `counted` features, without the missing values."""
 
     arrays: Arrays
@@ -41,7 +43,8 @@ class Model:
 
     def __init__(self, path: Path, device: Device, threads: int = 0, kernels: bool = True) -> None:
         self.path = path
-        self.warm = False
+        self.device = device
+        self.warm = self.rows_run_alone = False
         self.version: str | None = None
         try:
             if not path.is_file():
@@ -51,7 +54,7 @@ class Model:
             if data := None if stored is None else stored.data:
                 check_data(real_path.parent, data)
             wanted = stored.kernels if stored and kernels else ()
-            self._runtime, self.device, self.nodes = open_session(real_path if data else path, device, threads, wanted)
+            self._runtime, self.nodes = open_session(real_path if data else path, device, threads, wanted)
             self.kernels = [node.operator for node in self.nodes if node.operator in wanted]
             inputs, outputs = self._runtime.get_inputs(), self._runtime.get_outputs()
             text = self._runtime.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
@@ -60,13 +63,15 @@ class Model:
             if self.manifest.data != data or (wanted and self.manifest.kernels != wanted):
                 raise ModelError("it changed while it was loading")
             check_interface(self.manifest, inputs, outputs)
-        except DeviceError:
-            raise
+        except OSError as error:
+            raise ModelError(f"{path}: {error.strerror}: {error.filename or 'while it was read'}") from None
         except (ModelError, UnicodeDecodeError) as error:
             raise ModelError(f"{path}: {error}") from None
         self.signature = self.manifest.signature(takes_nan=not self.has_manifest)
         value_inputs = (next(iter(feature.tensor_shapes)) for feature in self.signature.features)
         self.size_decides_time = size_decides_time(real_path, value_inputs)
+        # The checks in Python around this call take a tenth of a one-row request's time, and it makes them itself.
+        self._run_session = self._runtime._sess.run
         self._fetched = [output.tensor for output in self.manifest.outputs]
         self._fetched += [UNKNOWN_COUNTS] * bool(self.manifest.counted)
         self._maps = [(position, one.classes) for position, one in enumerate(self.manifest.outputs) if one.classes]
@@ -121,8 +126,11 @@ class Model:
             "missing": [name for name, position in features.items() if batch.missing[position]],
         }
 
+    def batch_limits(self, wanted: BatchLimits) -> BatchLimits:
+        return replace(wanted, max_rows=1) if self.rows_run_alone else wanted
+
     def _score(self, columns: Columns, limits: BatchLimits) -> Iterator[tuple[NDArray[np.int64], Batch, Result]]:
-        for piece, positions in cut(columns, limits):
+        for piece, positions in cut(columns, self.batch_limits(limits)):
             result = self.run(batch := self.signature.collate_for_session(piece))
             if error := find_non_finite(self.manifest.outputs, result.arrays, positions):
                 raise error
@@ -131,9 +139,9 @@ class Model:
     def run(self, batch: Batch) -> Result:
         """Run one batch. Safe on any thread, and releases the GIL while the graph runs."""
         try:
-            arrays = self._runtime.run(self._fetched, batch.tensors)
+            arrays = self._run_session(self._fetched, batch.tensors, None)
         except Exception as error:  # Its exceptions share no base class.
-            raise ModelError(f"the model failed: {runtime_message(error)}") from None
+            raise run_error(error) from None
         unknown = arrays.pop().tolist() if self.manifest.counted else []
         for position, classes in self._maps:
             arrays[position] = as_matrix(arrays[position], classes)

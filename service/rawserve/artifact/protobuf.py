@@ -12,6 +12,11 @@ _FIXED_BYTES = {1: 8, 5: 4}
 _MOST_MODEL_FIELDS = 100_000
 _GRAPH, _NODES = 7, 1
 _METADATA, _KEY, _VALUE = 14, 1, 2
+_FUNCTIONS, _FUNCTION_NODES = 25, 7
+_INITIALIZERS, _SPARSE_INITIALIZERS, _SPARSE_PARTS, _EXTERNAL_DATA = 5, 15, (1, 2), 13
+_TENSORS, _GRAPHS = (5, 10), (6, 11)
+_MOST_POINTING_FIELDS = 1000
+"""A tensor or an attribute with more holds its own values, which would take long to pass."""
 _INPUTS, _OUTPUTS, _OPERATOR, _ATTRIBUTES, _DOMAIN = 1, 2, 4, 5, 7
 
 
@@ -83,6 +88,38 @@ def graph_nodes(model: Message) -> Iterator[GraphNode]:
         for node in graph.messages(_NODES):
             operator, domain = ("".join(node.strings(field)) for field in (_OPERATOR, _DOMAIN))
             yield GraphNode(operator, domain, node.strings(_INPUTS), node.strings(_OUTPUTS), node.messages(_ATTRIBUTES))
+
+
+def data_locations(model: Message) -> dict[str, bool]:
+    """The names of its external data files, each with whether it holds more than the main graph's initializers."""
+    found: dict[str, bool] = {}
+    tensors = [(span, False) for graph in model.messages(_GRAPH) for span in graph.spans[_INITIALIZERS]]
+    nodes = [node for function in model.messages(_FUNCTIONS) for node in function.spans[_FUNCTION_NODES]]
+    graphs = list(model.messages(_GRAPH))
+    while graphs or nodes:
+        if graphs:
+            nodes += (graph := graphs.pop()).spans[_NODES]
+            sparse = graph.messages(_SPARSE_INITIALIZERS)
+            tensors += [(span, True) for each in sparse for part in _SPARSE_PARTS for span in each.spans[part]]
+            continue
+        for attribute in filter(None, map(_if_short, Message(nodes.pop()).spans[_ATTRIBUTES])):
+            tensors += [(span, True) for field in _TENSORS for span in attribute.spans[field]]
+            inner = [graph for field in _GRAPHS for graph in attribute.messages(field)]
+            tensors += [(span, True) for graph in inner for span in graph.spans[_INITIALIZERS]]
+            graphs += inner
+    for span, is_nested in tensors:
+        for entry in tensor.messages(_EXTERNAL_DATA) if (tensor := _if_short(span)) else ():
+            if entry.strings(_KEY) == ["location"]:
+                name = "".join(entry.strings(_VALUE))
+                found[name] = is_nested or found.get(name, False)
+    return found
+
+
+def _if_short(span: Span) -> Message | None:
+    try:
+        return Message(span, _MOST_POINTING_FIELDS)
+    except ValueError:
+        return None
 
 
 def _varint(file: BinaryIO) -> int:

@@ -1,18 +1,15 @@
 """What a file must show to be trusted: it runs, keeps rows apart and gives the answers that it was saved with."""
 
-import logging
 from typing import Any
 
 import numpy as np
 
 from rawserve._core import Columns
-from rawserve.artifact.errors import ModelError, RowAxisError
+from rawserve.artifact.errors import ModelError, OutOfMemoryError, RowAxisError
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
 from rawserve.signature.errors import InputError
 from rawserve.signature.reader import Reader
-
-log = logging.getLogger("rawserve")
 
 
 def example_rows(model: Model) -> list[dict[str, Any]]:
@@ -21,11 +18,11 @@ def example_rows(model: Model) -> list[dict[str, Any]]:
     return probe.rows if probe and probe.rows else [_placeholder_row(model)]
 
 
-def warm_up(model: Model, largest_rows: int = 3) -> None:
+def warm_up(model: Model, largest_rows: int = 3) -> str | None:
     """Run the smallest, largest and all-empty batches, and the probe.
 
     A file with no manifest may fail on made-up values, since its graph may rightly accept only values that it
-    knows. It is then served without `model.warm`.
+    knows. It is then served without `model.warm`, and this returns how it failed.
     """
     reader, placeholder = Reader(model.signature), _placeholder_row(model)
     empty = {feature.name: placeholder[feature.name] for feature in model.signature.features if feature.required}
@@ -39,11 +36,11 @@ def warm_up(model: Model, largest_rows: int = 3) -> None:
         if model.manifest.probe and model.manifest.probe.rows:
             _check_probe(model, model.manifest.probe, reader, rows)
     except (ModelError, InputError) as error:
-        if model.has_manifest or isinstance(error, RowAxisError):
+        if model.has_manifest or isinstance(error, RowAxisError | OutOfMemoryError):
             raise ModelError(f"{model.path}: {error}") from None
-        log.info("%s is not fully warm, because it refuses made-up values: %s", model.path, error)
-    else:
-        model.warm = True
+        return str(error)
+    model.warm = True
+    return None
 
 
 def _placeholder_row(model: Model) -> dict[str, Any]:

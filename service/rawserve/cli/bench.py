@@ -15,6 +15,7 @@ from rawserve.bench.loops import closed_loop, open_loop
 from rawserve.bench.rows import file_bodies, made_bodies
 from rawserve.bench.service import Service
 from rawserve.bench.summary import figures, render
+from rawserve.server.credentials import read_keys
 from rawserve.server.settings import Settings
 
 CONNECTIONS = 16
@@ -74,7 +75,7 @@ def bench(
 
 def _key(file: Path | None) -> str | None:
     """Keys are read as the server reads them, so its own file will do. The file's come last, and win."""
-    keys = Settings.model_construct(api_key=os.environ.get("RAWSERVE_API_KEY"), api_key_file=file).api_keys()
+    keys = read_keys(Settings.model_construct(api_key=os.environ.get("RAWSERVE_API_KEY"), api_key_file=file))
     return keys[-1] if keys else None
 
 

@@ -4,7 +4,6 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
@@ -20,6 +19,7 @@ from rawserve.serving.errors import UnauthorisedError, UnavailableError, Unknown
 from rawserve.serving.registry import Registry
 from rawserve.signature.errors import show
 
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _BEARER = {"components": {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}, "security": [{"key": []}]}
 _ANY_ROWS = {
     "requestBody": {"content": {"application/json": {"schema": {"type": "object"}, "example": {"instances": [{}]}}}},
@@ -79,7 +79,7 @@ def _add_operator_routes(app: FastAPI, registry: Registry) -> None:
 
     @app.get("/metrics", tags=["operate"], summary="Prometheus metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
-        return Response(registry.metrics.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(registry.metrics.scrape(), media_type=_PROMETHEUS_TEXT)
 
 
 def _authorization(request: Request) -> bytes:

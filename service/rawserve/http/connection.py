@@ -1,318 +1,341 @@
-"""One client's HTTP/1.1 connection, as the protocol class that uvicorn runs.
+"""One client's HTTP/1.1 connection: when it is read, when it is answered, and when it ends.
 
-uvicorn's own class bounds neither headers nor pipelining nor a client's slowness, and loses the body of a request
-that offers an upgrade. This one also takes predictions straight to the request path, with no task or future: under
-overload a refusal must cost far less than an answer.
+It takes predictions straight to the request path, with no task or future: under overload a refusal must cost far less
+than an answer.
 """
 
 import asyncio
-import math
-from collections import deque
+import socket
+from contextlib import suppress
 from time import monotonic
-from typing import Any, cast
-
-import httptools
-from uvicorn import Config
-from uvicorn.server import ServerState
+from typing import cast
 
 from rawserve._core import LARGE_BYTES
-from rawserve.http.asgi import ask_app
-from rawserve.http.context import HttpContext, log_reply
+from rawserve.http.context import CONTROL_LANES, HttpContext, log_reply
 from rawserve.http.errors import SlowClientError
 from rawserve.http.exchange import Exchange
-from rawserve.http.framing import CONTINUE, reply_start
-from rawserve.http.head import Fields, Head
-from rawserve.http.routes import HEALTH_PATHS
-from rawserve.serving.errors import UnauthorisedError
+from rawserve.http.framing import CONTINUE, REPLY_BEGINNING, reply_start
+from rawserve.http.head import Head, origin_form
+from rawserve.http.incoming import Incoming
+from rawserve.http.replies import Reply
+from rawserve.serving.budget import SMALL_BYTES, Claim
+from rawserve.serving.errors import UnauthorisedError, UnavailableError
 from rawserve.serving.jobs import Body, Headers
-from rawserve.signature.errors import InputError
 
-_SPARE_CONNECTIONS = 256
-"""Past the limit, this many more may each ask for health or metrics, so that a flood does not cause a restart."""
-_SPARE_PATHS = {path.encode() for path in (*HEALTH_PATHS, "/metrics")}
 _LINGER_S = 5.0
 _LAST_REQUEST_S = 1.0
-_MOST_LENGTH_DIGITS = 20
-_MOST_REMEMBERED_FIELDS = 64
-_NO_HEAD = Head()
-
-
-def _keeps_alive(parser: httptools.HttpRequestParser, head: Head) -> bool:
-    """HTTP/1.0 may ask for it too, but would expect the reply to agree."""
-    return parser.should_keep_alive() and (b"connection" not in head.headers or parser.get_http_version() == "1.1")
+_FIRST_LINE_BYTES = 512
 
 
 class Connection(asyncio.Protocol):
-    """Parses requests into exchanges, which take turns so that replies keep their order.
+    """Has one exchange at a time, so replies keep their order. What follows it stays unread until it is answered.
 
-    Reading pauses while one waits for its turn. A request that arrives whole is handled in one step, at its end.
+    Whatever changes its state ends with `_settle`, which decides what comes next. Times are on the context's clock.
     """
 
     _transport: asyncio.Transport
 
-    def __init__(self, context: HttpContext, config: Config, server_state: ServerState, **_: Any) -> None:
-        self.admission = context.admission
-        self._context = context
-        self._limits = context.limits
-        self._app = config.loaded_app
-        self._connections = cast(set[Connection], server_state.connections)
-        self._tasks = server_state.tasks
-        self._turns: deque[Exchange] = deque()
-        self._since = monotonic()
-        self._unread_since: float | None = None
+    def __init__(self, context: HttpContext) -> None:
+        self.context = context
+        self._turns = context.turns
+        self._incoming = Incoming(context.limits.max_header_bytes)
+        self._exchange: Exchange | None = None
+        self._since = context.clock
+        self._arrived = self._began = 0.0
+        self._unread_room: Claim | None = None
+        self._unsent_room: Claim | None = None
+        self._unsent_since: float | None = None
         self._resting_until: float | None = None
-        self._mid_request = self._paused = self._surplus = self._closing = self._used = False
-        self._accepted = _NO_HEAD  # The last head that passed every check.
-        # The request that is arriving. It has an exchange once its headers are whole.
-        self._fields: Fields = []
-        self._length = b""
-        self._unparsed_bytes = 0
-        self._reading: Exchange | None = None
-        self._pieces: list[bytes] = []
-        self.on_url, self.on_body = self._fields.append, self._pieces.append
-        self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
+        self._written_ahead = 0
+        self._has_turn = self._is_paused = self._has_ended = self._is_closing = self._is_used = False
+        self._is_smooth = False  # Nothing is unread, half read or held up, so a whole request needs no `_settle`.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._connections.add(self)
-        self._surplus = len(self._connections) > self._limits.max_connections
-        if len(self._connections) > self._limits.max_connections + _SPARE_CONNECTIONS:
-            self._refuse(self._limits.too_many())
-            self._transport.close()
+        self._transport.set_write_buffer_limits(SMALL_BYTES)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._connections.discard(self)
+        self.context.seats.leave(self)
         self._stop()
-
-    def pause_writing(self) -> None:
-        self._unread_since = monotonic()
-
-    def resume_writing(self) -> None:
-        self._unread_since = None
-        self._next_turn()
+        self.resume_writing()
 
     def data_received(self, data: bytes) -> None:
-        # The parser keeps an unfinished header to itself, so its size is known only from here.
-        self._unparsed_bytes += len(data)
-        while data and self._parser is not None:
-            try:
-                self._parser.feed_data(data)
-                break
-            except httptools.HttpParserUpgrade as upgrade:
-                data = self._ignore_upgrade(data[upgrade.args[0] :])
-            except httptools.HttpParserError as error:
-                self._refuse(InputError(f"not a valid HTTP/1.1 request: {error}"))
-        if self._mid_request or self._unparsed_bytes:
-            self._end_partial_read()
-
-    def on_message_begin(self) -> None:
-        self._since, self._length, self._mid_request = monotonic(), b"", True
-        self._fields.clear()
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if name.lower() == b"content-length":
-            self._length = value
-            if len(value) <= _MOST_LENGTH_DIGITS:  # A padded one counts towards the size of the head.
+        now, incoming = monotonic(), self._incoming
+        if self._is_smooth and self._exchange is None and (now < self._turns.ends or self._turns.renew(now)):
+            start, length = incoming.known.repeated_in(data)
+            if start + length == len(data):
+                self._exchange = exchange = Exchange(self, incoming.known, now)
+                exchange.finish(data[start:], now)
                 return
-        if self._reading is None:  # Otherwise it is a trailer.
-            self._fields.append((name, value))
-
-    def on_headers_complete(self) -> None:
-        parser, head = self._parser, self._accepted
-        if parser is None:
+        if self._is_closing:
             return
-        self._unparsed_bytes = 0
-        if self._fields == head.fields and parser.get_method() == head.method and _keeps_alive(parser, head):
-            self._reading = Exchange(self, head, self._length, self._since)
-            self._turns.append(self._reading)
+        if not incoming.unread:
+            self._arrived = now
+        incoming.unread += data
+        if self._may_read() and self._turns.allows(self._lane()):
+            self._read()
         else:
-            self._check_new_head(parser)
+            self._settle()
 
-    def on_message_complete(self) -> None:
-        exchange, self._reading = self._reading, None
-        self._mid_request, self._unparsed_bytes = False, 0
-        if exchange is not None:
-            exchange.complete = True
-            if not exchange.keep_alive:
-                self._parser = None
-            self._hand_over_body(exchange)
+    def eof_received(self) -> bool:
+        """A client may close its own side and still read, though not over TLS."""
+        self._has_ended = True
+        if self._is_closing or not self._transport.can_write_eof():
+            return False
+        self._settle()
+        return True
 
-    def respond(self, status: int, headers: Headers, body: Body) -> None:
+    def pause_writing(self) -> None:
+        self._unsent_since, self._is_smooth = self.context.clock, False
+
+    def resume_writing(self) -> None:
+        self._unsent_since, self._since = None, self.context.clock
+        if self._unsent_room is not None:
+            self._unsent_room.set(0)
+        self._settle()
+
+    def respond(self, exchange: Exchange, reply: Reply) -> None:
         """Send a refusal or the app's reply. Unlike a prediction, it may come before the request is whole."""
-        exchange = self._turns[0]
+        status, headers, body = reply
         # The rest of a refused body is read and dropped, unless it is too large or may never come.
-        if not exchange.complete and (exchange.wants_continue or status == 413):
+        if not exchange.complete and (exchange.awaits_continue or status == 413):
             exchange.keep_alive = False
-        if status == 503 and (until := self._context.backoff.rest_until(now := monotonic())) > now:
-            self._resting_until = until
-        self.send(status, headers, b"" if exchange.head.method == b"HEAD" else body, len(body))
-        if self._resting_until:
-            asyncio.get_running_loop().call_soon(self._next_turn)
+        if status == 503 and exchange.head.route is not None and exchange.keep_alive:
+            until = self.context.backoff.rest_until(now := monotonic())
+            if until > now:
+                self._resting_until, self._is_smooth = until, False
+        self.send(exchange, status, headers, b"" if exchange.head.method == b"HEAD" else body, len(body))
 
-    def send(self, status: int, headers: Headers, body: Body, length: int) -> None:
-        """Write the reply whose turn it is. A reply to HEAD has a `length` but no body."""
-        exchange, context = self._turns.popleft(), self._context
-        exchange.answered, head, more = True, exchange.head, context.date_header
-        if is_last := self.admission.registry.draining or not exchange.keep_alive:
-            more += b"connection: close\r\n"
-        if head.request_id:
-            more += b"x-request-id: %b\r\n" % head.request_id
-        if not self._transport.is_closing():
-            start = b"%b%bcontent-length: %d\r\n\r\n" % (reply_start(status, headers), more, length)
-            if length < LARGE_BYTES:
-                self._transport.write(start + body)
-            else:
-                self._transport.writelines((start, body))
+    def send(self, exchange: Exchange, status: int, headers: Headers, body: Body, length: int) -> None:
+        """A reply to HEAD has a `length` but no body."""
+        exchange.answered, context = True, self.context
+        is_last = context.admission.registry.draining or not exchange.keep_alive
+        lines = reply_start(status, headers), context.date_header, exchange.head.reply_lines[is_last], length
+        start = (b"%b%b%bcontent-length: %d\r\n\r\n" % lines)[self._written_ahead :]
+        self._written_ahead = 0
+        if self._transport.is_closing():
+            pass
+        elif length < LARGE_BYTES:
+            self._transport.write(start + body)
+        else:
+            self._transport.writelines((start, body))
+        if exchange.reply_room is not None:
+            self._unsent_room = exchange.reply_room
+            self._unsent_room.set(0 if self._unsent_since is None else length)
         if context.logs_access:
-            log_reply(head.method, head.path, status, monotonic() - exchange.began, head.request_id)
-        if not self._mid_request:
-            self._since = math.inf  # `check_time` starts the idle time.
+            log_reply(exchange.head, status, monotonic() - exchange.began)
+        if exchange.complete:
+            self._exchange, self._since = None, context.clock
         if is_last:
-            self._close(linger=not exchange.complete or self._mid_request or bool(self._turns))
-        elif self._turns or self._paused:
-            asyncio.get_running_loop().call_soon(self._next_turn)
+            self._close(linger=not exchange.complete or bool(self._incoming.unread))
+        elif not self._is_smooth:
+            self._settle()
 
     def send_continue(self) -> None:
         if not self._transport.is_closing():
             self._transport.write(CONTINUE)
 
-    def ask_app(self, exchange: Exchange) -> None:
-        async def ask() -> None:
-            reply = await ask_app(self._app, exchange.head.method, exchange.head.url, exchange.head.headers)
-            if not exchange.answered:
-                self.respond(*reply)
-
-        task = asyncio.get_running_loop().create_task(ask())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    def check_time(self, now: float) -> None:
+    def check_time(self) -> None:
         """Called a few times a second, which costs less than a timer a request."""
-        self._since = min(self._since, now)
-        limits, waited_s, stopped_s = self._limits, now - self._since, now - self._context.stopped_at
-        if self._unread_since is not None:
-            if now - self._unread_since > limits.body_timeout_s or stopped_s > _LINGER_S:
-                self._transport.abort()
-        elif self._closing:
+        context, exchange, limits = self.context, self._exchange, self.context.limits
+        waited_s, stopped_s = context.clock - self._since, context.clock - context.stopped_at
+        if self._unsent_since is not None:
+            if context.clock - self._unsent_since > limits.body_timeout_s or stopped_s > _LINGER_S:
+                context.metrics.record_drop("slow_reader")
+                self.abort()
+        elif self._is_closing:
             if waited_s > (_LAST_REQUEST_S if stopped_s > 0 else _LINGER_S):
-                self._transport.abort()
-        elif self._paused:
-            self._since = now
-            if self._resting_until is not None and now >= self._resting_until:
-                self._resting_until = None
-                self._next_turn()
-        elif self._mid_request and self._parser is not None:
-            part, most_s = ("body", limits.body_timeout_s) if self._reading else ("header", limits.header_timeout_s)
+                self.abort()
+        elif self._resting_until is not None:
+            if monotonic() >= self._resting_until:
+                self._resting_until, self._since = None, context.clock
+                self._settle()
+        elif exchange is not None and exchange.complete:
+            if self._has_ended:
+                self._ask_whether_gone()
+        elif self._has_turn:
+            return
+        elif exchange is not None or self._incoming.is_in_head:
+            part, most_s = ("body", limits.body_timeout_s) if exchange else ("header", limits.header_timeout_s)
             if waited_s > most_s or stopped_s > _LINGER_S:
                 self._refuse(SlowClientError(f"the {part} is not whole after {waited_s:.1f} s (--{part}-timeout-s)"))
-        elif not self._turns:
-            most_s = limits.idle_timeout_s if self._used else limits.header_timeout_s
+        else:
+            most_s = limits.idle_timeout_s if self._is_used else limits.header_timeout_s
             if waited_s > (_LAST_REQUEST_S if stopped_s > 0 else most_s):
                 self._close()
+
+    @property
+    def is_probing(self) -> bool:
+        """Whether it waits for an answer about health or metrics."""
+        return (self._has_turn or self._exchange is not None) and self._lane() in CONTROL_LANES
+
+    def check_again(self) -> None:
+        """The keys or its seat have changed, so its next request is checked even if it repeats the last."""
+        self._incoming.forget_head()
+
+    def evict(self) -> None:
+        """Give up a spare seat."""
+        if self._is_closing:
+            self.abort()
+        else:
+            self._refuse(self.context.seats.refusal())
+            self._transport.close()
 
     def abort(self) -> None:
         self._transport.abort()
 
-    def shutdown(self) -> None:
-        """uvicorn's call to stop. `check_time` does that, once a request that is on its way has had its chance."""
+    def _lane(self) -> str:
+        if self._exchange is not None:
+            return self.context.lane_of(self._exchange.head.url)
+        target = self._incoming.unread[:_FIRST_LINE_BYTES].partition(b" ")[2].partition(b" ")[0]
+        return self.context.lane_of(origin_form(target))
 
-    def _check_new_head(self, parser: httptools.HttpRequestParser) -> None:
-        """Its size, an offer to upgrade, the limit on connections, and its API key.
+    def _may_read(self) -> bool:
+        is_held = self._has_turn or self._is_closing or self._resting_until is not None
+        if self._exchange is None:
+            return not is_held and self._unsent_since is None
+        return not is_held and not self._exchange.complete
 
-        A head that passes is remembered, and passes again unchecked, since a process never changes its keys.
-        """
-        head, limits = Head(parser.get_method(), self._fields), self._limits
-        self._reading = exchange = Exchange(self, head, self._length, self._since)
-        if head.size > limits.max_header_bytes:
-            exchange.keep_alive, exchange.refusal = False, limits.headers_too_large()
-        elif parser.should_upgrade():
-            exchange.answered = True  # `_ignore_upgrade` reads it again.
+    def _read(self) -> None:
+        """As much of one request as has arrived."""
+        self._has_turn, self._is_smooth = True, False
+        try:
+            if self._is_closing:
+                return
+            if self._exchange is None:
+                self._read_head()
+            else:
+                self._pass_body(self._exchange, *self._incoming.read_body())
+        except Exception as error:
+            self._refuse(error)
+        self._has_turn = False
+        self._settle()
+
+    def _read_head(self) -> None:
+        incoming, was_in_head = self._incoming, self._incoming.is_in_head
+        if not was_in_head:
+            self._began = self._arrived
+        head, length = incoming.read_head()
+        if head is not None or (incoming.is_in_head and not was_in_head):
+            self._since = self.context.clock
+        if head is None:
             return
-        elif self._surplus and len(self._connections) > limits.max_connections:
-            exchange.keep_alive, exchange.refusal = False, None if head.path in _SPARE_PATHS else limits.too_many()
+        self._exchange = exchange = Exchange(self, head, self._began)
+        refusal = None
+        if length is None:
+            length = head.body_length()
+            refusal = self._check(exchange)
+        incoming.expect_body(length)
+        piece, is_whole = incoming.read_body()
+        if refusal is not None:
+            exchange.complete = is_whole
+            exchange.refuse(refusal)
         else:
-            self._surplus, self._used, exchange.keep_alive = False, True, _keeps_alive(parser, head)
-            try:
-                if head.route is not None:  # Before a 404, which lists the models.
-                    self.admission.keys.check(head.headers.get(b"authorization", b""))
-                if len(head.fields) <= _MOST_REMEMBERED_FIELDS:
-                    self._accepted = head
-            except UnauthorisedError as error:
-                exchange.refusal = error.with_traceback(None)
-        self._fields.clear()
-        self._turns.append(exchange)
+            if not is_whole:
+                exchange.open(length or 0)
+            self._pass_body(exchange, piece, is_whole)
 
-    def _end_partial_read(self) -> None:
-        """A read has ended inside a request."""
-        if (exchange := self._reading) is not None:
-            if self._pieces:
-                self._unparsed_bytes = 0
-            if not exchange.started:
-                self._since = monotonic()
-            self._hand_over_body(exchange)
-        if self._unparsed_bytes > self._limits.max_header_bytes and self._parser is not None:
-            self._refuse(self._limits.headers_too_large())
+    def _check(self, exchange: Exchange) -> Exception | None:
+        """The limit on connections, and the API key. A head that passes is known from then on."""
+        head, context = exchange.head, self.context
+        if not context.seats.take(self):
+            exchange.keep_alive = False
+            return None if context.lane_of(head.url) in CONTROL_LANES else context.seats.refusal()
+        self._is_used = True
+        try:
+            if head.route is not None:  # Before a 404, which lists the models.
+                context.admission.keys.check(head.headers.get(b"authorization", b""))
+        except UnauthorisedError as error:
+            return error.with_traceback(None)
+        self._incoming.known = head
+        return None
 
-    def _hand_over_body(self, exchange: Exchange) -> None:
-        """Give it what has arrived of its body, and let it go on if it is its turn."""
-        body = b"".join(self._pieces)
-        self._pieces.clear()
+    def _pass_body(self, exchange: Exchange, piece: bytes, is_last: bool) -> None:
+        if not is_last:
+            exchange.add(piece)
+            return
         if exchange.answered:
-            return
-        if exchange.started or (self._turns[0] is exchange and self._unread_since is None):
-            exchange.advance(exchange.early_body + body)
-        else:
-            exchange.early_body += body
-            self._next_turn()
+            self._exchange, self._since = None, self.context.clock
+        exchange.finish(piece, self._arrived)
 
-    def _next_turn(self) -> None:
-        """Start the next request if the client keeps up with the replies, and read unless one waits or it rests."""
-        turns = self._turns
-        if turns and not turns[0].started and self._unread_since is None:
-            turns[0].advance(turns[0].early_body)
-        blocked = self._resting_until is not None or (bool(turns) and not turns[-1].started)
-        if blocked != self._paused and not self._transport.is_closing():
-            self._paused = blocked
-            (self._transport.pause_reading if blocked else self._transport.resume_reading)()
+    def _settle(self) -> None:
+        """Wait for a turn if there is something to read, end with the client, and read no more than can be held."""
+        if self._is_closing:
+            return
+        incoming = self._incoming
+        if self._may_read():
+            if incoming.unread:
+                self._has_turn = True
+                self._turns.wait(self._lane(), self._read)
+            elif self._has_ended:
+                self._close()
+                return
+        if not self._hold_unread():
+            return
+        is_held = self._resting_until is not None
+        self._pause(is_held or len(incoming.unread) > SMALL_BYTES)
+        is_held = is_held or self._has_turn or self._has_ended or self._unsent_since is not None
+        is_in_body = self._exchange is not None and not self._exchange.complete
+        self._is_smooth = not (is_held or is_in_body or incoming.unread or incoming.is_in_head)
+
+    def _hold_unread(self) -> bool:
+        """Counts it as an upload. Returns False if there is no room, and the connection ends for that."""
+        size = len(self._incoming.unread)
+        if size <= SMALL_BYTES:
+            if self._unread_room is not None:
+                self._unread_room.set(0)
+                self._unread_room = None
+            return True
+        self._unread_room = self._unread_room or Claim(self.context.admission.uploads, self._lane())
+        try:
+            self._unread_room.ask(size)
+        except UnavailableError as error:
+            self._refuse(error)
+            return False
+        return True
+
+    def _pause(self, is_paused: bool) -> None:
+        if is_paused != self._is_paused and not self._has_ended and not self._transport.is_closing():
+            self._is_paused = is_paused
+            (self._transport.pause_reading if is_paused else self._transport.resume_reading)()
+
+    def _ask_whether_gone(self) -> None:
+        """A client that has left looks like one that has only closed its own side, until it is sent something.
+
+        So it gets the bytes that every reply begins with. One that has left answers them with a reset.
+        """
+        if self._transport.is_closing():
+            return
+        if not self._written_ahead:
+            self._transport.write(REPLY_BEGINNING)
+            self._written_ahead = len(REPLY_BEGINNING)
+        elif self._transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.abort()
 
     def _refuse(self, error: Exception) -> None:
-        """The stream cannot be read further. Requests before this one are still answered."""
-        self._parser = None
-        exchange, self._reading = self._reading, None
-        if exchange is None:
-            exchange = Exchange(self, Head(fields=self._fields if self._mid_request else ()), b"", monotonic())
-            self._turns.append(exchange)
+        """The stream cannot be read further, so the request at hand gets this error and is the last."""
+        self._exchange = exchange = self._exchange or Exchange(self, Head(), monotonic())
         exchange.keep_alive = False
-        if exchange.answered:
-            self._close(linger=True)
-        elif exchange.started:
-            exchange.refuse(error)
-        else:
-            exchange.refusal = exchange.refusal or error
-            self._next_turn()
-
-    def _ignore_upgrade(self, rest: bytes) -> bytes:
-        """The parser stops at an offer such as `curl --http2` makes, so read the request again without it."""
-        if self._parser is None:
-            return b""
-        if (method := self._parser.get_method()) == b"CONNECT":
-            self._refuse(InputError("this service speaks HTTP/1.1 only, and is no proxy"))
-            return b""
-        self._parser = httptools.HttpRequestParser(self)
-        return Head(method, self._fields).without_upgrade(self._length) + rest
+        exchange.refuse(error)
+        self._close(linger=True)
 
     def _close(self, linger: bool = False) -> None:
         """Closing on unread bytes resets the connection, and the client may lose the reply. Lingering drops them."""
+        if self._is_closing:
+            return
         self._stop()
-        self._closing, self._since, self._resting_until = True, monotonic(), None
-        if not linger:
+        if not linger or self._has_ended:
             self._transport.close()
         elif not self._transport.is_closing():
-            self._next_turn()
+            self._pause(False)
             if self._transport.can_write_eof():
-                self._transport.write_eof()
+                with suppress(OSError):
+                    self._transport.write_eof()
 
     def _stop(self) -> None:
-        self._parser = None
-        while self._turns:
-            self._turns.pop().abandon()
+        exchange, self._exchange = self._exchange, None
+        self._is_closing, self._is_smooth, self._since = True, False, self.context.clock
+        self._incoming.clear()
+        self._hold_unread()
+        if exchange is not None:
+            exchange.abandon()

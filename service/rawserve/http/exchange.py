@@ -1,71 +1,96 @@
 """One HTTP request, from its headers to its reply. A prediction needs no web framework, task or future."""
 
+import asyncio
 from functools import partial
 from time import monotonic
 from typing import Protocol
 
 from rawserve._core import LARGE_BYTES
 from rawserve.http.compression import decompress, decompress_if_small
+from rawserve.http.context import HttpContext
 from rawserve.http.head import Head
-from rawserve.http.replies import error_reply
-from rawserve.serving.admission import Admission, Decoded
-from rawserve.serving.errors import UnauthorisedError
+from rawserve.http.replies import Reply, error_reply
+from rawserve.serving.admission import Decoded
+from rawserve.serving.budget import Claim
+from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Body, Decoder, Headers, Job
-from rawserve.serving.registry import Route, Served
+from rawserve.serving.registry import Served
 
 CLIENT_LEFT = 499
 
 
 class Client(Protocol):
-    """The connection that an exchange came on. Each call is about the exchange whose turn it is."""
+    """The connection that an exchange came on."""
 
-    admission: Admission
+    context: HttpContext
 
-    def respond(self, status: int, headers: Headers, body: Body) -> None: ...
-    def send(self, status: int, headers: Headers, body: Body, length: int) -> None: ...
+    def respond(self, exchange: "Exchange", reply: Reply) -> None: ...
+    def send(self, exchange: "Exchange", status: int, headers: Headers, body: Body, length: int) -> None: ...
     def send_continue(self) -> None: ...
-    def ask_app(self, exchange: "Exchange") -> None: ...
 
 
 class Exchange(Job):
-    """The connection fills this in, and calls `advance` in its turn: once, or again as more of the body arrives.
+    """The connection calls `finish` with the body's last piece. If that is not its first, `open` and `add` come before.
 
-    `early_body` is what arrived before its turn, and `refusal` what the connection found wrong by then. The client
-    gets one reply, unless it leaves first.
+    The client gets one reply, unless it leaves first. A refusal may come before the request is `complete`.
     """
 
-    __slots__ = (
-        "_client", "_length", "_served", "_upload", "answered", "complete", "early_body", "head", "keep_alive",
-        "refusal", "started",
-    )  # fmt: skip
+    __slots__ = ("_client", "_served", "_task", "_upload", "answered", "complete", "head", "keep_alive")
 
-    def __init__(self, client: Client, head: Head, length: bytes, began: float) -> None:
+    def __init__(self, client: Client, head: Head, began: float) -> None:
         self.head = head
         self.began = began
-        self.early_body = b""
-        self.refusal: Exception | None = None
-        self.keep_alive = True
-        self.complete = self.started = self.answered = self.finished = False
+        self.keep_alive = head.keep_alive
+        self.complete = self.answered = self.finished = False
+        self.reply_room = None
         self._client = client
-        self._length = length
         self._served: Served | None = None
-        self._upload: bytearray | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._upload: tuple[bytearray, Claim] | None = None
 
     @property
-    def wants_continue(self) -> bool:
-        return self._upload is None and self.head.headers.get(b"expect", b"").lower() == b"100-continue"
+    def awaits_continue(self) -> bool:
+        return self._upload is None and self.head.expects_continue
 
-    def advance(self, body: bytes) -> None:
-        head, admission = self.head, self._client.admission
+    def open(self, length: int) -> None:
+        """What the head alone shows to be hopeless is refused before the rest comes. `length` is 0 if unknown."""
+        admission = self._client.context.admission
         try:
-            if not self.complete or head.route is None or self.refusal is not None:
-                self._advance_without_decoding(body)
+            if self.head.route is None:
+                self._ask_app()
                 return
-            self.started = True
-            self.received = now = monotonic()
-            self.deadline = now + admission.timeout_s
-            if self._upload:
-                body = b"".join((self._upload, body))
+            name = admission.admit(self.head.route, length)[0].name
+            admission.uploads.check(name, length)
+            if self.awaits_continue:
+                self._client.send_continue()
+            self._upload = bytearray(), Claim(admission.uploads, name)
+        except Exception as error:
+            self.refuse(error)
+
+    def add(self, piece: bytes) -> None:
+        """A body that has begun is read to its end even if the queue fills, since that may have room again by then."""
+        if self._upload is None:
+            return
+        (body, room), admission = self._upload, self._client.context.admission
+        try:
+            if (size := len(body) + len(piece)) > admission.max_body_bytes:
+                raise admission.body_too_large(size)
+            room.ask(size)
+            body += piece
+        except Exception as error:
+            self.refuse(error)
+
+    def finish(self, body: bytes, now: float) -> None:
+        self.complete, head, admission = True, self.head, self._client.context.admission
+        if self.answered:
+            return
+        try:
+            if head.route is None:
+                self._ask_app()
+                return
+            self.received, self.deadline = now, now + admission.timeout_s
+            if self._upload is not None:
+                body = b"".join((self._upload[0], body))
                 self._drop_upload()
             served, decoder = admission.admit(head.route, size := len(body))
             self._served = served
@@ -76,65 +101,63 @@ class Exchange(Job):
                 admission.submit_large(self, served, partial(self._decode_large, decoder, body), size)
             else:
                 self.columns, self.form = decoder.decode(plain, head.headers)
-                served.batcher.submit(self)
+                self.body_bytes = len(plain)
+                admission.submit(self, served)
         except Exception as error:
             self.refuse(error)
 
     def answer(self, body: Body) -> None:
         if not self.answered:
-            self._client.send(200, self.form.headers, body, len(body))
+            self._client.send(self, 200, self.form.headers, body, len(body))
 
     def refuse(self, error: Exception) -> None:
-        reply = error_reply(error)
-        self._end(reply.status)
-        self._client.respond(*reply)
+        if not self.answered:
+            reply = error_reply(error)
+            self._end(reply.status)
+            self._client.respond(self, reply)
 
     def abandon(self) -> None:
         """The client left, so its rows need not run."""
         self.answered = True
         if not self.finished:
-            self._end(CLIENT_LEFT)
+            self._end(None if self.head.route is None else CLIENT_LEFT)
 
-    def _advance_without_decoding(self, piece: bytes) -> None:
-        """For a request that is refused, is no prediction, or is not yet whole."""
-        is_first, self.started, self.early_body = not self.started, True, b""
-        if self.refusal is not None:
-            self.refuse(self.refusal)
-        elif self.head.route is not None:
-            self._hold(self.head.route, piece)
-        elif is_first:
-            self._client.ask_app(self)
+    def _ask_app(self) -> None:
+        self._task = self._task or self._client.context.ask_app(self.head, self._pass_on)
 
-    def _hold(self, route: Route, piece: bytes) -> None:
-        """Keep a part of the body. What the headers alone show to be hopeless is refused before the rest comes."""
-        admission = self._client.admission
-        if self._upload is None:
-            admission.admit(route, int(self._length.lstrip(b"0").strip() or 0))
-            if self.wants_continue:
-                self._client.send_continue()
-            self._upload = bytearray()
-        admission.admit(route, len(self._upload) + len(piece), len(self._upload))
-        self._upload += piece
-        admission.upload_bytes += len(piece)
+    def _pass_on(self, reply: Reply) -> None:
+        context, self._task = self._client.context, None
+        self.reply_room = Claim(context.admission.replies, context.lane_of(self.head.url))
+        try:
+            self.reply_room.ask(len(reply.body))
+        except UnavailableError as error:
+            self.refuse(error)
+            return
+        self._count(reply.status if 400 <= reply.status < 500 else None)  # A probe's 503 is its answer.
+        self._client.respond(self, reply)
 
     def _decode_large(self, decoder: Decoder, body: bytes) -> Decoded:
-        head = self.head
-        return decoder.decode(decompress(body, head.encoding, self._client.admission.max_body_bytes), head.headers)
+        plain = decompress(body, self.head.encoding, self._client.context.admission.max_body_bytes)
+        return *decoder.decode(plain, self.head.headers), len(plain)
 
     def _drop_upload(self) -> None:
-        if self._upload:
-            self._client.admission.upload_bytes -= len(self._upload)
-            self._upload.clear()
+        if self._upload is not None:
+            self._upload[1].set(0)
+            self._upload = None
 
-    def _end(self, status: int) -> None:
-        """Without a prediction. What was refused as HTTP, before it reached a route, is not counted."""
-        self.finished = True
-        if self.head.route is None or not self.started or not isinstance(self.refusal, UnauthorisedError | None):
-            return
+    def _end(self, status: int | None) -> None:
+        """Without an answer. All that it holds is given back."""
         self._drop_upload()
-        if self._served is None:
-            metrics = self._client.admission.registry.metrics_of(self.head.route)
-        else:
+        if self.reply_room is not None:
+            self.reply_room.set(0)
+        if self._task is not None:
+            self._task.cancel()
+        if self._served is not None:
             self._served.batcher.cancel(self)
-            metrics = self._served.metrics
-        metrics.record_refusal(status, monotonic() - self.began)
+        self._count(status)
+
+    def _count(self, status: int | None) -> None:
+        self.finished, registry, route = True, self._client.context.admission.registry, self.head.route
+        if status is not None:
+            name = self._served.name if self._served else (route and registry.name_of(route))
+            registry.metrics.of(name or "").record_refusal(status, monotonic() - self.began)

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from rawserve.serving.jobs import Headers
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+REPLY_BEGINNING = b"HTTP/1.1 "
 
 
 @lru_cache(maxsize=256)

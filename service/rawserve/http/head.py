@@ -1,49 +1,105 @@
 """A request's line and headers, and what follows from them alone."""
 
 import re
-from collections.abc import Sequence
 
+from rawserve.http.errors import UnknownTransferError, UnknownVersionError
 from rawserve.http.routes import find_predict_route
+from rawserve.protocols.open_inference import HEADER_LENGTH
+from rawserve.signature.errors import InputError, show
 
-Fields = list[bytes | tuple[bytes, bytes]]
-"""What the parser has found, as it was sent: the pieces of the URL, and each header's name and value."""
+KEPT_HEADERS = frozenset(
+    {
+        HEADER_LENGTH, b"authorization", b"content-encoding", b"content-length", b"expect", b"host",
+        b"if-modified-since", b"if-none-match", b"transfer-encoding", b"x-request-id",
+    }
+)  # fmt: skip
+"""Those that the service reads. Keeping the others would let a connection hold many times what it sent."""
 
 _REQUEST_ID = re.compile(rb"[\x20-\x7e]{1,256}")
-_HEADER_FRAME_BYTES = len(": \r\n")
+_HOST = re.compile(rb"[\w.~%!$&'()*+,;=:\[\]-]*")
+_SCHEME_AND_HOST = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
+_LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*([0-9]+)", re.IGNORECASE)
+_MOST_LENGTH_DIGITS = 12
+_MOST_REMEMBERED_BYTES = 4096
+_NO_REPEAT = 0, 0
+
+
+def origin_form(target: bytes) -> bytes:
+    """The path and query of a target that may be a whole URL, as a client sends it to a proxy."""
+    found = _SCHEME_AND_HOST.match(target)
+    return b"/" + target[found.end() :] if found else target
 
 
 class Head:
-    """What a connection knows of a request before its body.
+    """What a connection knows of a request before its body. With no arguments, that of one which could not be read.
 
-    It leaves out `Content-Length`, so that a client's requests can share one head when only that changes. `route` is
-    None unless it asks for a prediction. `request_id` is the `X-Request-ID`, if that is fit for a header and a log.
+    `route` is None unless it asks for a prediction. `request_id` is the `X-Request-ID`, if that is fit for a header
+    and a log. `reply_lines` are the headers that its reply gets for it, by whether that reply ends the connection.
     """
 
-    __slots__ = ("encoding", "fields", "headers", "method", "request_id", "route", "size", "url")
+    __slots__ = (
+        "_after_length", "_before_length", "encoding", "headers", "keep_alive", "method", "reply_lines", "request_id",
+        "route", "url", "version",
+    )  # fmt: skip
 
-    def __init__(self, method: bytes = b"", fields: Sequence[bytes | tuple[bytes, bytes]] = ()) -> None:
-        url, size = b"", 0
-        headers: dict[bytes, bytes] = {}
-        for field in fields:
-            if isinstance(field, bytes):
-                url += field
-            else:
-                name, value = field
-                headers[name.lower()] = value.rstrip()
-                size += len(name) + len(value) + _HEADER_FRAME_BYTES
-        self.method, self.fields = method, list(fields)
-        self.url, self.headers, self.size = url, headers, len(url) + size
-        self.route = find_predict_route(url) if method == b"POST" else None
+    def __init__(
+        self,
+        method: bytes = b"",
+        target: bytes = b"",
+        version: str = "1.1",
+        headers: dict[bytes, bytes] | None = None,
+        keep_alive: bool = False,
+    ) -> None:
+        self.method, self.url, self.version, self.keep_alive = method, origin_form(target), version, keep_alive
+        self.headers = headers = headers or {}
+        self.route = find_predict_route(self.url) if method == b"POST" else None
         self.encoding = headers.get(b"content-encoding", b"")
         request_id = headers.get(b"x-request-id")
         self.request_id = request_id if request_id and _REQUEST_ID.fullmatch(request_id) else None
+        echo = b"x-request-id: %b\r\n" % self.request_id if self.request_id else b""
+        self.reply_lines = echo + b"connection: keep-alive\r\n" * (version == "1.0"), echo + b"connection: close\r\n"
+        self._before_length = self._after_length = b""
 
     @property
     def path(self) -> bytes:
         return self.url.partition(b"?")[0]
 
-    def without_upgrade(self, length: bytes) -> bytes:
-        """The head as a client would send it that made no offer to upgrade. `length` is empty if it announced none."""
-        headers = self.headers | {b"content-length": length} if length else self.headers
-        lines = [b"%b: %b\r\n" % header for header in headers.items() if header[0] != b"upgrade"]
-        return b"%b %b HTTP/1.1\r\n%b\r\n" % (self.method, self.url, b"".join(lines))
+    @property
+    def expects_continue(self) -> bool:
+        return self.version == "1.1" and self.headers.get(b"expect", b"").lower() == b"100-continue"
+
+    def body_length(self) -> int | None:
+        """None for a body in chunks. Raises for a head that RFC 9112 has a server refuse."""
+        if self.version not in ("1.0", "1.1"):
+            raise UnknownVersionError(f"this service speaks HTTP/1.1, not HTTP/{self.version}")
+        if self.method == b"CONNECT":
+            raise InputError("this service speaks HTTP/1.1 only, and is no proxy")
+        host = self.headers.get(b"host")
+        if (self.version == "1.1") if host is None else not _HOST.fullmatch(host):
+            raise InputError("a request needs exactly one valid Host header, such as Host: localhost")
+        codings = self.headers.get(b"transfer-encoding")
+        if codings is None:
+            return int(self.headers.get(b"content-length", b"").lstrip(b"0") or 0)
+        if self.version == "1.0":
+            raise InputError("HTTP/1.0 has no Transfer-Encoding; send Content-Length")
+        if codings.strip(b", \t").lower() != b"chunked":
+            raise UnknownTransferError(
+                f"Transfer-Encoding {show(codings.decode('latin-1'))} is not supported; use chunked alone"
+            )
+        return None
+
+    def remember(self, sent: bytes) -> None:
+        """Keep the bytes that this head was parsed from, for `repeated_in`."""
+        if len(sent) <= _MOST_REMEMBERED_BYTES and (length := _LENGTH.search(sent)):
+            self._before_length, self._after_length = sent[: length.start(1)], sent[length.end(1) :]
+
+    def repeated_in(self, data: bytes) -> tuple[int, int]:
+        """Where the body starts, and its length, if `data` starts with this head but for that length. Otherwise zeros.
+
+        Most clients send the same head every time, and the same bytes need no second parse.
+        """
+        if (start := len(self._before_length)) and data.startswith(self._before_length):
+            end = data.find(b"\r", start, start + _MOST_LENGTH_DIGITS)
+            if end > 0 and (digits := data[start:end]).isdigit() and data.startswith(self._after_length, end):
+                return end + len(self._after_length), int(digits)
+        return _NO_REPEAT

@@ -6,8 +6,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from rawserve.artifact.errors import ModelError
-from rawserve.http.errors import HeadersTooLargeError, SlowClientError, UnknownEncodingError
+from rawserve.artifact.errors import ModelError, OutOfMemoryError
+from rawserve.http.errors import (
+    HeadersTooLargeError,
+    SlowClientError,
+    TargetTooLongError,
+    UnknownEncodingError,
+    UnknownTransferError,
+    UnknownVersionError,
+)
 from rawserve.protocols.json_replies import JSON
 from rawserve.serving.errors import DeadlineError, UnauthorisedError, UnavailableError, UnknownModelError
 from rawserve.serving.jobs import Headers
@@ -15,13 +22,18 @@ from rawserve.signature.errors import InputError, LimitError
 
 log = logging.getLogger("rawserve")
 
+_RETRY = (*JSON, (b"retry-after", b"1"))
 # The first match wins.
 _STATUSES: list[tuple[type[Exception], int, Headers]] = [
-    (UnavailableError, 503, (*JSON, (b"retry-after", b"1"))),
+    (UnavailableError, 503, _RETRY),
+    (OutOfMemoryError, 503, _RETRY),
+    (TargetTooLongError, 414, JSON),
     (HeadersTooLargeError, 431, JSON),
     (SlowClientError, 408, JSON),
     (LimitError, 413, JSON),
-    (UnknownEncodingError, 415, JSON),
+    (UnknownEncodingError, 415, (*JSON, (b"accept-encoding", b"gzip, deflate"))),
+    (UnknownTransferError, 501, JSON),
+    (UnknownVersionError, 505, JSON),
     (InputError, 400, JSON),
     (UnknownModelError, 404, JSON),
     (UnauthorisedError, 401, (*JSON, (b"www-authenticate", b"Bearer"))),
@@ -41,6 +53,8 @@ def json_reply(content: object, status: int = 200, headers: Headers = JSON) -> R
 
 
 def error_reply(error: Exception) -> Reply:
+    if isinstance(error, MemoryError):
+        error = OutOfMemoryError()
     for kind, status, headers in _STATUSES:
         if isinstance(error, kind):
             return json_reply({"error": str(error).encode(errors="backslashreplace").decode()}, status, headers)

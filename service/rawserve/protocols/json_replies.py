@@ -9,7 +9,7 @@ from rawserve._core import LARGE_BYTES, Kept, Template
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.parameters import Explanation, Parameters
 from rawserve.artifact.predictions import Arrays
-from rawserve.serving.jobs import Body, Headers
+from rawserve.serving.jobs import JSON_VALUE_BYTES, Body, Headers
 
 JSON: Headers = ((b"content-type", b"application/json"),)
 
@@ -17,7 +17,7 @@ JSON: Headers = ((b"content-type", b"application/json"),)
 class JsonForm:
     """`{"predictions": [...]}` for rows or `{"outputs": ...}` for columns, with the `more` fields after it."""
 
-    headers = JSON
+    headers, value_bytes, echoed_bytes = JSON, JSON_VALUE_BYTES, 0
     explanations = None
 
     def __init__(self, outputs: Sequence[Output], by_column: bool, **more: str) -> None:
@@ -34,10 +34,11 @@ class JsonForm:
 class ParametersForm:
     """The reply to one request that has parameters: the rows that it chose, then `indices`, `kept` and `explained`."""
 
-    headers = JSON
+    headers, value_bytes = JSON, JSON_VALUE_BYTES
 
     def __init__(self, plain: JsonForm, parameters: Parameters, kept: Kept | None) -> None:
         self.explanations: dict[int, Explanation] | None = {} if parameters.explain else None
+        self.echoed_bytes = 0 if kept is None else kept.bytes
         self._plain = plain
         self._parameters = parameters
         self._kept = kept

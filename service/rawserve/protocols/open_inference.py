@@ -12,7 +12,7 @@ from rawserve.artifact.predictions import Arrays
 from rawserve.protocols.json_replies import JSON, join_body
 from rawserve.protocols.tensor_columns import TensorReader, slots
 from rawserve.protocols.tensors import DATATYPES, InputTensor, pack
-from rawserve.serving.jobs import Body, ReplyForm, RequestHeaders
+from rawserve.serving.jobs import JSON_VALUE_BYTES, Body, ReplyForm, RequestHeaders
 from rawserve.serving.registry import Served
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.refusals import explain
@@ -23,6 +23,7 @@ _TENSOR_DATA = ("data", 3)
 _MOST_OTHER_VALUES = 100_000
 """The rest of the JSON becomes Python objects. This is room for 10,000 tensors."""
 _FLAT_LIST = Template([("", [])], False, b"", b"")
+_BINARY_VALUE_BYTES = 8
 
 
 class OutputParameters(msgspec.Struct):
@@ -75,6 +76,8 @@ class TensorForm:
         self._outputs = outputs
         self._names = names
         self._wanted = wanted
+        self.value_bytes = _BINARY_VALUE_BYTES if all(wanted.values()) else JSON_VALUE_BYTES
+        self.echoed_bytes = len(names["id"])
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
         text: list[Body] = [_unclosed(self._names), b',"outputs":[']

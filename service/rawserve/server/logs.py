@@ -2,8 +2,10 @@
 
 import json
 import logging
+import sys
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TextIO
 
 
 class Formatter(logging.Formatter):
@@ -24,8 +26,26 @@ class Formatter(logging.Formatter):
         return f"{time} {record.levelname} {message if message.isprintable() else json.dumps(message)}{pairs}"
 
 
+class _Handler(logging.StreamHandler[TextIO]):
+    """A line that cannot be written, as on a full disk, is counted and dropped."""
+
+    on_lost: Callable[[], None] | None = None
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+        elif self.on_lost is not None:
+            self.on_lost()
+
+
+_HANDLER = _Handler()
+
+
 def start_logging(log_format: str, worker: int | None = None) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(Formatter(log_format == "json", worker))
-    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    _HANDLER.setFormatter(Formatter(log_format == "json", worker))
+    logging.basicConfig(level=logging.INFO, handlers=[_HANDLER], force=True)
     logging.captureWarnings(True)
+
+
+def count_lost_lines(on_lost: Callable[[], None]) -> None:
+    _HANDLER.on_lost = on_lost

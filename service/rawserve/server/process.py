@@ -1,124 +1,150 @@
 """One serving process: its event loop, its models, and how it stops."""
 
 import asyncio
-import contextlib
 import gc
 import logging
 import math
 import signal
 import socket
-from collections.abc import Callable
+import ssl
+import sys
 from functools import partial
 from time import monotonic
 from types import FrameType
-from typing import Any, cast
-
-import uvicorn
+from typing import Protocol
 
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
 from rawserve.http.app import create_app
-from rawserve.http.connection import Connection
 from rawserve.http.context import HttpContext
+from rawserve.server.background import Background
+from rawserve.server.credentials import Renewal, read_certificate, read_keys
+from rawserve.server.listener import Listener
+from rawserve.server.logs import count_lost_lines
 from rawserve.server.settings import Settings
-from rawserve.server.sockets import BACKLOG, tls_context
+from rawserve.serving.keys import Keys
 from rawserve.serving.metric_store import CellStore
 from rawserve.serving.metrics import Metrics
 from rawserve.serving.registry import Registry
 from rawserve.serving.reloading import Reloader
 
+if sys.platform == "win32":
+    from asyncio import SelectorEventLoop as new_event_loop
+else:
+    from uvloop import new_event_loop
+
 log = logging.getLogger("rawserve")
 
 _TICK_S = 0.1
+_LAST_REPLIES_S = 10
 
 
-class _Uvicorn(uvicorn.Server):
-    def capture_signals(self) -> Any:
-        """`Server` has its own handlers: uvicorn's would end the process by the signal, and not with status 0."""
-        return contextlib.nullcontext()
+class Parent(Protocol):
+    """The supervisor, to one of several workers."""
+
+    def beat(self) -> None: ...
+    def report_warm(self) -> None: ...
 
 
 class Server:
     """Making one checks the settings, the device and the path, so that a mistake shows before the port opens."""
 
+    _listener: Listener
+
     def __init__(self, settings: Settings, store: CellStore, worker: int = 0) -> None:
         self._settings = settings
         self._registry = Registry(settings.policy(), Metrics(store))
+        self._metrics = self._registry.metrics.worker
+        count_lost_lines(self._metrics.record_lost_line)
         threads = settings.threads or settings.cores()
         device = choose_device(settings.device, worker)
         self._reloader = Reloader(settings.model_path(), device, threads, self._registry, settings.kernels)
-        admission = settings.admission(self._registry)
-        self._http = HttpContext(admission, settings.connection_limits(), settings.access_log)
-        config = uvicorn.Config(
-            create_app(admission),
-            http=cast(Any, partial(Connection, self._http)),
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="error",
-            proxy_headers=False,
-            backlog=BACKLOG,
-            timeout_graceful_shutdown=math.ceil(settings.timeout_ms / 1000) + 10,
-        )
-        config.load()
-        config.ssl = tls_context(settings)
-        self._uvicorn = _Uvicorn(config)
-        self._stop_at = math.inf
-        self.loop = (config.get_loop_factory() or asyncio.new_event_loop)()
+        self._new_keys = Renewal("keys", [settings.api_key_file], partial(read_keys, settings, is_renewal=True))
+        files = [settings.tls_cert_file, settings.tls_key_file]
+        self._new_certificate = Renewal("certificate", files, partial(read_certificate, settings))
+        admission = settings.admission(self._registry, Keys(read_keys(settings)))
+        self._http = HttpContext(admission, create_app(admission), settings.connection_limits(), settings.access_log)
+        self._tls = read_certificate(settings)
+        self._close_port_at = self._exit_at = math.inf
+        self._is_asked_to_reload = False
+        self.loop = new_event_loop()
 
-    def run(self, listener: socket.socket, on_warm: Callable[[], None] | None = None) -> None:
+    def run(self, listening: socket.socket, parent: Parent | None = None) -> None:
         """A lone process loads behind its open port, so that /healthz answers meanwhile.
 
-        One of several, which has `on_warm`, takes connections only once it is warm, and ends when it is past help.
+        One of several takes connections only once it is warm, and ends when it is past help.
         """
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self.stop)
-        self.loop.run_until_complete(self._run(listener, on_warm))
+        if sys.platform != "win32":
+            signal.signal(signal.SIGHUP, self._ask_to_reload)
+        self.loop.run_until_complete(self._run(listening, parent))
 
     def stop(self, number: int, frame: FrameType | None = None) -> None:
         """SIGTERM drains; anything else stops at once."""
-        drains = number == signal.SIGTERM and self._registry.started
+        settings, now = self._settings, monotonic()
         self._registry.draining = True
-        self._stop_at = min(self._stop_at, monotonic() + self._settings.drain_s * drains)
-        self._uvicorn.force_exit |= not drains
+        self._close_port_at = min(self._close_port_at, now + settings.drain_s)
+        self._exit_at = min(self._exit_at, self._close_port_at + settings.timeout_ms / 1000 + _LAST_REPLIES_S)
+        if number != signal.SIGTERM or not self._registry.started:
+            self._exit_at = now
 
-    async def _run(self, listener: socket.socket, on_warm: Callable[[], None] | None) -> None:
-        serving = None if on_warm else asyncio.create_task(self._uvicorn.serve([listener]))
-        loading = asyncio.create_task(self._reloader.start())
-        while not loading.done():
-            if self._registry.draining:
-                return
-            self._tick()
-            await asyncio.wait([loading], timeout=_TICK_S)
-        loading.result()
+    def _ask_to_reload(self, number: int, frame: FrameType | None) -> None:
+        self._is_asked_to_reload = True
+
+    async def _run(self, listening: socket.socket, parent: Parent | None) -> None:
+        background = Background(self._metrics, self._settings.poll_s, self._settings.stuck_s)
+        self._listener = Listener(listening, self._http, self._tls)
+        if parent is None:
+            self._listener.open()
+        loading: asyncio.Task[None] | None = asyncio.create_task(self._reloader.start())
+        while monotonic() < self._exit_at and (self._http.stopped_at == math.inf or self._http.seats):
+            await self._tick(loading)
+            if parent is not None:
+                parent.beat()
+                if problem := self._registry.liveness_problem():
+                    raise ModelError(problem)
+            if loading is not None and loading.done():
+                loading.result()
+                loading = None
+                self._begin_serving(background, parent)
+            if self._is_asked_to_reload and loading is None:
+                self._is_asked_to_reload = False
+                log.info("SIGHUP: reading the models, the keys and the certificate again")
+                background.ask()
+        log.info("stopped")
+
+    def _begin_serving(self, background: Background, parent: Parent | None) -> None:
         gc.freeze()
         # Requests rarely leave cycles, and each collection would walk all that are queued.
         gc.set_threshold(50_000)
-        log.info("ready")
-        if on_warm:
-            on_warm()
-        serving = serving or asyncio.create_task(self._uvicorn.serve([listener]))
-        watching = asyncio.create_task(self._reloader.watch(self._settings.poll_s)) if self._settings.poll_s else None
-        while not serving.done():
-            self._tick()
-            if on_warm and (problem := self._registry.liveness_problem()):
-                raise ModelError(problem)
-            await asyncio.wait([serving], timeout=_TICK_S)
-        if watching:
-            watching.cancel()
-        serving.result()
-        log.info("stopped")
+        background.repeat("models", self._reloader.poll)
+        if self._new_keys.files:
+            background.repeat("keys", partial(self._new_keys.poll, self._use_keys))
+        if self._new_certificate.files:
+            background.repeat("certificate", partial(self._new_certificate.poll, self._use_certificate))
+        log.info("ready" if (problem := self._registry.readiness_problem()) is None else f"not ready: {problem}")
+        if parent is not None:
+            self._listener.open()
+            parent.report_warm()
 
-    def _tick(self) -> None:
-        now = monotonic()
-        if now >= self._stop_at and not self._uvicorn.should_exit:
-            self._uvicorn.should_exit, self._http.stopped_at = True, now
-            if self._uvicorn.force_exit:
-                for connection in self._connections():
-                    connection.abort()
-        self._http.tick()
-        for connection in self._connections():
-            connection.check_time(now)
+    async def _tick(self, loading: "asyncio.Task[None] | None") -> None:
+        """Sleeps, and then does what goes by the clock. An error here ends the process, with its cause."""
+        before, http = monotonic(), self._http
+        await (asyncio.sleep(_TICK_S) if loading is None else asyncio.wait([loading], timeout=_TICK_S))
+        now, admission = monotonic(), http.admission
+        http.tick(min(now - before, 2 * _TICK_S))
+        lag_s = max(now - before - _TICK_S, 0)
+        self._metrics.record_tick(lag_s, len(http.seats), admission.uploads.total, admission.replies.total)
+        if now >= self._close_port_at and http.stopped_at == math.inf:
+            http.stopped_at = http.clock
+            self._listener.close()
+        self._listener.check_time()
 
-    def _connections(self) -> list[Connection]:
-        return cast(list[Connection], list(self._uvicorn.server_state.connections))
+    def _use_keys(self, keys: list[str]) -> None:
+        self._http.admission.keys.replace(keys)
+        for connection in self._listener.connections():
+            connection.check_again()
+
+    def _use_certificate(self, tls: ssl.SSLContext | None) -> None:
+        self._listener.tls = tls

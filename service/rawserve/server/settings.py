@@ -26,6 +26,10 @@ Group = TypeVar("Group", Limits, ConnectionLimits)
 _BATCH_ROWS = {CPU: 1024, CUDA: 4096}
 _BATCH_VALUES = {CPU: 2**18, CUDA: 2**21}
 
+_SERVICE_LINK = (
+    "Kubernetes sets that for a Service named rawserve; set enableServiceLinks: false in the pod, or pass --port"
+)
+
 VARIABLES_ONLY = ("api_key",)
 """Secrets have no flag, because other users can read a command line."""
 
@@ -55,15 +59,17 @@ class Settings(BaseSettings):
     path: Path | None = Field(
         None, description="A file, or a folder of NAME.onnx or NAME/VERSION/model.onnx. With none, the demo."
     )
-    host: str = Field("127.0.0.1", description="The address to listen on.")
+    host: str = Field("127.0.0.1", description="The address to listen on. :: is every address, of IPv6 and IPv4.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N. Only auto may fall back to the CPU.")
     workers: int = _count(1, "Serving processes. Each holds its own copy of the models.")
     threads: int = Field(0, ge=0, description="Threads that run a worker's model; 0 shares out the CPU quota.")
     kernels: bool = Field(True, description="On the CPU, look up and pool with our kernels, not with standard nodes.")
     default_model: str | None = Field(None, description="The model behind /predict when there are several.")
+    require_all_models: bool = Field(False, description="Not ready until every model found at the start has loaded.")
+    check_rows: bool = Field(True, description="Run a row at a time unless a model's rows are seen to be independent.")
     ignore_unknown_features: bool = Field(False, description="Skip names that the model lacks, in place of a 400.")
-    poll_s: float = Field(2, ge=0, description="How often to look for new or changed model files; 0 never does.")
+    poll_s: float = Field(2, ge=0, description="How often to look at models, keys and certificate; with 0, on SIGHUP.")
     drain_s: float = Field(5, ge=0, description="How long to keep serving after SIGTERM, while /readyz says 503.")
     stuck_s: float = _time(60, "How long a run may take before readiness fails; as long again fails liveness.")
     fast_lane: bool = Field(True, description="Has no effect, on or off: every prediction takes the one path.")
@@ -77,6 +83,7 @@ class Settings(BaseSettings):
     max_wait_ms: float = Field(0, ge=0, description="How long an idle model waits for a fuller batch.")
     max_queue_rows: int = _count(16_384, "Rows that may wait for a model.")
     max_queue_values: int = _count(4_000_000, "Values that may wait for a model.")
+    max_queue_bytes: int = _count(128 * 2**20, "Bytes that may wait for a model, counted as decompressed bodies.")
     timeout_ms: float = _time(30_000, "Time from a request's last byte to its answer, after which it gets 504.")
 
     max_body_bytes: int = _count(16 * 2**20, "Bytes in a body, before and after decompression.")
@@ -90,6 +97,7 @@ class Settings(BaseSettings):
     max_nesting: int = _count(32, "Levels of JSON lists and objects.")
     max_connections: int = _count(4096, "Open connections to a worker. Health and metrics still answer past it.")
     max_upload_bytes: int = _count(256 * 2**20, "Bytes that a worker holds of all the bodies not yet decoded.")
+    max_reply_bytes: int = _count(512 * 2**20, "Bytes that a worker holds for all the replies not yet sent.")
     header_timeout_s: float = _time(10, "Time to send a request's headers.")
     body_timeout_s: float = _time(60, "Time to send a body, or to read a reply.")
     idle_timeout_s: float = _time(75, "Time between requests, after which a connection is closed.")
@@ -116,36 +124,34 @@ class Settings(BaseSettings):
                 ),
                 self.max_queue_rows,
                 self.max_queue_values,
+                self.max_queue_bytes,
                 self.max_wait_ms,
                 self.cores(),
             )
             for provider in (CPU, CUDA)
         }
-        return Policy(self._group(Limits), batching, self.ignore_unknown_features, self.default_model, self.stuck_s)
+        return Policy(
+            self._group(Limits),
+            batching,
+            self.ignore_unknown_features,
+            self.default_model,
+            self.stuck_s,
+            self.require_all_models,
+            self.check_rows,
+        )
 
-    def admission(self, registry: Registry) -> Admission:
-        keys = Keys(self.api_keys())
-        return Admission(registry, keys, self.max_body_bytes, self.max_upload_bytes, self.timeout_ms / 1000)
+    def admission(self, registry: Registry, keys: Keys) -> Admission:
+        return Admission(
+            registry,
+            keys,
+            max_body_bytes=self.max_body_bytes,
+            max_upload_bytes=self.max_upload_bytes,
+            max_reply_bytes=self.max_reply_bytes,
+            timeout_s=self.timeout_ms / 1000,
+        )
 
     def connection_limits(self) -> ConnectionLimits:
         return self._group(ConnectionLimits)
-
-    def api_keys(self) -> list[str]:
-        """A source that is named but empty is an error, since serving with no keys would leave the door open."""
-        sources = {}
-        if self.api_key is not None or "RAWSERVE_API_KEY" in os.environ:
-            sources["RAWSERVE_API_KEY"] = (self.api_key or "").replace(",", " ").split()
-        if self.api_key_file is not None:
-            source = f"--api-key-file {self.api_key_file}"
-            try:
-                lines = [line.strip() for line in self.api_key_file.read_text("utf-8-sig").splitlines()]
-            except (OSError, UnicodeError) as error:
-                raise SettingsError(f"{source}: {getattr(error, 'strerror', 'it is not UTF-8 text')}") from None
-            sources[source] = [line for line in lines if line and not line.startswith("#")]
-        for source, keys in sources.items():
-            if not keys:
-                raise SettingsError(f"{source} holds no key")
-        return [key for keys in sources.values() for key in keys]
 
     def _group(self, group: type[Group]) -> Group:
         return group(**{field.name: getattr(self, field.name) for field in dataclasses.fields(group)})
@@ -174,4 +180,6 @@ def read_settings(flags: dict[str, Any]) -> Settings:
         first = error.errors()[0]
         name = str(first["loc"][0])
         source = flag_of(name) if name in flags else f"RAWSERVE_{name.upper()}"
-        raise SettingsError(f"{source} is {show(first['input'])}: {first['msg'].lower()}") from None
+        is_link = name == "port" and str(first["input"]).startswith(("tcp://", "udp://", "sctp://"))
+        cause = _SERVICE_LINK if is_link else first["msg"].lower()
+        raise SettingsError(f"{source} is {show(first['input'])}: {cause}") from None

@@ -1,49 +1,46 @@
-"""The listening socket and its TLS."""
+"""The listening socket, and the limit on open files."""
 
 import logging
 import socket
-import ssl
 import sys
 from contextlib import suppress
 
 from rawserve.server.settings import Settings, SettingsError
 
+if sys.platform != "win32":
+    import resource
+
 log = logging.getLogger("rawserve")
 
-BACKLOG = 4096
+_BACKLOG = 4096
+_EVERY_ADDRESS = "::"
+_WINDOWS_SOCKETS = 512
+"""What `select` takes there."""
 
 
 def listen(settings: Settings) -> socket.socket:
-    host, is_v6 = settings.host, ":" in settings.host
+    """`::` is every address: IPv4's too, and those alone on a host without IPv6."""
+    host = settings.host
+    if host == _EVERY_ADDRESS and not socket.has_dualstack_ipv6():
+        host = "0.0.0.0"
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        family = socket.AF_INET6 if is_v6 else socket.AF_INET
-        listener = socket.create_server((host, settings.port), family=family, backlog=BACKLOG)
+        listener = socket.create_server(
+            (host, settings.port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == _EVERY_ADDRESS
+        )
     except OSError as error:
         raise SettingsError(f"cannot listen on --host {host} --port {settings.port}: {error.strerror}") from None
     if sys.platform != "win32":
-        import resource
-
         # The usual soft limit of 1,024 files is below --max-connections.
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     scheme = "https" if settings.tls_cert_file else "http"
-    log.info("listening on %s://%s:%d", scheme, f"[{host}]" if is_v6 else host, listener.getsockname()[1])
+    log.info("listening on %s://%s:%d", scheme, f"[{host}]" if ":" in host else host, listener.getsockname()[1])
     return listener
 
 
-def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    cert, key = settings.tls_cert_file, settings.tls_key_file
-    if cert is None:
-        if key is not None:
-            raise SettingsError("--tls-key-file needs --tls-cert-file")
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(cert, key, password="")
-    except OSError as error:
-        with_key = f"with --tls-key-file {key}" if key else "without --tls-key-file"
-        raise SettingsError(
-            f"cannot use --tls-cert-file {cert} {with_key}: {error.strerror}; "
-            "they must be a PEM certificate and its key, with no password"
-        ) from None
-    return context
+def file_limit() -> int:
+    if sys.platform == "win32":
+        return _WINDOWS_SOCKETS
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit

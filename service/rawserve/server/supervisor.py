@@ -13,16 +13,21 @@ import msgspec
 
 from rawserve.artifact.errors import ModelError
 from rawserve.server.settings import Settings
-from rawserve.server.worker import WARM, Assignment
-from rawserve.serving.metric_store import REGION_BYTES, Region
-from rawserve.serving.metrics import clear_gauges
+from rawserve.server.worker import BEAT, WARM, Assignment
+from rawserve.serving.metric_store import REGION_BYTES, CellStore
+from rawserve.serving.metrics import WorkerMetrics, clear_gauges
 
 log = logging.getLogger("rawserve")
 
 _LONGEST_PAUSE_S = 30
+_LISTEN_S = 0.25
+"""Silence is counted in such steps, so that a pause of the whole container is not held against a worker."""
+_LONGEST_SILENCE_S, _LONGEST_SILENT_START_S = 20, 600
 
 
 class Supervisor:
+    """Replaces a worker that ends, or whose event loop gives no sign of life, and passes signals on."""
+
     def __init__(self, settings: Settings, listener: socket.socket) -> None:
         self._settings = settings
         self._listener = listener
@@ -35,11 +40,15 @@ class Supervisor:
         """Raises if a worker cannot start and no other is serving. Workers end when this process does."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop, number)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._pass_on, signal.SIGHUP)
         await asyncio.gather(*map(self._keep_alive, range(self._settings.workers)))
 
     def _stop(self, number: int) -> None:
         self._stopping.set()
         self._listener.close()
+        self._pass_on(number)
+
+    def _pass_on(self, number: int) -> None:
         for process in self._processes.values():
             with suppress(ProcessLookupError):
                 process.send_signal(number)
@@ -47,41 +56,71 @@ class Supervisor:
     async def _keep_alive(self, number: int) -> None:
         pause_s = 0
         while not self._stopping.is_set():
-            was_warm, cause = await self._run_worker(number)
-            clear_gauges(Region(self._regions[number]))
+            try:
+                was_warm, cause = await self._run_worker(number)
+            except OSError as error:
+                was_warm, cause = False, f"a worker could not be started: {error.strerror}"
+            store = CellStore([self._regions[number]])
+            clear_gauges(store.regions[0])
             if self._stopping.is_set():
                 return
             if not was_warm and not self._warm:
                 raise ModelError(cause)
+            WorkerMetrics(store).record_restart()
             pause_s = 0 if was_warm else min(2 * pause_s + 1, _LONGEST_PAUSE_S)
             log.error("worker %d ended, and is replaced in %d s: %s", number, pause_s, cause)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), pause_s)
 
     async def _run_worker(self, number: int) -> tuple[bool, str]:
+        """Returns whether it became warm, and why it ended."""
         ours, theirs = socket.socketpair()
         # The settings go over the channel, because they may hold a key and a command line is public.
         assignment = Assignment(self._settings.model_dump(mode="json"), number, self._listener.fileno(), self._regions)
-        with theirs:
-            command = [sys.executable, "-m", "rawserve.server.worker", str(theirs.fileno())]
-            descriptors = [theirs.fileno(), assignment.listener, *assignment.regions]
-            self._processes[number] = process = await asyncio.create_subprocess_exec(*command, pass_fds=descriptors)
-        if self._stopping.is_set():
-            process.terminate()
-        reader, writer = await asyncio.open_connection(sock=ours)
-        writer.write(msgspec.json.encode(assignment) + b"\n")
-        report, was_warm = b"", False
-        with suppress(ConnectionError):
-            report = await reader.readline()
-            if was_warm := report == WARM:
+        with ours:
+            with theirs:
+                command = [sys.executable, "-m", "rawserve.server.worker", str(theirs.fileno())]
+                inherited = [theirs.fileno(), assignment.listener, *assignment.regions]
+                process = await asyncio.create_subprocess_exec(*command, pass_fds=inherited, preexec_fn=_ignore_sighup)
+            self._processes[number] = process
+            if self._stopping.is_set():
+                process.terminate()
+            reader, writer = await asyncio.open_connection(sock=ours)
+            writer.write(msgspec.json.encode(assignment) + b"\n")
+            cause = await self._listen(number, reader)
+            was_warm = number in self._warm
+            self._warm.discard(number)
+            status = await process.wait()
+            writer.close()
+        return was_warm, cause or f"a worker's exit status was {status}"
+
+    async def _listen(self, number: int, reader: asyncio.StreamReader) -> str:
+        """Until the worker ends, or is killed for its silence. Returns the cause, if it is known."""
+        process, last_words, silent_s = self._processes[number], b"", 0.0
+        while not reader.at_eof():
+            try:
+                heard, silent_s = await asyncio.wait_for(reader.read(2**16), _LISTEN_S), 0.0
+            except TimeoutError:
+                heard, silent_s = b"", silent_s + _LISTEN_S
+            except ConnectionError:
+                break
+            if WARM in heard:
                 self._warm.add(number)
                 log.info("worker %d (pid %d) takes connections", number, process.pid)
-                report = b""
-            report += await reader.read()
-        self._warm.discard(number)
-        status = await process.wait()
-        writer.close()
-        return was_warm, report.decode() or f"a worker's exit status was {status}"
+            last_words += heard.translate(None, BEAT + WARM)
+            most_s = (
+                min(self._settings.stuck_s, _LONGEST_SILENCE_S) if number in self._warm else _LONGEST_SILENT_START_S
+            )
+            if silent_s > most_s:
+                with suppress(ProcessLookupError):
+                    process.kill()
+                return f"its event loop was frozen for {most_s:g} s (--stuck-s)"
+        return last_words.decode(errors="replace")
+
+
+def _ignore_sighup() -> None:
+    """Until a worker has its own handler. By then it has yet to load its models."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
 def _shared_file() -> int:

@@ -1,5 +1,6 @@
-"""One of several serving processes. Its channel brings its assignment, takes its report, and closes with its parent."""
+"""One of several serving processes. Its channel brings its assignment, and takes its signs of life and last words."""
 
+import ctypes
 import logging
 import os
 import signal
@@ -16,7 +17,9 @@ from rawserve.server.process import Server
 from rawserve.server.settings import Settings, SettingsError
 from rawserve.serving.metric_store import CellStore
 
-WARM = b"warm\n"
+BEAT, WARM = b"\0", b"\1"
+"""Anything else that a worker sends is why it ends."""
+_PR_SET_PDEATHSIG = 1
 
 
 class Assignment(msgspec.Struct):
@@ -31,18 +34,34 @@ class Assignment(msgspec.Struct):
 def leave(status: int) -> NoReturn:
     """Exit without waiting for a load or a run, which may never return."""
     logging.shutdown()
-    sys.stderr.flush()
+    with suppress(OSError):
+        sys.stderr.flush()
     os._exit(status)
 
 
-def _report(channel: socket.socket, report: bytes) -> None:
-    with suppress(ConnectionError):  # The parent has gone.
-        channel.sendall(report)
+class _Channel:
+    """The worker's end. It never waits for the supervisor."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        channel.setblocking(False)
+
+    def beat(self) -> None:
+        self.send(BEAT)
+
+    def report_warm(self) -> None:
+        self.send(WARM)
+
+    def send(self, report: bytes) -> None:
+        with suppress(OSError):  # The supervisor has gone, or is stopped.
+            self._channel.send(report)
 
 
 def work(channel: socket.socket) -> NoReturn:
+    if sys.platform == "linux":  # The kernel ends it even if it is frozen. Elsewhere, only `orphaned` does.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     assignment = msgspec.json.decode(channel.makefile("rb").readline(), type=Assignment)
-    settings = Settings(**assignment.settings)
+    settings, parent = Settings(**assignment.settings), _Channel(channel)
     start_logging(settings.log_format, assignment.number)
     try:
         server = Server(settings, CellStore(assignment.regions, assignment.number), assignment.number)
@@ -52,9 +71,9 @@ def work(channel: socket.socket) -> NoReturn:
             server.stop(signal.SIGINT)
 
         server.loop.add_reader(channel, orphaned)
-        server.run(socket.socket(fileno=assignment.listener), on_warm=lambda: _report(channel, WARM))
+        server.run(socket.socket(fileno=assignment.listener), parent)
     except (ModelError, SettingsError) as error:
-        _report(channel, str(error).encode(errors="backslashreplace"))
+        parent.send(str(error).encode(errors="backslashreplace"))
         leave(1)
     leave(0)
 

@@ -1,49 +1,71 @@
 """What lets a request in, from its headers to its place in a queue."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from rawserve._core import Columns
+from rawserve._core import LARGE_BYTES, Columns
+from rawserve.serving.budget import SMALL_BYTES, Budget, Claim
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Decoder, Job, ReplyForm
 from rawserve.serving.keys import Keys
-from rawserve.serving.offload import DECODING, offload
+from rawserve.serving.offload import DECODING
 from rawserve.serving.registry import Registry, Route, Served
 from rawserve.signature.limits import over_limit
 
-Decoded = tuple[Columns, ReplyForm]
+Decoded = tuple[Columns, ReplyForm, int]
+"""With the size of the body that they were read from."""
 
 
-@dataclass(slots=True)
 class Admission:
-    """What every request of a process must pass. `upload_bytes` are held for bodies that are not yet decoded."""
+    """What every request of a process must pass.
 
-    registry: Registry
-    keys: Keys
-    max_body_bytes: int
-    max_upload_bytes: int
-    timeout_s: float
-    upload_bytes: int = 0
+    `uploads` bounds what has arrived and is not yet decoded, and `replies` what is promised and not yet sent.
+    """
 
-    def admit(self, route: Route, size: int, own_upload_bytes: int = 0) -> tuple[Served, Decoder]:
-        """Where a request goes, unless it must be refused now.
+    def __init__(
+        self,
+        registry: Registry,
+        keys: Keys,
+        *,
+        max_body_bytes: int,
+        max_upload_bytes: int,
+        max_reply_bytes: int,
+        timeout_s: float,
+    ) -> None:
+        self.registry = registry
+        self.keys = keys
+        self.max_body_bytes = max_body_bytes
+        self.timeout_s = timeout_s
+        self.uploads = Budget(max_upload_bytes, "too many bodies are arriving (--max-upload-bytes)")
+        self.replies = Budget(max_reply_bytes, "too many large replies are on their way (--max-reply-bytes)")
 
-        `size` is what its body announces, or has brought so far. Its `own_upload_bytes` do not count against it.
-        """
+    def admit(self, route: Route, size: int) -> tuple[Served, Decoder]:
+        """Where a request goes, unless it must be refused now. `size` is what its body announces, or has brought."""
         found = self.registry.routes.get(route)
         if found is None:
             self.registry.resolve(route.name)  # A 404 comes before a 413, and that before "not loaded yet".
         if size > self.max_body_bytes:
-            raise over_limit(f"the body has at least {size} bytes", self.max_body_bytes, "max_body_bytes")
-        if self.upload_bytes - own_upload_bytes > self.max_upload_bytes:
-            raise UnavailableError("overloaded: too many bodies are arriving (--max-upload-bytes); retry later")
+            raise self.body_too_large(size)
         found = found or self.registry.follow(route)
-        if not own_upload_bytes:  # A body that has begun is read to its end, when the queue may have room again.
-            found[0].batcher.check_room()
+        found[0].batcher.check_room()
         return found
+
+    def body_too_large(self, size: int) -> Exception:
+        return over_limit(f"the body has at least {size} bytes", self.max_body_bytes, "max_body_bytes")
+
+    def submit(self, job: Job, served: Served) -> None:
+        """Queues a decoded job, if there will be room for its reply. The transport gives that room back."""
+        if (size := served.reply_size.of(job.columns, job.form)) > SMALL_BYTES:
+            if size > self.replies.limit:
+                found = f"the reply to {len(job.columns)} row(s) would have about {size} bytes"
+                raise over_limit(found, self.replies.limit, "max_reply_bytes")
+            job.reply_room = Claim(self.replies, served.name)
+            job.reply_room.ask(size)
+        served.batcher.submit(job)
 
     def submit_large(self, job: Job, served: Served, decode: Callable[[], Decoded], body_bytes: int) -> None:
         """Decodes a job that has its `deadline` on a thread. It stays with this version, even if another takes over."""
+        room = Claim(self.uploads, served.name)
+        room.ask(max(body_bytes, LARGE_BYTES))  # A small one outlives its connection too, so it must count.
 
         def work() -> Decoded:
             if job.finished:
@@ -52,7 +74,7 @@ class Admission:
             return decode()
 
         def on_done(decoded: Decoded | Exception) -> None:
-            self.upload_bytes -= body_bytes
+            room.set(0)
             served.batcher.unwatch(job)
             if job.finished:
                 return
@@ -61,12 +83,10 @@ class Admission:
                 return
             try:
                 served.batcher.check_room()
-            except UnavailableError as error:
+                job.columns, job.form, job.body_bytes = decoded
+                self.submit(job, served)
+            except Exception as error:
                 job.refuse(error)
-            else:
-                job.columns, job.form = decoded
-                served.batcher.submit(job)
 
-        self.upload_bytes += body_bytes
         served.batcher.watch(job)
-        offload(DECODING, work, on_done)
+        DECODING.run(served.name, work, on_done)

@@ -16,7 +16,7 @@ from rawserve.serving.inline import InlinePolicy
 from rawserve.serving.jobs import Body, Job
 from rawserve.serving.metrics import FeatureMetrics, ModelMetrics
 from rawserve.serving.model_thread import ModelThread
-from rawserve.serving.offload import ENCODING, offload
+from rawserve.serving.offload import ENCODING
 from rawserve.serving.queue import Part, Queue, Split, request_of
 from rawserve.serving.runs import Collated, Run, Runner, encode_replies
 from rawserve.signature.batch import Size, measure
@@ -40,6 +40,7 @@ class BatchPolicy:
     batch: BatchLimits
     max_queue_rows: int
     max_queue_values: int
+    max_queue_bytes: int
     max_wait_ms: float = 0.0
     cores: int = 1
 
@@ -81,9 +82,11 @@ class Batcher:
             raise UnavailableError(f"overloaded: {queue.rows} rows are waiting (--max-queue-rows); retry later")
         if queue.values >= self._policy.max_queue_values:
             raise UnavailableError(f"overloaded: {queue.values} values are waiting (--max-queue-values); retry later")
+        if queue.body_bytes >= self._policy.max_queue_bytes:
+            raise UnavailableError(f"overloaded: {queue.body_bytes} bytes are waiting (--max-queue-bytes); retry later")
 
     def submit(self, job: Job) -> None:
-        """Takes a job that has its `columns`, `form` and `deadline`."""
+        """Takes a job that has its `columns`, `form`, `body_bytes` and `deadline`."""
         columns = job.columns
         job.rows, job.values, job.queued_at = len(columns), columns.values, monotonic()
         if not job.rows:
@@ -179,6 +182,7 @@ class Batcher:
             has_room
             and seen_rows < queue.rows < policy.max_queue_rows
             and queue.values < policy.max_queue_values
+            and queue.body_bytes < policy.max_queue_bytes
             and now < gather_until
         ):
             gather_until = min(gather_until, now + self._gather_s)
@@ -204,8 +208,20 @@ class Batcher:
         return None
 
     def _deliver(self, runs: list[Run]) -> None:
+        """If this fails, the batch's requests are refused, and the next batch still runs."""
+        jobs, size = self._running.popleft()
+        try:
+            self._hand_out(runs, size)
+        except Exception as error:
+            for job in map(request_of, jobs):
+                self.cancel(job)
+                job.refuse(error)
+        self._set_wake(None)
+        if self._queue.rows or self._retired or self.failing_since:
+            self._dispatch_soon()
+
+    def _hand_out(self, runs: list[Run], size: Size) -> None:
         now = monotonic()
-        _, size = self._running.popleft()
         self.running_since = now if self._running else None
         if self._runner.fault is None:
             self.failing_since = None
@@ -221,9 +237,6 @@ class Batcher:
                 self._answer(run)
             if run.batch is not None and run.batch.rows == size.rows:
                 self._inline.note(size, run.collate_s + run.infer_s, run.encode_s, run.output_values)
-        self._set_wake(None)
-        if self._queue.rows or self._retired or self.failing_since:
-            self._dispatch_soon()
 
     def _answer(self, run: Run) -> None:
         """The metrics come first, so that a client which has its answer finds it counted."""
@@ -253,7 +266,7 @@ class Batcher:
         elif part.is_last and not split.whole.finished:
             on_done = partial(self._answer_split, split, monotonic())
             self.watch(split.whole)
-            offload(ENCODING, split.reply, on_done)
+            ENCODING.run(self._metrics.model, split.reply, on_done)
 
     def _answer_split(self, split: Split, ran_at: float, answer: Body | Exception) -> None:
         self.unwatch(split.whole)

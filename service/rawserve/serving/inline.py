@@ -5,7 +5,7 @@ from operator import le
 from rawserve.artifact.model import Model
 from rawserve.signature.batch import Size
 
-QUICK_S = 0.003
+QUICK_S = 0.006
 _MOST_GROWTH = 2
 _FREE_TEXT_BYTES = 4096
 _JSON_VALUE_S = 5e-8
@@ -14,7 +14,8 @@ _JSON_VALUE_S = 5e-8
 def _work(size: Size) -> tuple[float, ...]:
     """The measures that a graph's time may grow with. A plain file does not say whether it pads its lists."""
     longest = size.longest_list + 1
-    return size.values, longest, max(size.rows * longest, size.padded), size.text_bytes + _FREE_TEXT_BYTES
+    padded = max(size.rows * longest, size.padded) if size.paddings else size.rows * longest
+    return size.values, longest, padded, size.text_bytes + _FREE_TEXT_BYTES
 
 
 class InlinePolicy:

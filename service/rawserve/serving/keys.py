@@ -8,12 +8,15 @@ from rawserve.serving.errors import UnauthorisedError
 
 
 class Keys:
-    """With no keys, every request is let in."""
+    """If it is made with no keys, every request is let in."""
 
     def __init__(self, keys: Iterable[str] = ()) -> None:
+        self.replace(keys)
+        self.required = bool(self._digests)
+
+    def replace(self, keys: Iterable[str]) -> None:
         # Digests are all of one length, so a comparison's time tells nothing of a key's.
         self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
-        self.required = bool(self._digests)
 
     def allow(self, authorization: bytes) -> bool:
         if not self.required:

@@ -1,20 +1,52 @@
 """Threads for work on one large body, which would otherwise hold up every other request."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, cast
+from contextlib import suppress
+from typing import TypeVar
+
+from rawserve.serving.lanes import Lanes
 
 Result = TypeVar("Result")
 
-# Few, because each thread may hold several times the largest body. Apart, so that no reply waits for a request.
-DECODING = ThreadPoolExecutor(2, "rawserve-decode")
-ENCODING = ThreadPoolExecutor(2, "rawserve-encode")
+_THREADS = 2
+"""Few, because each may hold several times the largest body."""
 
 
-def offload(
-    threads: ThreadPoolExecutor, work: Callable[[], Result], on_done: Callable[[Result | Exception], None]
-) -> None:
-    """`on_done` is called on the event loop, with what `work` returned or raised."""
-    future = asyncio.get_running_loop().run_in_executor(threads, work)
-    future.add_done_callback(lambda done: on_done(cast(Exception, done.exception()) or done.result()))
+class Offload:
+    """Models take turns at the threads."""
+
+    def __init__(self, name: str) -> None:
+        self._threads = ThreadPoolExecutor(_THREADS, name)
+        self._waiting: Lanes[Callable[[], None]] = Lanes()
+        self._lock = threading.Lock()
+
+    def run(self, model: str, work: Callable[[], Result], on_done: Callable[[Result | Exception], None]) -> None:
+        """`on_done` is called on the event loop, with what `work` returned or raised."""
+        loop = asyncio.get_running_loop()
+
+        def task() -> None:
+            outcome: Result | Exception
+            try:
+                outcome = work()
+            except Exception as error:
+                outcome = error
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(on_done, outcome)
+            del outcome  # An error's traceback holds this frame, and so the body, until the cycle is collected.
+
+        with self._lock:
+            self._waiting.add(model, task)
+        self._threads.submit(self._run_next)
+
+    def _run_next(self) -> None:
+        with self._lock:
+            task = self._waiting.take()
+        task()
+
+
+# Apart, so that no reply waits for a request.
+DECODING = Offload("rawserve-decode")
+ENCODING = Offload("rawserve-encode")

@@ -19,6 +19,7 @@ class Split:
     """
 
     headers: Headers = ()
+    value_bytes = echoed_bytes = 0
     explanations = None
 
     def __init__(self, whole: Job, limits: BatchLimits) -> None:
@@ -34,6 +35,8 @@ class Split:
 
     def reply(self) -> Body:
         """Once every piece has run. Safe on any thread."""
+        if self.whole.finished:
+            return b""
         arrays = in_order(self._answers, self.positions)
         self._answers.clear()
         return self.whole.form.encode(arrays, [len(self.whole.columns)])[0]
@@ -55,10 +58,10 @@ def request_of(job: Job) -> Job:
 
 
 class Queue:
-    """Jobs in order of arrival. `rows` and `values` are their totals, and `gauge` has every version's rows."""
+    """Jobs in order of arrival. `rows`, `values` and `body_bytes` are totals; `gauge` has every version's rows."""
 
     def __init__(self, limits: BatchLimits, gauge: Cells) -> None:
-        self.rows = self.values = self._rows_in_gauge = 0
+        self.rows = self.values = self.body_bytes = self._rows_in_gauge = 0
         self._gauge = gauge
         self._limits = limits
         self._jobs: dict[Job, Split | None] = {}
@@ -70,6 +73,7 @@ class Queue:
         self._jobs[job] = None if job.form.explanations is None else Split(job, ONE_ROW)
         self.rows += job.rows
         self.values += job.values
+        self.body_bytes += job.body_bytes
 
     def update_gauge(self) -> None:
         """`add` leaves this to its caller, who does it once for many jobs."""
@@ -78,7 +82,7 @@ class Queue:
 
     def discard(self, job: Job) -> None:
         if job in self._jobs:
-            del self._jobs[job]
+            self._remove(job)
             self._subtract(job.rows, job.values)
 
     def take_batch(self) -> tuple[list[Job], Size]:
@@ -96,9 +100,10 @@ class Queue:
             return [part], measure([part.columns])
         if len(jobs) == len(self._jobs):
             self._jobs.clear()
+            self.body_bytes = 0
         else:
             for job in jobs:
-                del self._jobs[job]
+                self._remove(job)
         self._subtract(size.rows, size.values)
         return jobs, size
 
@@ -114,6 +119,10 @@ class Queue:
                 break
             jobs.append(job)
         return jobs
+
+    def _remove(self, job: Job) -> None:
+        del self._jobs[job]
+        self.body_bytes -= job.body_bytes
 
     def _subtract(self, rows: int, values: int) -> None:
         self.rows -= rows
@@ -131,6 +140,8 @@ class Queue:
         self._subtract(part.rows, values)
         if job.rows:
             self._jobs[job] = split
+        else:
+            self.body_bytes -= job.body_bytes
         return part
 
 

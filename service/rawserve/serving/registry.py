@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from rawserve.serving.batcher import Batcher, BatchPolicy
 from rawserve.serving.errors import UnavailableError, UnknownModelError
 from rawserve.serving.jobs import Decoder
 from rawserve.serving.metrics import Metrics, ModelMetrics
+from rawserve.serving.reply_size import ReplySize
 from rawserve.signature.errors import show
 from rawserve.signature.limits import Limits
 from rawserve.signature.reader import Reader
@@ -24,6 +25,7 @@ class Served:
     version: str
     model: Model
     reader: Reader
+    reply_size: ReplySize
     batcher: Batcher
     metrics: ModelMetrics
 
@@ -46,18 +48,22 @@ class Policy:
     ignore_unknown_features: bool = False
     default_model: str | None = None
     stuck_s: float = math.inf
+    require_all_models: bool = False
+    check_rows: bool = True
 
 
 class Registry:
     """For the event loop's thread only. `names` also holds the models that have not loaded.
 
-    `routes` remembers what `follow` has found, until a version comes or goes.
+    `routes` remembers what `follow` has found, until a version comes or goes. `awaited` are the models that were there
+    at the start and have never loaded.
     """
 
     def __init__(self, policy: Policy, metrics: Metrics) -> None:
         self.policy = policy
         self.metrics = metrics
         self.names: list[str] = []
+        self.awaited: set[str] = set()
         self.served: dict[str, Served] = {}
         self.routes: dict[Route, tuple[Served, Decoder]] = {}
         self.started = self.draining = False
@@ -67,6 +73,8 @@ class Registry:
             return "the service is stopping"
         if not self.started:
             return "the models are loading"
+        if self.awaited and self.policy.require_all_models:
+            return f"{len(self.awaited)} model(s) did not load (--require-all-models); the log says why"
         return next(filter(None, (self._trouble(served, 0) for served in self.served.values())), None)
 
     def liveness_problem(self) -> str | None:
@@ -78,8 +86,7 @@ class Registry:
 
     def resolve(self, name: str | None) -> str:
         """The model that a request means. With no name, that is the default or the only one."""
-        if name is None:
-            name = self.policy.default_model or (self.names[0] if len(self.names) == 1 else None)
+        name = name or self._default_name()
         if name is None:
             raise UnknownModelError(
                 f"several models are served ({', '.join(self.names)}); "
@@ -102,33 +109,37 @@ class Registry:
         self.routes[route] = found = served, route.protocol(served)
         return found
 
-    def metrics_of(self, route: Route) -> ModelMetrics:
-        """A request that names no model of ours counts under the empty name."""
-        try:
-            return self.metrics.of(self.resolve(route.name))
-        except UnknownModelError:
-            return self.metrics.of("")
+    def name_of(self, route: Route) -> str | None:
+        """The model that a route means, if it is one of ours."""
+        name = route.name or self._default_name()
+        return name if name in self.names else None
 
     def publish(self, name: str, version: str, model: Model) -> None:
         """New requests go to this version. Those that are queued finish on the one that checked them."""
         policy, metrics = self.policy, self.metrics.of(name)
         reader = Reader(model.signature, policy.limits, ignore_unknown=policy.ignore_unknown_features)
-        batcher = Batcher(model, policy.batching[model.device.provider], metrics)
-        served = Served(name, version, model, reader, batcher, metrics)
+        batching = policy.batching[model.device.provider]
+        batcher = Batcher(model, replace(batching, batch=model.batch_limits(batching.batch)), metrics)
+        served = Served(name, version, model, reader, ReplySize(model.manifest.outputs), batcher, metrics)
         if old := self.served.get(name):
             old.batcher.retire()
         self.served[name] = served
+        self.awaited.discard(name)
         self.routes.clear()
         if name not in self.names:
             self.names.append(name)
         metrics.set_serving(version, model.device.provider)
 
     def forget(self, name: str) -> None:
-        self.names.remove(name)
+        self.names = [other for other in self.names if other != name]
+        self.awaited.discard(name)
         self.routes.clear()
         if old := self.served.pop(name, None):
             old.batcher.retire()
             old.metrics.set_serving()
+
+    def _default_name(self) -> str | None:
+        return self.policy.default_model or (self.names[0] if len(self.names) == 1 else None)
 
     def _trouble(self, served: Served, for_s: float) -> str | None:
         since, batcher = monotonic() - for_s, served.batcher

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
 from time import monotonic
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from rawserve._core import Columns, all_finite
-from rawserve.artifact.errors import ModelError
+from rawserve.artifact.errors import ModelError, OutOfMemoryError
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays, find_non_finite
 from rawserve.artifact.warm_up import example_rows
@@ -25,7 +25,7 @@ log = logging.getLogger("rawserve")
 _FORM = attrgetter("form")
 
 
-class Run(NamedTuple):
+class Run(msgspec.Struct):
     """One call of the model. `answers` has a body or an error for each job; `batch` is None if the call failed."""
 
     jobs: list[Job]
@@ -38,7 +38,7 @@ class Run(NamedTuple):
     output_values: int = 0
 
 
-class Collated(NamedTuple):
+class Collated(msgspec.Struct):
     batch: Batch
     seconds: float
 
@@ -74,6 +74,8 @@ class Runner:
         """Never raises. With no jobs, only checks the session."""
         try:
             return self._run_or_isolate(jobs, collated)
+        except MemoryError:
+            return [_failed_run(jobs, OutOfMemoryError())]
         except Exception as error:
             log.error("a batch failed outside the model with %s", type(error).__name__)
             return [_failed_run(jobs, ModelError(f"the batch failed with {type(error).__name__}"))]
@@ -113,17 +115,18 @@ class Runner:
         return runs
 
     def _run(self, jobs: list[Job], collated: Collated | None = None) -> Run:
-        batch, collate_s = collated or self.collate(jobs)
-        started = monotonic()
-        arrays, unknown = self._model.run(batch)
-        ran, self.fault = monotonic(), None
+        collated = collated or self.collate(jobs)
+        started, batch = monotonic(), collated.batch
+        result = self._model.run(batch)
+        ran, arrays, self.fault = monotonic(), result.arrays, None
         if self._good_row is None:
             self._good_row = jobs[0].columns.take(np.zeros(1, np.int64))
         answers = encode_replies(jobs, arrays)
         if not all_finite(arrays):
             self._refuse_non_finite(jobs, arrays, answers)
         output_values = sum([array.size for array in arrays])
-        return Run(jobs, answers, collate_s, ran - started, monotonic() - ran, batch, unknown, output_values)
+        times = collated.seconds, ran - started, monotonic() - ran
+        return Run(jobs, answers, *times, batch, result.unknown, output_values)
 
     def _refuse_non_finite(self, jobs: list[Job], arrays: Arrays, answers: list[Body | Exception]) -> None:
         first = 0

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import starmap, zip_longest
 from operator import mul
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from rawserve._core import Columns
 from rawserve._core import Signature as NativeSignature
@@ -17,7 +19,7 @@ from rawserve.signature.spreads import Spread, linked_lists
 AnyFeature = Id | Category | Number | Vector | IdList | CategoryList | NumberList | VectorList | Text
 
 
-class Batch(NamedTuple):
+class Batch(msgspec.Struct):
     """The graph's inputs by name. For each feature, `present` counts its values or items, and `missing` its gaps."""
 
     rows: int
@@ -26,7 +28,7 @@ class Batch(NamedTuple):
     missing: list[int]
 
 
-class Size(NamedTuple):
+class Size(msgspec.Struct):
     """How much work some columns are.
 
     `longest_list` is of one row's own list. For each list that the graph pads, `paddings` has its bags and the values

@@ -25,9 +25,11 @@ class BatchLimits:
 
     def hold(self, size: Size) -> Any:
         """Whether a batch fits, counting its padding, and is not mostly padding. The sizes may be arrays."""
-        (rows, values, _, _, text_bytes), padded = size, size.padded
-        fits = (rows <= self.max_rows) & (values <= self.max_values) & (text_bytes <= _MOST_TEXT_BYTES)
-        return fits & (padded <= self.max_values) & (padded <= 2 * values + _FREE_PADDING)
+        values = size.values
+        fits = (size.rows <= self.max_rows) & (values <= self.max_values) & (size.text_bytes <= _MOST_TEXT_BYTES)
+        if size.paddings:
+            fits &= ((padded := size.padded) <= self.max_values) & (padded <= 2 * values + _FREE_PADDING)
+        return fits
 
 
 ONE_ROW = BatchLimits(max_rows=1)

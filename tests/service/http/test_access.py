@@ -55,11 +55,8 @@ def test_door_that_would_be_left_open_is_an_error(flags, variables, message):
     assert message in result.stderr
 
 
-def test_tls_serves_a_client_that_checks_the_certificate(plain_folder, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", key, "-out", cert]
-    subprocess.run(make, check=True, capture_output=True)
+def test_tls_serves_a_client_that_checks_the_certificate(plain_folder, make_certificate):
+    cert, key = make_certificate()
     with serve(plain_folder / "root.onnx", "--tls-cert-file", cert, "--tls-key-file", key) as server:
         trust = ssl.create_default_context(cafile=cert)
         reply = httpx.post(f"{server.url}/predict", json={"x": 4}, verify=trust, trust_env=False)

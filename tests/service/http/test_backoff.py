@@ -2,7 +2,7 @@ import pytest
 
 from rawserve.http.backoff import Backoff
 from tests.server import serve, wait_for
-from tests.wire import Wire, post
+from tests.wire import Wire, get, post
 
 
 def test_refusals_at_a_moderate_rate_rest_no_one():
@@ -23,5 +23,5 @@ def test_connection_that_rested_is_read_again(plain_folder):
         wait_for(lambda: server.metric("queue_rows") == 1)
         flood.send(post({"x": 4}) * 1000)
         assert {flood.read().status for _ in range(1000)} == {503}
-        flood.send(b"GET /healthz HTTP/1.1\r\n\r\n")
+        flood.send(get("/healthz"))
         assert flood.read().status == 200

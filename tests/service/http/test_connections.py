@@ -1,5 +1,4 @@
 import gzip
-import json
 import zlib
 from contextlib import ExitStack
 
@@ -8,7 +7,7 @@ import pytest
 
 from tests.graphs import save_graph
 from tests.server import serve, wait_for
-from tests.wire import Wire, post
+from tests.wire import Wire, get, post
 
 WIDE = "g (float[B, 1] x) => (float[B, 20000] y) <int64[2] shape = {1, 20000}> { y = Expand(x, shape) }"
 
@@ -21,7 +20,7 @@ def server(plain_folder):
 
 
 def test_pipelined_requests_are_answered_in_order(server):
-    requests = [post({"x": n * n}) + post(b"{") + b"GET /healthz HTTP/1.1\r\n\r\n" for n in range(100)]
+    requests = [post({"x": n * n}) + post(b"{") + get("/healthz") for n in range(100)]
     with Wire(server, b"".join(requests)) as wire:
         for n in range(100):
             assert (wire.read().json()["predictions"], wire.read().status, wire.read().status) == ([n], 400, 200)
@@ -35,14 +34,14 @@ def test_request_in_packets_of_one_byte_is_whole(server):
 
 
 def test_chunked_body_is_joined_and_its_trailers_are_no_headers(server):
-    head = b"POST /predict HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+    head = b"POST /predict HTTP/1.1\r\nhost: t\r\ntransfer-encoding: chunked\r\n\r\n"
     with Wire(server, head + b'4\r\n{"x"\r\n3\r\n:9}\r\n0\r\ncontent-encoding: gzip\r\n\r\n') as wire:
         assert wire.read().json()["predictions"] == [3]
 
 
 @pytest.mark.parametrize("last_headers", [[], ["connection: keep-alive"]])
 def test_nothing_of_one_request_carries_over_to_the_next_on_its_connection(server, last_headers):
-    packed, chunked = gzip.compress(b'{"x": 4}'), b"POST /predict HTTP/1.1\r\ntransfer-encoding: chunked\r\n"
+    packed, chunked = gzip.compress(b'{"x": 4}'), b"POST /predict HTTP/1.1\r\nhost: t\r\ntransfer-encoding: chunked\r\n"
     steps = [
         (post({"x": 4}), 200, None),
         (post({"x": 1_000_000}), 200, None),
@@ -62,14 +61,17 @@ def test_nothing_of_one_request_carries_over_to_the_next_on_its_connection(serve
             wire.send(request)
             answer = wire.read()
             assert (answer.status, answer.headers.get("x-request-id")) == (status, request_id), request
-        assert answer.headers["connection"] == "close"
+        assert answer.headers["connection"] == ("keep-alive" if last_headers else "close")
 
 
 def test_idle_connections_hold_neither_trailers_nor_many_headers(plain_folder):
     many = b"ab:cd\r\n" * 7000
-    request = b'POST /predict HTTP/1.1\r\ntransfer-encoding: chunked\r\n%b\r\n7\r\n{"x":9}\r\n0\r\n%b\r\n' % (
-        many,
-        many,
+    request = (
+        b'POST /predict HTTP/1.1\r\nhost: t\r\ntransfer-encoding: chunked\r\n%b\r\n7\r\n{"x":9}\r\n0\r\n%b\r\n'
+        % (
+            many,
+            many,
+        )
     )
     with serve(plain_folder / "root.onnx") as server, ExitStack() as wires:
         memory = psutil.Process(server.process.pid).memory_info
@@ -85,7 +87,7 @@ def test_bodies_that_wait_for_their_turn_are_no_reason_to_refuse_those_before_th
 
 
 def test_length_may_be_padded_with_zeros(plain_folder):
-    head = b"POST /predict HTTP/1.1\r\nexpect: 100-continue\r\ncontent-length: %b7 \r\n\r\n" % (b"0" * 5000)
+    head = b"POST /predict HTTP/1.1\r\nhost: t\r\nexpect: 100-continue\r\ncontent-length: %b7 \r\n\r\n" % (b"0" * 5000)
     with serve(plain_folder / "root.onnx") as server, Wire(server, head) as wire:
         assert wire.read().status == 100
         wire.send(b'{"x":9}')
@@ -100,14 +102,14 @@ def test_expect_gets_a_go_ahead_or_the_refusal_before_the_body(server):
         assert wire.read().status == 100
         wire.send(request[-8:])
         assert wire.read().json()["predictions"] == [2]
-        wire.send(b"POST /predict HTTP/1.1\r\ncontent-length: 999999\r\nexpect: 100-continue\r\n\r\n")
+        wire.send(b"POST /predict HTTP/1.1\r\nhost: t\r\ncontent-length: 999999\r\nexpect: 100-continue\r\n\r\n")
         assert wire.read().status == 413
         assert wire.is_closed()
 
 
 @pytest.mark.parametrize(("path", "status"), [("/models/nope/predict", 404), ("/models/root/versions/9/predict", 413)])
 def test_size_is_checked_after_the_name_and_before_the_version(server, path, status):
-    with Wire(server, f"POST {path} HTTP/1.1\r\ncontent-length: 999999\r\n\r\n".encode()) as wire:
+    with Wire(server, f"POST {path} HTTP/1.1\r\nhost: t\r\ncontent-length: 999999\r\n\r\n".encode()) as wire:
         assert wire.read().status == status
 
 
@@ -122,7 +124,6 @@ def test_offer_to_upgrade_keeps_its_body(server):
     [
         post({"x": 4}, "/predict", "connection: close"),
         post({"x": 4}).replace(b"1.1", b"1.0"),
-        post({"x": 4}, "/predict", "connection: keep-alive").replace(b"1.1", b"1.0"),
     ],
 )
 def test_connection_closes_when_the_client_expects_it(server, request_):
@@ -145,10 +146,10 @@ def test_refused_request_leaves_its_connection_usable(server):
     [
         (b"hello\r\n\r\n", 400, "not a valid HTTP"),
         (b"CONNECT 127.0.0.1:1 HTTP/1.1\r\n\r\n", 400, "HTTP/1.1 only"),
-        (b"POST /predict HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n", 400, "not a valid HTTP"),
+        (b"POST /predict HTTP/1.1\r\nhost: t\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n", 400, "not a valid HTTP"),
         (post({}, "/predict", "x: " + "a" * 2000), 431, "--max-header-bytes"),
         (post({}).replace(b"length: ", b"length: " + b"0" * 2000), 431, "--max-header-bytes"),
-        (b"GET /" + b"a" * 3_000_000, 431, "--max-header-bytes"),
+        (b"GET /" + b"a" * 3_000_000, 414, "--max-header-bytes"),
         (b"GET / HTTP/1.1\r\nx: " + b"a" * 3_000_000, 431, "--max-header-bytes"),
         (post(b" " * 3_000_000), 413, "--max-body-bytes"),
     ],
@@ -207,15 +208,5 @@ def test_connections_past_the_limit_are_refused_but_health_answers(plain_folder)
             answer = wire.read()
             assert (answer.status, answer.headers["retry-after"]) == (503, "1")
             assert "--max-connections" in answer.json()["error"]
-        with Wire(server, b"GET /healthz HTTP/1.1\r\n\r\n") as wire:
+        with Wire(server, get("/healthz")) as wire:
             assert wire.read().status == 200
-
-
-def test_unfinished_uploads_share_one_budget(plain_folder):
-    padded = post(json.dumps({"x": 4}).encode().ljust(5000))
-    with serve(plain_folder / "root.onnx", "--max-upload-bytes", 3000) as server:
-        with Wire(server, padded[:-1]) as first:
-            wait_for(lambda: "--max-upload-bytes" in server.client.post("/predict", json={"x": 4}).text)
-            first.send(padded[-1:])
-            assert first.read().status == 200
-        assert server.predict([{"x": 4}]) == [2]

@@ -1,5 +1,4 @@
 import os
-import re
 import signal
 import subprocess
 import threading
@@ -14,10 +13,6 @@ from rawserve.artifact.cpus import usable_cpus
 from tests.graphs import FOR_EVER
 from tests.server import COMMAND, serve, wait_for
 from tests.wire import Wire, post
-
-
-def worker_pids(server):
-    return [int(pid) for pid in re.findall(r"\(pid (\d+)\) takes connections", server.log)]
 
 
 def ask(server, value=4):
@@ -52,7 +47,7 @@ def load(server, stop):
 def test_sigterm_under_load_fails_no_request(plain_folder, workers):
     stop = threading.Event()
     with serve(plain_folder / "root.onnx", "--workers", workers, "--drain-s", 3) as server:
-        wait_for(lambda: workers == 1 or len(worker_pids(server)) == 2)
+        wait_for(lambda: workers == 1 or len(server.worker_pids()) == 2)
         with load(server, stop) as outcomes:
             server.process.terminate()
             wait_for(lambda: server.client.get("/readyz").status_code == 503)
@@ -86,8 +81,8 @@ def test_ctrl_c_waits_for_neither_the_drain_nor_a_stuck_run(plain_folder):
 
 def test_workers_look_like_one_service_and_a_dead_one_is_replaced(plain_folder):
     with serve(plain_folder / "root.onnx", "--workers", 2) as server:
-        wait_for(lambda: len(worker_pids(server)) == 2)
-        first, second = worker_pids(server)
+        wait_for(lambda: len(server.worker_pids()) == 2)
+        first, second = server.worker_pids()
         for stopped in (first, second):
             os.kill(stopped, signal.SIGSTOP)
             assert {ask(server) for _ in range(50)} == {200}
@@ -102,12 +97,10 @@ def test_workers_look_like_one_service_and_a_dead_one_is_replaced(plain_folder):
         os.kill(first, signal.SIGKILL)
         wait_for(lambda: "is replaced" in server.log)
         statuses = []
-        wait_for(lambda: statuses.append(ask(server)) or len(worker_pids(server)) == 3)
+        wait_for(lambda: statuses.append(ask(server)) or len(server.worker_pids()) == 3)
         assert set(statuses) == {200}
         assert server.metric("requests_total", status="200") == 100 + len(statuses)
-
-        server.process.kill()
-        wait_for(lambda: server.log.count("stopped") == 2)
+        assert server.metric("worker_restarts_total") == 1
 
 
 def test_workers_that_cannot_start_end_the_service_with_the_cause(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 import rawserve
 from rawserve.artifact.devices import Device
-from rawserve.serving.admission import Admission
+from rawserve.server.settings import Settings
 from rawserve.serving.batcher import Batcher, BatchPolicy
 from rawserve.serving.keys import Keys
 from rawserve.serving.metric_store import CellStore
@@ -15,7 +15,7 @@ from rawserve.signature.cutting import BatchLimits
 from rawserve.signature.limits import Limits
 from tests.service.jobs import PlainJob
 
-POLICY = BatchPolicy(BatchLimits(2, 100), 100, 100)
+POLICY = BatchPolicy(BatchLimits(2, 100), 100, 100, 1000)
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_batch_waits_while_requests_keep_coming(model, monkeypatch, cores, max_q
     monkeypatch.setattr("rawserve.serving.batcher.monotonic", lambda: turn_s * len(futures))
 
     async def scenario():
-        policy = BatchPolicy(BatchLimits(10, 100), max_queue_rows, 100, cores=cores)
+        policy = BatchPolicy(BatchLimits(10, 100), max_queue_rows, 100, 1000, cores=cores)
         batcher = Batcher(model, policy, Metrics(CellStore()).of("m"))
         for _ in range(20):
             futures.append(submit(batcher, model, 1, 4)[1])
@@ -107,20 +107,20 @@ def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(model)
     async def scenario():
         registry = Registry(Policy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
         registry.publish("m", "1", model)
-        admission, release = Admission(registry, Keys(), 1000, 1000, float("inf")), threading.Event()
+        admission, release = Settings().admission(registry, Keys()), threading.Event()
         large, answered = job_of(model, 4)
 
         def decode():
             release.wait(30)
-            return large.columns, large.form
+            return large.columns, large.form, 700
 
-        admission.submit_large(large, registry.find("m"), decode, 700)
+        admission.submit_large(large, registry.find("m"), decode, 700_000)
         assert await submit(registry.find("m").batcher, model, 9)[1] == b"[3.0]"
-        assert admission.upload_bytes == 700
+        assert admission.uploads.total == 700_000
         registry.forget("m")
         await asyncio.sleep(0)
         release.set()
-        assert (await answered, admission.upload_bytes) == (b"[2.0]", 0)
+        assert (await answered, admission.uploads.total) == (b"[2.0]", 0)
 
     asyncio.run(scenario())
 
@@ -131,7 +131,7 @@ def test_deadline_holds_while_a_body_is_being_decoded(model):
         registry.publish("m", "1", model)
         release, (large, refused) = threading.Event(), job_of(model, 4)
         large.deadline = 0.0
-        Admission(registry, Keys(), 1000, 1000, 60).submit_large(large, registry.find("m"), release.wait, 700)
+        Settings().admission(registry, Keys()).submit_large(large, registry.find("m"), release.wait, 700)
         assert "--timeout-ms" in str(await refused)
         release.set()
 

@@ -2,7 +2,7 @@ import pytest
 
 import rawserve
 from rawserve.server.settings import demo_path
-from rawserve.serving.inline import InlinePolicy
+from rawserve.serving.inline import QUICK_S, InlinePolicy
 from rawserve.signature.batch import Size
 
 
@@ -18,7 +18,7 @@ def demo_model():
 def test_only_a_size_that_has_run_quickly_goes_inline_and_a_slow_run_ends_that(demo_model):
     policy = InlinePolicy(demo_model, cores=1)
     assert not policy.allows(size(1, 10))
-    policy.note(size(5, 100), 0.003)
+    policy.note(size(5, 100), QUICK_S)
     assert (policy.allows(size(5, 100)), policy.allows(size(5, 101))) == (True, False)
     policy.note(size(5, 100), 1.0)
     assert not policy.allows(size(1, 10))
@@ -38,7 +38,7 @@ def test_batch_whose_reply_would_be_slow_to_encode_is_not_quick(demo_model):
 
 def test_longer_list_or_more_text_is_not_known_to_be_quick(demo_model):
     policy = InlinePolicy(demo_model, cores=1)
-    policy.note(size(100, 1000, longest_list=10), 0.003)
+    policy.note(size(100, 1000, longest_list=10), QUICK_S)
     assert policy.allows(size(1, 10, longest_list=10))
     assert not policy.allows(size(1, 500, longest_list=499))
     assert not policy.allows(size(1, 1, text_bytes=10**6))

@@ -1,5 +1,8 @@
+import gzip
 import json
+import socket
 import sys
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -152,3 +155,38 @@ def test_queued_request_finishes_on_the_version_that_checked_it(held, tmp_path):
         save_graph(tmp_path / "models/m/2/model.onnx", scaled(2, "renamed"))
         assert queued.read().json() == {"predictions": [5], "model": "m", "version": "1"}
         assert model.server.metric("model_info", version="2") == 1
+
+
+def test_queue_is_bounded_in_bytes_however_well_the_bodies_compress(held, tmp_path):
+    rows = [{"id": 0, "word": "a" * 250_000}] * 60
+    request = post(gzip.compress(json.dumps(rows).encode()), "/predict", "content-encoding: gzip")
+    with held(path=save_graph(tmp_path / "echo.onnx", ECHO.replace("Identity(word)", "Cast<to = 8>(id)"))) as model:
+        model.hold({"id": 0, "word": ""})
+        before = model.server.resident_bytes()
+        wires = [model.stack.enter_context(Wire(model.server, request)) for _ in range(40)]
+        wait_for(lambda: model.server.metric("queue_rows") / len(rows) + sum(map(Wire.has_reply, wires)) == len(wires))
+        assert model.server.resident_bytes() - before < 400e6
+        assert "--max-queue-bytes" in wires[-1].read().json()["error"]
+        model.release()
+        assert Counter(wire.read().status for wire in wires[:-1]) == {200: 9, 503: 30}
+
+
+@pytest.mark.parametrize("place", ["run", "deliver"])
+def test_lack_of_memory_is_a_503_for_that_batch_alone(held, place):
+    with held() as model:
+        (model.switches / f"no-memory-to-{place}").touch()
+        refusal = model.send({"id": 1}).read()
+        assert (refusal.status, refusal.headers["retry-after"]) == (503, "1")
+        assert "out of memory" in refusal.json()["error"]
+        (model.switches / f"no-memory-to-{place}").unlink()
+        assert model.server.predict([{"id": 3}]) == [30]
+
+
+def test_client_that_closes_only_its_own_side_waits_as_long_as_any_other(held):
+    with held() as model:
+        waiting, gone = model.hold({"id": 1}), model.send({"id": 2})
+        waiting.socket.shutdown(socket.SHUT_WR)
+        gone.close()
+        wait_for(lambda: model.server.metric("requests_total", status="499") == 1)
+        model.release()
+        assert (waiting.read().json()["predictions"], waiting.is_closed()) == ([10], True)

@@ -24,7 +24,7 @@ def taken(jobs, limits):
         queue.add(each)
     while queue.rows:
         yield queue.take_batch()[0]
-    assert (queue.values, list(queue)) == (0, [])
+    assert (queue.values, queue.body_bytes, list(queue)) == (0, 0, [])
 
 
 def batches(jobs, limits=LIMITS):

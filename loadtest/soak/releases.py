@@ -8,8 +8,9 @@ from random import Random
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
-from loadtest.soak_model import PROBE_ROW, model_bytes
+from loadtest.soak.model import model_bytes
 
 PATIENCE_S = 30
 
@@ -18,14 +19,14 @@ class StuckError(Exception):
     """The server never did what a change called for."""
 
 
-def metric(url: str, name: str, **labels: str) -> float:
+def samples(url: str, name: str) -> list[Sample]:
     text = httpx.get(httpx.URL(url).join("/metrics"), timeout=PATIENCE_S, trust_env=False, verify=False).text
-    return sum(
-        sample.value
-        for family in text_string_to_metric_families(text)
-        for sample in family.samples
-        if sample.name == f"rawserve_{name}" and labels.items() <= sample.labels.items()
-    )
+    families = text_string_to_metric_families(text)
+    return [sample for family in families for sample in family.samples if sample.name == f"rawserve_{name}"]
+
+
+def metric(url: str, name: str, **labels: str) -> float:
+    return sum(sample.value for sample in samples(url, name) if labels.items() <= sample.labels.items())
 
 
 def wait_for(what: str, condition: Callable[[], bool]) -> None:
@@ -40,7 +41,7 @@ class Releases:
     """One thread makes the changes; clients only read `history` and `settled`.
 
     `history` lists each version that should serve, in turn, and `settled` is the place of the last one that was seen
-    to. A request may be answered by the version that was settled when it left, or by a later entry.
+    to, in every worker. A request may be answered by the version that was settled when it left, or by a later entry.
     """
 
     def __init__(self, folder: Path, random: Random) -> None:
@@ -82,6 +83,17 @@ class Releases:
         self._refuse(version, model_bytes(version, wrong_probe=True))
         self._write(version, model_bytes(version))
 
+    def hide(self) -> None:
+        """Make the serving version's file unreadable for a while, or one of the folders above it."""
+        file = self._file(self._kept[-1])
+        hidden, before = self._random.choice([file, *file.parents[:3]]), self._failures()
+        mode = hidden.stat().st_mode
+        hidden.chmod(0)
+        try:
+            wait_for(f"the unreadable {hidden.name} to be counted", lambda: self._failures() > before)
+        finally:
+            hidden.chmod(mode)
+
     def _take_over(self, change: Callable[[], object]) -> None:
         self._switch(self._newest, change)
         self._kept.append(self._newest)
@@ -91,12 +103,11 @@ class Releases:
     def _switch(self, version: int, change: Callable[[], object]) -> None:
         self.history.append(version)
         change()
-        wait_for(f"version {version} to serve", lambda: self._serving() == str(version))
+        wait_for(f"version {version} to serve", lambda: self._serving() == {str(version)})
         self.settled = len(self.history) - 1
 
-    def _serving(self) -> object:
-        reply = httpx.post(self.url, json=PROBE_ROW, timeout=PATIENCE_S, trust_env=False, verify=False)
-        return reply.raise_for_status().json()["version"]
+    def _serving(self) -> set[str]:
+        return {sample.labels["version"] for sample in samples(self.url, "model_info")}
 
     def _refuse_new(self, content: bytes) -> None:
         self._newest += 1

@@ -1,0 +1,138 @@
+"""Taking new connections, so that a probe gets in whatever else is going on.
+
+The event loop's own server takes one a turn, counts none that is in a TLS handshake, and has no answer to the limit on
+open files.
+"""
+
+import asyncio
+import errno
+import logging
+import socket
+import ssl
+from contextlib import suppress
+
+from rawserve.http.connection import Connection
+from rawserve.http.context import HttpContext
+from rawserve.server.sockets import file_limit
+
+log = logging.getLogger("rawserve")
+
+_LARGEST_BURST = 256
+_OWN_FILES = 64
+"""Left for the process itself and for loading a model."""
+_REST_S = 0.005
+_RESTS_TO_ASK, _RESTS_TO_SHAKE_HANDS, _RESTS_TO_BE_ANSWERED = 4, 50, 400
+"""How long a spare seat is kept against a newcomer. A rest lasts a turn at least, so a busy loop is more patient."""
+_NEVER_S = 1e9
+
+
+class Listener:
+    """`tls` may be replaced at any time, and holds for the connections after that."""
+
+    def __init__(self, listening: socket.socket, context: HttpContext, tls: ssl.SSLContext | None) -> None:
+        self.tls = tls
+        self._socket = listening
+        self._context = context
+        self._seats = context.seats
+        self._loop = asyncio.get_running_loop()
+        self._opening: dict[Connection, tuple[socket.socket, float, asyncio.Task[None]]] = {}
+        self._burst = 1
+        self._own_files = _OWN_FILES
+        self._is_open = False
+        self._fit_to_files()
+
+    def open(self) -> None:
+        self._is_open = True
+        self._socket.setblocking(False)
+        self._watch()
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._loop.remove_reader(self._socket.fileno())
+        self._socket.close()
+
+    def connections(self) -> list[Connection]:
+        return [connection for connection in self._seats if connection not in self._opening]
+
+    def check_time(self) -> None:
+        self._fit_to_files()
+        context = self._context
+        for accepted, since, _ in self._opening.values():
+            if context.clock - since > context.limits.header_timeout_s or context.clock > context.stopped_at + 1:
+                _end_handshake(accepted)
+        for connection in self.connections():
+            connection.check_time()
+
+    def _watch(self) -> None:
+        if self._is_open:
+            self._loop.add_reader(self._socket.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        """Bursts grow while a backlog lasts. They start at one, so that idle workers share what comes."""
+        if self._seats.free <= 0:
+            self._make_room()
+            return
+        for _ in range(min(self._burst, self._seats.free)):
+            try:
+                accepted, _ = self._socket.accept()
+            except BlockingIOError:
+                self._burst = 1
+                return
+            except OSError as error:
+                if error.errno == errno.EMFILE:
+                    self._own_files = file_limit() - len(self._seats) + _OWN_FILES // 4
+                    self._fit_to_files()
+                self._make_room()
+                return
+            self._seats.take(connection := Connection(self._context))
+            task = self._loop.create_task(self._connect(connection, accepted))
+            self._opening[connection] = accepted, self._context.clock, task
+        self._burst = min(2 * self._burst, _LARGEST_BURST)
+
+    async def _connect(self, connection: Connection, accepted: socket.socket) -> None:
+        try:
+            # `check_time` limits the handshake, since its clock knows when the loop was held.
+            timeout_s = _NEVER_S if self.tls else None
+            await self._loop.connect_accepted_socket(
+                lambda: connection, accepted, ssl=self.tls, ssl_handshake_timeout=timeout_s
+            )
+        except Exception as error:
+            self._seats.leave(connection)
+            accepted.close()
+            self._context.metrics.record_drop("handshake")
+            if not isinstance(error, OSError):
+                raise
+        finally:
+            del self._opening[connection]
+
+    def _make_room(self) -> None:
+        """Ends the connections in spare seats that have had their chance, and rests while they close."""
+        self._loop.remove_reader(self._socket.fileno())
+        self._loop.call_later(_REST_S, self._watch)
+        spare, patience = self._seats.spare, _RESTS_TO_SHAKE_HANDS if self.tls else _RESTS_TO_ASK
+        for connection, rests in list(spare.items()):
+            spare[connection] = rests + 1
+            if rests < patience or self._seats.free > 0:
+                continue
+            if opening := self._opening.get(connection):
+                _end_handshake(opening[0])
+            elif rests > _RESTS_TO_BE_ANSWERED or not connection.is_probing:
+                connection.evict()
+
+    def _fit_to_files(self) -> None:
+        files, before = file_limit(), self._seats.limit
+        for connection in self._seats.fit(max(files - self._own_files, files // 4)):
+            connection.check_again()
+        if self._seats.limit < before:
+            log.warning(
+                "the limit of %d open files leaves room for %d connections, fewer than --max-connections; raise it "
+                "with ulimit -n",
+                files,
+                self._seats.limit,
+            )
+
+
+def _end_handshake(accepted: socket.socket) -> None:
+    with suppress(OSError):
+        accepted.shutdown(socket.SHUT_RDWR)

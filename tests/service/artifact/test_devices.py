@@ -1,0 +1,65 @@
+"""GPUs that cannot be used, and memory over many batches. The real CUDA provider runs over stand-in libraries."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.graphs import save_graph, scaled
+from tests.placement import stand_in_libraries
+from tests.server import COMMAND, serve
+from tests.wire import Wire, post
+
+
+@pytest.fixture(scope="module")
+def gpu(tmp_path_factory):
+    """They are loaded first, or ONNX Runtime would find the real libraries that PyTorch brings."""
+    env = stand_in_libraries(folder := tmp_path_factory.mktemp("gpu"))
+    return env | {"LD_PRELOAD": " ".join(map(str, folder.glob("*/*.so.*")))}
+
+
+@pytest.mark.parametrize(
+    ("state", "cause"), [("old", "is for CUDA 12.8"), ("full", "out of memory"), ("unsupported", "no kernel image")]
+)
+def test_auto_takes_the_cpu_and_says_why_and_cuda_exits_with_a_remedy(gpu, tmp_path, state, cause):
+    path, env = save_graph(tmp_path / "m.onnx", scaled(2)), gpu | {"FAKE_CUDA": state}
+    with serve(path, env=env) as server:
+        (model,) = server.client.get("/models").json()["models"]
+        assert (server.predict([{"x": 4}]), model["provider"]) == ([8], "CPUExecutionProvider")
+        assert cause in model["provider_reason"]
+    command = [*COMMAND, "serve", path, "--port=0", "--device=cuda"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, env=os.environ | env)
+    assert (result.returncode, cause in result.stderr, "--device cpu" in result.stderr) == (1, True, True)
+
+
+def test_damaged_file_is_not_blamed_on_the_gpu(gpu, tmp_path):
+    (path := tmp_path / "m.onnx").write_text("damaged")
+    result = subprocess.run([*COMMAND, "inspect", path], capture_output=True, text=True, env=os.environ | gpu)
+    assert ("not an ONNX file" in result.stderr, "GPU" in result.stderr) == (True, False)
+
+
+def test_gpu_memory_levels_off_as_batches_grow(gpu, tmp_path):
+    """Warm-up runs the most rows, but not the longest lists, so a list is what grows here."""
+    text = """g (float[N, 1] x__values, int64[M] x__offsets, float[B] own) => (float[B] y, float[1, 1] __total)
+        <int64[2] shape = {1, 4096}> { wide = Expand(x__values, shape) total = ReduceSum(wide)
+        __total = Identity(total) y = Identity(own) }"""
+    env = gpu | {"FAKE_CUDA_LOG": str(log := tmp_path / "allocations"), "RAWSERVE_CHECK_ROWS": "false"}
+    with serve(save_graph(tmp_path / "m.onnx", text), "--device=cuda", "--max-batch-rows=4", env=env) as server:
+        for length in range(10, 1010, 10):
+            server.predict([{"x": [[0]] * length, "own": 1}])
+    largest = 1000 * 4096 * 4
+    assert largest < sum(map(int, log.read_text().split())) < 8 * largest
+
+
+def test_memory_levels_off_over_many_shapes(tmp_path):
+    chain = " ".join(f"v{step + 1} = Sin(v{step})" for step in range(200))
+    text = f"""g (float[N] v0__values, int64[M] v0__offsets, float[B] own) => (float[B] y, float[K] __last) {{
+        v0 = Cos(v0__values) {chain} __last = Cos(v200) y = Identity(own) }}"""
+    with serve(save_graph(tmp_path / "m.onnx", text)) as server, Wire(server) as wire:
+        sizes = []
+        for rows in range(1, 61):
+            for length in range(1, 41):
+                wire.send(post([{"v0": [0] * length, "own": 1}] + [{"own": 1}] * rows))
+                assert wire.read().status == 200
+            sizes.append(server.resident_bytes())
+        assert sizes[-1] - sizes[10] < 3e6

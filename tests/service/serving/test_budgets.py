@@ -1,0 +1,92 @@
+from contextlib import suppress
+
+import pytest
+
+from rawserve.serving.budget import Budget, Claim
+from rawserve.serving.errors import UnavailableError
+from tests.graphs import save_graph
+from tests.server import serve, wait_for
+from tests.wire import post
+
+WIDE = "g (float[B, 1] x) => (float[B, 768] y) <int64[2] shape = {1, 768}> { y = Expand(x, shape) }"
+MIB = 2**20
+
+
+def padded(size, model="root"):
+    return post(b'{"x": 4}'.ljust(size), f"/models/{model}/predict")
+
+
+def test_claims_share_the_limit_but_a_lone_a_small_or_a_modest_one_passes():
+    budget = Budget(16 * MIB, "full")
+    (first := Claim(budget, "a")).ask(20 * MIB)
+    Claim(budget, "a").ask(60_000)
+    Claim(budget, "b").ask(MIB)
+    for owner in "ab":
+        with pytest.raises(UnavailableError, match="full"):
+            Claim(budget, owner).ask(100_000)
+    first.set(0)
+    Claim(budget, "b").ask(15 * MIB)
+    assert budget.total == 16 * MIB
+
+
+def test_stalled_uploads_keep_out_neither_small_requests_nor_another_model(plain_folder, connect):
+    with serve(plain_folder) as server:
+        large = padded(16 * MIB)
+        stalled = [connect(server) for _ in range(17)]
+        for wire in stalled:
+            with suppress(ConnectionError):
+                wire.send(large[:-1])
+        assert server.predict([{"x": 4}], "/models/root/predict") == [2]
+        wait_for(lambda: server.metric("held_bytes", use="uploads") == 16 * (16 * MIB - 1))
+        assert "--max-upload-bytes" in connect(server, padded(MIB)).read().json()["error"]
+        assert connect(server, post(b'{"id": 1}'.ljust(MIB), "/models/table/predict")).read().status == 200
+        stalled[0].send(large[-1:])
+        assert stalled[0].read().status == 200
+        for wire in stalled:
+            wire.close()
+        wait_for(lambda: server.metric("held_bytes") == 0)
+
+
+def test_pipelined_requests_wait_as_bytes_and_not_as_objects(plain_folder, connect):
+    with serve(plain_folder / "slow.onnx") as server:
+        before, requests = server.resident_bytes(), post({"steps": 2**31 - 1}) + post({}) * 900
+        for _ in range(200):
+            connect(server, requests)
+        wait_for(lambda: server.metric("queue_rows") + 1 >= 100 or server.metric("connections") > 200)
+        assert server.resident_bytes() - before < 2 * 200 * len(requests) + 10e6
+
+
+def test_unread_replies_are_bounded_and_keep_out_no_small_request(tmp_path, connect):
+    with serve(save_graph(tmp_path / "wide.onnx", WIDE)) as server:
+        before, slow = server.resident_bytes(), []
+        for _ in range(6):
+            slow.append(wire := connect(server, post([{"x": 0.1}] * 10_000)))
+            wait_for(wire.has_reply)
+        assert server.resident_bytes() - before < 750e6
+        assert len(server.predict([{"x": 1}])[0]) == 768
+        assert "--max-reply-bytes" in slow[-1].read().json()["error"]
+        assert len(slow[0].read().body) > 150e6
+        for wire in slow:
+            wire.close()
+        wait_for(lambda: server.metric("held_bytes") == 0)
+
+
+def test_reply_past_the_limit_is_refused_before_it_is_made_and_a_slow_reader_is_cut_off(tmp_path, connect):
+    flags = ["--max-reply-bytes", 100 * MIB, "--body-timeout-s", 1]
+    with serve(save_graph(tmp_path / "wide.onnx", WIDE), *flags) as server:
+        refusal = connect(server, post([{"x": 0.1}] * 10_000)).read()
+        assert (refusal.status, "--max-reply-bytes" in refusal.json()["error"]) == (413, True)
+        assert server.metric("batch_rows_count") == 0
+        connect(server, post([{"x": 0.1}] * 2000))
+        wait_for(lambda: server.metric("dropped_connections_total", reason="slow_reader") == 1)
+        wait_for(lambda: server.metric("held_bytes") == 0)
+
+
+def test_run_that_the_runtime_has_no_memory_for_is_a_503(tmp_path):
+    greedy = """g (int64[B] n) => (float[B] y) {
+        most = ReduceMax(n) zeros = ConstantOfShape(most) total = ReduceSum(zeros) own = Cast<to = 1>(n)
+        y = Add(own, total) }"""
+    with serve(save_graph(tmp_path / "m.onnx", greedy)) as server:
+        refusal = server.client.post("/predict", json={"n": 2**50})
+        assert (refusal.status_code, "out of memory" in refusal.text) == (503, True)
+        assert server.predict([{"n": 3}]) == [3]
