@@ -8,13 +8,14 @@ ENV PATH=/opt/rawserve/bin:$PATH \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
     ORT_DISABLE_TELEMETRY=1 \
     RAWSERVE_PATH=/models \
-    RAWSERVE_HOST=0.0.0.0
+    RAWSERVE_HOST=::
 RUN python3 -m venv /opt/rawserve && mkdir /models
 EXPOSE 8000
 # It asks its own server, whose certificate is for another name, so it does not verify that.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD ["python", "-c", "\
 import http.client as http, os, ssl, sys; \
-address = os.getenv('RAWSERVE_HOST') or '127.0.0.1', int(os.getenv('RAWSERVE_PORT') or 8000); \
+host = os.getenv('RAWSERVE_HOST'); \
+address = '127.0.0.1' if host in (None, '', '::') else host, int(os.getenv('RAWSERVE_PORT') or 8000); \
 tls = os.getenv('RAWSERVE_TLS_CERT_FILE') and ssl._create_unverified_context(); \
 server = http.HTTPSConnection(*address, context=tls) if tls else http.HTTPConnection(*address); \
 server.request('GET', '/readyz'); \
@@ -55,6 +56,8 @@ COPY --from=build /gpu /opt/install
 RUN pip install --only-binary :all: -c /opt/install/constraints.txt -r /opt/install/requirements.txt
 COPY --from=build /wheel /opt/install
 RUN pip install --no-deps /opt/install/*.whl
+# GKE mounts the driver there, and leaves it to the image to look.
 ENV RAWSERVE_DEVICE=cuda \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001:10001

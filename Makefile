@@ -19,7 +19,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core test image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu soak overload scale streaming fuzz fuzz-core
+.PHONY: serve install core test test-oldest image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu soak overload scale streaming fuzz fuzz-core
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -32,6 +32,10 @@ core: $(CORE)
 test: install .venv-clients/installed
 	$(RUN_CARGO) test --locked -q
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The same tests, with the oldest version that pyproject.toml allows of each library that the product needs.
+test-oldest: core .venv-oldest/installed .venv-clients/installed
+	OMP_NUM_THREADS=1 .venv-oldest/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 IMAGE_TESTS = tests/deploy/test_image.py tests/deploy/test_compose.py
 
@@ -110,7 +114,7 @@ $(CORE): $(CRATE) setup.py | .venv-build/installed
 	$(BUILD_BIN)/pip install -q --disable-pip-version-check -r $<
 	touch $@
 
-.venv/pyvenv.cfg .venv-serve/pyvenv.cfg .venv-clients/pyvenv.cfg .venv-peers/pyvenv.cfg:
+.venv/pyvenv.cfg .venv-serve/pyvenv.cfg .venv-oldest/pyvenv.cfg .venv-clients/pyvenv.cfg .venv-peers/pyvenv.cfg:
 	$(PYTHON) -m venv --without-pip $(@D)
 
 # KServe's client pins versions that clash with the service's.
@@ -125,6 +129,11 @@ $(CORE): $(CRATE) setup.py | .venv-build/installed
 # These wait for the core, because uv would compile it in silence.
 .venv-serve/installed: pyproject.toml setup.py constraints.txt | .venv-serve/pyvenv.cfg $(CORE)
 	$(INSTALL) -p $(@D) -e ".$(CUDA:%=[%])"
+	touch $@
+
+.venv-oldest/installed: pyproject.toml setup.py | .venv-oldest/pyvenv.cfg $(CORE)
+	$(UV) pip compile -q -p $(@D) --extra train --resolution lowest-direct --no-deps pyproject.toml > $(@D)/oldest.txt
+	$(INSTALL:constraints.txt=$(@D)/oldest.txt) -p $(@D) -e ".[train,dev]"
 	touch $@
 
 .venv/installed: pyproject.toml setup.py constraints.txt | .venv/pyvenv.cfg $(CORE)

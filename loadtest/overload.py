@@ -23,6 +23,9 @@ SERVE = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--device=cpu"]
 # Rows a request, and the connections that find the peak.
 PEAKS = {1: 64, 100: 8}
 CROWD = 512
+# One-row requests are never refused here, and their loss is that of reading so many sockets in turn. A server that
+# does no work at all pays it too.
+WANTED = {1: 0.7, 100: 0.9}
 COLUMNS = (
     "Load",
     "Peak a second",
@@ -46,7 +49,7 @@ class Round(NamedTuple):
         return self.report.good_rate / self.peak
 
 
-def main(rounds: int = 4, seconds: float = 3, factor: float = 3, pool: int = 2048) -> None:
+def main(rounds: int = 7, seconds: float = 6, factor: float = 3, pool: int = 2048) -> None:
     """`pool` is the open loop's connections. With one request on each, it bounds what can be waiting."""
     model, rows = model_file(), make_rows(10_000)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -63,12 +66,12 @@ def main(rounds: int = 4, seconds: float = 3, factor: float = 3, pool: int = 204
         }
         for _ in range(rounds):
             for size, target in targets.items():
-                peak = closed_loop(target, connections=PEAKS[size], seconds=seconds * 2 / 3).good_rate
+                peak = closed_loop(target, connections=PEAKS[size], seconds=seconds / 2).good_rate
                 flood = open_loop(target, rate=factor * peak, connections=pool, seconds=seconds)
-                results[f"{size}-row requests at {factor:g}x the peak", 0.7].append(Round(peak, flood))
+                results[f"{size}-row requests at {factor:g}x the peak", WANTED[size]].append(Round(peak, flood))
                 if size > 1:
                     crowd = closed_loop(target, connections=CROWD, seconds=seconds)
-                    results[f"{size}-row requests on {CROWD} connections", 0.5].append(Round(peak, crowd))
+                    results[f"{size}-row requests on {CROWD} connections", 0.85].append(Round(peak, crowd))
         memory = server.resident_mb()
     print(f"Medians of {rounds} rounds of {seconds:g} s. Times count from sending, unless marked.")
     print(f"The open loop has {pool} connections. The server ended at {memory:.0f} MB.\n")

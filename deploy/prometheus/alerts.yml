@@ -78,3 +78,16 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The unknown rate of {{ $labels.feature }} in {{ $labels.model }} rose by over 10 points."
+
+      - alert: RawserveWorkerRestarted
+        expr: increase(rawserve_worker_restarts_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A worker of {{ $labels.instance }} died or froze. Its log says why."
+
+      - alert: RawserveTaskFailing
+        expr: increase(rawserve_task_failures_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.task }} task of {{ $labels.instance }} keeps failing. Its log says why."

@@ -118,3 +118,22 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, model: m, feature: country }
             exp_annotations: { summary: The unknown rate of country in m rose by over 10 points. }
+
+  - name: a lost worker alerts at once, and a background task only if it goes on failing
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_worker_restarts_total{instance="a"}', values: 0+0x10 1+0x10 }
+      - { series: 'rawserve_task_failures_total{instance="a", task="keys"}', values: 0+30x20 }
+      - { series: 'rawserve_task_failures_total{instance="a", task="certificate"}', values: 0+0x12 1+0x8 }
+    alert_rule_test:
+      - { alertname: RawserveWorkerRestarted, eval_time: 10m, exp_alerts: [] }
+      - alertname: RawserveWorkerRestarted
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: A worker of a died or froze. Its log says why. }
+      - alertname: RawserveTaskFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, task: keys }
+            exp_annotations: { summary: The keys task of a keeps failing. Its log says why. }

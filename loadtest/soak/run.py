@@ -104,11 +104,8 @@ def soak(seconds: float, seed: int, max_wait_ms: float = 0, is_hard: bool = True
         changes, watched = releases.changes, server.process
         if is_hard:
             mishaps = Mishaps(server.url, log, releases)
-            changes, result.outages, watched = (
-                changes + mishaps.changes,
-                mishaps.outages,
-                psutil.Process(mishaps.pids(1)[0]),
-            )
+            changes, result.outages = changes + mishaps.changes, mishaps.outages
+            watched = psutil.Process(mishaps.pids(1)[0])
             url = stack.enter_context(proxied(server.url, Path(scratch)))
             result.probes = stack.enter_context(probing(server.url))
         threads = stack.enter_context(ThreadPoolExecutor(CLIENTS + 1))

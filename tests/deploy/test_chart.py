@@ -28,6 +28,7 @@ MOST = {
     "gpus": 2,
     "resources": {"limits": {"memory": 8_000_000_000}},
     "settings": {"max_queue_values": 8_000_000, "drain_s": 0.5, "timeout_ms": 1_000_000, "fast_lane": False},
+    "env": [{"name": "NOTE", "value": "a: b"}],
     "apiKeys": {"secret": "access"},
     "service": {"type": "LoadBalancer", "port": 80, "annotations": {"team": "ads"}},
     "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1},
@@ -198,6 +199,7 @@ def test_the_default_is_two_read_only_gpu_pods_of_this_release():
     assert (container["resources"]["limits"], env["RAWSERVE_DEVICE"]) == ({"nvidia.com/gpu": 1}, "cuda")
     assert container["securityContext"]["readOnlyRootFilesystem"] is True
     assert pod["enableServiceLinks"] is False
+    assert env["RAWSERVE_REQUIRE_ALL_MODELS"] == "true"
 
 
 def test_no_gpus_means_the_cpu_and_no_card():
@@ -219,7 +221,7 @@ def test_the_service_lets_in_the_probes_the_clients_and_the_monitor(tmp_path):
     secret = {"keys": "first\nsecond\n", "metrics-key": "scraper"}
     objects = render(MOST | {"gpus": 0})
     pod, container, env = pod_of(objects)
-    assert env["RAWSERVE_MAX_QUEUE_VALUES"] == "8000000"
+    assert (env["RAWSERVE_MAX_QUEUE_VALUES"], env["NOTE"]) == ("8000000", "a: b")
     [mount] = (item for item in container["volumeMounts"] if item["name"] == "keys")
     [[item]] = (volume["secret"]["items"] for volume in pod["volumes"] if volume["name"] == "keys")
     (tmp_path / item["path"]).write_text(secret[item["key"]])

@@ -18,9 +18,9 @@ replicas: 2
 # Cards for each pod. With 0, the models run on the CPU.
 gpus: 1
 
-# Leave memory for two copies of the models, as a reload holds both.
+# By "Memory" in docs/operations.md, this holds one worker at its default limits, with one model of up to 400 MB.
 resources:
-  requests: {cpu: "2", memory: 4Gi}
+  requests: {cpu: "2", memory: 5Gi}
 
 # Flags of `rawserve serve`, written with underscores. The grace period follows drain_s and timeout_ms.
 settings:
@@ -28,6 +28,11 @@ settings:
   drain_s: 10
   timeout_ms: 30000
   log_format: json
+  # So that a rolling restart stops at a pod that lacks a model, while the old pods still serve it.
+  require_all_models: true
+
+# More variables for the container, as in a pod's `env`.
+env: []
 
 # How long loading may take before the pod is restarted.
 startupTimeoutS: 600

@@ -6,7 +6,9 @@ than an answer.
 
 import asyncio
 import socket
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import cast
 
@@ -45,7 +47,7 @@ class Connection(asyncio.Protocol):
         self._unread_room: Claim | None = None
         self._unsent_room: Claim | None = None
         self._unsent_since: float | None = None
-        self._resting_until: float | None = None
+        self._held_refusal: Callable[[], None] | None = None
         self._written_ahead = 0
         self._has_turn = self._is_paused = self._has_ended = self._is_closing = self._is_used = False
         self._is_smooth = False  # Nothing is unread, half read or held up, so a whole request needs no `_settle`.
@@ -61,11 +63,12 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         now, incoming = monotonic(), self._incoming
-        if self._is_smooth and self._exchange is None and (now < self._turns.ends or self._turns.renew(now)):
+        if self._is_smooth and self._exchange is None:
             start, length = incoming.known.repeated_in(data)
             if start + length == len(data):
                 self._exchange = exchange = Exchange(self, incoming.known, now)
-                exchange.finish(data[start:], now)
+                is_in_time = now < self._turns.ends or self._turns.renew(now)
+                (exchange.finish if is_in_time else exchange.finish_in_turn)(data[start:], now)
                 return
         if self._is_closing:
             return
@@ -96,15 +99,15 @@ class Connection(asyncio.Protocol):
 
     def respond(self, exchange: Exchange, reply: Reply) -> None:
         """Send a refusal or the app's reply. Unlike a prediction, it may come before the request is whole."""
-        status, headers, body = reply
         # The rest of a refused body is read and dropped, unless it is too large or may never come.
-        if not exchange.complete and (exchange.awaits_continue or status == 413):
+        if not exchange.complete and (exchange.awaits_continue or reply.status == 413):
             exchange.keep_alive = False
-        if status == 503 and exchange.head.route is not None and exchange.keep_alive:
-            until = self.context.backoff.rest_until(now := monotonic())
-            if until > now:
-                self._resting_until, self._is_smooth = until, False
-        self.send(exchange, status, headers, b"" if exchange.head.method == b"HEAD" else body, len(body))
+        send = partial(self._send_reply, exchange, reply)
+        may_retry = reply.status == 503 and exchange.head.route is not None and exchange.keep_alive
+        if may_retry and self.context.backoff.hold(send, exchange.body_bytes, monotonic()):
+            exchange.answered, self._held_refusal = True, send
+        else:
+            send()
 
     def send(self, exchange: Exchange, status: int, headers: Headers, body: Body, length: int) -> None:
         """A reply to HEAD has a `length` but no body."""
@@ -136,7 +139,7 @@ class Connection(asyncio.Protocol):
             self._transport.write(CONTINUE)
 
     def check_time(self) -> None:
-        """Called a few times a second, which costs less than a timer a request."""
+        """Called twice a second, which costs less than a timer a request."""
         context, exchange, limits = self.context, self._exchange, self.context.limits
         waited_s, stopped_s = context.clock - self._since, context.clock - context.stopped_at
         if self._unsent_since is not None:
@@ -146,10 +149,6 @@ class Connection(asyncio.Protocol):
         elif self._is_closing:
             if waited_s > (_LAST_REQUEST_S if stopped_s > 0 else _LINGER_S):
                 self.abort()
-        elif self._resting_until is not None:
-            if monotonic() >= self._resting_until:
-                self._resting_until, self._since = None, context.clock
-                self._settle()
         elif exchange is not None and exchange.complete:
             if self._has_ended:
                 self._ask_whether_gone()
@@ -184,6 +183,11 @@ class Connection(asyncio.Protocol):
     def abort(self) -> None:
         self._transport.abort()
 
+    def _send_reply(self, exchange: Exchange, reply: Reply) -> None:
+        (status, headers, body), self._held_refusal = reply, None
+        if not self._is_closing:
+            self.send(exchange, status, headers, b"" if exchange.head.method == b"HEAD" else body, len(body))
+
     def _lane(self) -> str:
         if self._exchange is not None:
             return self.context.lane_of(self._exchange.head.url)
@@ -191,7 +195,7 @@ class Connection(asyncio.Protocol):
         return self.context.lane_of(origin_form(target))
 
     def _may_read(self) -> bool:
-        is_held = self._has_turn or self._is_closing or self._resting_until is not None
+        is_held = self._has_turn or self._is_closing
         if self._exchange is None:
             return not is_held and self._unsent_since is None
         return not is_held and not self._exchange.complete
@@ -254,7 +258,7 @@ class Connection(asyncio.Protocol):
         if not is_last:
             exchange.add(piece)
             return
-        if exchange.answered:
+        if exchange.answered and self._held_refusal is None:
             self._exchange, self._since = None, self.context.clock
         exchange.finish(piece, self._arrived)
 
@@ -272,9 +276,8 @@ class Connection(asyncio.Protocol):
                 return
         if not self._hold_unread():
             return
-        is_held = self._resting_until is not None
-        self._pause(is_held or len(incoming.unread) > SMALL_BYTES)
-        is_held = is_held or self._has_turn or self._has_ended or self._unsent_since is not None
+        self._pause(len(incoming.unread) > SMALL_BYTES)
+        is_held = self._has_turn or self._has_ended or self._unsent_since is not None
         is_in_body = self._exchange is not None and not self._exchange.complete
         self._is_smooth = not (is_held or is_in_body or incoming.unread or incoming.is_in_head)
 
@@ -316,7 +319,7 @@ class Connection(asyncio.Protocol):
         """The stream cannot be read further, so the request at hand gets this error and is the last."""
         self._exchange = exchange = self._exchange or Exchange(self, Head(), monotonic())
         exchange.keep_alive = False
-        exchange.refuse(error)
+        (self._held_refusal or partial(exchange.refuse, error))()
         self._close(linger=True)
 
     def _close(self, linger: bool = False) -> None:

@@ -11,7 +11,7 @@ from rawserve.http.context import HttpContext
 from rawserve.http.head import Head
 from rawserve.http.replies import Reply, error_reply
 from rawserve.serving.admission import Decoded
-from rawserve.serving.budget import Claim
+from rawserve.serving.budget import SMALL_BYTES, Claim
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Body, Decoder, Headers, Job
 from rawserve.serving.registry import Served
@@ -42,7 +42,7 @@ class Exchange(Job):
         self.began = began
         self.keep_alive = head.keep_alive
         self.complete = self.answered = self.finished = False
-        self.reply_room = None
+        self.body_bytes, self.reply_room = 0, None
         self._client = client
         self._served: Served | None = None
         self._task: asyncio.Task[None] | None = None
@@ -54,7 +54,7 @@ class Exchange(Job):
 
     def open(self, length: int) -> None:
         """What the head alone shows to be hopeless is refused before the rest comes. `length` is 0 if unknown."""
-        admission = self._client.context.admission
+        self.body_bytes, admission = length, self._client.context.admission
         try:
             if self.head.route is None:
                 self._ask_app()
@@ -90,9 +90,10 @@ class Exchange(Job):
                 return
             self.received, self.deadline = now, now + admission.timeout_s
             if self._upload is not None:
-                body = b"".join((self._upload[0], body))
+                body = b"".join((self._upload[0], body)) if self._upload[0] else body
                 self._drop_upload()
-            served, decoder = admission.admit(head.route, size := len(body))
+            self.body_bytes = size = len(body)
+            served, decoder = admission.admit(head.route, size)
             self._served = served
             plain = body if size < LARGE_BYTES else None
             if head.encoding and plain is not None:
@@ -100,9 +101,24 @@ class Exchange(Job):
             if plain is None:
                 admission.submit_large(self, served, partial(self._decode_large, decoder, body), size)
             else:
-                self.columns, self.form = decoder.decode(plain, head.headers)
+                columns, form = decoder.decode(plain, head.headers)
                 self.body_bytes = len(plain)
-                admission.submit(self, served)
+                admission.submit(self, served, columns, form)
+        except Exception as error:
+            self.refuse(error)
+
+    def finish_in_turn(self, body: bytes, now: float) -> None:
+        """For a whole request that comes when the loop's turn is used up. A refusal costs no more than waiting does."""
+        self.complete, self.body_bytes, context = True, len(body), self._client.context
+        try:
+            lane = context.admission.admit(self.head.route, len(body))[0].name if self.head.route else None
+            if lane is None or context.turns.allows(lane):
+                self.finish(body, now)
+                return
+            if len(body) > SMALL_BYTES:
+                self._upload = bytearray(), Claim(context.admission.uploads, lane)
+                self._upload[1].ask(len(body))
+            context.turns.wait(lane, partial(self.finish, body, now))
         except Exception as error:
             self.refuse(error)
 

@@ -23,6 +23,8 @@ _OWN_FILES = 64
 _REST_S = 0.005
 _RESTS_TO_ASK, _RESTS_TO_SHAKE_HANDS, _RESTS_TO_BE_ANSWERED = 4, 50, 400
 """How long a spare seat is kept against a newcomer. A rest lasts a turn at least, so a busy loop is more patient."""
+_CHECK_S = 0.5
+"""Looking at thousands of connections more often would take a good share of a core."""
 _NEVER_S = 1e9
 
 
@@ -37,6 +39,7 @@ class Listener:
         self._loop = asyncio.get_running_loop()
         self._opening: dict[Connection, tuple[socket.socket, float, asyncio.Task[None]]] = {}
         self._burst = 1
+        self._checked_at = 0.0
         self._own_files = _OWN_FILES
         self._is_open = False
         self._fit_to_files()
@@ -61,8 +64,10 @@ class Listener:
         for accepted, since, _ in self._opening.values():
             if context.clock - since > context.limits.header_timeout_s or context.clock > context.stopped_at + 1:
                 _end_handshake(accepted)
-        for connection in self.connections():
-            connection.check_time()
+        if context.clock >= self._checked_at + _CHECK_S or context.clock >= context.stopped_at:
+            self._checked_at = context.clock
+            for connection in self.connections():
+                connection.check_time()
 
     def _watch(self) -> None:
         if self._is_open:

@@ -139,6 +139,7 @@ class Server:
         if now >= self._close_port_at and http.stopped_at == math.inf:
             http.stopped_at = http.clock
             self._listener.close()
+        http.backoff.release(math.inf if self._registry.draining else now)
         self._listener.check_time()
 
     def _use_keys(self, keys: list[str]) -> None:

@@ -52,14 +52,15 @@ class Admission:
     def body_too_large(self, size: int) -> Exception:
         return over_limit(f"the body has at least {size} bytes", self.max_body_bytes, "max_body_bytes")
 
-    def submit(self, job: Job, served: Served) -> None:
-        """Queues a decoded job, if there will be room for its reply. The transport gives that room back."""
-        if (size := served.reply_size.of(job.columns, job.form)) > SMALL_BYTES:
+    def submit(self, job: Job, served: Served, columns: Columns, form: ReplyForm) -> None:
+        """Queues a job, if there will be room for its reply. The transport gives that room back."""
+        if (size := served.reply_size.of(columns, form)) > SMALL_BYTES:
             if size > self.replies.limit:
-                found = f"the reply to {len(job.columns)} row(s) would have about {size} bytes"
+                found = f"the reply to {len(columns)} row(s) would have about {size} bytes"
                 raise over_limit(found, self.replies.limit, "max_reply_bytes")
             job.reply_room = Claim(self.replies, served.name)
             job.reply_room.ask(size)
+        job.columns, job.form = columns, form
         served.batcher.submit(job)
 
     def submit_large(self, job: Job, served: Served, decode: Callable[[], Decoded], body_bytes: int) -> None:
@@ -83,8 +84,8 @@ class Admission:
                 return
             try:
                 served.batcher.check_room()
-                job.columns, job.form, job.body_bytes = decoded
-                self.submit(job, served)
+                columns, form, job.body_bytes = decoded
+                self.submit(job, served, columns, form)
             except Exception as error:
                 job.refuse(error)
 

@@ -49,8 +49,7 @@ def test_probe_scrape_and_quiet_model_go_ahead_of_a_flood(two_models, connect, f
             for _ in range(30):
                 connect(server)
             others = [post({"x": 4}, "/models/root/predict"), get("/healthz"), get("/metrics")]
-            if len(flooding) > 1000 and b"gzip" in flooding:
-                others.append(post(gzip.compress(b"[]".ljust(2**19)), "/models/root/predict", "content-encoding: gzip"))
+            others.append(post(gzip.compress(b"[]".ljust(2**19)), "/models/root/predict", "content-encoding: gzip"))
             others = [connect(server, request) for request in others]
         answers = [wire.read() for wire in others]
         answered = sum(wire.has_reply() for wire in flood)

@@ -1,12 +1,15 @@
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from rawserve.server.settings import VARIABLES_ONLY, Settings, flag_of
 from tests.server import COMMAND, serve
 
-PAGE = Path(__file__).parents[3] / "docs/settings.md"
+ROOT = Path(__file__).parents[3]
+PAGE = ROOT / "docs/settings.md"
 
 
 def table_rows():
@@ -26,3 +29,20 @@ def test_flag_that_has_no_effect_is_still_taken_and_listed(plain_folder, flag):
     assert flag in subprocess.check_output([*COMMAND, "serve", "--help"], text=True)
     with serve(plain_folder / "root.onnx", flag) as server:
         assert server.predict([{"x": 4}]) == [2]
+
+
+def test_memory_formula_holds_the_defaults_and_the_chart_has_room_for_its_sum():
+    text = (ROOT / "docs/operations.md").read_text()
+    names, parts = Settings.model_construct().model_dump() | {"M": 1}, []
+    for formula, shown in re.findall(r"^\| [\w ]+ \| (.+) \| (\d+) MB \|$", text, re.MULTILINE):
+        for sign, python in {"`": "", "\N{MULTIPLICATION SIGN}": "*", " KiB": "*1024", " MB": "*1e6"}.items():
+            formula = formula.replace(sign, python)
+        parts.append(eval(formula, names))
+        assert round(parts[-1] / 1e6) == int(shown), formula
+    assert f"the first six come to {sum(parts) / 1e9:.1f} GB" in text
+    chart = yaml.safe_load((ROOT / "deploy/helm/rawserve/values.yaml").read_text())
+    assert not [name for name in chart["settings"] if name.startswith("max_") or name == "workers"]
+    file, tensors = 400e6, 150e6
+    assert (
+        sum(parts) + 4 * file + 2 * tensors <= int(chart["resources"]["requests"]["memory"].removesuffix("Gi")) * 2**30
+    )

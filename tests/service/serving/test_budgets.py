@@ -4,9 +4,9 @@ import pytest
 
 from rawserve.serving.budget import Budget, Claim
 from rawserve.serving.errors import UnavailableError
-from tests.graphs import save_graph
+from tests.graphs import FOR_EVER, save_graph
 from tests.server import serve, wait_for
-from tests.wire import post
+from tests.wire import get, post
 
 WIDE = "g (float[B, 1] x) => (float[B, 768] y) <int64[2] shape = {1, 768}> { y = Expand(x, shape) }"
 MIB = 2**20
@@ -49,10 +49,10 @@ def test_stalled_uploads_keep_out_neither_small_requests_nor_another_model(plain
 
 def test_pipelined_requests_wait_as_bytes_and_not_as_objects(plain_folder, connect):
     with serve(plain_folder / "slow.onnx") as server:
-        before, requests = server.resident_bytes(), post({"steps": 2**31 - 1}) + post({}) * 900
+        before, requests = server.resident_bytes(), post({"steps": FOR_EVER}) + post({}) * 900
         for _ in range(200):
             connect(server, requests)
-        wait_for(lambda: server.metric("queue_rows") + 1 >= 100 or server.metric("connections") > 200)
+        wait_for(lambda: connect(server, get("/healthz")).read())
         assert server.resident_bytes() - before < 2 * 200 * len(requests) + 10e6
 
 

@@ -62,6 +62,9 @@ spec:
                 secretKeyRef: {name: {{ quote $keys.secret }}, key: {{ quote $keys.metricsEntry }}}
             {{- end }}
             {{- end }}
+            {{- range .Values.env }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8000}
           # With several workers nothing answers until one is warm, so liveness waits for this.
