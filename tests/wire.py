@@ -3,6 +3,7 @@
 import json
 import select
 import socket
+import ssl
 from email.parser import BytesHeaderParser
 from typing import NamedTuple
 
@@ -27,9 +28,13 @@ def get(path):
 
 
 class Wire:
+    """To a TLS port, one that has nothing to send `first` does not even shake hands."""
+
     def __init__(self, server, first=b""):
         self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=30)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if server.url.startswith("https") and first:
+            self.socket = ssl._create_unverified_context().wrap_socket(self.socket)
         self.file = self.socket.makefile("rb")
         self.send(first)
 

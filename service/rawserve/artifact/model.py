@@ -45,6 +45,7 @@ class Model:
         self.path = path
         self.device = device
         self.warm = self.rows_run_alone = False
+        self.warm_row_values = 0  # In all the outputs of one row of the warm-up.
         self.version: str | None = None
         try:
             if not path.is_file():

@@ -30,7 +30,8 @@ def warm_up(model: Model, largest_rows: int = 3) -> str | None:
         reader.read_rows([placeholder], place="probe")
         rows = reader.read_rows(example_rows(model), place="probe")
         for count in sorted({1, 2, 3, largest_rows}):
-            model.run(model.signature.collate_for_session(rows.take(np.arange(count) % len(rows))))
+            arrays = model.run(model.signature.collate_for_session(rows.take(np.arange(count) % len(rows)))).arrays
+            model.warm_row_values = sum(array.size for array in arrays) // count
         for count in (1, 2):
             model.run(model.signature.collate_for_session(reader.read_rows([empty] * count)))
         if model.manifest.probe and model.manifest.probe.rows:

@@ -16,6 +16,8 @@ def render(description: dict[str, Any]) -> Iterator[str]:
     yield f"provider   {description['provider']} ({description['provider_reason']})"
     yield "nodes      " + ", ".join(f"{count} on {name}" for name, count in description["nodes"].items())
     yield f"kernels    {', '.join(description['kernels']) or 'none'}"
+    if description["rows_run_alone"]:
+        yield "batches    none: its rows may affect each other, so each runs alone"
     if description["provider"] != CPU:
         on_cpu = (f"{node['operator']} {_printable(node['name'])}" for node in description["cpu_nodes"])
         yield f"on the CPU {', '.join(on_cpu) or 'none'}"

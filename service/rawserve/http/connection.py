@@ -5,20 +5,18 @@ than an answer.
 """
 
 import asyncio
-import socket
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import cast
 
-from rawserve._core import LARGE_BYTES
 from rawserve.http.context import CONTROL_LANES, HttpContext, log_reply
 from rawserve.http.errors import SlowClientError
 from rawserve.http.exchange import Exchange
-from rawserve.http.framing import CONTINUE, REPLY_BEGINNING, reply_start
+from rawserve.http.framing import CONTINUE, reply_start
 from rawserve.http.head import Head, origin_form
 from rawserve.http.incoming import Incoming
+from rawserve.http.outgoing import Outgoing
 from rawserve.http.replies import Reply
 from rawserve.serving.budget import SMALL_BYTES, Claim
 from rawserve.serving.errors import UnauthorisedError, UnavailableError
@@ -36,6 +34,7 @@ class Connection(asyncio.Protocol):
     """
 
     _transport: asyncio.Transport
+    _outgoing: Outgoing
 
     def __init__(self, context: HttpContext) -> None:
         self.context = context
@@ -45,28 +44,26 @@ class Connection(asyncio.Protocol):
         self._since = context.clock
         self._arrived = self._began = 0.0
         self._unread_room: Claim | None = None
-        self._unsent_room: Claim | None = None
-        self._unsent_since: float | None = None
         self._held_refusal: Callable[[], None] | None = None
-        self._written_ahead = 0
-        self._has_turn = self._is_paused = self._has_ended = self._is_closing = self._is_used = False
-        self._is_smooth = False  # Nothing is unread, half read or held up, so a whole request needs no `_settle`.
+        self._has_turn = False  # `_read` is running, or waits in a lane.
+        self._is_paused = self._has_ended = self._is_closing = self._is_used = False
+        self._is_caught_up = False  # Nothing is unread, half read or held up, so a request needs no `_settle`.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(SMALL_BYTES)
+        self._outgoing = Outgoing(self._transport)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.context.seats.leave(self)
         self._stop()
-        self.resume_writing()
+        self._outgoing.drop()
 
     def data_received(self, data: bytes) -> None:
         now, incoming = monotonic(), self._incoming
-        if self._is_smooth and self._exchange is None:
-            start, length = incoming.known.repeated_in(data)
+        if self._is_caught_up and self._exchange is None:
+            start, length = incoming.checked_head.repeated_in(data)
             if start + length == len(data):
-                self._exchange = exchange = Exchange(self, incoming.known, now)
+                self._exchange = exchange = Exchange(self, incoming.checked_head, now)
                 is_in_time = now < self._turns.ends or self._turns.renew(now)
                 (exchange.finish if is_in_time else exchange.finish_in_turn)(data[start:], now)
                 return
@@ -83,19 +80,21 @@ class Connection(asyncio.Protocol):
     def eof_received(self) -> bool:
         """A client may close its own side and still read, though not over TLS."""
         self._has_ended = True
-        if self._is_closing or not self._transport.can_write_eof():
+        if not self._transport.can_write_eof():
             return False
+        if self._is_closing:
+            self._outgoing.close(linger=False)
         self._settle()
         return True
 
     def pause_writing(self) -> None:
-        self._unsent_since, self._is_smooth = self.context.clock, False
+        self._is_caught_up = False
+        self._outgoing.pause(self.context.clock)
 
     def resume_writing(self) -> None:
-        self._unsent_since, self._since = None, self.context.clock
-        if self._unsent_room is not None:
-            self._unsent_room.set(0)
-        self._settle()
+        self._since = self.context.clock
+        self._outgoing.resume()
+        self._await_next()
 
     def respond(self, exchange: Exchange, reply: Reply) -> None:
         """Send a refusal or the app's reply. Unlike a prediction, it may come before the request is whole."""
@@ -114,44 +113,40 @@ class Connection(asyncio.Protocol):
         exchange.answered, context = True, self.context
         is_last = context.admission.registry.draining or not exchange.keep_alive
         lines = reply_start(status, headers), context.date_header, exchange.head.reply_lines[is_last], length
-        start = (b"%b%b%bcontent-length: %d\r\n\r\n" % lines)[self._written_ahead :]
-        self._written_ahead = 0
-        if self._transport.is_closing():
-            pass
-        elif length < LARGE_BYTES:
-            self._transport.write(start + body)
+        start = b"%b%b%bcontent-length: %d\r\n\r\n" % lines
+        if exchange.reply_room is None and length <= SMALL_BYTES:
+            self._outgoing.write(start + body)
         else:
-            self._transport.writelines((start, body))
-        if exchange.reply_room is not None:
-            self._unsent_room = exchange.reply_room
-            self._unsent_room.set(0 if self._unsent_since is None else length)
+            self._outgoing.write_large(
+                start, body, exchange.reply_room or Claim(context.admission.replies, self._lane())
+            )
         if context.logs_access:
             log_reply(exchange.head, status, monotonic() - exchange.began)
         if exchange.complete:
             self._exchange, self._since = None, context.clock
         if is_last:
             self._close(linger=not exchange.complete or bool(self._incoming.unread))
-        elif not self._is_smooth:
-            self._settle()
+        elif not self._is_caught_up:
+            self._await_next()
 
     def send_continue(self) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(CONTINUE)
+        self._outgoing.write(CONTINUE)
 
     def check_time(self) -> None:
         """Called twice a second, which costs less than a timer a request."""
         context, exchange, limits = self.context, self._exchange, self.context.limits
         waited_s, stopped_s = context.clock - self._since, context.clock - context.stopped_at
-        if self._unsent_since is not None:
-            if context.clock - self._unsent_since > limits.body_timeout_s or stopped_s > _LINGER_S:
+        if (blocked_since := self._outgoing.blocked_since) is not None:
+            blocked_s = context.clock - blocked_since
+            if blocked_s > limits.body_timeout_s or min(blocked_s, stopped_s) > _LINGER_S:
                 context.metrics.record_drop("slow_reader")
                 self.abort()
         elif self._is_closing:
             if waited_s > (_LAST_REQUEST_S if stopped_s > 0 else _LINGER_S):
                 self.abort()
         elif exchange is not None and exchange.complete:
-            if self._has_ended:
-                self._ask_whether_gone()
+            if self._has_ended and self._outgoing.is_client_gone():
+                self.abort()
         elif self._has_turn:
             return
         elif exchange is not None or self._incoming.is_in_head:
@@ -168,7 +163,7 @@ class Connection(asyncio.Protocol):
         """Whether it waits for an answer about health or metrics."""
         return (self._has_turn or self._exchange is not None) and self._lane() in CONTROL_LANES
 
-    def check_again(self) -> None:
+    def forget_checked_head(self) -> None:
         """The keys or its seat have changed, so its next request is checked even if it repeats the last."""
         self._incoming.forget_head()
 
@@ -197,12 +192,12 @@ class Connection(asyncio.Protocol):
     def _may_read(self) -> bool:
         is_held = self._has_turn or self._is_closing
         if self._exchange is None:
-            return not is_held and self._unsent_since is None
+            return not is_held and self._outgoing.blocked_since is None
         return not is_held and not self._exchange.complete
 
     def _read(self) -> None:
         """As much of one request as has arrived."""
-        self._has_turn, self._is_smooth = True, False
+        self._has_turn, self._is_caught_up = True, False
         try:
             if self._is_closing:
                 return
@@ -240,7 +235,7 @@ class Connection(asyncio.Protocol):
             self._pass_body(exchange, piece, is_whole)
 
     def _check(self, exchange: Exchange) -> Exception | None:
-        """The limit on connections, and the API key. A head that passes is known from then on."""
+        """The limit on connections, and the API key. A head that passes is not checked again."""
         head, context = exchange.head, self.context
         if not context.seats.take(self):
             exchange.keep_alive = False
@@ -251,7 +246,7 @@ class Connection(asyncio.Protocol):
                 context.admission.keys.check(head.headers.get(b"authorization", b""))
         except UnauthorisedError as error:
             return error.with_traceback(None)
-        self._incoming.known = head
+        self._incoming.checked_head = head
         return None
 
     def _pass_body(self, exchange: Exchange, piece: bytes, is_last: bool) -> None:
@@ -261,6 +256,11 @@ class Connection(asyncio.Protocol):
         if exchange.answered and self._held_refusal is None:
             self._exchange, self._since = None, self.context.clock
         exchange.finish(piece, self._arrived)
+
+    def _await_next(self) -> None:
+        """A request that waited behind a reply counts as arriving now."""
+        self._arrived = monotonic()
+        self._settle()
 
     def _settle(self) -> None:
         """Wait for a turn if there is something to read, end with the client, and read no more than can be held."""
@@ -277,9 +277,9 @@ class Connection(asyncio.Protocol):
         if not self._hold_unread():
             return
         self._pause(len(incoming.unread) > SMALL_BYTES)
-        is_held = self._has_turn or self._has_ended or self._unsent_since is not None
+        is_held = self._has_turn or self._has_ended or self._outgoing.blocked_since is not None
         is_in_body = self._exchange is not None and not self._exchange.complete
-        self._is_smooth = not (is_held or is_in_body or incoming.unread or incoming.is_in_head)
+        self._is_caught_up = not (is_held or is_in_body or incoming.unread or incoming.is_in_head)
 
     def _hold_unread(self) -> bool:
         """Counts it as an upload. Returns False if there is no room, and the connection ends for that."""
@@ -302,19 +302,6 @@ class Connection(asyncio.Protocol):
             self._is_paused = is_paused
             (self._transport.pause_reading if is_paused else self._transport.resume_reading)()
 
-    def _ask_whether_gone(self) -> None:
-        """A client that has left looks like one that has only closed its own side, until it is sent something.
-
-        So it gets the bytes that every reply begins with. One that has left answers them with a reset.
-        """
-        if self._transport.is_closing():
-            return
-        if not self._written_ahead:
-            self._transport.write(REPLY_BEGINNING)
-            self._written_ahead = len(REPLY_BEGINNING)
-        elif self._transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            self.abort()
-
     def _refuse(self, error: Exception) -> None:
         """The stream cannot be read further, so the request at hand gets this error and is the last."""
         self._exchange = exchange = self._exchange or Exchange(self, Head(), monotonic())
@@ -327,17 +314,12 @@ class Connection(asyncio.Protocol):
         if self._is_closing:
             return
         self._stop()
-        if not linger or self._has_ended:
-            self._transport.close()
-        elif not self._transport.is_closing():
-            self._pause(False)
-            if self._transport.can_write_eof():
-                with suppress(OSError):
-                    self._transport.write_eof()
+        self._pause(False)
+        self._outgoing.close(linger and not self._has_ended)
 
     def _stop(self) -> None:
         exchange, self._exchange = self._exchange, None
-        self._is_closing, self._is_smooth, self._since = True, False, self.context.clock
+        self._is_closing, self._is_caught_up, self._since = True, False, self.context.clock
         self._incoming.clear()
         self._hold_unread()
         if exchange is not None:

@@ -7,13 +7,13 @@ _NO_HEAD = Head()
 
 
 class Incoming:
-    """`unread` has arrived and has not been looked at. A request that repeats the `known` head is not parsed."""
+    """`unread` has arrived and has not been looked at. A request that repeats the `checked_head` is not parsed."""
 
-    __slots__ = ("_chunks", "_left", "_max_header_bytes", "_parser", "known", "unread")
+    __slots__ = ("_chunks", "_left", "_max_header_bytes", "_parser", "checked_head", "unread")
 
     def __init__(self, max_header_bytes: int) -> None:
         self.unread = b""
-        self.known = _NO_HEAD
+        self.checked_head = _NO_HEAD
         self._max_header_bytes = max_header_bytes
         self._parser: HeadParser | None = None
         self._chunks: ChunkParser | None = None
@@ -24,13 +24,13 @@ class Incoming:
         return self._parser is not None
 
     def read_head(self) -> tuple[Head | None, int | None]:
-        """The next head, once it is whole. With the known one comes its body's length, which the head cannot give."""
+        """The next head, once it is whole. With the checked one comes its body's length, which the head cannot give."""
         if self._parser is None:
             self.unread = self.unread.lstrip(b"\r\n")  # Some clients end a body with a line break.
-            start, length = self.known.repeated_in(self.unread)
+            start, length = self.checked_head.repeated_in(self.unread)
             if start or not self.unread:
                 self.unread = self.unread[start:]
-                return (self.known, length) if start else (None, None)
+                return (self.checked_head, length) if start else (None, None)
             self._parser = HeadParser(self._max_header_bytes)
         head, used = self._parser.read(self.unread)
         self.unread = self.unread[used:]
@@ -55,7 +55,7 @@ class Incoming:
         return piece, is_whole
 
     def forget_head(self) -> None:
-        self.known = _NO_HEAD
+        self.checked_head = _NO_HEAD
 
     def clear(self) -> None:
         self.unread = b""

@@ -12,12 +12,16 @@ from rawserve.http.head import KEPT_HEADERS, Head
 from rawserve.signature.errors import InputError
 
 _CHUNKED_HEAD = b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+_MOST_PAUSES = 256
+"""A body may be all empty lines. What is left of it then waits for another turn."""
 
 
 def _feed(parser: httptools.HttpRequestParser, owner: "HeadParser | ChunkParser", data: bytes) -> int:
     """Returns how much it took. A head and a body in chunks both end with an empty line, so it pauses after each."""
     at, view = 0, memoryview(data)
-    while at < len(data) and not owner.is_whole:
+    for _ in range(_MOST_PAUSES):
+        if at == len(data) or owner.is_whole:
+            break
         # An empty line may have begun in the last read.
         if (end := data.find(b"\n", at, 2) + 1) == 0:
             found = data.find(b"\n\r\n", max(at - 1, 0))

@@ -57,7 +57,7 @@ class Renewal(Generic[Value]):
 
     def __init__(self, name: str, files: list[Path | None], read: Callable[[], Value]) -> None:
         self.name = name
-        self.files = [file for file in files if file is not None]
+        self.files = [file for file in files if file and os.path.isfile(file)]  # A pipe can be read only once.
         self._read = read
         self._seen = self._in_use = self._contents()
 

@@ -10,6 +10,7 @@ import logging
 import socket
 import ssl
 from contextlib import suppress
+from typing import NamedTuple
 
 from rawserve.http.connection import Connection
 from rawserve.http.context import HttpContext
@@ -28,6 +29,18 @@ _CHECK_S = 0.5
 _NEVER_S = 1e9
 
 
+class _Opening(NamedTuple):
+    """A connection that has no transport yet, as during its TLS handshake."""
+
+    accepted: socket.socket
+    since: float
+    task: "asyncio.Task[None]"
+
+    def end(self) -> None:
+        with suppress(OSError):
+            self.accepted.shutdown(socket.SHUT_RDWR)
+
+
 class Listener:
     """`tls` may be replaced at any time, and holds for the connections after that."""
 
@@ -37,10 +50,11 @@ class Listener:
         self._context = context
         self._seats = context.seats
         self._loop = asyncio.get_running_loop()
-        self._opening: dict[Connection, tuple[socket.socket, float, asyncio.Task[None]]] = {}
+        self._opening: dict[Connection, _Opening] = {}
         self._burst = 1
         self._checked_at = 0.0
         self._own_files = _OWN_FILES
+        self._lowest_limit = self._seats.limit
         self._is_open = False
         self._fit_to_files()
 
@@ -61,11 +75,15 @@ class Listener:
     def check_time(self) -> None:
         self._fit_to_files()
         context = self._context
-        for accepted, since, _ in self._opening.values():
-            if context.clock - since > context.limits.header_timeout_s or context.clock > context.stopped_at + 1:
-                _end_handshake(accepted)
+        for opening in self._opening.values():
+            if (
+                context.clock - opening.since > context.limits.header_timeout_s
+                or context.clock > context.stopped_at + 1
+            ):
+                opening.end()
         if context.clock >= self._checked_at + _CHECK_S or context.clock >= context.stopped_at:
             self._checked_at = context.clock
+            self._own_files = max(self._own_files - 1, _OWN_FILES)  # What took more files may have let them go.
             for connection in self.connections():
                 connection.check_time()
 
@@ -92,7 +110,7 @@ class Listener:
                 return
             self._seats.take(connection := Connection(self._context))
             task = self._loop.create_task(self._connect(connection, accepted))
-            self._opening[connection] = accepted, self._context.clock, task
+            self._opening[connection] = _Opening(accepted, self._context.clock, task)
         self._burst = min(2 * self._burst, _LARGEST_BURST)
 
     async def _connect(self, connection: Connection, accepted: socket.socket) -> None:
@@ -115,29 +133,24 @@ class Listener:
         """Ends the connections in spare seats that have had their chance, and rests while they close."""
         self._loop.remove_reader(self._socket.fileno())
         self._loop.call_later(_REST_S, self._watch)
-        spare, patience = self._seats.spare, _RESTS_TO_SHAKE_HANDS if self.tls else _RESTS_TO_ASK
-        for connection, rests in list(spare.items()):
-            spare[connection] = rests + 1
-            if rests < patience or self._seats.free > 0:
+        patience = _RESTS_TO_SHAKE_HANDS if self.tls else _RESTS_TO_ASK
+        for connection, rests in self._seats.ask_for_room():
+            if rests < patience:
                 continue
             if opening := self._opening.get(connection):
-                _end_handshake(opening[0])
+                opening.end()
             elif rests > _RESTS_TO_BE_ANSWERED or not connection.is_probing:
                 connection.evict()
 
     def _fit_to_files(self) -> None:
-        files, before = file_limit(), self._seats.limit
+        files = file_limit()
         for connection in self._seats.fit(max(files - self._own_files, files // 4)):
-            connection.check_again()
-        if self._seats.limit < before:
+            connection.forget_checked_head()
+        if self._seats.limit < self._lowest_limit:
+            self._lowest_limit = self._seats.limit
             log.warning(
                 "the limit of %d open files leaves room for %d connections, fewer than --max-connections; raise it "
                 "with ulimit -n",
                 files,
                 self._seats.limit,
             )
-
-
-def _end_handshake(accepted: socket.socket) -> None:
-    with suppress(OSError):
-        accepted.shutdown(socket.SHUT_RDWR)

@@ -145,7 +145,7 @@ class Server:
     def _use_keys(self, keys: list[str]) -> None:
         self._http.admission.keys.replace(keys)
         for connection in self._listener.connections():
-            connection.check_again()
+            connection.forget_checked_head()
 
     def _use_certificate(self, tls: ssl.SSLContext | None) -> None:
         self._listener.tls = tls

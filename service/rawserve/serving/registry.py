@@ -120,7 +120,7 @@ class Registry:
         reader = Reader(model.signature, policy.limits, ignore_unknown=policy.ignore_unknown_features)
         batching = policy.batching[model.device.provider]
         batcher = Batcher(model, replace(batching, batch=model.batch_limits(batching.batch)), metrics)
-        served = Served(name, version, model, reader, ReplySize(model.manifest.outputs), batcher, metrics)
+        served = Served(name, version, model, reader, ReplySize(model), batcher, metrics)
         if old := self.served.get(name):
             old.batcher.retire()
         self.served[name] = served
@@ -146,5 +146,5 @@ class Registry:
         if batcher.failing_since is not None and batcher.failing_since <= since:
             return f"the session of model {served.name} is failing"
         if batcher.running_since is not None and batcher.running_since + self.policy.stuck_s <= since:
-            return f"a batch of model {served.name} has run for over {self.policy.stuck_s:g} s (--stuck-s)"
+            return f"a batch of model {served.name} has run for over {self.policy.stuck_s + for_s:g} s (--stuck-s)"
         return None

@@ -68,7 +68,7 @@ class Reloader:
         try:
             found = await asyncio.to_thread(scan, self._path)
         except ModelError as error:
-            self._note_scan_error(str(error))
+            self._note_scan_error(str(error), is_asked)
             return
         await self._warn_of_misplaced_files()
         before, self._found, self._scan_errors = self._found, found, Counter()
@@ -78,29 +78,29 @@ class Reloader:
             standing = candidates if is_asked else list(takewhile(before.get(name, []).__contains__, candidates))
             if is_asked or self._has_lost_none(name, before):
                 _report(await self._update(name, standing))
-        self._drop_absent_models()
+        self._drop_absent_models(1 if is_asked else _POLLS_BEFORE_UNLOAD)
 
     def _has_lost_none(self, name: str, before: dict[str, list[Candidate]]) -> bool:
         """A version that has only just gone may be on its way back, so it is no reason yet to roll back."""
         current = self._serving.get(name)
         return current is None or current in self._found[name] or current not in before.get(name, ())
 
-    def _note_scan_error(self, cause: str) -> None:
+    def _note_scan_error(self, cause: str, is_asked: bool) -> None:
         """Only once it has lasted a poll, since a lone file is absent for a moment while it is replaced."""
         self._scan_errors[cause] += 1
-        if self._scan_errors[cause] == 2:
+        if self._scan_errors[cause] == 2 or is_asked:
             log.error("the loaded models keep serving, but %s", cause)
             for served in self._registry.served.values():
                 served.metrics.record_load("failure")
 
-    def _drop_absent_models(self) -> None:
+    def _drop_absent_models(self, least_polls: int) -> None:
         """The last ones that serve stay, since an empty folder is more often a lost mount than a wish."""
         registry = self._registry
         gone = {*registry.names, *registry.awaited} - self._found.keys()
         self._absent = Counter({name: self._absent[name] + 1 for name in gone})
         for name, polls in self._absent.items():
-            if polls >= _POLLS_BEFORE_UNLOAD and (name not in registry.served or registry.served.keys() - gone):
-                log.info("%s is no longer served, because its files are gone", name)
+            if polls >= least_polls and (name not in registry.served or registry.served.keys() - gone):
+                log.info("%s is dropped, because its files are gone", name)
                 registry.forget(name)
                 self._serving.pop(name, None)
                 self._untidy = True

@@ -3,11 +3,13 @@
 import gzip
 import json
 import socket
+import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rawserve.http.parsers import ChunkParser
 from tests.server import serve
 from tests.wire import Wire, get, post
 
@@ -116,3 +118,24 @@ def test_requests_mean_the_same_wherever_their_packets_end(server, requests, dat
             other.send(GOOD)
             other.read()  # By now the piece has been read by itself.
         assert [wire.read().json()["predictions"] for _ in requests] == [[root] for root, _ in requests]
+
+
+def test_time_of_a_pipelined_request_starts_with_its_turn(plain_folder):
+    request = post({"steps": 20_000})
+    with serve(plain_folder / "slow.onnx", "--timeout-ms=1000") as server, Wire(server, request * 5) as wire:
+        until = time.monotonic() + 1.5  # What is tested is that the timeout passes.
+        while time.monotonic() < until:
+            wire.send(request)
+            assert wire.read().status == 200
+
+
+def test_body_in_chunks_may_be_all_empty_lines(server):
+    body = b"\n\r\n" * 100_000 + b'{"x": 9}'
+    with Wire(server, chunked(body=b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)) + GOOD) as wire:
+        assert [wire.read().json()["predictions"] for _ in range(2)] == [[3], [2]]
+
+
+def test_parser_leaves_most_of_such_a_body_for_other_turns():
+    data = b"ffffff\r\n" + b"\n\r\n" * 80_000
+    content, used = ChunkParser(1000).read(data)
+    assert (used < 1000, content) == (True, data[8:used])

@@ -3,7 +3,7 @@ import ssl
 
 import pytest
 
-from tests.server import serve, wait_for
+from tests.server import COMMAND, serve, wait_for
 from tests.wire import post
 
 
@@ -57,3 +57,9 @@ def test_every_worker_takes_up_a_renewed_certificate_but_not_a_broken_one(plain_
         cert.write_text("half a certificate")
         wait_for(lambda: server.metric("task_failures_total", task="certificate") > before)
         assert shown() == {renewed}
+
+
+def test_key_file_may_be_a_pipe(plain_folder, connect):
+    command = ["bash", "-c", 'exec "$@" --api-key-file <(echo secret)', "-", *COMMAND]
+    with serve(plain_folder / "root.onnx", command=command) as server:
+        assert [connect(server, asking(key)).read().status for key in ("secret", "other")] == [200, 401]

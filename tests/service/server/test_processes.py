@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import psutil
 import pytest
 
 from rawserve.artifact.cpus import usable_cpus
-from tests.graphs import FOR_EVER
+from tests.graphs import FOR_EVER, save_graph
 from tests.server import COMMAND, serve, wait_for
 from tests.wire import Wire, post
 
@@ -132,3 +133,17 @@ def test_threads_follow_the_cpu_quota(tmp_path, monkeypatch, files, cpus):
 def test_idle_server_uses_almost_no_cpu(demo):
     demo.predict([{"clicked": list(range(50))}] * 500)
     assert psutil.Process(demo.process.pid).cpu_percent(interval=1) < 10
+
+
+def test_large_reply_that_is_ready_long_after_the_port_closed_is_sent_whole(tmp_path):
+    wide = "g (float[B, 1] x) => (float[B, 768] y) <int64[2] shape = {1, 768}> { y = Expand(x, shape) }"
+    flags = ["--drain-s=0", "--max-wait-ms=6000", "--max-batch-rows=5000", "--max-batch-values=9999"]
+    with (
+        serve(save_graph(tmp_path / "m.onnx", wide), *flags) as server,
+        Wire(server, post([{"x": 0.1}] * 2000)) as wire,
+    ):
+        wait_for(lambda: server.metric("queue_rows"))
+        server.process.terminate()
+        wait_for(wire.has_reply)
+        time.sleep(0.4)  # What is tested is that the server looks at the connection meanwhile.
+        assert len(wire.read().json()["predictions"]) == 2000

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import psutil
 
-from tests.server import serve, wait_for
-from tests.wire import Wire, post
+from tests.server import serve, sum_of, wait_for
+from tests.wire import Wire, get, post
 
 
 def has_ended(pid):
@@ -25,6 +25,8 @@ def test_frozen_worker_is_replaced_and_none_outlives_its_supervisor(plain_folder
             assert (has_ended(frozen), server.log.count("its event loop was frozen")) == (True, 1)
             with Wire(server, post({"x": 4})) as wire:
                 assert wire.read().status == 200
+                wire.send(get("/metrics"))
+                assert sum_of(wire.read().body.decode(), "worker_restarts_total") == 1
 
             os.kill(server.worker_pids()[-1], signal.SIGSTOP)
             server.process.kill()

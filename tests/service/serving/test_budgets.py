@@ -9,6 +9,8 @@ from tests.server import serve, wait_for
 from tests.wire import get, post
 
 WIDE = "g (float[B, 1] x) => (float[B, 768] y) <int64[2] shape = {1, 768}> { y = Expand(x, shape) }"
+WIDE_IN_SECRET = """g (float[B, 1] x) => (float[B, N] y) <int64[2] shape = {1, 768}, int64[2] none = {0, 0}> {
+    own = Shape(x) zeros = Mul(own, none) hidden = Abs(zeros) full = Add(hidden, shape) y = Expand(x, full) }"""
 MIB = 2**20
 
 
@@ -48,32 +50,43 @@ def test_stalled_uploads_keep_out_neither_small_requests_nor_another_model(plain
 
 
 def test_pipelined_requests_wait_as_bytes_and_not_as_objects(plain_folder, connect):
-    with serve(plain_folder / "slow.onnx") as server:
+    with serve(plain_folder / "slow.onnx", "--max-batch-rows=1") as server:
         before, requests = server.resident_bytes(), post({"steps": FOR_EVER}) + post({}) * 900
         for _ in range(200):
             connect(server, requests)
-        wait_for(lambda: connect(server, get("/healthz")).read())
+        wait_for(lambda: server.metric("queue_rows") == 199)
+        assert connect(server, get("/healthz")).read().status == 200
         assert server.resident_bytes() - before < 2 * 200 * len(requests) + 10e6
 
 
-def test_unread_replies_are_bounded_and_keep_out_no_small_request(tmp_path, connect):
-    with serve(save_graph(tmp_path / "wide.onnx", WIDE)) as server:
+@pytest.fixture(params=["plain", "TLS"])
+def port(request, make_certificate):
+    if request.param == "plain":
+        return []
+    cert, key = make_certificate()
+    return ["--tls-cert-file", cert, "--tls-key-file", key]
+
+
+def test_unread_replies_are_bounded_and_keep_out_no_small_request(tmp_path, connect, port):
+    with serve(save_graph(tmp_path / "wide.onnx", WIDE), *port) as server:
         before, slow = server.resident_bytes(), []
-        for _ in range(6):
-            slow.append(wire := connect(server, post([{"x": 0.1}] * 10_000)))
-            wait_for(wire.has_reply)
+        for count in range(1, 7):
+            slow.append(connect(server, post([{"x": 0.1}] * 10_000, "/predict", "connection: close")))
+            wait_for(lambda count=count: server.metric("requests_total") == count)
         assert server.resident_bytes() - before < 750e6
         assert len(server.predict([{"x": 1}])[0]) == 768
         assert "--max-reply-bytes" in slow[-1].read().json()["error"]
-        assert len(slow[0].read().body) > 150e6
+        answer = slow[0].read()
+        assert (len(answer.body), slow[0].is_closed()) == (int(answer.headers["content-length"]), True)
         for wire in slow:
             wire.close()
         wait_for(lambda: server.metric("held_bytes") == 0)
 
 
-def test_reply_past_the_limit_is_refused_before_it_is_made_and_a_slow_reader_is_cut_off(tmp_path, connect):
+@pytest.mark.parametrize("graph", [WIDE, WIDE_IN_SECRET], ids=["declared", "not declared"])
+def test_reply_past_the_limit_is_refused_before_it_is_made_and_a_slow_reader_is_cut_off(tmp_path, connect, port, graph):
     flags = ["--max-reply-bytes", 100 * MIB, "--body-timeout-s", 1]
-    with serve(save_graph(tmp_path / "wide.onnx", WIDE), *flags) as server:
+    with serve(save_graph(tmp_path / "wide.onnx", graph), *flags, *port) as server:
         refusal = connect(server, post([{"x": 0.1}] * 10_000)).read()
         assert (refusal.status, "--max-reply-bytes" in refusal.json()["error"]) == (413, True)
         assert server.metric("batch_rows_count") == 0

@@ -152,6 +152,8 @@ def test_sighup_reloads_and_ends_nothing(models, workers):
     with serve(models, "--poll-s=0", "--workers", workers) as server:
         wait_for(lambda: workers == 1 or len(server.worker_pids()) == 2)
         save_graph(models / "m/3/model.onnx", scaled(3))
+        (models / "other.onnx").unlink()
         server.process.send_signal(signal.SIGHUP)
         wait_for(lambda: server.is_ready() and server.log.count("serving m version 3") == workers)
+        wait_for(lambda: server.log.count("other is dropped") == workers)
         assert server.metric("worker_restarts_total") == 0
