@@ -29,6 +29,7 @@ def assert_portable(path, rows=None, tolerance=1e-4):
     """With no `rows`, on the file's own probe rows."""
     fast, plain = (rawserve.load(path, device="cpu", kernels=kernels) for kernels in (True, False))
     assert (sorted(fast.kernels), plain.kernels) == (sorted(fast.manifest.kernels), [])
+    assert not fast.rows_run_alone
     columns = Reader(fast.signature, ignore_unknown=True).read_rows(list(rows or fast.manifest.probe.rows))
     batch = fast.signature.collate(columns)
     feed = {name: (array.dtype.name, array.shape, array.tolist()) for name, array in batch.tensors.items()}

@@ -52,14 +52,14 @@ def test_gpu_memory_levels_off_as_batches_grow(gpu, tmp_path):
 
 
 def test_memory_levels_off_over_many_shapes(tmp_path):
-    chain = " ".join(f"v{step + 1} = Sin(v{step})" for step in range(200))
-    text = f"""g (float[N] v0__values, int64[M] v0__offsets, float[B] own) => (float[B] y, float[K] __last) {{
-        v0 = Cos(v0__values) {chain} __last = Cos(v200) y = Identity(own) }}"""
+    """Each tensor has a size of its own, so a plan of where they go would be long."""
+    chain = " ".join(f"w{at} = Concat<axis = 0>(v{at}, own) v{at + 1} = Neg(w{at})" for at in range(100))
+    text = f"""g (float[N] x__values, int64[M] x__offsets, float[B] own) => (float[B] y, float[K] __last) {{
+        v0 = Abs(x__values) {chain} __last = Abs(v100) y = Identity(own) }}"""
     with serve(save_graph(tmp_path / "m.onnx", text)) as server, Wire(server) as wire:
         sizes = []
-        for rows in range(1, 61):
-            for length in range(1, 41):
-                wire.send(post([{"v0": [0] * length, "own": 1}] + [{"own": 1}] * rows))
-                assert wire.read().status == 200
+        for length in range(2000, 0, -1):
+            wire.send(post({"x": [0] * length, "own": 1}))
+            assert wire.read().status == 200
             sizes.append(server.resident_bytes())
-        assert sizes[-1] - sizes[10] < 3e6
+        assert sizes[-1] - sizes[200] < 3e6
