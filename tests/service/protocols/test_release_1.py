@@ -32,6 +32,9 @@ def read(feature, values):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="an older NumPy prints short floats otherwise"
+)
 def test_fraction_sent_as_a_category_is_spelt_as_numpy_spells_it(dtype):
     size, most_bits = np.dtype(dtype).itemsize, np.finfo(dtype).nmant
     bits = np.arange(2**16, dtype="u2").tobytes() if size == 2 else np.random.default_rng(0).bytes(20_000 * size)

@@ -1,4 +1,3 @@
-from contextlib import suppress
 
 import pytest
 
@@ -33,15 +32,15 @@ def test_claims_share_the_limit_but_a_lone_a_small_or_a_modest_one_passes():
 
 def test_stalled_uploads_keep_out_neither_small_requests_nor_another_model(plain_folder, connect):
     with serve(plain_folder) as server:
-        large = padded(16 * MIB)
-        stalled = [connect(server) for _ in range(17)]
-        for wire in stalled:
-            with suppress(ConnectionError):
-                wire.send(large[:-1])
+        size = 31 * MIB // 2
+        large, stalled = padded(size), []
+        for count in range(1, 18):
+            stalled.append(connect(server, large[:-1]))
+            held = min(count, 16) * (size - 1)
+            wait_for(lambda held=held: server.metric("held_bytes", use="uploads") == held)
+        assert "--max-upload-bytes" in stalled[-1].read().json()["error"]
         assert server.predict([{"x": 4}], "/models/root/predict") == [2]
-        wait_for(lambda: server.metric("held_bytes", use="uploads") == 16 * (16 * MIB - 1))
-        assert "--max-upload-bytes" in connect(server, padded(MIB)).read().json()["error"]
-        assert connect(server, post(b'{"id": 1}'.ljust(MIB), "/models/table/predict")).read().status == 200
+        assert connect(server, post(b'{"id": 1}'.ljust(size), "/models/table/predict")).read().status == 200
         stalled[0].send(large[-1:])
         assert stalled[0].read().status == 200
         for wire in stalled:
