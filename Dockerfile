@@ -1,6 +1,7 @@
 # NVIDIA's libraries come as wheels, so the base needs only Python 3.11 and apt.
 # The host's driver arrives with --gpus all.
 ARG BASE=python:3.11-slim-bookworm
+ARG SAGEMAKER_ON=gpu
 
 FROM ${BASE} AS runtime
 ENV PATH=/opt/rawserve/bin:$PATH \
@@ -36,8 +37,9 @@ RUN PIP_CONSTRAINT=tools/requirements.txt PIP_BUILD_CONSTRAINT=tools/requirement
     pip wheel --no-deps --wheel-dir /wheel . \
     && mkdir /gpu /cpu \
     && python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-print(*project['dependencies'], sep='\n', file=open('/cpu/requirements.txt', 'w')); \
-print(*project['dependencies'], *project['optional-dependencies']['cuda'], sep='\n', file=open('/gpu/requirements.txt', 'w'))" \
+both = project['dependencies'] + project['optional-dependencies']['grpc']; \
+print(*both, sep='\n', file=open('/cpu/requirements.txt', 'w')); \
+print(*both, *project['optional-dependencies']['cuda'], sep='\n', file=open('/gpu/requirements.txt', 'w'))" \
     && cat constraints.txt constraints-cuda.txt > /gpu/constraints.txt \
     && cp constraints.txt /cpu \
     && sed -i s/onnxruntime-gpu/onnxruntime/ /cpu/*
@@ -50,7 +52,6 @@ RUN pip install --no-deps /opt/install/*.whl
 ENV RAWSERVE_DEVICE=cpu
 USER 10001:10001
 
-# The last target is the default.
 FROM runtime AS gpu
 COPY --from=build /gpu /opt/install
 RUN pip install --only-binary :all: -c /opt/install/constraints.txt -r /opt/install/requirements.txt
@@ -61,3 +62,20 @@ ENV RAWSERVE_DEVICE=cuda \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001:10001
+
+# SageMaker runs `IMAGE serve` as root, and kills it 30 s after SIGTERM. The drain and the timeout fit in that.
+FROM ${SAGEMAKER_ON} AS sagemaker
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
+ENV RAWSERVE_PATH=/opt/ml/model \
+    RAWSERVE_PORT=8080 \
+    RAWSERVE_DEVICE=auto \
+    RAWSERVE_DRAIN_S=1 \
+    RAWSERVE_TIMEOUT_MS=15000
+USER root
+EXPOSE 8080
+HEALTHCHECK NONE
+ENTRYPOINT ["/bin/sh", "-c", "RAWSERVE_PORT=${SAGEMAKER_BIND_TO_PORT:-$RAWSERVE_PORT} exec rawserve \"$@\"", "rawserve"]
+CMD ["serve"]
+
+# The last target is the default.
+FROM gpu

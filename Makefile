@@ -19,7 +19,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core test test-oldest image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu soak overload scale streaming fuzz fuzz-core
+.PHONY: serve install core proto test test-oldest image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu bench-rollouts soak overload scale streaming fuzz fuzz-core
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -27,6 +27,10 @@ serve: core .venv-serve/installed
 install: core .venv/installed
 
 core: $(CORE)
+
+# The descriptor that the service loads. A test checks that it is that of the .proto file.
+proto: .venv-clients/installed
+	.venv-clients/bin/python -m grpc_tools.protoc -I service/rawserve/grpc -o service/rawserve/grpc/inference.binpb inference.proto
 
 # One thread each, because two test processes already fill two cores.
 test: install .venv-clients/installed
@@ -66,6 +70,9 @@ bench-csv: install
 
 bench-graph: install
 	$(BIN)/python -m loadtest.graphs $(ARGS)
+
+bench-rollouts: install
+	$(BIN)/python -m loadtest.rollouts $(ARGS)
 
 DEVICE ?= cuda
 
@@ -128,14 +135,14 @@ $(CORE): $(CRATE) setup.py | .venv-build/installed
 
 # These wait for the core, because uv would compile it in silence.
 .venv-serve/installed: pyproject.toml setup.py constraints.txt | .venv-serve/pyvenv.cfg $(CORE)
-	$(INSTALL) -p $(@D) -e ".$(CUDA:%=[%])"
+	$(INSTALL) -p $(@D) -e ".[grpc$(CUDA:%=$(comma)%)]"
 	touch $@
 
 .venv-oldest/installed: pyproject.toml setup.py | .venv-oldest/pyvenv.cfg $(CORE)
-	$(UV) pip compile -q -p $(@D) --extra train --resolution lowest-direct --no-deps pyproject.toml > $(@D)/oldest.txt
-	$(INSTALL:constraints.txt=$(@D)/oldest.txt) -p $(@D) -e ".[train,dev]"
+	$(UV) pip compile -q -p $(@D) --extra train --extra grpc --resolution lowest-direct --no-deps pyproject.toml > $(@D)/oldest.txt
+	$(INSTALL:constraints.txt=$(@D)/oldest.txt) -p $(@D) -e ".[train,grpc,dev]"
 	touch $@
 
 .venv/installed: pyproject.toml setup.py constraints.txt | .venv/pyvenv.cfg $(CORE)
-	$(INSTALL) -p $(@D) -e ".[train,dev$(CUDA:%=$(comma)%)]"
+	$(INSTALL) -p $(@D) -e ".[train,grpc,dev$(CUDA:%=$(comma)%)]"
 	touch $@

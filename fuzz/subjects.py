@@ -9,7 +9,7 @@ import msgspec
 
 from rawserve._core import Columns
 from rawserve.artifact.manifest import Manifest, Output
-from rawserve.serving.registry import Served
+from rawserve.serving.served import Served
 from rawserve.signature.batch import AnyFeature, Signature
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category, Id, Number, Vector

@@ -62,3 +62,10 @@ def save_graph(path, text, manifest=None):
     hidden = path.with_name(f".{path.name}")
     hidden.write_bytes(graph_bytes(text, manifest))
     return hidden.replace(path)
+
+
+def save_rollout(folder, text):
+    """The file appears whole or not at all."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / ".rollout").write_bytes(text if isinstance(text, bytes) else text.encode())
+    (folder / ".rollout").replace(folder / "rollout.toml")

@@ -7,10 +7,10 @@ from pathlib import Path
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.model import Model
 from rawserve.cli.commands import main
-from rawserve.serving.metrics import FeatureMetrics
+from rawserve.serving.version_metrics import VersionMetrics
 
 SWITCHES = Path(os.environ["SWITCHES"])
-real_run, real_record = Model.run, FeatureMetrics.record
+real_run, real_record = Model.run, VersionMetrics.record_batch
 
 
 def need_memory(purpose):
@@ -34,5 +34,5 @@ def run(model, batch):
     return real_run(model, batch)
 
 
-Model.run, FeatureMetrics.record = run, record
+Model.run, VersionMetrics.record_batch = run, record
 main()

@@ -50,6 +50,10 @@ class Server:
     def log(self):
         return self._log_path.read_text()
 
+    @property
+    def grpc_address(self):
+        return re.search(r"gRPC will listen on (\S+)", self.log)[1]
+
     def _address(self):
         assert self.process.poll() is None, self.log
         return re.search(r"listening on (https?://(?:127\.0\.0\.1|\[::1\]):(\d+))", self.log)

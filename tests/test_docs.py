@@ -22,6 +22,7 @@ from tests.server import COMMAND, serve, wait_for
 
 CLIENTS_PYTHON = ROOT / ".venv-clients/bin/python"
 DEFAULT_ADDRESS = re.compile(r"(localhost|127\.0\.0\.1):8000")
+GRPC_ADDRESS = "localhost:8001"
 
 # Commands that cannot run inside this suite, each with what runs the like of it.
 COVERED_ELSEWHERE = {
@@ -58,6 +59,7 @@ class Reader:
 
     def __init__(self, demo):
         self._address = f"127.0.0.1:{demo.port}"
+        self._grpc_address = demo.grpc_address
         self._names = {"__name__": "__main__"}
 
     def python(self, source, place):
@@ -90,12 +92,12 @@ class Reader:
                 assert any(re.match(start, line) for start in COVERED_ELSEWHERE), f"no test runs: {line}"
 
     def _redirect(self, text):
-        return DEFAULT_ADDRESS.sub(self._address, text)
+        return DEFAULT_ADDRESS.sub(self._address, text).replace(GRPC_ADDRESS, self._grpc_address)
 
 
 @pytest.fixture(scope="module")
 def demo():
-    with serve() as server:
+    with serve("--grpc-port", 0) as server:
         yield server
 
 

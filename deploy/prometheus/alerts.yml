@@ -26,6 +26,43 @@ groups:
         annotations:
           summary: "Over 1% of requests to {{ $labels.model }} fail or time out. See the server's log."
 
+      # Some clients always send bad rows, so a model is compared with its own past, or with none if it has no past.
+      - alert: RawserveBadRequestsJumped
+        expr: |
+          (
+            sum by (model) (rate(rawserve_requests_total{status="400"}[5m]))
+              / sum by (model) (rate(rawserve_requests_total[5m]))
+            - (
+              sum by (model) (rate(rawserve_requests_total{status="400"}[6h] offset 30m))
+                / (sum by (model) (rate(rawserve_requests_total[6h] offset 30m)) > 0)
+              or 0 * sum by (model) (rate(rawserve_requests_total[5m]))
+            )
+          ) > 0.05
+          and sum by (model) (increase(rawserve_requests_total{model!="", status="400"}[5m])) > 10
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "The share of 400s from {{ $labels.model }} rose by over 5 points. See rawserve_schema_changed."
+
+      # A small canary's errors vanish in its model's, so each version is compared with the best one that takes traffic.
+      - alert: RawserveCanaryErrors
+        expr: |
+          (
+            sum by (model, version) (rate(rawserve_version_requests_total{status=~"400|413|5.."}[5m]))
+              / sum by (model, version) (rate(rawserve_version_requests_total[5m]))
+            - on (model) group_left min by (model) (
+              sum by (model, version) (rate(rawserve_version_requests_total{status=~"400|413|5.."}[5m]))
+                / sum by (model, version) (rate(rawserve_version_requests_total[5m]))
+              and max by (model, version) (rawserve_traffic_share) > 0
+            )
+          ) > 0.02
+          and max by (model, version) (rawserve_traffic_share) > 0
+          and sum by (model, version) (increase(rawserve_version_requests_total{status=~"400|413|5.."}[5m])) > 5
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "Version {{ $labels.version }} of {{ $labels.model }} fails over 2 points more requests than another."
+
       - alert: RawserveSlow
         expr: |
           histogram_quantile(0.99, sum by (model, le) (rate(rawserve_request_duration_seconds_bucket[5m]))) > 0.25

@@ -137,3 +137,46 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a, task: keys }
             exp_annotations: { summary: The keys task of a keeps failing. Its log says why. }
+
+  - name: a jump in 400s alerts, with a past or without, but not a steady share or a handful
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_requests_total{model="renamed", status="200"}', values: 0+1000x60 60000+0x10 }
+      - { series: 'rawserve_requests_total{model="renamed", status="400"}', values: 0+10x60 600+1000x10 }
+      - { series: 'rawserve_requests_total{model="new", status="400"}', values: _x60 0+1000x10 }
+      - { series: 'rawserve_requests_total{model="sloppy", status="200"}', values: 0+1000x71 }
+      - { series: 'rawserve_requests_total{model="sloppy", status="400"}', values: 0+300x71 }
+      - { series: 'rawserve_requests_total{model="quiet", status="400"}', values: 0+0x60 0+1x10 }
+    alert_rule_test:
+      - { alertname: RawserveBadRequestsJumped, eval_time: 59m, exp_alerts: [] }
+      - alertname: RawserveBadRequestsJumped
+        eval_time: 69m
+        exp_alerts:
+          - exp_labels: { severity: critical, model: renamed }
+            exp_annotations: { summary: The share of 400s from renamed rose by over 5 points. See rawserve_schema_changed. }
+          - exp_labels: { severity: critical, model: new }
+            exp_annotations: { summary: The share of 400s from new rose by over 5 points. See rawserve_schema_changed. }
+
+  - name: a canary that fails more than its neighbour alerts, but not one that fails alike or takes no traffic
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_traffic_share{model="bad", version="7"}', values: 0.99+0x10 }
+      - { series: 'rawserve_traffic_share{model="bad", version="8"}', values: 0.01+0x10 }
+      - { series: 'rawserve_traffic_share{model="bad", version="9"}', values: 0+0x10 }
+      - { series: 'rawserve_version_requests_total{model="bad", version="7", status="200"}', values: 0+9900x10 }
+      - { series: 'rawserve_version_requests_total{model="bad", version="7", status="400"}', values: 0+0x10 }
+      - { series: 'rawserve_version_requests_total{model="bad", version="8", status="200"}', values: 0+90x10 }
+      - { series: 'rawserve_version_requests_total{model="bad", version="8", status="500"}', values: 0+10x10 }
+      - { series: 'rawserve_version_requests_total{model="bad", version="9", status="400"}', values: 0+50x10 }
+      - { series: 'rawserve_traffic_share{model="alike", version="1"}', values: 0.5+0x10 }
+      - { series: 'rawserve_traffic_share{model="alike", version="2"}', values: 0.5+0x10 }
+      - { series: 'rawserve_version_requests_total{model="alike", version="1", status="200"}', values: 0+900x10 }
+      - { series: 'rawserve_version_requests_total{model="alike", version="1", status="400"}', values: 0+100x10 }
+      - { series: 'rawserve_version_requests_total{model="alike", version="2", status="200"}', values: 0+900x10 }
+      - { series: 'rawserve_version_requests_total{model="alike", version="2", status="400"}', values: 0+110x10 }
+    alert_rule_test:
+      - alertname: RawserveCanaryErrors
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, model: bad, version: "8" }
+            exp_annotations: { summary: Version 8 of bad fails over 2 points more requests than another. }

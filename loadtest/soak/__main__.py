@@ -1,4 +1,4 @@
-"""Two workers behind nginx, through floods, stalled clients, lost workers, a full disk and reloads."""
+"""Two workers behind nginx, through floods, stalled clients, lost workers, a full disk, reloads and rollouts."""
 
 import shutil
 import sys
@@ -24,6 +24,7 @@ def main(seconds: float = 1800, seed: int = 0, max_wait_ms: float = 0) -> None:
         "Lost with a killed worker": len(result.lost) - len(result.failed),
         "Failed otherwise": len(result.failed),
         "Rows checked": f"{sum(ledger.rows_checked for ledger in result.ledgers):,}, from {len(versions)} versions",
+        "Lines of the prediction log checked": f"{result.logged_lines:,}",
         "Probes and scrapes": f"{len(result.probes):,}, of which {len(result.probes) - len(answered)} were cut off",
         "Their time: median, longest": f"{answered[len(answered) // 2]:.3f} s, {answered[-1]:.3f} s",
         "Changes and mishaps": _listing(result.changes),

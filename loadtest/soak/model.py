@@ -19,6 +19,13 @@ SLOTS = 500_000
 COUNTRIES = {"DE": 1, "NA": 2, "中国": 3}
 BONUS_STAND_IN = 7
 PROBE_ROW: Row = {"user": 3, "item": SLOTS - 1, "country": "DE", "price": 4, "tags": [1, 2]}
+FEATURES: tuple[AnyFeature, ...] = (
+    Id(name="user", tensor="user"),
+    Id(name="item", tensor="item"),
+    Category(name="country", tensor="country"),
+    Number(name="price", tensor="price"),
+    IdList(name="tags", tensor="tags"),
+)
 
 GRAPH = """<ir_version: 9, opset_import: ["": 18, "ai.onnx.ml": 4]>
 g (int64[B] user, int64[B] item, string[B] country, float[B] price, int64[N] tags__values, int64[M] tags__offsets%s)
@@ -58,13 +65,7 @@ def answer(version: int, row: Row) -> dict[str, Any]:
 
 
 def model_bytes(version: int, wrong_probe: bool = False) -> bytes:
-    features: tuple[AnyFeature, ...] = (
-        Id(name="user", tensor="user"),
-        Id(name="item", tensor="item"),
-        Category(name="country", tensor="country"),
-        Number(name="price", tensor="price"),
-        IdList(name="tags", tensor="tags"),
-    )
+    features = FEATURES
     blanks = ("", "Identity(plain)")
     if has_bonus(version):
         features = (Id(name="bonus", tensor="bonus", missing=BONUS_STAND_IN), *reversed(features))

@@ -49,6 +49,7 @@ class Releases:
         self.history = [1]
         self.settled = 0
         self.changes = [self.release, self.roll_back, self.half_write, self.garbage, self.wrong_probe, self.overwrite]
+        self.changes.append(self.roll_out)
         self._folder, self._random = folder, random
         self._newest = 1
         self._kept = [1]
@@ -62,6 +63,22 @@ class Releases:
         self.release()
         withdrawn = self._kept.pop()
         self._switch(self._kept[-1], lambda: self._remove(withdrawn))
+
+    def roll_out(self) -> None:
+        """A new version is a shadow, then takes half the traffic, and is then withdrawn."""
+        old, self._newest = self._kept[-1], self._newest + 1
+        new = self._newest
+        self._set_rollout(f"traffic = {{ {old} = 1 }}", {old: 1})
+        self._write(new, model_bytes(new))
+        self._set_rollout(f"traffic = {{ {old} = 1 }}\nshadow = {new}", {old: 1, new: 0})
+        wait_for("the shadow to score", lambda: metric(self.url, "shadow_difference_count", version=str(new)) > 0)
+        self.history += [new, old]
+        self._set_rollout(f"traffic = {{ {old} = 1, {new} = 1 }}", {new: 0.5})
+        wait_for("the canary to answer", lambda: metric(self.url, "version_requests_total", version=str(new)) > 9)
+        self._set_rollout(f"traffic = {{ {old} = 1, {new} = 0 }}", {old: 1, new: 0})
+        self._switch(old, lambda: self._set_rollout(f"traffic = {{ {old} = 1 }}", {old: 1}))
+        self._remove(new)
+        (self._folder / "soak/rollout.toml").unlink()
 
     def half_write(self) -> None:
         self._newest += 1
@@ -105,6 +122,15 @@ class Releases:
         change()
         wait_for(f"version {version} to serve", lambda: self._serving() == {str(version)})
         self.settled = len(self.history) - 1
+
+    def _set_rollout(self, text: str, shares: dict[int, float]) -> None:
+        def are_shown() -> bool:
+            shown = {int(each.labels["version"]): each.value for each in samples(self.url, "traffic_share")}
+            return shares.items() <= shown.items()
+
+        (hidden := self._folder / "soak/.copying").write_text(text)
+        hidden.replace(self._folder / "soak/rollout.toml")
+        wait_for(f"the shares {shares}", are_shown)
 
     def _serving(self) -> set[str]:
         return {sample.labels["version"] for sample in samples(self.url, "model_info")}

@@ -20,8 +20,10 @@ import httpx
 import numpy as np
 import psutil
 
-from loadtest.processes import CORES, running
+from loadtest.processes import CORES, free_port, running
 from loadtest.soak.crowds import Crowds
+from loadtest.soak.grpc_traffic import GrpcClient
+from loadtest.soak.logged import check_log
 from loadtest.soak.mishaps import Mishaps, Outage
 from loadtest.soak.model import PROBE_ROW
 from loadtest.soak.probes import Probe, probing
@@ -34,6 +36,7 @@ SERVE = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--device=cpu", 
 HARD = ["--workers=2", "--stuck-s=5", f"--max-upload-bytes={2**26}", f"--max-reply-bytes={2**26}"]
 # Without these two rights, root is bound by permissions as any user is.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+LOGGING = ["--prediction-log-share=0.05", "--prediction-log-file-s=1"]
 CLIENTS = 8
 PAUSE_S, CALM_S = 0.5, 4
 LONGEST_PROBE_S = 1
@@ -52,11 +55,13 @@ class Result:
     stuck: list[str] = field(default_factory=list)
     loads: dict[str, int] = field(default_factory=dict)
     memory_mb: list[float] = field(default_factory=list)
+    logged_lines: int = 0
+    wrong_lines: list[str] = field(default_factory=list)
     log: str = ""
 
     @property
     def wrong(self) -> list[str]:
-        return [each for ledger in self.ledgers for each in ledger.wrong]
+        return [each for ledger in self.ledgers for each in ledger.wrong] + self.wrong_lines
 
     @property
     def lost(self) -> list[Failure]:
@@ -98,6 +103,8 @@ def soak(seconds: float, seed: int, max_wait_ms: float = 0, is_hard: bool = True
         folder, log = Path(scratch, "models"), Path(scratch, "servers.log")
         releases = Releases(folder, random)
         flags = [f"--max-batch-rows={BATCH_ROWS}", f"--max-wait-ms={max_wait_ms}", *HARD * is_hard]
+        grpc_port, scored = free_port(), Path(scratch, "scored")
+        flags += [f"--grpc-port={grpc_port}", f"--prediction-log={scored}", *LOGGING]
         command = [*UNPRIVILEGED, sys.executable, *SERVE, *flags]
         server = stack.enter_context(running(command[1:], folder, PROBE_ROW, python=command[0], cores=len(CORES)))
         releases.url = url = server.url
@@ -108,9 +115,10 @@ def soak(seconds: float, seed: int, max_wait_ms: float = 0, is_hard: bool = True
             watched = psutil.Process(mishaps.pids(1)[0])
             url = stack.enter_context(proxied(server.url, Path(scratch)))
             result.probes = stack.enter_context(probing(server.url))
-        threads = stack.enter_context(ThreadPoolExecutor(CLIENTS + 1))
+        threads = stack.enter_context(ThreadPoolExecutor(CLIENTS + 2))
         stack.callback(stop.set)
-        clients = [Client(url, releases, Random(f"{seed} {at}")) for at in range(CLIENTS)]
+        clients: list[Client | GrpcClient] = [Client(url, releases, Random(f"{seed} {at}")) for at in range(CLIENTS)]
+        clients.append(GrpcClient(f"127.0.0.1:{grpc_port}", releases, Random(seed)))
         result.ledgers = [client.ledger for client in clients]
         runs = [threads.submit(client.run, stop) for client in clients]
         if is_hard:
@@ -129,6 +137,7 @@ def soak(seconds: float, seed: int, max_wait_ms: float = 0, is_hard: bool = True
                     result.stuck.append(f"{name} is {found}, not {expected}")
         except (StuckError, httpx.HTTPError, psutil.Error) as error:
             result.stuck.append(repr(error))
+        result.logged_lines, result.wrong_lines = check_log(scored)
         result.log = log.read_text()
     return result
 

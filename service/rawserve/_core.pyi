@@ -103,6 +103,11 @@ class Reader:
         With `tensorflow`, it may hold strings in base64, and leave out the name of a model's only feature.
         `read_parameters` checks any parameters before a row is refused, and returns something with a `keep`.
         """
+    def sent_rows(self, body: bytes, tensorflow: bool, wanted: Any) -> list[bytes] | None:
+        """The fields of each row of a request that `read_json` took, with the context's: `"a":1,"b":[2],`.
+
+        `wanted` is a `serving.jobs.WantedRows`. None means that they are too many bytes.
+        """
     def read_rows(
         self, rows: list[Any], context: object = None, place: str = "instances", kept: Sequence[str] = ()
     ) -> Columns:
@@ -120,6 +125,9 @@ def parse_json(body: bytes, max_nesting: int = ..., max_values: int = ..., raw: 
 
     `raw` is a key and a depth. That key's value is left as the bytes of its JSON, and counts as no value.
     """
+
+def sent_tensor_rows(columns: dict[str, Array], wanted: Any) -> list[bytes] | None:
+    """As `Reader.sent_rows`, for columns that `Reader.read_columns` took."""
 
 def split_lines(lines: list[str], delimiter: str) -> list[Array]:
     """The columns of a delimited file's lines, or none unless each line is one valid record and all are as wide."""
@@ -143,6 +151,8 @@ class Tally:
     def __new__(cls, cells: NDArray[np.float64], bounds: Sequence[float] = ()) -> Self: ...
     def add(self, counts: list[int]) -> None:
         """A count for each cell."""
+    def summarise(self, arrays: list[NDArray[Any]]) -> None:
+        """Each array has two cells: the count of its finite numbers, and their sum."""
     def observe(self, events: list[tuple[float, ...]]) -> None:
         """Each event has a value for each of the histograms that lie side by side in the cells."""
 

@@ -19,26 +19,27 @@ def output(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
-def _options(env, models):
-    mount = ["--volume", f"{models}:/models:ro"] if models else []
+def _options(env, models, mount_at):
+    mount = ["--volume", f"{models}:{mount_at}:ro"] if models else []
     return [*mount, *(f"--env={name}={value}" for name, value in env.items())]
 
 
 class DockerImage:
-    def __init__(self, target):
+    def __init__(self, target, options):
         self._tag = f"rawserve-test:{target or 'default'}"
         subprocess.run(
-            ["docker", "build", *([f"--target={target}"] if target else []), "-t", self._tag, ROOT], check=True
+            ["docker", "build", *options, *([f"--target={target}"] if target else []), "-t", self._tag, ROOT],
+            check=True,
         )
         (details,) = json.loads(output("docker", "image", "inspect", self._tag))
         self.config, self.size = details["Config"], f"{details['Size'] / 1e6:.0f} MB"
 
-    def command(self, program, env, models=None):
-        """Runs `program`, or the entry point if that is None, on the host's network."""
+    def command(self, program, env, models=None, mount_at="/models", arguments=()):
+        """Runs `program`, or if that is None the entry point with `arguments`, on the host's network."""
         name = f"rawserve-test-{uuid.uuid4().hex}"
         run = ["docker", "run", "--rm", "--name", name, "--network=host", "--read-only", "--tmpfs=/tmp"]
-        image = [f"--entrypoint={program[0]}", self._tag, *program[1:]] if program else [self._tag]
-        return [*run, "--cap-drop=ALL", *_options(env, models), *image]
+        image = [f"--entrypoint={program[0]}", self._tag, *program[1:]] if program else [self._tag, *arguments]
+        return [*run, "--cap-drop=ALL", *_options(env, models, mount_at), *image]
 
     def signal(self, process, number):
         name = process.args[process.args.index("--name") + 1]
@@ -53,12 +54,12 @@ class BuildahImage:
 
     BUILDAH = ("buildah", f"--root={WORK}/storage", f"--runroot={WORK}/run", "--storage-driver=vfs")
 
-    def __init__(self, target):
+    def __init__(self, target, options):
         self._tag = f"localhost/rawserve-test:{target or 'default'}"
         build = ["bud", "--isolation=chroot", "--format=docker", "--pull-never", f"--build-arg=BASE={self._base()}"]
         # The host's certificates let pip and cargo through a proxy that the host trusts.
         build += ["--volume=/etc/ssl/certs:/etc/ssl/certs:ro", *([f"--target={target}"] if target else [])]
-        subprocess.run([*self.BUILDAH, *build, "-t", self._tag, ROOT], check=True)
+        subprocess.run([*self.BUILDAH, *build, *options, "-t", self._tag, ROOT], check=True)
         self.config = json.loads(output(*self.BUILDAH, "inspect", "--type=image", self._tag))["Docker"]["config"]
         self.size = output(*self.BUILDAH, "images", "--format={{.Size}}", self._tag)
         self._container = output(*self.BUILDAH, "from", "--pull-never", self._tag)
@@ -84,9 +85,9 @@ class BuildahImage:
             shutil.rmtree(folder)
         return tag
 
-    def command(self, program, env, models=None):
-        run = [*self.BUILDAH, "run", "--isolation=chroot", *_options(env, models), self._container]
-        return [*run, "--", *(program or self.config["Entrypoint"])]
+    def command(self, program, env, models=None, mount_at="/models", arguments=()):
+        run = [*self.BUILDAH, "run", "--isolation=chroot", *_options(env, models, mount_at), self._container]
+        return [*run, "--", *(program or self.config["Entrypoint"]), *arguments]
 
     def signal(self, process, number):
         """As an engine does, to the entry point alone: the first descendant that is not buildah."""
@@ -112,8 +113,8 @@ def _engine():
 
 
 @contextmanager
-def built(target=None):
-    image = _engine()(target)
+def built(target=None, *options):
+    image = _engine()(target, options)
     print(f"\nThe {target or 'default'} image is {image.size}.")
     try:
         yield image

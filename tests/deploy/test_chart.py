@@ -30,7 +30,10 @@ MOST = {
     "settings": {"max_queue_values": 8_000_000, "drain_s": 0.5, "timeout_ms": 1_000_000, "fast_lane": False},
     "env": [{"name": "NOTE", "value": "a: b"}],
     "apiKeys": {"secret": "access"},
-    "service": {"type": "LoadBalancer", "port": 80, "annotations": {"team": "ads"}},
+    "service": {"type": "LoadBalancer", "port": 80, "grpcPort": 81, "annotations": {"team": "ads"}},
+    "predictionLog": {"volume": {"emptyDir": {}}},
+    "alerts": {"enabled": True, "labels": {"release": "prometheus"}, "without": ["RawserveSlow"]},
+    "dashboard": {"enabled": True, "dataSource": "ours"},
     "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1},
     "disruptionBudget": {"maxUnavailable": "25%"},
     "autoscaling": {"enabled": True, "queueRows": 1_000_000},
@@ -48,10 +51,10 @@ MOST = {
 VALUE_SETS = {
     "least": (LEAST, {"PodDisruptionBudget"}),
     "cpu": (CPU, {"ServiceMonitor"}),
-    "most": (MOST, {"PodDisruptionBudget", "ServiceMonitor", "HorizontalPodAutoscaler"}),
+    "most": (MOST, {"PodDisruptionBudget", "ServiceMonitor", "HorizontalPodAutoscaler", "PrometheusRule", "ConfigMap"}),
 }
 
-# The namespace warns of whatever the strictest pod security level would refuse. The CRD has only the chart's fields.
+# The namespace warns of whatever the strictest pod security level would refuse. The CRDs have only the chart's fields.
 CLUSTER = """
 apiVersion: v1
 kind: Namespace
@@ -88,6 +91,23 @@ spec:
                       authorization:
                         type: object
                         properties: {type: *text, credentials: {type: object, properties: {name: *text, key: *text}}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: prometheusrules.monitoring.coreos.com}
+spec:
+  group: monitoring.coreos.com
+  scope: Namespaced
+  names: {kind: PrometheusRule, plural: prometheusrules}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
 """
 
 
@@ -152,7 +172,7 @@ def kubectl(tmp_path_factory):
         wait_for(is_ready, 120)
         created = kubectl("create", "-f", "-", stdin=CLUSTER)
         assert created.returncode == 0, created.stderr
-        wait_for(lambda: kubectl("get", "servicemonitors").returncode == 0)
+        wait_for(lambda: kubectl("get", "servicemonitors,prometheusrules").returncode == 0)
         yield kubectl
 
 
@@ -227,6 +247,7 @@ def test_the_service_lets_in_the_probes_the_clients_and_the_monitor(tmp_path):
     (tmp_path / item["path"]).write_text(secret[item["key"]])
     env["RAWSERVE_API_KEY_FILE"] = env["RAWSERVE_API_KEY_FILE"].replace(mount["mountPath"], str(tmp_path))
     env["RAWSERVE_API_KEY"] = secret[env["RAWSERVE_API_KEY"]["secretKeyRef"]["key"]]
+    env |= {"RAWSERVE_PREDICTION_LOG": str(tmp_path / "log"), "RAWSERVE_GRPC_PORT": "0"}
     [endpoint] = objects["ServiceMonitor"]["spec"]["endpoints"]
     with serve(env=env) as server:
         for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
@@ -238,9 +259,41 @@ def test_the_service_lets_in_the_probes_the_clients_and_the_monitor(tmp_path):
             assert metric["pods"]["metric"]["name"] + "{" in reply.text
 
 
+@pytest.mark.parametrize(("gpus", "left_out"), [(1, ["RawserveSlow"]), (0, ["RawserveSlow", "RawserveOnCpu"])])
+def test_the_chart_installs_the_shipped_alerts_and_dashboard(gpus, left_out):
+    objects, deploy = render(MOST | {"gpus": gpus}), CHART.parents[1]
+    (group,) = yaml.safe_load((deploy / "prometheus/alerts.yml").read_text())["groups"]
+    rules = [rule for rule in group["rules"] if rule["alert"] not in left_out]
+    assert objects["PrometheusRule"]["spec"] == {"groups": [{"name": group["name"], "rules": rules}]}
+    shipped = (deploy / "grafana/dashboards/rawserve.json").read_text()
+    assert objects["ConfigMap"]["data"] == {"rawserve.json": shipped.replace('"uid": "prometheus"', '"uid": "ours"')}
+    assert objects["ConfigMap"]["metadata"]["labels"]["grafana_dashboard"] == "1"
+
+
+def test_grpc_and_the_prediction_log_are_off_until_they_get_a_port_and_a_volume():
+    assert not {"RAWSERVE_GRPC_PORT", "RAWSERVE_PREDICTION_LOG"} & pod_of(render(LEAST))[2].keys()
+    objects = render(MOST)
+    _, container, env = pod_of(objects)
+    assert {"name": "grpc", "containerPort": int(env["RAWSERVE_GRPC_PORT"])} in container["ports"]
+    assert {"name": "predictions", "mountPath": env["RAWSERVE_PREDICTION_LOG"]} in container["volumeMounts"]
+    assert [(port["port"], port["targetPort"]) for port in objects["Service"]["spec"]["ports"]] == [
+        (80, "http"),
+        (81, "grpc"),
+    ]
+
+
+def test_the_api_server_accepts_the_container_of_the_kserve_runtime(kubectl):
+    containers = yaml.safe_load((CHART.parents[1] / "kserve/serving-runtime.yaml").read_text())["spec"]["containers"]
+    spec = {"containers": containers, "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}}
+    pod = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "m"}, "template": {"spec": spec}}
+    result = submit(kubectl, json.dumps(pod))
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_schema_has_every_setting_that_the_chart_does_not_own():
     schema = json.loads((CHART / "values.schema.json").read_text())
     owned = {"path", "host", "port", "api_key", "api_key_file", "tls_cert_file", "tls_key_file"}
+    owned |= {"grpc_port", "model_name", "prediction_log"}
     assert schema["properties"]["settings"]["properties"].keys() == Settings.model_fields.keys() - owned
 
 

@@ -1,4 +1,4 @@
-"""The real Dockerfile's two targets, started by their own entry point as their own user."""
+"""The real Dockerfile's targets, started by their own entry point as their own user."""
 
 import json
 import shutil
@@ -7,9 +7,12 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 import rawserve
+from loadtest.processes import free_port
 from tests.deploy.engines import ROOT, built
+from tests.grpc_client import ask, connected
 from tests.server import Server, wait_for
 
 pytestmark = pytest.mark.deploy
@@ -90,10 +93,10 @@ def is_healthy(image, env):
 
 
 @contextmanager
-def serving(image, models, env):
+def serving(image, models, env, **start):
     log_path = models.parent / "log"
     with log_path.open("w") as log:
-        process = subprocess.Popen(image.command(None, LOOPBACK | env, models), stdout=log, stderr=log)
+        process = subprocess.Popen(image.command(None, LOOPBACK | env, models, **start), stdout=log, stderr=log)
     try:
         server = Server(process, log_path)
         with server.client:
@@ -143,6 +146,39 @@ def test_the_health_check_follows_the_port_and_tls_and_fails_while_draining(cpu,
         cpu.signal(server.process, signal.SIGTERM)
         wait_for(lambda: not server.is_ready())
         assert not is_healthy(cpu, env)
+
+
+def test_it_serves_as_kserve_starts_it(image, models):
+    (container,) = yaml.safe_load((ROOT / "deploy/kserve/serving-runtime.yaml").read_text())["spec"]["containers"]
+    arguments = [argument.replace("{{.Name}}", "clicks") for argument in container["args"]]
+    assert f"--port={container['readinessProbe']['httpGet']['port']}" in arguments
+    shutil.copy(DEMO, models / "model.onnx")
+    with serving(
+        image, models, {}, mount_at="/mnt/models", arguments=[*arguments, "--port=0", "--grpc-port=0"]
+    ) as server:
+        assert server.client.get(container["readinessProbe"]["httpGet"]["path"]).status_code == 200
+        expected = rawserve.load(DEMO, device="cpu").predict([ROW])
+        assert server.predict([ROW], "/v1/models/clicks:predict") == pytest.approx(expected, abs=1e-6)
+        with connected(server) as channel:
+            assert ask(channel, "ModelReady", name="clicks").ready
+
+
+def test_it_serves_as_sagemaker_starts_it(models):
+    shutil.copy(DEMO, models / "model.onnx")
+    (models / "model.onnx").chmod(0o600)
+    with built("sagemaker", "--build-arg=SAGEMAKER_ON=cpu") as image:
+        env = dict(entry.split("=", 1) for entry in image.config["Env"])
+        assert env["RAWSERVE_PORT"] == "8080"
+        assert float(env["RAWSERVE_DRAIN_S"]) + float(env["RAWSERVE_TIMEOUT_MS"]) / 1000 + 13 < 30
+        assert image.config["Labels"]["com.amazonaws.sagemaker.capabilities.accept-bind-to-port"] == "true"
+        for asked in ({}, {"SAGEMAKER_BIND_TO_PORT": free_port()}):
+            with serving(image, models, asked, mount_at="/opt/ml/model", arguments=["serve"]) as server:
+                assert server.port == asked.get("SAGEMAKER_BIND_TO_PORT", server.port)
+                assert server.client.get("/ping").status_code == 200
+                expected = rawserve.load(DEMO, device="cpu").predict([ROW])
+                assert server.predict([ROW], "/invocations") == pytest.approx(expected, abs=1e-6)
+                image.signal(server.process, signal.SIGTERM)
+                assert server.process.wait(30) == 0
 
 
 def test_it_is_not_root_and_cannot_change_itself(image):

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -13,16 +14,20 @@ import httpx
 import pytest
 import yaml
 
+from rawserve.server.settings import demo_path
+from tests.graphs import save_graph, save_rollout, scaled
 from tests.server import serve, wait_for
 
 pytestmark = pytest.mark.deploy
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/rawserve.json").read_text())
-PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"]}
+PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"] if panel["type"] != "row"}
 RULES = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
 
 ROW = {"user_id": 1, "country": "DE", "clicked": [17, 99], "query": "red shoes", "price": 39.5}
+IDLE_VERSION = "4"
+"""It gets no request, so its ratios are 0 / 0, which Grafana draws as nothing."""
 ROWS = [ROW, ROW, ROW, {**ROW, "country": "Atlantis"}, {**ROW, "country": None}]
 
 
@@ -69,8 +74,15 @@ def as_grafana_sends(target):
 
 
 @pytest.fixture(scope="module")
-def server():
-    with serve("--device", "cpu") as server:
+def server(tmp_path_factory):
+    """The demo is its own canary and its own shadow. A fourth version, which takes no traffic, has other features."""
+    folder = tmp_path_factory.mktemp("models")
+    for version in "123":
+        (folder / "demo" / version).mkdir(parents=True)
+        shutil.copy(demo_path(), folder / "demo" / version / "model.onnx")
+    save_graph(folder / "demo/4/model.onnx", scaled(1))
+    save_rollout(folder / "demo", "traffic = { 1 = 1, 2 = 1, 4 = 0 }\nshadow = 3")
+    with serve(folder, "--device", "cpu", "--prediction-log", tmp_path_factory.mktemp("log")) as server:
         server.predict(ROWS)
         yield server
 
@@ -80,7 +92,8 @@ def prometheus(server, tmp_path_factory):
     with run_prometheus(tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{server.port}") as prometheus:
 
         def load_was_scraped():
-            server.predict(ROWS)
+            for path in ["/predict"] * 30 + ["/models/demo/versions/3/predict"]:
+                server.predict(ROWS, path)
             assert server.client.post("/predict", json={"instances": [{**ROW, "price": []}]}).status_code == 400
             return query(prometheus, 'changes(rawserve_requests_total{status="400"}[5m]) >= 3')
 
@@ -112,7 +125,7 @@ def test_every_query_of_a_panel_returns_numbers_with_the_labels_of_its_legend(pr
         result = query(prometheus, as_grafana_sends(target))
         assert result, target["expr"]
         for labels, value in result:
-            assert math.isfinite(value), labels
+            assert math.isfinite(value) or labels.get("version") == IDLE_VERSION, labels
             assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) == labels.keys()
 
 
@@ -122,11 +135,15 @@ def test_every_query_of_a_panel_returns_numbers_with_the_labels_of_its_legend(pr
         ("Unknown rate", {"feature": "country"}, 1 / 4),
         ("Missing rate", {"feature": "country"}, 1 / 5),
         ("Batch size", {}, 5),
+        ("Shadow difference", {"version": "3"}, 0),
+        ("Schema changes", {"version": "4", "feature": "country"}, 1),
     ],
 )
 def test_a_panel_shows_what_was_sent(prometheus, title, labels, expected):
     result = query(prometheus, as_grafana_sends(PANELS[title]["targets"][0]))
-    assert [value for found, value in result if labels.items() <= found.items()] == [pytest.approx(expected, rel=0.02)]
+    assert [value for found, value in result if labels.items() <= found.items()] == [
+        pytest.approx(expected, 0.02, 1e-6)
+    ]
 
 
 def test_the_model_menu_lists_the_served_model(prometheus):

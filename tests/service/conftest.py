@@ -28,13 +28,13 @@ def plain(plain_folder):
         "body-bytes": 100_000,
     }
     flags = [f"--max-{name}={value}" for name, value in limits.items()]
-    with serve(plain_folder, "--default-model", "echo", "--max-batch-rows", 16, *flags) as server:
+    with serve(plain_folder, "--default-model", "echo", "--max-batch-rows", 16, "--grpc-port", 0, *flags) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def demo():
-    with serve() as server:
+    with serve("--grpc-port", 0) as server:
         yield server
 
 

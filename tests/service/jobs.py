@@ -23,4 +23,5 @@ class PlainJob(Job):
         self.rows, self.values = len(self.columns), self.columns.values
         self.began = self.received = self.queued_at = 0.0
         self.deadline, self.finished, self.body_bytes, self.reply_room = math.inf, False, 10, None
+        self.sent = None
         self.answer = self.refuse = on_done

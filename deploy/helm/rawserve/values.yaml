@@ -12,6 +12,10 @@ models:
   # The folder inside the volume that holds the models.
   subPath: ""
 
+predictionLog:
+  # With a volume source that user 10001 can write to, scored rows are logged there. It will hold users' data.
+  volume: {}
+
 # Not used while the autoscaler is on.
 replicas: 2
 
@@ -48,6 +52,8 @@ apiKeys:
 service:
   type: ClusterIP
   port: 8000
+  # With a number, the pods serve gRPC too, and the Service offers it on that port.
+  grpcPort: 0
   annotations: {}
 
 # A surge needs a spare card. Without one, set maxSurge to 0 and maxUnavailable to 1.
@@ -72,6 +78,20 @@ serviceMonitor:
   enabled: false
   interval: 15s
   labels: {}
+
+# The alerts, as a PrometheusRule. Needs the Prometheus Operator.
+alerts:
+  enabled: false
+  labels: {}
+  # The names of alerts to leave out. With no GPUs, RawserveOnCpu is left out anyway.
+  without: []
+
+# The dashboard, as a ConfigMap for Grafana's sidecar to find by these labels.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+  # The uid of Grafana's data source.
+  dataSource: prometheus
 
 podAnnotations: {}
 runtimeClassName: ""

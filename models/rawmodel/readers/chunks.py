@@ -11,6 +11,7 @@ from typing import Any
 
 from rawserve._core import Array, normalise
 from rawserve.signature.errors import InputError, show
+from rawserve.signature.log_fields import LOG_FIELDS
 
 CHUNK_ROWS = 4096
 
@@ -108,8 +109,11 @@ class Chunk:
 
 
 def name_key(name: str) -> str:
-    """What two spellings of a column's name share, whatever their case and spacing."""
-    return re.sub(r"[\s_-]+", "", normalise(name).casefold())
+    """What two spellings of a column's name share, whatever their case and spacing.
+
+    A field of the prediction log has one spelling, so that its `_time` never stands in for a feature `time`.
+    """
+    return name if name in LOG_FIELDS else re.sub(r"[\s_-]+", "", normalise(name).casefold())
 
 
 def match_names(found: Sequence[str], wanted: Iterable[str], place: str) -> list[str]:

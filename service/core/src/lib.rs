@@ -15,6 +15,7 @@ mod kernels;
 mod reader;
 mod replies;
 mod rows;
+mod sent;
 mod signature;
 mod sources;
 mod spreads;
@@ -56,6 +57,8 @@ mod _core {
     use crate::reader::{Reader, parse_json};
     #[pymodule_export]
     use crate::replies::{Template, all_finite, top_rows};
+    #[pymodule_export]
+    use crate::sent::sent_tensor_rows;
     #[pymodule_export]
     use crate::signature::Signature;
     #[pymodule_export]

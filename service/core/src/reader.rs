@@ -7,6 +7,7 @@ use pyo3::types::PyDict;
 use crate::columns::Columns;
 use crate::fault::{Result, Within};
 use crate::rows::{Place, Rules, Table};
+use crate::sent::{Rows, Wanted, from_json};
 use crate::signature::{Limits, Signature};
 use crate::sources::arrays::{Array, Cursor};
 use crate::sources::cells::Cells;
@@ -15,6 +16,9 @@ use crate::sources::python::Objects;
 use crate::sources::request::{Decoded, read_request};
 use crate::value::{Input, Owned};
 use crate::{contain, detach_if_large};
+
+/// Copying a context into so many rows takes about as long as reading it once.
+const ROWS_A_PASS: usize = 16;
 
 fn run<T>(py: Python<'_>, read: impl FnOnce() -> Result<T>) -> PyResult<T> {
     contain(|| read().map_err(|fault| fault.raise(py)))
@@ -40,6 +44,11 @@ impl Reader {
     ) -> PyResult<Decoded> {
         let read_parameters = read_parameters.map(Bound::as_unbound);
         run(py, || detach_if_large(py, body.len(), || read_request(&self.0, body, tensorflow, read_parameters)))
+    }
+
+    fn sent_rows(&self, py: Python<'_>, body: &[u8], tensorflow: bool, wanted: Wanted) -> PyResult<Rows> {
+        let bytes = body.len().saturating_mul(wanted.rows.div_ceil(ROWS_A_PASS));
+        run(py, || detach_if_large(py, bytes, || from_json(&self.0, body, tensorflow, &wanted)))
     }
 
     #[pyo3(signature = (rows, context=None, place="instances", kept=Vec::new()))]

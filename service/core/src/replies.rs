@@ -86,6 +86,21 @@ pub fn all_finite(arrays: Vec<Bound<'_, PyUntypedArray>>) -> PyResult<bool> {
         .try_fold(true, |all, array| PyResult::Ok(all && is_finite(array)?))
 }
 
+/// How many of an output's numbers are finite, and their sum.
+pub fn count_and_sum(array: &Bound<'_, PyUntypedArray>) -> PyResult<(f64, f64)> {
+    fn total<T>(values: Vec<T>, widen: fn(T) -> f64) -> (f64, f64) {
+        let finite = values.into_iter().map(widen).filter(|value| value.is_finite());
+        finite.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value))
+    }
+    match Tensor::new(array)?.values {
+        Values::Singles(values) => Ok(total(values, f64::from)),
+        Values::Doubles(values) => Ok(total(values, |value| value)),
+        Values::Signed(values) => Ok(total(values, |value| value as f64)),
+        Values::Unsigned(values) => Ok(total(values, |value| value as f64)),
+        Values::Flags(_) | Values::Strings(_) => Err(PyTypeError::new_err("only numbers can be summed")),
+    }
+}
+
 #[pyfunction]
 pub fn top_rows<'py>(scores: &Bound<'py, PyUntypedArray>, count: usize) -> PyResult<Bound<'py, PyArray1<i64>>> {
     fn best<T>(scores: &[T], count: usize, compare: impl Fn(&T, &T) -> Ordering) -> Vec<i64> {

@@ -19,6 +19,7 @@ const SAMPLE_ROWS: usize = 2;
 const MOST_RESERVED_VALUES: usize = 1 << 16;
 
 /// What every request for one model is read with.
+#[derive(Clone)]
 pub struct Rules {
     pub features: Arc<Features>,
     pub limits: Limits,
@@ -176,6 +177,12 @@ impl<'a> Table<'a> {
         context.read_row(input, false).within("context")?;
         (self.context, self.text) = (Some(context.columns), context.text);
         Ok(())
+    }
+
+    /// Whether the context gave this feature a value.
+    pub fn context_holds(&self, name: &str) -> bool {
+        let found = self.context.as_ref().zip(self.rules.features.positions.get(name));
+        found.is_some_and(|(context, position)| context[*position].sent(0).is_some())
     }
 
     pub fn finish(mut self, place: Place<'_>) -> Result<Columns> {

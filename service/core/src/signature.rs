@@ -115,7 +115,7 @@ pub fn json_key(name: &str) -> Vec<u8> {
     key
 }
 
-#[derive(FromPyObject)]
+#[derive(Clone, FromPyObject)]
 pub struct Limits {
     pub max_request_rows: usize,
     pub max_request_values: usize,

@@ -5,7 +5,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
-/// Counters side by side, or histograms: each has a cell for each bound, one for what is above them, and the sum.
+use crate::replies::count_and_sum;
+
+/// Counters, summaries or histograms, side by side. A histogram has a cell for each bound, one for what is above them, and the sum.
 #[pyclass(frozen, module = "rawserve._core")]
 pub struct Tally {
     cells: Py<PyArray1<f64>>,
@@ -25,6 +27,18 @@ impl Tally {
         let cells = cells.as_slice_mut()?;
         check_count(counts.len(), cells.len())?;
         cells.iter_mut().zip(counts).try_for_each(|(cell, count)| count.extract::<f64>().map(|count| *cell += count))
+    }
+
+    fn summarise(&self, arrays: &Bound<'_, PyList>) -> PyResult<()> {
+        let mut cells = self.cells.bind(arrays.py()).try_readwrite()?;
+        let cells = cells.as_slice_mut()?;
+        check_count(2 * arrays.len(), cells.len())?;
+        for (summary, array) in cells.chunks_mut(2).zip(arrays) {
+            let (count, sum) = count_and_sum(array.cast()?)?;
+            summary[0] += count;
+            summary[1] += sum;
+        }
+        Ok(())
     }
 
     fn observe(&self, events: &Bound<'_, PyList>) -> PyResult<()> {

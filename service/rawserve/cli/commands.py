@@ -10,12 +10,16 @@ import typer
 from pydantic.fields import FieldInfo
 
 from rawserve import ModelError, __version__, load
+from rawserve.artifact.compatibility import breaking_changes
 from rawserve.artifact.description import describe
 from rawserve.bench.errors import BenchError
 from rawserve.cli.bench import bench
 from rawserve.cli.inspection import render
 from rawserve.server.settings import VARIABLES_ONLY, Settings, SettingsError, flag_of, read_settings
 from rawserve.server.startup import start
+
+_BREAKS_CLIENTS = 3
+"""1 is a file that cannot be loaded, and 2 a mistake in the command."""
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -65,8 +69,17 @@ def inspect_model(
     model: Annotated[Path, typer.Argument(help="An ONNX file.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print what GET /models gives for it.")] = False,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    against: Annotated[
+        Path | None, typer.Option(help="An older file. List what would break its clients, and exit with 3 if anything.")
+    ] = None,
 ) -> None:
     """Show a model's features and outputs, which kernels run, and which nodes stay on the CPU."""
+    if against is not None:
+        changes = breaking_changes(load(against, device=device).manifest, load(model, device=device).manifest)
+        listing = {"changes": [{"feature": change.name, "cause": change.cause} for change in changes]}
+        text = "\n".join(map(str, changes)) or f"{model} takes every request that {against} takes"
+        print(json.dumps(listing, indent=2) if as_json else text)
+        raise typer.Exit(_BREAKS_CLIENTS if changes else 0)
     description = describe(load(model, device=device))
     print(json.dumps(description, indent=2) if as_json else "\n".join(render(description)))
 

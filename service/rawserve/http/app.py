@@ -17,6 +17,7 @@ from rawserve.http.routes import HEALTH_PATHS, find_predict_route
 from rawserve.serving.admission import Admission
 from rawserve.serving.errors import UnauthorisedError, UnavailableError, UnknownModelError
 from rawserve.serving.registry import Registry
+from rawserve.serving.served import Served
 from rawserve.signature.errors import show
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -66,6 +67,7 @@ def _add_operator_routes(app: FastAPI, registry: Registry) -> None:
             raise UnavailableError(f"not alive: {problem}")
         return json_response({"status": "alive"})
 
+    @app.get("/ping", tags=["operate"], summary="The same as /readyz, where SageMaker looks for it")
     @app.get("/readyz", tags=["operate"], summary="Whether the models are loaded and warm")
     async def readyz() -> Response:
         if problem := registry.readiness_problem():
@@ -74,12 +76,17 @@ def _add_operator_routes(app: FastAPI, registry: Registry) -> None:
 
     @app.get("/models", tags=["operate"], summary="Each model's version, provider and signature")
     async def models() -> Response:
-        served = registry.served.values()
-        return json_response({"models": [{"name": s.name, "version": s.version, **describe(s.model)} for s in served]})
+        return json_response({"models": [_entry(registry, served) for served in registry.served.values()]})
 
     @app.get("/metrics", tags=["operate"], summary="Prometheus metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         return Response(registry.metrics.scrape(), media_type=_PROMETHEUS_TEXT)
+
+
+def _entry(registry: Registry, lead: Served) -> dict[str, object]:
+    rollout = registry.rollouts[lead.name]
+    names = {"name": lead.name, "version": lead.version, "traffic": rollout.shares, "shadow": rollout.shadow}
+    return names | describe(lead.model)
 
 
 def _authorization(request: Request) -> bytes:

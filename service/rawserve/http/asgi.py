@@ -8,7 +8,8 @@ from starlette.types import ASGIApp, Message
 
 from rawserve.http.replies import Reply, error_reply, json_reply
 from rawserve.serving.jobs import RequestHeaders
-from rawserve.serving.registry import Registry, Served
+from rawserve.serving.registry import Registry
+from rawserve.serving.served import Served
 
 
 async def ask_app(app: ASGIApp, method: bytes, url: bytes, headers: RequestHeaders) -> Reply:
@@ -45,6 +46,13 @@ async def ask_app(app: ASGIApp, method: bytes, url: bytes, headers: RequestHeade
 def addressed(registry: Registry, name: str, request: Request) -> Served:
     """The model version that a path names."""
     return registry.find(registry.resolve(name), request.path_params.get("version"))
+
+
+def listed(registry: Registry, name: str, request: Request) -> list[Served]:
+    """The model version that a path names, or all the live ones, with the lead first."""
+    named = addressed(registry, name, request)
+    others = () if "version" in request.path_params else registry.versions[name].values()
+    return [named, *(each for each in others if each is not named)]
 
 
 def as_response(reply: Reply) -> Response:

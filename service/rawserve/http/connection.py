@@ -11,7 +11,6 @@ from time import monotonic
 from typing import cast
 
 from rawserve.http.context import CONTROL_LANES, HttpContext, log_reply
-from rawserve.http.errors import SlowClientError
 from rawserve.http.exchange import Exchange
 from rawserve.http.framing import CONTINUE, reply_start
 from rawserve.http.head import Head, origin_form
@@ -19,7 +18,7 @@ from rawserve.http.incoming import Incoming
 from rawserve.http.outgoing import Outgoing
 from rawserve.http.replies import Reply
 from rawserve.serving.budget import SMALL_BYTES, Claim
-from rawserve.serving.errors import UnauthorisedError, UnavailableError
+from rawserve.serving.errors import SlowClientError, UnauthorisedError, UnavailableError
 from rawserve.serving.jobs import Body, Headers
 
 _LINGER_S = 5.0

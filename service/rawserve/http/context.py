@@ -1,7 +1,6 @@
 """What all the connections of a process share: the limits, the time, the turns, the app and the access log."""
 
 import asyncio
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable
@@ -18,9 +17,8 @@ from rawserve.http.replies import Reply
 from rawserve.http.routes import HEALTH_PATHS, find_predict_route
 from rawserve.http.seats import Seats
 from rawserve.http.turns import Turns
+from rawserve.serving.access_log import log_request
 from rawserve.serving.admission import Admission
-
-access_log = logging.getLogger("rawserve.access")
 
 # Every other lane is a model's name, which has no slash.
 _HEALTH, _METRICS, _OTHER = "/health", "/metrics", "/other"
@@ -86,12 +84,5 @@ class HttpContext:
 
 
 def log_reply(head: Head, status: int, seconds: float) -> None:
-    """The query and the body are left out, because they may hold feature values."""
-    fields = {
-        "method": head.method.decode(),
-        "path": head.path[:256].decode(errors="backslashreplace"),
-        "status": status,
-        "duration_ms": round(seconds * 1000, 3),
-        "request_id": head.request_id and head.request_id.decode(),
-    }
-    access_log.info("request", extra={"fields": fields})
+    path = head.path[:256].decode(errors="backslashreplace")
+    log_request(head.method.decode(), path, status, seconds, head.request_id)

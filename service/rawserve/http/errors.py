@@ -21,7 +21,3 @@ class HeadersTooLargeError(LimitError):
 
 class TargetTooLongError(LimitError):
     """A request's first line that is over the limit by itself."""
-
-
-class SlowClientError(LimitError):
-    """A request that did not arrive in time."""

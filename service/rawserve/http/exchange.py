@@ -2,7 +2,6 @@
 
 import asyncio
 from functools import partial
-from time import monotonic
 from typing import Protocol
 
 from rawserve._core import LARGE_BYTES
@@ -13,10 +12,10 @@ from rawserve.http.replies import Reply, error_reply
 from rawserve.serving.admission import Decoded
 from rawserve.serving.budget import SMALL_BYTES, Claim
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.jobs import Body, Decoder, Headers, Job
-from rawserve.serving.registry import Served
-
-CLIENT_LEFT = 499
+from rawserve.serving.jobs import Body, Headers, Job, Sent
+from rawserve.serving.registry import Target
+from rawserve.serving.served import Served
+from rawserve.serving.statuses import CLIENT_LEFT
 
 
 class Client(Protocol):
@@ -42,7 +41,8 @@ class Exchange(Job):
         self.began = began
         self.keep_alive = head.keep_alive
         self.complete = self.answered = self.finished = False
-        self.body_bytes, self.reply_room = 0, None
+        self.body_bytes, self.routing_key = 0, head.routing_key
+        self.reply_room = self.metrics = self.sent = None
         self._client = client
         self._served: Served | None = None
         self._task: asyncio.Task[None] | None = None
@@ -59,7 +59,7 @@ class Exchange(Job):
             if self.head.route is None:
                 self._ask_app()
                 return
-            name = admission.admit(self.head.route, length)[0].name
+            name = admission.screen(self, self.head.route, length)
             admission.uploads.check(name, length)
             if self.awaits_continue:
                 self._client.send_continue()
@@ -93,16 +93,18 @@ class Exchange(Job):
                 body = b"".join((self._upload[0], body)) if self._upload[0] else body
                 self._drop_upload()
             self.body_bytes = size = len(body)
-            served, decoder = admission.admit(head.route, size)
+            served, decoder, observers = target = admission.admit(self, head.route, size)
             self._served = served
             plain = body if size < LARGE_BYTES else None
             if head.encoding and plain is not None:
                 plain = decompress_if_small(body, head.encoding, admission.max_body_bytes)
             if plain is None:
-                admission.submit_large(self, served, partial(self._decode_large, decoder, body), size)
+                admission.submit_large(self, served, partial(self._decode_large, target, body), size)
             else:
                 columns, form = decoder.decode(plain, head.headers)
                 self.body_bytes = len(plain)
+                if observers:
+                    self.sent = Sent(plain, head.headers, observers)
                 admission.submit(self, served, columns, form)
         except Exception as error:
             self.refuse(error)
@@ -111,7 +113,7 @@ class Exchange(Job):
         """For a whole request that comes when the loop's turn is used up. A refusal costs no more than waiting does."""
         self.complete, self.body_bytes, context = True, len(body), self._client.context
         try:
-            lane = context.admission.admit(self.head.route, len(body))[0].name if self.head.route else None
+            lane = context.admission.screen(self, self.head.route, len(body)) if self.head.route else None
             if lane is None or context.turns.allows(lane):
                 self.finish(body, now)
                 return
@@ -152,8 +154,10 @@ class Exchange(Job):
         self._count(reply.status if 400 <= reply.status < 500 else None)  # A probe's 503 is its answer.
         self._client.respond(self, reply)
 
-    def _decode_large(self, decoder: Decoder, body: bytes) -> Decoded:
+    def _decode_large(self, target: Target, body: bytes) -> Decoded:
+        _, decoder, observers = target
         plain = decompress(body, self.head.encoding, self._client.context.admission.max_body_bytes)
+        self.sent = Sent(plain, self.head.headers, observers) if observers else None
         return *decoder.decode(plain, self.head.headers), len(plain)
 
     def _drop_upload(self) -> None:
@@ -173,7 +177,6 @@ class Exchange(Job):
         self._count(status)
 
     def _count(self, status: int | None) -> None:
-        self.finished, registry, route = True, self._client.context.admission.registry, self.head.route
+        self.finished = True
         if status is not None:
-            name = self._served.name if self._served else (route and registry.name_of(route))
-            registry.metrics.of(name or "").record_refusal(status, monotonic() - self.began)
+            self._client.context.admission.count_refusal(self, self.head.route, status)

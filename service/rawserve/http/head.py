@@ -5,17 +5,17 @@ import re
 from rawserve.http.errors import UnknownTransferError, UnknownVersionError
 from rawserve.http.routes import find_predict_route
 from rawserve.protocols.open_inference import HEADER_LENGTH
+from rawserve.serving.jobs import REQUEST_ID, ROUTING_KEY, request_id_of
 from rawserve.signature.errors import InputError, show
 
 KEPT_HEADERS = frozenset(
     {
         HEADER_LENGTH, b"authorization", b"content-encoding", b"content-length", b"expect", b"host",
-        b"if-modified-since", b"if-none-match", b"transfer-encoding", b"x-request-id",
+        b"if-modified-since", b"if-none-match", b"transfer-encoding", REQUEST_ID, ROUTING_KEY,
     }
 )  # fmt: skip
 """Those that the service reads. Keeping the others would let a connection hold many times what it sent."""
 
-_REQUEST_ID = re.compile(rb"[\x20-\x7e]{1,256}")
 _HOST = re.compile(rb"[\w.~%!$&'()*+,;=:\[\]-]*")
 _SCHEME_AND_HOST = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
 _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*([0-9]+)", re.IGNORECASE)
@@ -33,13 +33,13 @@ def origin_form(target: bytes) -> bytes:
 class Head:
     """What a connection knows of a request before its body. With no arguments, that of one which could not be read.
 
-    `route` is None unless it asks for a prediction. `request_id` is the `X-Request-ID`, if that is fit for a header
-    and a log. `reply_lines` are the headers that its reply gets for it, by whether that reply ends the connection.
+    `route` is None unless it asks for a prediction. `reply_lines` are the headers that its reply gets for it, by
+    whether that reply ends the connection.
     """
 
     __slots__ = (
         "_after_length", "_before_length", "encoding", "headers", "keep_alive", "method", "reply_lines", "request_id",
-        "route", "url", "version",
+        "route", "routing_key", "url", "version",
     )  # fmt: skip
 
     def __init__(
@@ -54,8 +54,7 @@ class Head:
         self.headers = headers = headers or {}
         self.route = find_predict_route(self.url) if method == b"POST" else None
         self.encoding = headers.get(b"content-encoding", b"")
-        request_id = headers.get(b"x-request-id")
-        self.request_id = request_id if request_id and _REQUEST_ID.fullmatch(request_id) else None
+        self.request_id, self.routing_key = request_id_of(headers), headers.get(ROUTING_KEY)
         echo = b"x-request-id: %b\r\n" % self.request_id if self.request_id else b""
         self.reply_lines = echo + b"connection: keep-alive\r\n" * (version == "1.0"), echo + b"connection: close\r\n"
         self._before_length = self._after_length = b""

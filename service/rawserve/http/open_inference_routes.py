@@ -4,9 +4,8 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from rawserve import __version__
 from rawserve.http.asgi import addressed, json_response
-from rawserve.protocols.open_inference import metadata
+from rawserve.protocols import open_inference_metadata as metadata
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.registry import Registry
 
@@ -24,7 +23,7 @@ def create_router(registry: Registry) -> APIRouter:
 
     @router.get("/v2", summary="The server's name, version and extensions")
     async def server_metadata() -> Response:
-        return json_response({"name": "rawserve", "version": __version__, "extensions": ["binary_tensor_data"]})
+        return json_response(metadata.SERVER)
 
     @router.get("/v2/health/live", summary="The same as /healthz")
     async def live() -> Response:
@@ -38,17 +37,24 @@ def create_router(registry: Registry) -> APIRouter:
 
     async def model_ready(name: str, request: Request) -> Response:
         try:
-            addressed(registry, name, request)
-            problem = None if registry.model_ready(name) else f"model {name} is not ready"
+            problem = None if registry.is_ready(addressed(registry, name, request)) else f"model {name} is not ready"
         except UnavailableError as error:
             problem = str(error)
         return _health({"name": name, "ready": problem is None}, problem)
 
     async def model_metadata(name: str, request: Request) -> Response:
-        return json_response(metadata(addressed(registry, name, request)))
+        return json_response(metadata.of_model(registry, addressed(registry, name, request)))
+
+    async def model_config(name: str, request: Request) -> Response:
+        return json_response(metadata.config(addressed(registry, name, request)))
+
+    @router.post("/v2/repository/index", summary="Every live version, as Triton lists them")
+    async def repository_index() -> Response:
+        return json_response(metadata.index(registry))
 
     for path in MODEL_PATHS:
         listed = "{version}" not in path
         router.get(path, summary="A model's inputs and outputs", include_in_schema=listed)(model_metadata)
         router.get(f"{path}/ready", summary="Whether a model serves", include_in_schema=listed)(model_ready)
+        router.get(f"{path}/config", summary="Its Triton configuration", include_in_schema=listed)(model_config)
     return router

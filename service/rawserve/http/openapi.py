@@ -11,7 +11,8 @@ from rawserve.http import open_inference_routes, tfserving_routes
 from rawserve.protocols.tensor_columns import example_tensors, slots
 from rawserve.protocols.tensors import DATATYPES
 from rawserve.serving.errors import UnknownModelError
-from rawserve.serving.registry import Registry, Served
+from rawserve.serving.registry import Registry
+from rawserve.serving.served import Served
 from rawserve.signature.elements import ELEMENTS
 
 Schema = dict[str, Any]

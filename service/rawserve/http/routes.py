@@ -9,11 +9,12 @@ from rawserve.http import open_inference_routes, tfserving_routes
 from rawserve.protocols.native import NativeDecoder
 from rawserve.protocols.open_inference import OpenInferenceDecoder
 from rawserve.protocols.tfserving import TfServingDecoder
-from rawserve.serving.registry import DecoderFactory, Route
+from rawserve.serving.served import DecoderFactory, Route
 
-HEALTH_PATHS = ("/", "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
+HEALTH_PATHS = ("/", "/healthz", "/readyz", "/ping", "/v2/health/live", "/v2/health/ready")
 _PROTOCOLS: dict[str, DecoderFactory] = {
     "/predict": NativeDecoder,
+    "/invocations": NativeDecoder,
     "/models/{name}/predict": NativeDecoder,
     "/models/{name}/versions/{version}/predict": NativeDecoder,
     **{f"{path}:predict": TfServingDecoder for path in tfserving_routes.MODEL_PATHS},

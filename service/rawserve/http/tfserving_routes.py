@@ -2,13 +2,18 @@
 
 from fastapi import APIRouter, Request, Response
 
-from rawserve.http.asgi import addressed, json_response
+from rawserve.http.asgi import addressed, json_response, listed
 from rawserve.protocols.tfserving import metadata
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.registry import Registry
 
 TAG = "TF Serving and KServe v1"
 MODEL_PATHS = ("/v1/models/{name}", "/v1/models/{name}/versions/{version}")
+
+
+def _state(version: str, is_ready: bool) -> dict[str, object]:
+    status = {"error_code": "OK" if is_ready else "UNAVAILABLE", "error_message": ""}
+    return {"version": version, "state": "AVAILABLE" if is_ready else "UNLOADING", "status": status}
 
 
 def create_router(registry: Registry) -> APIRouter:
@@ -25,20 +30,19 @@ def create_router(registry: Registry) -> APIRouter:
         return json_response({"models": registry.names})
 
     async def model_status(name: str, request: Request) -> Response:
-        served, ready = addressed(registry, name, request), registry.model_ready(name)
-        state = {
-            "version": served.version,
-            "state": "AVAILABLE" if ready else "UNLOADING",
-            "status": {"error_code": "OK" if ready else "UNAVAILABLE", "error_message": ""},
-        }
-        content = {"model_version_status": [state], "name": name, "ready": ready}
+        versions = listed(registry, name, request)
+        states = [_state(served.version, registry.is_ready(served)) for served in versions]
+        ready = registry.is_ready(versions[0])
+        content = {"model_version_status": states, "name": name, "ready": ready}
         return json_response(content, 200 if ready else 503)
 
     async def model_metadata(name: str, request: Request) -> Response:
         return json_response(metadata(addressed(registry, name, request)))
 
     for path in MODEL_PATHS:
-        listed = "{version}" not in path
-        router.get(path, summary="A model's state", include_in_schema=listed)(model_status)
-        router.get(f"{path}/metadata", summary="A model's inputs and outputs", include_in_schema=listed)(model_metadata)
+        is_shown = "{version}" not in path
+        router.get(path, summary="A model's state", include_in_schema=is_shown)(model_status)
+        router.get(f"{path}/metadata", summary="A model's inputs and outputs", include_in_schema=is_shown)(
+            model_metadata
+        )
     return router

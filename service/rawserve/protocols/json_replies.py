@@ -18,7 +18,7 @@ class JsonForm:
     """`{"predictions": [...]}` for rows or `{"outputs": ...}` for columns, with the `more` fields after it."""
 
     headers, value_bytes, echoed_bytes = JSON, JSON_VALUE_BYTES, 0
-    explanations = None
+    explanations = request_id = None
 
     def __init__(self, outputs: Sequence[Output], by_column: bool, **more: str) -> None:
         before = b'{"outputs":' if by_column else b'{"predictions":'
@@ -34,7 +34,7 @@ class JsonForm:
 class ParametersForm:
     """The reply to one request that has parameters: the rows that it chose, then `indices`, `kept` and `explained`."""
 
-    headers, value_bytes = JSON, JSON_VALUE_BYTES
+    headers, value_bytes, request_id = JSON, JSON_VALUE_BYTES, None
 
     def __init__(self, plain: JsonForm, parameters: Parameters, kept: Kept | None) -> None:
         self.explanations: dict[int, Explanation] | None = {} if parameters.explain else None

@@ -5,8 +5,8 @@ from functools import partial
 from rawserve._core import Columns
 from rawserve.artifact.parameters import read_parameters
 from rawserve.protocols.json_replies import JsonForm, ParametersForm
-from rawserve.serving.jobs import ReplyForm, RequestHeaders
-from rawserve.serving.registry import Served
+from rawserve.serving.jobs import ReplyForm, RequestHeaders, WantedRows
+from rawserve.serving.served import Served
 
 
 class NativeDecoder:
@@ -26,3 +26,6 @@ class NativeDecoder:
             return columns, self._forms[by_column]
         parameters.check_size(columns, self._reader.limits)
         return columns, ParametersForm(self._forms[by_column], parameters, kept)
+
+    def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
+        return self._reader.sent_rows(body, self._tensorflow, wanted)

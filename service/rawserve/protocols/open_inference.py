@@ -10,10 +10,10 @@ from rawserve._core import Columns, Template, parse_json
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.predictions import Arrays
 from rawserve.protocols.json_replies import JSON, join_body
-from rawserve.protocols.tensor_columns import TensorReader, slots
+from rawserve.protocols.tensor_columns import SentTensors, TensorReader
 from rawserve.protocols.tensors import DATATYPES, InputTensor, pack
-from rawserve.serving.jobs import JSON_VALUE_BYTES, Body, ReplyForm, RequestHeaders
-from rawserve.serving.registry import Served
+from rawserve.serving.jobs import JSON_VALUE_BYTES, Body, ReplyForm, RequestHeaders, WantedRows
+from rawserve.serving.served import Served
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.refusals import explain
 
@@ -23,7 +23,7 @@ _TENSOR_DATA = ("data", 3)
 _MOST_OTHER_VALUES = 100_000
 """The rest of the JSON becomes Python objects. This is room for 10,000 tensors."""
 _FLAT_LIST = Template([("", [])], False, b"", b"")
-_BINARY_VALUE_BYTES = 8
+BINARY_VALUE_BYTES = 8
 
 
 class OutputParameters(msgspec.Struct):
@@ -61,9 +61,14 @@ class OpenInferenceDecoder:
         length = _header_length(body, headers)
         request = _read_request(body[:length], self._max_nesting)
         form = TensorForm(
-            self._outputs, {**self._names, "id": _request_id(request)}, _wanted_outputs(self._outputs, request)
+            self._outputs, {**self._names, "id": request_id_for(request)}, wanted_outputs(self._outputs, request)
         )
         return self._tensors.read(_share_bytes(request.inputs, memoryview(body)[length:])), form
+
+    def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
+        length = _header_length(body, headers)
+        request = _read_request(body[:length], self._max_nesting)
+        return self._tensors.sent_rows(_share_bytes(request.inputs, memoryview(body)[length:]), wanted)
 
 
 class TensorForm:
@@ -76,15 +81,16 @@ class TensorForm:
         self._outputs = outputs
         self._names = names
         self._wanted = wanted
-        self.value_bytes = _BINARY_VALUE_BYTES if all(wanted.values()) else JSON_VALUE_BYTES
-        self.echoed_bytes = len(names["id"])
+        self.value_bytes = BINARY_VALUE_BYTES if all(wanted.values()) else JSON_VALUE_BYTES
+        self.request_id = names["id"]
+        self.echoed_bytes = len(self.request_id)
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
         text: list[Body] = [_unclosed(self._names), b',"outputs":[']
         packed: list[Body] = []
         for number, (position, binary) in enumerate(self._wanted.items()):
             output, array = self._outputs[position], arrays[position]
-            text += [b"," * (number > 0), _unclosed(_tensor_info(output.name, output.dtype, array.shape))]
+            text += [b"," * (number > 0), _unclosed(tensor_info(output.name, output.dtype, array.shape))]
             if binary:
                 packed.append(pack(array))
                 text.append(b',"parameters":{"binary_data_size":%d}}' % len(packed[-1]))
@@ -121,15 +127,16 @@ def _read_request(header: bytes, max_nesting: int) -> InferRequest:
         raise InputError("the JSON holds half of a surrogate pair, which is not text") from None
 
 
-def _request_id(request: InferRequest) -> str:
+def request_id_for(request: InferRequest) -> str:
     try:
         return request.id.encode().decode() if request.id else str(uuid.uuid4())
     except UnicodeEncodeError:
         raise explain("broken_string", ["id"], [request.id]) from None
 
 
-def _share_bytes(tensors: list[InputTensor], binary: memoryview) -> list[tuple[InputTensor, memoryview | None]]:
-    shares, start = [], 0
+def _share_bytes(tensors: list[InputTensor], binary: memoryview) -> SentTensors:
+    shares: SentTensors = []
+    start = 0
     for index, tensor in enumerate(tensors):
         size = tensor.binary_size
         if size is not None and start + size > len(binary):
@@ -142,7 +149,7 @@ def _share_bytes(tensors: list[InputTensor], binary: memoryview) -> list[tuple[I
     return shares
 
 
-def _wanted_outputs(outputs: Sequence[Output], request: InferRequest) -> dict[int, bool]:
+def wanted_outputs(outputs: Sequence[Output], request: InferRequest) -> dict[int, bool]:
     names = [output.name for output in outputs]
     binary = bool(request.parameters and request.parameters.binary_data_output)
     wanted = {}
@@ -157,16 +164,5 @@ def _wanted_outputs(outputs: Sequence[Output], request: InferRequest) -> dict[in
     return wanted
 
 
-def _tensor_info(name: str, dtype: str, shape: tuple[int, ...]) -> dict[str, Any]:
+def tensor_info(name: str, dtype: str, shape: tuple[int, ...]) -> dict[str, Any]:
     return {"name": name, "datatype": DATATYPES[dtype], "shape": shape}
-
-
-def metadata(served: Served) -> dict[str, Any]:
-    manifest = served.model.manifest
-    return {
-        "name": served.name,
-        "versions": [served.version],
-        "platform": "onnx_onnxv1",
-        "inputs": [_tensor_info(name, one.dtype, (-1, *one.item)) for name, one in slots(manifest.features).items()],
-        "outputs": [_tensor_info(one.name, one.dtype, (-1, *one.shape)) for one in manifest.outputs],
-    }

@@ -7,8 +7,9 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from rawserve._core import Array, Columns
+from rawserve._core import Array, Columns, sent_tensor_rows
 from rawserve.protocols.tensors import DATATYPES, InputTensor, read_elements
+from rawserve.serving.jobs import WantedRows
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Feature, Vector
 from rawserve.signature.limits import over_limit
@@ -16,7 +17,7 @@ from rawserve.signature.lists import OFFSETS, VALUES, ListFeature, Text
 from rawserve.signature.reader import Reader
 from rawserve.signature.refusals import no_known_feature, unknown_feature
 
-Sent = list[tuple[InputTensor, memoryview | None]]
+SentTensors = list[tuple[InputTensor, bytes | memoryview | None]]
 """Each tensor with its bytes, if it is binary."""
 
 
@@ -61,7 +62,13 @@ class TensorReader:
         self._reader = reader
         self._slots = slots(reader.signature.features)
 
-    def read(self, tensors: Sent) -> Columns:
+    def read(self, tensors: SentTensors) -> Columns:
+        return self._reader.read_columns(self._by_feature(tensors))
+
+    def sent_rows(self, tensors: SentTensors, wanted: WantedRows) -> list[bytes] | None:
+        return sent_tensor_rows(self._by_feature(tensors), wanted)
+
+    def _by_feature(self, tensors: SentTensors) -> dict[str, Array]:
         """No tensor is read until every shape is within the limits."""
         arrays: dict[str, Array] = {}
         for tensor, raw in self._check_shapes(tensors):
@@ -81,9 +88,9 @@ class TensorReader:
                 raise InputError(f"needs {lacking.pop()} beside it", f"inputs.{name}")
             if slot.suffix != OFFSETS:
                 columns[stem] = _as_lists(array, arrays[stem + OFFSETS], stem) if slot.suffix else array
-        return self._reader.read_columns(columns)
+        return columns
 
-    def _check_shapes(self, tensors: Sent) -> Sent:
+    def _check_shapes(self, tensors: SentTensors) -> SentTensors:
         kept, values, limits = {}, 0, self._reader.limits
         for tensor, raw in tensors:
             slot = self._slots.get(tensor.name)

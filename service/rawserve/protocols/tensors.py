@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -16,6 +17,7 @@ DATATYPES = {name: "BYTES" if name == "string" else name.replace("float", "fp").
 
 _ELEMENT_NAMES = {datatype: name for name, datatype in DATATYPES.items()}
 _LENGTH = struct.Struct("<I")
+MOST_AXES = 32
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
@@ -28,7 +30,7 @@ class InputTensor(msgspec.Struct):
     """One of a request's `inputs`. `data` is still the text of its JSON."""
 
     name: str
-    shape: Annotated[list[Size], msgspec.Meta(max_length=32)]
+    shape: Annotated[list[Size], msgspec.Meta(max_length=MOST_AXES)]
     datatype: str
     data: bytes | None = None
     parameters: InputParameters | None = None
@@ -38,7 +40,7 @@ class InputTensor(msgspec.Struct):
         return self.parameters.binary_data_size if self.parameters else None
 
 
-def read_elements(tensor: InputTensor, raw: memoryview | None, *, exact: bool) -> Array:
+def read_elements(tensor: InputTensor, raw: bytes | memoryview | None, *, exact: bool) -> Array:
     """The tensor's values in row-major order. `raw` is its share of the binary part. The caller bounds the shape.
 
     With `exact`, floats keep their width, so that the reader of ids can tell which of them may have been rounded.
@@ -60,5 +62,12 @@ def read_elements(tensor: InputTensor, raw: memoryview | None, *, exact: bool) -
 
 def pack(array: NDArray[Any]) -> bytes:
     if array.dtype.kind == "O":
-        return b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, array.flat))
+        return pack_strings(map(str.encode, array.flat))
     return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+
+
+def pack_strings(strings: Iterable[bytes]) -> bytes:
+    packed = bytearray()
+    for text in strings:
+        packed += _LENGTH.pack(len(text)) + text
+    return bytes(packed)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rawserve.protocols.native import NativeDecoder
-from rawserve.serving.registry import Served
+from rawserve.serving.served import Served
 from rawserve.signature.features import Feature
 from rawserve.signature.lists import ListFeature, Text
 

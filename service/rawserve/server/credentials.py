@@ -6,7 +6,7 @@ import os
 import ssl
 from collections.abc import Callable
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from rawserve.server.settings import Settings, SettingsError
 
@@ -34,7 +34,14 @@ def read_keys(settings: Settings, is_renewal: bool = False) -> list[str]:
     return [key for keys in sources.values() for key in keys]
 
 
-def read_certificate(settings: Settings) -> ssl.SSLContext | None:
+class Certificate(NamedTuple):
+    """For HTTP, and with `--grpc-port` also as the text of the key and the chain."""
+
+    context: ssl.SSLContext
+    pem: tuple[bytes, bytes] | None
+
+
+def read_certificate(settings: Settings) -> Certificate | None:
     cert, key = settings.tls_cert_file, settings.tls_key_file
     if cert is None:
         if key is not None:
@@ -43,13 +50,14 @@ def read_certificate(settings: Settings) -> ssl.SSLContext | None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(cert, key, password="")
+        pem = None if settings.grpc_port is None else ((key or cert).read_bytes(), cert.read_bytes())
     except OSError as error:
         with_key = f"with --tls-key-file {key}" if key else "without --tls-key-file"
         raise SettingsError(
             f"cannot use --tls-cert-file {cert} {with_key}: {error.strerror}; "
             "they must be a PEM certificate and its key, with no password"
         ) from None
-    return context
+    return Certificate(context, pem)
 
 
 class Renewal(Generic[Value]):

@@ -6,7 +6,6 @@ import logging
 import math
 import signal
 import socket
-import ssl
 import sys
 from functools import partial
 from time import monotonic
@@ -18,7 +17,8 @@ from rawserve.artifact.errors import ModelError
 from rawserve.http.app import create_app
 from rawserve.http.context import HttpContext
 from rawserve.server.background import Background
-from rawserve.server.credentials import Renewal, read_certificate, read_keys
+from rawserve.server.credentials import Certificate, Renewal, read_certificate, read_keys
+from rawserve.server.grpc_port import GrpcServer, import_grpc, open_grpc
 from rawserve.server.listener import Listener
 from rawserve.server.logs import count_lost_lines
 from rawserve.server.settings import Settings
@@ -36,7 +36,7 @@ else:
 log = logging.getLogger("rawserve")
 
 _TICK_S = 0.1
-_LAST_REPLIES_S = 10
+_LAST_REPLIES_S, _LAST_LINES_S = 10, 3
 
 
 class Parent(Protocol):
@@ -53,18 +53,23 @@ class Server:
 
     def __init__(self, settings: Settings, store: CellStore, worker: int = 0) -> None:
         self._settings = settings
-        self._registry = Registry(settings.policy(), Metrics(store))
+        self._prediction_log = settings.open_prediction_log()
+        self._registry = Registry(settings.policy(), Metrics(store), self._prediction_log)
         self._metrics = self._registry.metrics.worker
         count_lost_lines(self._metrics.record_lost_line)
         threads = settings.threads or settings.cores()
         device = choose_device(settings.device, worker)
-        self._reloader = Reloader(settings.model_path(), device, threads, self._registry, settings.kernels)
+        path = settings.model_path()
+        self._reloader = Reloader(path, device, threads, self._registry, settings.kernels, settings.model_name)
         self._new_keys = Renewal("keys", [settings.api_key_file], partial(read_keys, settings, is_renewal=True))
         files = [settings.tls_cert_file, settings.tls_key_file]
         self._new_certificate = Renewal("certificate", files, partial(read_certificate, settings))
         admission = settings.admission(self._registry, Keys(read_keys(settings)))
         self._http = HttpContext(admission, create_app(admission), settings.connection_limits(), settings.access_log)
-        self._tls = read_certificate(settings)
+        self._certificate = read_certificate(settings)
+        self._grpc: GrpcServer | None = None
+        if settings.grpc_port is not None:
+            import_grpc()
         self._close_port_at = self._exit_at = math.inf
         self._is_asked_to_reload = False
         self.loop = new_event_loop()
@@ -78,7 +83,12 @@ class Server:
             signal.signal(number, self.stop)
         if sys.platform != "win32":
             signal.signal(signal.SIGHUP, self._ask_to_reload)
-        self.loop.run_until_complete(self._run(listening, parent))
+        try:
+            self.loop.run_until_complete(self._run(listening, parent))
+        finally:
+            if self._prediction_log is not None:
+                self._prediction_log.close(_LAST_LINES_S)
+        log.info("stopped")
 
     def stop(self, number: int, frame: FrameType | None = None) -> None:
         """SIGTERM drains; anything else stops at once."""
@@ -94,11 +104,11 @@ class Server:
 
     async def _run(self, listening: socket.socket, parent: Parent | None) -> None:
         background = Background(self._metrics, self._settings.poll_s, self._settings.stuck_s)
-        self._listener = Listener(listening, self._http, self._tls)
+        self._listener = Listener(listening, self._http, self._certificate and self._certificate.context)
         if parent is None:
-            self._listener.open()
+            await self._open_ports()
         loading: asyncio.Task[None] | None = asyncio.create_task(self._reloader.start())
-        while monotonic() < self._exit_at and (self._http.stopped_at == math.inf or self._http.seats):
+        while monotonic() < self._exit_at and (self._http.stopped_at == math.inf or self._has_clients()):
             await self._tick(loading)
             if parent is not None:
                 parent.beat()
@@ -107,14 +117,22 @@ class Server:
             if loading is not None and loading.done():
                 loading.result()
                 loading = None
-                self._begin_serving(background, parent)
+                await self._begin_serving(background, parent)
             if self._is_asked_to_reload and loading is None:
                 self._is_asked_to_reload = False
                 log.info("SIGHUP: reading the models, the keys and the certificate again")
                 background.ask()
-        log.info("stopped")
+        if self._grpc is not None:
+            await self._grpc.flush(_TICK_S)
 
-    def _begin_serving(self, background: Background, parent: Parent | None) -> None:
+    async def _open_ports(self) -> None:
+        self._grpc = await open_grpc(self._settings, self._http.admission, self._certificate)
+        self._listener.open()
+
+    def _has_clients(self) -> bool:
+        return bool(self._http.seats) or (self._grpc is not None and self._grpc.is_busy)
+
+    async def _begin_serving(self, background: Background, parent: Parent | None) -> None:
         gc.freeze()
         # Requests rarely leave cycles, and each collection would walk all that are queued.
         gc.set_threshold(50_000)
@@ -125,7 +143,7 @@ class Server:
             background.repeat("certificate", partial(self._new_certificate.poll, self._use_certificate))
         log.info("ready" if (problem := self._registry.readiness_problem()) is None else f"not ready: {problem}")
         if parent is not None:
-            self._listener.open()
+            await self._open_ports()
             parent.report_warm()
 
     async def _tick(self, loading: "asyncio.Task[None] | None") -> None:
@@ -139,13 +157,21 @@ class Server:
         if now >= self._close_port_at and http.stopped_at == math.inf:
             http.stopped_at = http.clock
             self._listener.close()
+            if self._grpc is not None:
+                self._grpc.close_port()
         http.backoff.release(math.inf if self._registry.draining else now)
         self._listener.check_time()
+        self._registry.tick(now)
+        if self._grpc is not None:
+            await self._grpc.update_health()
 
     def _use_keys(self, keys: list[str]) -> None:
         self._http.admission.keys.replace(keys)
         for connection in self._listener.connections():
             connection.forget_checked_head()
 
-    def _use_certificate(self, tls: ssl.SSLContext | None) -> None:
-        self._listener.tls = tls
+    def _use_certificate(self, certificate: Certificate | None) -> None:
+        assert certificate is not None
+        self._listener.tls = certificate.context
+        if self._grpc is not None:
+            self._grpc.pem = certificate.pem

@@ -16,12 +16,14 @@ from rawserve.http.context import ConnectionLimits
 from rawserve.serving.admission import Admission
 from rawserve.serving.batcher import BatchPolicy
 from rawserve.serving.keys import Keys
+from rawserve.serving.log_files import prepare_folder
+from rawserve.serving.prediction_log import LogPolicy, PredictionLog
 from rawserve.serving.registry import Policy, Registry
 from rawserve.signature.cutting import BatchLimits
 from rawserve.signature.errors import show
 from rawserve.signature.limits import Limits
 
-Group = TypeVar("Group", Limits, ConnectionLimits)
+Group = TypeVar("Group", bound=Any)
 
 _BATCH_ROWS = {CPU: 1024, CUDA: 4096}
 _BATCH_VALUES = {CPU: 2**18, CUDA: 2**21}
@@ -61,11 +63,17 @@ class Settings(BaseSettings):
     )
     host: str = Field("127.0.0.1", description="The address to listen on. :: is every address, of IPv6 and IPv4.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
+    grpc_port: int | None = Field(
+        None, ge=0, le=65535, description="Also serve gRPC, on this port; 0 takes a free one."
+    )
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N. Only auto may fall back to the CPU.")
     workers: int = _count(1, "Serving processes. Each holds its own copy of the models.")
     threads: int = Field(0, ge=0, description="Threads that run a worker's model; 0 shares out the CPU quota.")
     kernels: bool = Field(True, description="On the CPU, look up and pool with our kernels, not with standard nodes.")
     default_model: str | None = Field(None, description="The model behind /predict when there are several.")
+    model_name: str | None = Field(
+        None, pattern=r"^[^/.\x00][^/\x00]*$", description="The model's name, where the path is one file."
+    )
     require_all_models: bool = Field(False, description="Not ready until every model found at the start has loaded.")
     check_rows: bool = Field(True, description="Run a row at a time unless a model's rows are seen to be independent.")
     ignore_unknown_features: bool = Field(False, description="Skip names that the model lacks, in place of a 400.")
@@ -96,6 +104,7 @@ class Settings(BaseSettings):
     max_string_chars: int = _count(262_144, "Characters in one string.")
     max_nesting: int = _count(32, "Levels of JSON lists and objects.")
     max_connections: int = _count(4096, "Open connections to a worker. Health and metrics still answer past it.")
+    max_grpc_calls: int = _count(128, "Unfinished gRPC predictions in a worker. Each may hold the largest body.")
     max_upload_bytes: int = _count(256 * 2**20, "Bytes that a worker holds of all the bodies not yet decoded.")
     max_reply_bytes: int = _count(512 * 2**20, "Bytes that a worker holds for all the replies not yet sent.")
     header_timeout_s: float = _time(10, "Time to send a request's headers.")
@@ -108,9 +117,25 @@ class Settings(BaseSettings):
     tls_key_file: Path | None = Field(None, description="Its PEM key, unless the certificate's file holds that too.")
     log_format: str = Field("text", pattern="^(text|json)$", description="text, or json for one object a line.")
     access_log: bool = Field(False, description="Log each request's method, path, status, time and X-Request-ID.")
+    prediction_log: Path | None = Field(None, description="A folder for every scored row. It will hold users' data.")
+    prediction_log_share: float = Field(1, ge=0, le=1, description="The share of requests that go into that log.")
+    prediction_log_file_bytes: int = _count(128 * 2**20, "The size at which one of its files is finished.")
+    prediction_log_file_s: float = _time(300, "The age at which one of its files is finished.")
 
     def model_path(self) -> Path:
+        if self.model_name is not None and self.path is not None and self.path.is_dir():
+            raise SettingsError(f"--model-name is for one file, but {self.path} is a folder, which names its models")
         return self.path or demo_path()
+
+    def open_prediction_log(self) -> PredictionLog | None:
+        if (folder := self.prediction_log) is None:
+            return None
+        try:
+            prepare_folder(folder)
+        except OSError as error:
+            raise SettingsError(f"cannot write to --prediction-log {folder}: {error.strerror}") from None
+        limits = self.prediction_log_file_bytes, self.prediction_log_file_s
+        return PredictionLog(LogPolicy(folder, self.prediction_log_share, *limits))
 
     def cores(self) -> int:
         """A worker's share."""
@@ -131,7 +156,7 @@ class Settings(BaseSettings):
             for provider in (CPU, CUDA)
         }
         return Policy(
-            self._group(Limits),
+            self.group(Limits),
             batching,
             self.ignore_unknown_features,
             self.default_model,
@@ -151,10 +176,12 @@ class Settings(BaseSettings):
         )
 
     def connection_limits(self) -> ConnectionLimits:
-        return self._group(ConnectionLimits)
+        return self.group(ConnectionLimits)
 
-    def _group(self, group: type[Group]) -> Group:
-        return group(**{field.name: getattr(self, field.name) for field in dataclasses.fields(group)})
+    def group(self, group: type[Group]) -> Group:
+        """A dataclass whose fields are named after settings."""
+        made: Group = group(**{field.name: getattr(self, field.name) for field in dataclasses.fields(group)})
+        return made
 
 
 def flag_of(name: str) -> str:

@@ -9,7 +9,7 @@ from rawserve.artifact.errors import ModelError
 from rawserve.server.logs import start_logging
 from rawserve.server.process import Server
 from rawserve.server.settings import Settings, SettingsError
-from rawserve.server.sockets import listen
+from rawserve.server.sockets import find_grpc_port, listen
 from rawserve.server.supervisor import Supervisor
 from rawserve.server.worker import leave
 from rawserve.serving.metric_store import CellStore
@@ -18,6 +18,8 @@ from rawserve.serving.metric_store import CellStore
 def start(settings: Settings) -> NoReturn:
     start_logging(settings.log_format)
     try:
+        if settings.grpc_port is not None:
+            settings.grpc_port = find_grpc_port(settings, settings.grpc_port)
         if settings.workers == 1:
             Server(settings, CellStore()).run(listen(settings))
         elif sys.platform == "win32":

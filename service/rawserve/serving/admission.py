@@ -1,14 +1,17 @@
 """What lets a request in, from its headers to its place in a queue."""
 
+import random
 from collections.abc import Callable
+from time import monotonic
 
 from rawserve._core import LARGE_BYTES, Columns
 from rawserve.serving.budget import SMALL_BYTES, Budget, Claim
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.jobs import Decoder, Job, ReplyForm
+from rawserve.serving.jobs import Job, ReplyForm
 from rawserve.serving.keys import Keys
 from rawserve.serving.offload import DECODING
-from rawserve.serving.registry import Registry, Route, Served
+from rawserve.serving.registry import Registry, Target
+from rawserve.serving.served import Route, Served
 from rawserve.signature.limits import over_limit
 
 Decoded = tuple[Columns, ReplyForm, int]
@@ -38,16 +41,27 @@ class Admission:
         self.uploads = Budget(max_upload_bytes, "too many bodies are arriving (--max-upload-bytes)")
         self.replies = Budget(max_reply_bytes, "too many large replies are on their way (--max-reply-bytes)")
 
-    def admit(self, route: Route, size: int) -> tuple[Served, Decoder]:
+    def admit(self, job: Job, route: Route, size: int) -> Target:
         """Where a request goes, unless it must be refused now. `size` is what its body announces, or has brought."""
         found = self.registry.routes.get(route)
         if found is None:
             self.registry.resolve(route.name)  # A 404 comes before a 413, and that before "not loaded yet".
         if size > self.max_body_bytes:
             raise self.body_too_large(size)
-        found = found or self.registry.follow(route)
-        found[0].batcher.check_room()
-        return found
+        targets, split = found or self.registry.follow(route)
+        target = targets[0] if split is None else targets[split.pick(job.routing_key)]
+        job.metrics = target[0].metrics
+        target[0].batcher.check_room()
+        return target
+
+    def screen(self, job: Job, route: Route, size: int) -> str:
+        """As `admit`, for a request that will ask again, and must then be sent the same way. Returns its model."""
+        job.routing_key = job.routing_key or random.randbytes(8)
+        return self.admit(job, route, size)[0].name
+
+    def count_refusal(self, job: Job, route: Route | None, status: int) -> None:
+        metrics = job.metrics or self.registry.metrics.of((route and self.registry.name_of(route)) or "")
+        metrics.record_refusal(status, monotonic() - job.began)
 
     def body_too_large(self, size: int) -> Exception:
         return over_limit(f"the body has at least {size} bytes", self.max_body_bytes, "max_body_bytes")

@@ -14,11 +14,12 @@ from rawserve.artifact.predictions import no_rows
 from rawserve.serving.errors import DeadlineError, UnavailableError
 from rawserve.serving.inline import InlinePolicy
 from rawserve.serving.jobs import Body, Job
-from rawserve.serving.metrics import FeatureMetrics, ModelMetrics
 from rawserve.serving.model_thread import ModelThread
 from rawserve.serving.offload import ENCODING
 from rawserve.serving.queue import Part, Queue, Split, request_of
-from rawserve.serving.runs import Collated, Run, Runner, encode_replies
+from rawserve.serving.runs import Collated, Run, Runner, encode_replies, hand_out_copies
+from rawserve.serving.spare_time import SpareTime
+from rawserve.serving.version_metrics import VersionMetrics
 from rawserve.signature.batch import Size, measure
 from rawserve.signature.cutting import BatchLimits
 
@@ -53,7 +54,7 @@ class Batcher:
     transport made.
     """
 
-    def __init__(self, model: Model, policy: BatchPolicy, metrics: ModelMetrics) -> None:
+    def __init__(self, model: Model, policy: BatchPolicy, metrics: VersionMetrics, spare_time: SpareTime) -> None:
         self.running_since: float | None = None
         self.failing_since: float | None = None
         self._outputs = model.manifest.outputs
@@ -61,7 +62,7 @@ class Batcher:
         self._runner = Runner(model)
         self._policy = policy
         self._metrics = metrics
-        self._features = FeatureMetrics(metrics, model)
+        self._spare_time = spare_time
         self._loop = asyncio.get_running_loop()
         self._queue = Queue(policy.batch, metrics.queue_rows)
         self._running: deque[tuple[list[Job], Size]] = deque()
@@ -230,7 +231,7 @@ class Batcher:
             log.error("the session fails on a row that it ran before: %s", self._runner.fault)
         for run in runs:
             if run.batch is not None:
-                self._features.record(run.batch, run.unknown)
+                self._metrics.record_batch(run.batch, run.unknown, run.arrays)
             if run.jobs and isinstance(part := run.jobs[0], Part):
                 self._deliver_part(part, run)
             else:
@@ -249,8 +250,15 @@ class Batcher:
                 jobs.append(job)
                 bodies.append(answer)
         self._metrics.record_answers(jobs, run.collate_s, run.infer_s, run.encode_s)
+        is_observed = False
         for job, body in zip(jobs, bodies, strict=True):
             job.answer(body)
+            if job.sent is not None:
+                is_observed = True
+        if is_observed:
+            hand_out_copies(run, set(jobs))
+        if jobs:
+            self._spare_time.note_busy(jobs[0].received, monotonic())
 
     def _answer_empty(self, job: Job) -> None:
         self._answer(Run([job], encode_replies([job], no_rows(self._outputs))))
@@ -266,11 +274,12 @@ class Batcher:
         elif part.is_last and not split.whole.finished:
             on_done = partial(self._answer_split, split, monotonic())
             self.watch(split.whole)
-            ENCODING.run(self._metrics.model, split.reply, on_done)
+            ENCODING.run(self._metrics.of_model.model, split.reply, on_done)
 
     def _answer_split(self, split: Split, ran_at: float, answer: Body | Exception) -> None:
         self.unwatch(split.whole)
-        self._answer(Run([split.whole], [answer], split.collate_s, split.infer_s, monotonic() - ran_at))
+        times = split.collate_s, split.infer_s, monotonic() - ran_at
+        self._answer(Run([split.whole], [answer], *times, arrays=split.arrays))
 
     def _refuse(self, job: Job, error: Exception) -> None:
         if not job.finished:

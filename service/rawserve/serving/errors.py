@@ -15,3 +15,7 @@ class UnavailableError(RuntimeError):
 
 class DeadlineError(RuntimeError):
     """The request's time ran out before its answer was ready."""
+
+
+class SlowClientError(Exception):
+    """A request that did not arrive in time."""

@@ -72,8 +72,8 @@ class CellStore:
 
     def __init__(self, descriptors: Sequence[int] = (-1,), own: int = 0) -> None:
         self.regions = [Region(descriptor) for descriptor in descriptors]
-        self._own = self.regions[own]
+        self.own = self.regions[own]
 
     def cells(self, *series: Series) -> Cells:
         """The cells of these series, side by side. Asking again gives the same cells."""
-        return self._own.cells(series)
+        return self.own.cells(series)

@@ -15,18 +15,19 @@ from rawserve.signature.cutting import ONE_ROW, BatchLimits, Piece, cut
 class Split:
     """A request that runs a piece at a time, since it fits no batch or is to be explained.
 
-    As the pieces' reply form, it keeps their outputs.
+    As the pieces' reply form, it keeps their outputs, of which `reply` makes the whole's `arrays`.
     """
 
     headers: Headers = ()
     value_bytes = echoed_bytes = 0
-    explanations = None
+    explanations = request_id = None
 
     def __init__(self, whole: Job, limits: BatchLimits) -> None:
         self.whole = whole
         self.pieces = cut(whole.columns, limits)
         self.positions: list[NDArray[np.int64]] = []
         self.collate_s = self.infer_s = 0.0
+        self.arrays: Arrays = ()
         self._answers: list[Arrays] = []
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
@@ -37,9 +38,9 @@ class Split:
         """Once every piece has run. Safe on any thread."""
         if self.whole.finished:
             return b""
-        arrays = in_order(self._answers, self.positions)
+        self.arrays = in_order(self._answers, self.positions)
         self._answers.clear()
-        return self.whole.form.encode(arrays, [len(self.whole.columns)])[0]
+        return self.whole.form.encode(self.arrays, [len(self.whole.columns)])[0]
 
 
 class Part(Job):

@@ -1,44 +1,29 @@
 """The model versions that serve, by name."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from time import monotonic
-from typing import NamedTuple
 
 from rawserve.artifact.model import Model
 from rawserve.serving.batcher import Batcher, BatchPolicy
 from rawserve.serving.errors import UnavailableError, UnknownModelError
-from rawserve.serving.jobs import Decoder
-from rawserve.serving.metrics import Metrics, ModelMetrics
+from rawserve.serving.jobs import Decoder, Observer
+from rawserve.serving.metrics import Metrics
+from rawserve.serving.prediction_log import PredictionLog
 from rawserve.serving.reply_size import ReplySize
+from rawserve.serving.rollout import Rollout, TrafficSplit
+from rawserve.serving.served import Route, Served
+from rawserve.serving.shadow import Shadow
+from rawserve.serving.spare_time import SpareTime
 from rawserve.signature.errors import show
 from rawserve.signature.limits import Limits
 from rawserve.signature.reader import Reader
 
-
-@dataclass(frozen=True, slots=True)
-class Served:
-    """One version, with the checks and the queue that belong to it."""
-
-    name: str
-    version: str
-    model: Model
-    reader: Reader
-    reply_size: ReplySize
-    batcher: Batcher
-    metrics: ModelMetrics
-
-
-DecoderFactory = Callable[[Served], Decoder]
-
-
-class Route(NamedTuple):
-    """The protocol that a request speaks, and the model and version that it names, if any."""
-
-    protocol: DecoderFactory
-    name: str | None
-    version: str | None
+Target = tuple[Served, Decoder, tuple[Observer, ...]]
+"""A version that a route leads to, how it reads the route's protocol, and who gets a copy of what it answers."""
+Targets = tuple[list[Target], TrafficSplit | None]
+"""With no split, there is one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,18 +40,29 @@ class Policy:
 class Registry:
     """For the event loop's thread only. `names` also holds the models that have not loaded.
 
-    `routes` remembers what `follow` has found, until a version comes or goes. `awaited` are the models that were there
-    at the start and have never loaded.
+    `versions` has each model's live versions, and `served` the lead among them. `routes` remembers what `follow` has
+    found, until a rollout changes. `awaited` are the models that were there at the start and have never loaded.
     """
 
-    def __init__(self, policy: Policy, metrics: Metrics) -> None:
+    def __init__(self, policy: Policy, metrics: Metrics, prediction_log: PredictionLog | None = None) -> None:
         self.policy = policy
         self.metrics = metrics
         self.names: list[str] = []
         self.awaited: set[str] = set()
         self.served: dict[str, Served] = {}
-        self.routes: dict[Route, tuple[Served, Decoder]] = {}
+        self.versions: dict[str, dict[str, Served]] = {}
+        self.rollouts: dict[str, Rollout] = {}
+        self.routes: dict[Route, Targets] = {}
         self.started = self.draining = False
+        self._prediction_log = prediction_log
+        self._shadows: dict[str, Shadow] = {}
+        self._spare_time = SpareTime(monotonic())
+
+    def tick(self, now: float) -> None:
+        """Shares out among the shadows the time that live requests have left."""
+        seconds = self._spare_time.settle(now)
+        for shadow in self._shadows.values():
+            shadow.work(seconds / len(self._shadows))
 
     def readiness_problem(self) -> str | None:
         if self.draining:
@@ -75,14 +71,14 @@ class Registry:
             return "the models are loading"
         if self.awaited and self.policy.require_all_models:
             return f"{len(self.awaited)} model(s) did not load (--require-all-models); the log says why"
-        return next(filter(None, (self._trouble(served, 0) for served in self.served.values())), None)
+        return self._first_trouble(0)
 
     def liveness_problem(self) -> str | None:
         """Trouble that has kept the process unready for `stuck_s`. Only a new process will end it."""
-        return next(filter(None, (self._trouble(served, self.policy.stuck_s) for served in self.served.values())), None)
+        return self._first_trouble(self.policy.stuck_s)
 
-    def model_ready(self, name: str) -> bool:
-        return name in self.served and not self.draining and self._trouble(self.served[name], 0) is None
+    def is_ready(self, served: Served) -> bool:
+        return not self.draining and self._trouble(served, 0) is None
 
     def resolve(self, name: str | None) -> str:
         """The model that a request means. With no name, that is the default or the only one."""
@@ -97,16 +93,25 @@ class Registry:
         return name
 
     def find(self, name: str, version: str | None = None) -> Served:
-        served = self.served.get(name)
-        if served is None:
+        """With no version, the lead."""
+        versions = self.versions.get(name)
+        if versions is None:
             raise UnavailableError(f"model {name} is not loaded yet; retry later")
-        if version is not None and version != served.version:
-            raise UnknownModelError(f"model {name} serves version {served.version}, not {show(version)}")
-        return served
+        if version is not None and version not in versions:
+            raise UnknownModelError(f"model {name} serves version {' and '.join(versions)}, not {show(version)}")
+        return self.served[name] if version is None else versions[version]
 
-    def follow(self, route: Route) -> tuple[Served, Decoder]:
-        served = self.find(self.resolve(route.name), route.version)
-        self.routes[route] = found = served, route.protocol(served)
+    def follow(self, route: Route) -> Targets:
+        """A request that names its version is neither split nor shadowed."""
+        named = self.find(self.resolve(route.name), route.version)
+        if route.version is not None:
+            found: Targets = [self._target(route, named, None)], None
+        else:
+            split = TrafficSplit(named.name, self.rollouts[named.name].shares)
+            versions, shadow = self.versions[named.name], self._shadows.get(named.name)
+            targets = [self._target(route, versions[version], shadow) for version in split.versions]
+            found = targets, split if len(targets) > 1 else None
+        self.routes[route] = found
         return found
 
     def name_of(self, route: Route) -> str | None:
@@ -114,29 +119,62 @@ class Registry:
         name = route.name or self._default_name()
         return name if name in self.names else None
 
-    def publish(self, name: str, version: str, model: Model) -> None:
-        """New requests go to this version. Those that are queued finish on the one that checked them."""
-        policy, metrics = self.policy, self.metrics.of(name)
-        reader = Reader(model.signature, policy.limits, ignore_unknown=policy.ignore_unknown_features)
-        batching = policy.batching[model.device.provider]
-        batcher = Batcher(model, replace(batching, batch=model.batch_limits(batching.batch)), metrics)
-        served = Served(name, version, model, reader, ReplySize(model), batcher, metrics)
-        if old := self.served.get(name):
-            old.batcher.retire()
-        self.served[name] = served
-        self.awaited.discard(name)
-        self.routes.clear()
+    def deploy(self, name: str, models: Mapping[str, Model], rollout: Rollout) -> None:
+        """New requests go to these versions. Those that are queued finish on the one that checked them."""
+        kept = {at: each for at, each in self.versions.get(name, {}).items() if each.model is models.get(at)}
+        versions = {
+            version: kept.get(version) or self._serve(name, version, model) for version, model in models.items()
+        }
+        self._replace(name, versions, rollout.shadow)
+        self.versions[name], self.served[name], self.rollouts[name] = versions, versions[rollout.lead], rollout
         if name not in self.names:
             self.names.append(name)
-        metrics.set_serving(version, model.device.provider)
+        for version, served in versions.items():
+            served.metrics.set_live(served.model.device.provider, rollout.shares[version])
 
     def forget(self, name: str) -> None:
         self.names = [other for other in self.names if other != name]
+        self._replace(name, {}, None)
+        for table in (self.versions, self.served, self.rollouts):
+            table.pop(name, None)
+
+    def _serve(self, name: str, version: str, model: Model) -> Served:
+        policy, metrics = self.policy, self.metrics.of_version(name, version, model.manifest)
+        reader = Reader(model.signature, policy.limits, ignore_unknown=policy.ignore_unknown_features)
+        batching = policy.batching[model.device.provider]
+        batching = replace(batching, batch=model.batch_limits(batching.batch))
+        batcher = Batcher(model, batching, metrics, self._spare_time)
+        return Served(name, version, model, reader, ReplySize(model), batcher, metrics)
+
+    def _replace(self, name: str, versions: dict[str, Served], shadow: str | None) -> None:
+        """Lets go of all that this model had but for these versions."""
         self.awaited.discard(name)
         self.routes.clear()
-        if old := self.served.pop(name, None):
-            old.batcher.retire()
-            old.metrics.set_serving()
+        for version, old in self.versions.get(name, {}).items():
+            if old is not versions.get(version):
+                old.batcher.retire()
+                old.metrics.set_gone()
+        wanted, current = versions.get(shadow or ""), self._shadows.get(name)
+        if current is not None and current.served is not wanted:
+            self._shadows.pop(name).retire()
+        if wanted is not None and name not in self._shadows:
+            self._shadows[name] = Shadow(wanted, self.policy.batching[wanted.model.device.provider].batch)
+
+    def _target(self, route: Route, served: Served, shadow: Shadow | None) -> Target:
+        decoder, observers = route.protocol(served), []
+        if shadow is not None and shadow.served is not served:
+            observers.append(shadow.observer(served, route.protocol(shadow.served)))
+        if self._prediction_log is not None:
+            observers.append(self._prediction_log.observer(served, decoder))
+        return served, decoder, tuple(observers)
+
+    def _taking_traffic(self) -> Iterator[Served]:
+        for name, rollout in self.rollouts.items():
+            yield from (self.versions[name][version] for version, share in rollout.shares.items() if share)
+
+    def _first_trouble(self, for_s: float) -> str | None:
+        """A version with no traffic, such as a shadow, must not take the process out of service."""
+        return next(filter(None, (self._trouble(served, for_s) for served in self._taking_traffic())), None)
 
     def _default_name(self) -> str | None:
         return self.policy.default_model or (self.names[0] if len(self.names) == 1 else None)

@@ -1,7 +1,6 @@
 """Which model files a path offers. What cannot be read is told apart from what is gone."""
 
 import glob
-import re
 import stat
 from contextlib import suppress
 from functools import lru_cache
@@ -11,8 +10,8 @@ from typing import NamedTuple
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.foreign_data import find_data
 from rawserve.artifact.loading import content_version
+from rawserve.serving.rollout import FILE_NAME, VERSION
 
-_VERSION = re.compile(r"[0-9]{1,18}")
 _GONE = FileNotFoundError, NotADirectoryError
 
 Stamp = tuple[int, ...]
@@ -41,10 +40,10 @@ class Candidate(NamedTuple):
         return content_version(self.real_path) if self.number is None else str(self.number)
 
 
-def scan(path: Path) -> dict[str, list[Candidate]]:
-    """Each model's files, the one to prefer first."""
+def scan(path: Path, lone_name: str | None = None) -> dict[str, list[Candidate]]:
+    """Each model's files, the one to prefer first. `lone_name` is the model's if the path is a file."""
     try:
-        models = {path.stem: _look(path)} if path.is_file() else _scan_folder(path)
+        models = {lone_name or path.stem: _look(path)} if path.is_file() else _scan_folder(path)
         models = {name: candidates for name, candidates in models.items() if candidates and _is_text(name)}
         if models:
             return models
@@ -61,13 +60,16 @@ def scan(path: Path) -> dict[str, list[Candidate]]:
 
 
 def misplaced(path: Path) -> set[Path]:
-    """ONNX files in a folder of models that `scan` passed over, such as NAME/v2/model.onnx."""
-    files = (file for depth in range(3) for file in path.glob("[!.]*/" * depth + "[!.]*.onnx"))
+    """Files in a folder of models that look meant for us but are passed over, such as NAME/v2/model.onnx."""
+    names = "[!.]*.onnx", "[Rr]ollout*.toml", "rollout.y*ml", "rollout.toml.txt"
+    files = (file for depth in range(3) for name in names for file in path.glob("[!.]*/" * depth + name))
     return {file for file in files if not _is_in_place(file.relative_to(path).parts)}
 
 
 def _is_in_place(parts: tuple[str, ...]) -> bool:
-    is_version = len(parts) == 3 and _VERSION.fullmatch(parts[1]) is not None and parts[2] == "model.onnx"
+    if not parts[-1].endswith(".onnx"):
+        return parts[1:] == (FILE_NAME,)
+    is_version = len(parts) == 3 and VERSION.fullmatch(parts[1]) is not None and parts[2] == "model.onnx"
     return _is_text(parts[0]) and (len(parts) == 1 or is_version)
 
 
@@ -92,7 +94,7 @@ def _scan_folder(folder: Path) -> dict[str, list[Candidate]]:
 
 
 def _scan_versions(folder: Path) -> list[Candidate]:
-    numbered = sorted((int(entry.name), entry) for entry in folder.iterdir() if _VERSION.fullmatch(entry.name))
+    numbered = sorted((int(entry.name), entry) for entry in folder.iterdir() if VERSION.fullmatch(entry.name))
     return [candidate for number, entry in reversed(numbered) for candidate in _look(entry / "model.onnx", number)]
 
 

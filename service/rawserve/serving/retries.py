@@ -1,9 +1,7 @@
 """When a file that failed to load is tried again. Any cause may pass, as a lack of memory or of permission does."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
-
-from rawserve.serving.repository import Candidate
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1, 600
 
@@ -18,18 +16,18 @@ class Retries:
     """The pause doubles with each failure. A file that changes is a new candidate, and starts afresh."""
 
     def __init__(self) -> None:
-        self._failures: dict[Candidate, _Failure] = {}
+        self._failures: dict[Hashable, _Failure] = {}
 
-    def is_due(self, candidate: Candidate, now: float) -> bool:
+    def is_due(self, candidate: Hashable, now: float) -> bool:
         failure = self._failures.get(candidate)
         return failure is None or now >= failure.at + failure.pause_s
 
-    def note(self, candidate: Candidate, cause: str, now: float) -> bool:
+    def note(self, candidate: Hashable, cause: str, now: float) -> bool:
         """Returns whether the cause is news."""
         last = self._failures.get(candidate)
         pause_s = _FIRST_PAUSE_S if last is None else min(2 * last.pause_s, _LONGEST_PAUSE_S)
         self._failures[candidate] = _Failure(cause, now, pause_s)
         return last is None or last.cause != cause
 
-    def keep_only(self, candidates: Iterable[Candidate]) -> None:
+    def keep_only(self, candidates: Iterable[Hashable]) -> None:
         self._failures = {each: self._failures[each] for each in candidates if each in self._failures}

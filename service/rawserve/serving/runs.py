@@ -36,6 +36,7 @@ class Run(msgspec.Struct):
     batch: Batch | None = None
     unknown: Sequence[int] = ()
     output_values: int = 0
+    arrays: Arrays = ()
 
 
 class Collated(msgspec.Struct):
@@ -126,7 +127,7 @@ class Runner:
             self._refuse_non_finite(jobs, arrays, answers)
         output_values = sum([array.size for array in arrays])
         times = collated.seconds, ran - started, monotonic() - ran
-        return Run(jobs, answers, *times, batch, result.unknown, output_values)
+        return Run(jobs, answers, *times, batch, result.unknown, output_values, arrays)
 
     def _refuse_non_finite(self, jobs: list[Job], arrays: Arrays, answers: list[Body | Exception]) -> None:
         first = 0
@@ -150,3 +151,13 @@ def encode_replies(jobs: list[Job], arrays: Arrays) -> list[Body | Exception]:
             answers += [error] * len(counts)
         first = last
     return answers
+
+
+def hand_out_copies(run: Run, answered: set[Job]) -> None:
+    first = 0
+    for job in run.jobs:
+        rows, sent, job.sent = len(job.columns), job.sent, None
+        if rows and sent is not None and job in answered:
+            for observe in sent.observers:
+                observe(job, sent, run.arrays, first)
+        first += rows

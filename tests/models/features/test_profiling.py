@@ -138,3 +138,20 @@ def test_stored_spec_file_still_opens_whole():
 def test_ids_that_were_all_rounded_to_floats_are_refused(tmp_path, spelling):
     with pytest.raises(InputError, match=r"line 2, column x: .* looks like an id"):
         survey(tmp_path, [spelling.format(i % 9) for i in N]).infer()
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
+def test_exactly_the_six_fields_of_the_prediction_log_are_skipped_and_none_stands_in_for_a_feature(tmp_path, suffix):
+    names = ["_time", "_model", "_version", "_request_id", "_row", "_prediction", "_other", "row", "click"]
+    rows, path = [dict.fromkeys(names, at % 2) for at in range(60)], tmp_path / f"log{suffix}"
+    lines = (
+        map(json.dumps, rows)
+        if suffix == ".jsonl"
+        else (",".join(map(str, each)) for each in [names, *map(dict.values, rows)])
+    )
+    path.write_text("\n".join(lines))
+    assert list(Survey(TrainingData(path, "click")).infer()[0]["features"]) == ["_other", "row"]
+    assert Survey(TrainingData(path, "click", features=["other", "_time"])).rows == 60
+    for name in ("time", "Request id"):
+        with pytest.raises(InputError, match=name):
+            Survey(TrainingData(path, "click", features=[name]))

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,9 @@ ROOT = Path(__file__).parents[3]
 PYTHON = ROOT / ".venv-clients/bin/python"
 pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="needs the clients' environment, which `make test` makes")
 
+GRPC_WAYS = ["triton grpc plain", "triton grpc gzip", "kserve grpc raw", "kserve grpc typed"]
 WAYS = [
+    *GRPC_WAYS,
     *(f"triton {form} {compression}" for form in ("binary", "json") for compression in ("plain", "gzip", "deflate")),
     "kserve binary",
     "kserve json",
@@ -39,7 +42,14 @@ def run_client(*arguments, stdin=None):
 
 
 def drive(server, cases):
-    return json.loads(run_client(ROOT / "tests/clients/drive.py", server.url, stdin=json.dumps(cases)))
+    answers = defaultdict(dict)
+    for client in ("triton", "kserve"):
+        driver = ROOT / f"tests/clients/drive_{client}.py"
+        for title, ways in json.loads(
+            run_client(driver, server.url, server.grpc_address, stdin=json.dumps(cases))
+        ).items():
+            answers[title] |= ways
+    return dict(answers)
 
 
 def echo_case(ids, words, values, offsets):
@@ -60,6 +70,7 @@ def from_echo(plain):
         "empty lists": echo_case([1, 2], ["a", "b"], [], [0, 0, 0]),
         "no rows": echo_case([], [], [], [0]),
         "bad offsets": echo_case([1, 2], ["a", "b"], [1, 2], [0, 3, 2]),
+        "too many rows": echo_case([1] * 51, ["a"] * 51, [], [0] * 52),
     }
     return drive(plain, cases)
 
@@ -86,13 +97,42 @@ def test_client_shows_the_place_of_bad_input(from_echo, way):
     assert "inputs.tags__offsets[2]" in from_echo["bad offsets"][way]
 
 
+@pytest.mark.parametrize("way", GRPC_WAYS)
+def test_grpc_client_gets_a_fitting_status(from_echo, way):
+    assert from_echo["bad offsets"][way].startswith("[StatusCode.INVALID_ARGUMENT] inputs.tags__offsets[2]")
+    assert from_echo["too many rows"][way].startswith("[StatusCode.RESOURCE_EXHAUSTED] inputs.id: has 51 rows")
+
+
+def test_tritons_clients_read_the_config_and_the_index(demo, from_demo):
+    for config in from_demo["config"].values():
+        inputs = {
+            each["name"]: (each["data_type"], *map(int, each["dims"]), each["optional"]) for each in config["input"]
+        }
+        assert (inputs["country"], inputs["clicked__offsets"]) == (("TYPE_STRING", -1, True), ("TYPE_INT64", -1, True))
+        assert (config["name"], config["backend"]) == ("demo", "onnxruntime")
+        assert [(each["name"], each["data_type"]) for each in config["output"]] == [("score", "TYPE_FP32")]
+    index = [{"name": "demo", "version": demo.client.get("/models").json()["models"][0]["version"], "state": "READY"}]
+    assert from_demo["index"] == {"http": index, "grpc": index}
+
+
+def test_descriptor_is_that_of_the_proto_file_and_agrees_with_tritons(tmp_path):
+    folder = ROOT / "service/rawserve/grpc"
+    run_client("-m", "grpc_tools.protoc", "-I", folder, "-o", tmp_path / "new", "inference.proto")
+    assert (tmp_path / "new").read_bytes() == (folder / "inference.binpb").read_bytes(), "run `make proto`"
+    assert json.loads(run_client(ROOT / "tests/clients/compare_proto.py", tmp_path / "new")) == []
+
+
 def test_clients_see_health(from_demo):
-    assert from_demo["health"] == {"triton": [True] * 3, "kserve v1": [True] * 2, "kserve v2": [True] * 3}
-    assert from_demo["absent model"] == [False, False]
+    clients = "triton", "kserve v2", "triton grpc", "kserve grpc"
+    assert from_demo["health"] == {**{client: [True] * 3 for client in clients}, "kserve v1": [True] * 2}
+    assert from_demo["absent model"] == {"triton": False, "kserve": False}
 
 
 def test_examples_in_the_docs_print_the_answers_of_predict(demo):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/protocols.md").read_text(), re.DOTALL)
-    printed = run_client("-c", "\n".join(examples).replace("localhost:8000", f"127.0.0.1:{demo.port}"))
+    examples = [code.replace("localhost:8000", f"127.0.0.1:{demo.port}") for code in examples]
+    over_http = "\n".join(code for code in examples if "8001" not in code)
+    (over_grpc,) = (code.replace("localhost:8001", demo.grpc_address) for code in examples if "8001" in code)
+    printed = run_client("-c", over_http) + run_client("-c", over_grpc)
     expected = demo.predict([{"country": "DE", "clicked": [17, 99]}, {"country": "FR", "clicked": []}])
-    assert [json.loads(line) for line in printed.splitlines()] == [expected] * 3
+    assert [json.loads(line) for line in printed.splitlines()] == [expected] * 4

@@ -11,6 +11,8 @@ from rawserve.serving.keys import Keys
 from rawserve.serving.metric_store import CellStore
 from rawserve.serving.metrics import Metrics
 from rawserve.serving.registry import Policy, Registry
+from rawserve.serving.rollout import Rollout
+from rawserve.serving.spare_time import SpareTime
 from rawserve.signature.cutting import BatchLimits
 from rawserve.signature.limits import Limits
 from tests.service.jobs import PlainJob
@@ -21,6 +23,10 @@ POLICY = BatchPolicy(BatchLimits(2, 100), 100, 100, 1000)
 @pytest.fixture
 def model(plain_folder):
     return rawserve.load(plain_folder / "root.onnx", device="cpu")
+
+
+def batcher_of(model, policy=POLICY):
+    return Batcher(model, policy, Metrics(CellStore()).of_version("m", "1", model.manifest), SpareTime(0))
 
 
 def job_of(model, *xs):
@@ -50,7 +56,7 @@ def test_on_a_gpu_the_next_batch_is_collated_while_one_runs_but_a_cancelled_requ
     model.run, model.signature.collate_for_session = held_run, noted_collate
 
     async def scenario():
-        batcher = Batcher(model, POLICY, Metrics(CellStore()).of("m"))
+        batcher = batcher_of(model)
         _, first = submit(batcher, model, 1)
         await asyncio.sleep(0)
         (gone, _), (_, last) = submit(batcher, model, 4), submit(batcher, model, 9)
@@ -66,7 +72,7 @@ def test_on_a_gpu_the_next_batch_is_collated_while_one_runs_but_a_cancelled_requ
 
 def test_no_job_is_answered_from_inside_a_call_and_the_loop_turns_between_batches(model):
     async def scenario():
-        batcher, turns = Batcher(model, POLICY, Metrics(CellStore()).of("m")), []
+        batcher, turns = batcher_of(model), []
         for _ in range(5):
             await submit(batcher, model, 1, 1)[1]
         futures = [submit(batcher, model, *xs)[1] for xs in [(), (1, 1), (4, 4), (9, 9)]]
@@ -93,7 +99,7 @@ def test_batch_waits_while_requests_keep_coming(model, monkeypatch, cores, max_q
 
     async def scenario():
         policy = BatchPolicy(BatchLimits(10, 100), max_queue_rows, 100, 1000, cores=cores)
-        batcher = Batcher(model, policy, Metrics(CellStore()).of("m"))
+        batcher = batcher_of(model, policy)
         for _ in range(20):
             futures.append(submit(batcher, model, 1, 4)[1])
             await asyncio.sleep(0)
@@ -106,7 +112,7 @@ def test_batch_waits_while_requests_keep_coming(model, monkeypatch, cores, max_q
 def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(model):
     async def scenario():
         registry = Registry(Policy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
-        registry.publish("m", "1", model)
+        registry.deploy("m", {"1": model}, Rollout.of("1"))
         admission, release = Settings().admission(registry, Keys()), threading.Event()
         large, answered = job_of(model, 4)
 
@@ -128,7 +134,7 @@ def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(model)
 def test_deadline_holds_while_a_body_is_being_decoded(model):
     async def scenario():
         registry = Registry(Policy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
-        registry.publish("m", "1", model)
+        registry.deploy("m", {"1": model}, Rollout.of("1"))
         release, (large, refused) = threading.Event(), job_of(model, 4)
         large.deadline = 0.0
         Settings().admission(registry, Keys()).submit_large(large, registry.find("m"), release.wait, 700)
@@ -144,7 +150,7 @@ def test_batch_that_fails_on_the_loop_is_taken_apart_on_the_thread(plain_folder)
     model.run = lambda batch: threads.append(threading.current_thread()) or run(batch)
 
     async def scenario():
-        batcher = Batcher(model, POLICY, Metrics(CellStore()).of("m"))
+        batcher = batcher_of(model)
 
         def ask(*ids):
             threads.clear()

@@ -1,4 +1,3 @@
-
 import pytest
 
 from rawserve.serving.budget import Budget, Claim

@@ -4,6 +4,12 @@
 {{- end }}
 {{- $settings := deepCopy .Values.settings }}
 {{- $_ := set $settings "device" ($settings.device | default (ternary "cuda" "cpu" (gt (int .Values.gpus) 0))) }}
+{{- if .Values.service.grpcPort }}
+{{- $_ := set $settings "grpc_port" 8001 }}
+{{- end }}
+{{- if .Values.predictionLog.volume }}
+{{- $_ := set $settings "prediction_log" "/predictions" }}
+{{- end }}
 {{- $resources := deepCopy (.Values.resources | default dict) }}
 {{- $tolerations := .Values.tolerations | default list }}
 {{- if .Values.gpus }}
@@ -67,6 +73,9 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 8000}
+            {{- if .Values.service.grpcPort }}
+            - {name: grpc, containerPort: 8001}
+            {{- end }}
           # With several workers nothing answers until one is warm, so liveness waits for this.
           startupProbe:
             httpGet: {path: /readyz, port: http}
@@ -91,12 +100,18 @@ spec:
           volumeMounts:
             - {name: models, mountPath: /models, readOnly: true, subPath: {{ quote .Values.models.subPath }}}
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.predictionLog.volume }}
+            - {name: predictions, mountPath: /predictions}
+            {{- end }}
             {{- if $keys.secret }}
             - {name: keys, mountPath: /etc/rawserve, readOnly: true}
             {{- end }}
       volumes:
         - {{ merge (dict "name" "models") .Values.models.volume | toJson }}
         - {name: tmp, emptyDir: {}}
+        {{- with .Values.predictionLog.volume }}
+        - {{ merge (dict "name" "predictions") . | toJson }}
+        {{- end }}
         {{- if $keys.secret }}
         - name: keys
           secret:

@@ -11,3 +11,6 @@ spec:
   selector: {{- include "rawserve.selector" . | nindent 4 }}
   ports:
     - {name: http, port: {{ int .Values.service.port }}, targetPort: http}
+    {{- with .Values.service.grpcPort }}
+    - {name: grpc, port: {{ int . }}, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+    {{- end }}

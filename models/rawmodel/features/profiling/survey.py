@@ -12,13 +12,17 @@ from rawmodel.readers.chunks import Chunk, no_such_column
 from rawmodel.readers.parts import Paths, source_name
 from rawmodel.readers.sources import DEFAULT_ENCODING, iter_chunks
 from rawserve.signature.errors import InputError, show
+from rawserve.signature.log_fields import LOG_FIELDS
 
 MAX_COLUMNS = 5000
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """`features` are those of a spec file, or None to infer them from every column but the label and `exclude`."""
+    """`features` are those of a spec file, or None to infer them from every other column but those in `exclude`.
+
+    The prediction log's own fields are never inferred to be features.
+    """
 
     path: Paths
     label: str
@@ -58,7 +62,7 @@ class Survey:
             self._untyped |= chunk.untyped
             self.label.add(chunk)
             for name in names:
-                if data.features is None and name != data.label and name not in data.exclude:
+                if data.features is None and name != data.label and name not in (*data.exclude, *LOG_FIELDS):
                     values = chunk.column(name).values()
                     self._profiles.setdefault(name, Profile()).add(values, partial(chunk.place, column=name))
         if not self.rows:

@@ -10,8 +10,8 @@ use crate::rows::{Place, Rules, Table};
 use crate::sources::json::{Json, Mark};
 use crate::value::{Input, Owned, Value};
 
-const ROWS: &str = "instances";
-const COLUMNS: &str = "inputs";
+pub const ROWS: &str = "instances";
+pub const COLUMNS: &str = "inputs";
 const MOST_PARAMETER_VALUES: usize = 10_000;
 
 /// The columns, whether they were sent as columns, the checked parameters, and the fields that those keep.

@@ -1,0 +1,145 @@
+"""`ModelInfer`'s two messages, as the tensors and outputs that the REST protocol has too."""
+
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rawserve._core import LARGE_BYTES, Columns
+from rawserve.artifact.manifest import Output
+from rawserve.artifact.predictions import Arrays
+from rawserve.artifact.protobuf import Message, Span
+from rawserve.grpc.messages import message_class, parse
+from rawserve.protocols.open_inference import (
+    BINARY_VALUE_BYTES,
+    InferRequest,
+    OutputParameters,
+    RequestedOutput,
+    request_id_for,
+    tensor_info,
+    wanted_outputs,
+)
+from rawserve.protocols.tensor_columns import SentTensors, TensorReader
+from rawserve.protocols.tensors import MOST_AXES, InputTensor, pack, pack_strings
+from rawserve.serving.jobs import Body, Headers, ReplyForm, RequestHeaders, WantedRows
+from rawserve.serving.served import Route, Served
+from rawserve.signature.errors import InputError, show
+from rawserve.signature.limits import over_limit
+
+_REQUEST, _RESPONSE = message_class("ModelInferRequest"), message_class("ModelInferResponse")
+_NAMES = message_class("ModelReadyRequest")
+"""Its two fields are the first two of a `ModelInferRequest`, so it reads those and passes over the tensors."""
+_MOST_FIELDS = 30_000
+"""Each becomes a message, many times its own size. This is room for 10,000 tensors."""
+# For each datatype: its field of `contents`, and that field's own type.
+_CONTENTS = {
+    "BOOL": ("bool_contents", "BOOL", "?"),
+    **dict.fromkeys(("INT8", "INT16", "INT32"), ("int_contents", "INT32", "<i4")),
+    **dict.fromkeys(("UINT8", "UINT16", "UINT32"), ("uint_contents", "UINT32", "<u4")),
+    "INT64": ("int64_contents", "INT64", "<i8"),
+    "UINT64": ("uint64_contents", "UINT64", "<u8"),
+    "FP32": ("fp32_contents", "FP32", "<f4"),
+    "FP64": ("fp64_contents", "FP64", "<f8"),
+    "BYTES": ("bytes_contents", "BYTES", ""),
+}
+
+
+def route_of(body: bytes) -> Route:
+    names = parse(_NAMES, body)
+    return Route(InferDecoder, names.name or None, names.version or None)
+
+
+class InferDecoder:
+    """Takes a tensor for each feature, and two for each list, as raw bytes or as typed contents."""
+
+    def __init__(self, served: Served) -> None:
+        self._outputs = served.model.manifest.outputs
+        self._names = {"model_name": served.name, "model_version": served.version}
+        self._most_values = served.reader.limits.max_request_values
+        self._tensors = TensorReader(served.reader)
+
+    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+        request = _read(body)
+        asked = InferRequest([], list(map(_requested, request.outputs)), id=request.id)
+        form = InferForm(self._outputs, self._names, request_id_for(asked), list(wanted_outputs(self._outputs, asked)))
+        return self._tensors.read(self._inputs(request)), form
+
+    def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
+        return self._tensors.sent_rows(self._inputs(_read(body)), wanted)
+
+    def _inputs(self, request: Any) -> SentTensors:
+        inputs, raws = list(request.inputs), request.raw_input_contents
+        tensors = [InputTensor(each.name, _shape(each), each.datatype) for each in inputs]
+        if not raws:
+            return self._typed(tensors, inputs)
+        if len(raws) != len(inputs):
+            raise InputError(f"has {len(raws)} item(s); send one for each of the {len(inputs)}", "raw_input_contents")
+        for each in inputs:
+            if each.HasField("contents") and each.contents.ByteSize():
+                raise InputError("has contents beside raw_input_contents; send one or the other", _place(each))
+        return list(zip(tensors, raws, strict=True))
+
+    def _typed(self, tensors: list[InputTensor], inputs: list[Any]) -> SentTensors:
+        sent: SentTensors = []
+        total = 0
+        for tensor, each in zip(tensors, inputs, strict=True):
+            if tensor.datatype not in _CONTENTS:
+                remedy = f"use one of {', '.join(_CONTENTS)}, or send FP16 in raw_input_contents"
+                raise InputError(f"contents has no field for datatype {show(tensor.datatype)}; {remedy}", _place(each))
+            field, tensor.datatype, dtype = _CONTENTS[tensor.datatype]
+            values, count = getattr(each.contents, field), math.prod(tensor.shape)
+            if len(values) != count:
+                raise InputError(f"has {len(values)} in {field}, but shape {tensor.shape} takes {count}", _place(each))
+            if (total := total + count * (not dtype)) > self._most_values:  # Strings are packed one by one.
+                found = f"brings the request to {total} strings"
+                raise over_limit(found, self._most_values, "max_request_values", _place(each))
+            sent.append((tensor, np.asarray(values, dtype).tobytes() if dtype else pack_strings(values)))
+        return sent
+
+
+class InferForm:
+    """The reply to one request. Outputs are always raw, which is all that Triton's clients read."""
+
+    headers: Headers = ()
+    value_bytes = BINARY_VALUE_BYTES
+    explanations = None
+
+    def __init__(self, outputs: Sequence[Output], names: dict[str, str], request_id: str, wanted: list[int]) -> None:
+        self.request_id, self.echoed_bytes = request_id, len(request_id)
+        self._outputs, self._names, self._wanted = outputs, names, wanted
+
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
+        reply = _RESPONSE(id=self.request_id, **self._names)
+        for position in self._wanted:
+            output, array = self._outputs[position], arrays[position]
+            reply.outputs.add(**tensor_info(output.name, output.dtype, array.shape))
+            reply.raw_output_contents.append(pack(array))
+        return [reply.SerializeToString()]
+
+
+def _read(body: bytes) -> Any:
+    if len(body) >= LARGE_BYTES:
+        try:
+            Message(Span(io.BytesIO(body), 0, len(body)), _MOST_FIELDS)
+        except ValueError:
+            raise InputError(f"the message has over {_MOST_FIELDS} fields, or is not a ModelInferRequest") from None
+    return parse(_REQUEST, body)
+
+
+def _place(tensor: Any) -> str:
+    return f"inputs.{tensor.name[:100]}"
+
+
+def _shape(tensor: Any) -> list[int]:
+    shape: list[int] = tensor.shape[: MOST_AXES + 1]
+    if len(shape) > MOST_AXES or (shape and min(shape) < 0):
+        raise InputError(f"its shape must be at most {MOST_AXES} sizes, each 0 or more", _place(tensor))
+    return shape
+
+
+def _requested(output: Any) -> RequestedOutput:
+    asked = output.parameters
+    classes = "classification" in asked and asked["classification"].int64_param
+    return RequestedOutput(output.name, OutputParameters(None, classes, "shared_memory_region" in asked))

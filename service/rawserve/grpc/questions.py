@@ -1,0 +1,44 @@
+"""The methods that tell about the server and its models. Each takes its request, and gives the fields of its reply."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rawserve.grpc.messages import message_class, parse
+from rawserve.protocols import open_inference_metadata as metadata
+from rawserve.serving.errors import UnavailableError
+from rawserve.serving.registry import Registry
+from rawserve.serving.served import Served
+
+NEED_NO_KEY = ("ServerLive", "ServerReady")
+
+
+def _addressed(registry: Registry, request: Any) -> Served:
+    return registry.find(registry.resolve(request.name), request.version or None)
+
+
+def _model_ready(registry: Registry, request: Any) -> dict[str, Any]:
+    try:
+        return {"ready": registry.is_ready(_addressed(registry, request))}
+    except UnavailableError:
+        return {"ready": False}
+
+
+def _index(registry: Registry, request: Any) -> dict[str, Any]:
+    return {"models": [each for each in metadata.index(registry) if each["state"] == "READY" or not request.ready]}
+
+
+QUESTIONS: dict[str, Callable[[Registry, Any], dict[str, Any]]] = {
+    "ServerLive": lambda registry, _: {"live": registry.liveness_problem() is None},
+    "ServerReady": lambda registry, _: {"ready": registry.readiness_problem() is None},
+    "ServerMetadata": lambda _, __: metadata.SERVER,
+    "ModelReady": _model_ready,
+    "ModelMetadata": lambda registry, request: metadata.of_model(registry, _addressed(registry, request)),
+    "ModelConfig": lambda registry, request: {"config": metadata.config(_addressed(registry, request))},
+    "RepositoryIndex": _index,
+}
+
+
+def answer(registry: Registry, method: str, body: bytes) -> bytes:
+    fields = QUESTIONS[method](registry, parse(message_class(f"{method}Request"), body))
+    reply: bytes = message_class(f"{method}Response")(**fields).SerializeToString()
+    return reply

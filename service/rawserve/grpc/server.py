@@ -1,0 +1,120 @@
+"""A worker's gRPC server: its port, its limits, its certificate, and the standard health and reflection services."""
+
+import asyncio
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from rawserve.grpc.calls import Calls
+from rawserve.grpc.messages import POOL, SERVICE
+from rawserve.grpc.questions import NEED_NO_KEY, QUESTIONS, answer
+from rawserve.serving.admission import Admission
+
+_MOST_OPTION = 2**31 - 1
+_STATES = {True: health_pb2.HealthCheckResponse.SERVING, False: health_pb2.HealthCheckResponse.NOT_SERVING}
+_LONGEST_STOP_S = 86_400
+_PING_MS = 1000
+_IDLE_TIMEOUTS_A_LIFE = 4
+
+POOL.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
+POOL.AddSerializedFile(reflection_pb2.DESCRIPTOR.serialized_pb)
+
+
+@dataclass(frozen=True, slots=True)
+class GrpcPolicy:
+    """Each field is named after its flag."""
+
+    max_grpc_calls: int
+    max_header_bytes: int
+    max_connections: int
+    timeout_ms: float
+    header_timeout_s: float
+    body_timeout_s: float
+    idle_timeout_s: float
+    access_log: bool
+
+
+class GrpcServer:
+    """Workers share the port, and the kernel deals out its connections. `pem` is a private key and its chain."""
+
+    def __init__(self, admission: Admission, policy: GrpcPolicy, pem: tuple[bytes, bytes] | None) -> None:
+        self.pem = self._pem_in_use = pem
+        self._registry = admission.registry
+        self._calls = Calls(admission, policy.max_grpc_calls, policy.body_timeout_s, policy.access_log)
+        self._server = grpc.aio.server(options=_options(policy, admission.max_body_bytes))
+        self._server.add_generic_rpc_handlers([self._handlers()])
+        self._health = health.aio.HealthServicer()
+        self._states: dict[str, bool] = {}
+        self._stopping: asyncio.Task[None] | None = None
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server, POOL)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._calls.unfinished > 0
+
+    async def open(self, address: str) -> None:
+        """Raises `RuntimeError` if it cannot listen there."""
+        if self.pem is None:
+            self._server.add_insecure_port(address)
+        else:
+            first = grpc.ssl_server_certificate_configuration([self.pem])
+            self._server.add_secure_port(address, grpc.dynamic_ssl_server_credentials(first, self._renewed))
+        await self.update_health()
+        await self._server.start()
+
+    async def update_health(self) -> None:
+        is_ready, is_live = self._registry.readiness_problem() is None, self._registry.liveness_problem() is None
+        states = {"": is_ready, SERVICE: is_ready, "liveness": is_live}
+        if states != self._states:
+            self._states = states
+            for service, state in states.items():
+                await self._health.set(service, _STATES[state])
+
+    def close_port(self) -> None:
+        """Clients are told to take new calls elsewhere. Those under way go on until the process ends."""
+        self._stopping = asyncio.create_task(self._server.stop(_LONGEST_STOP_S))
+
+    async def flush(self, wait_s: float) -> None:
+        """Lets the last replies leave. A stream, such as a watch of health, would never end by itself."""
+        if self._stopping is not None:
+            await asyncio.wait([self._stopping], timeout=wait_s)
+
+    def _renewed(self) -> object:
+        """gRPC asks before each handshake, on a thread of its own. None means that nothing has changed."""
+        if (pem := self.pem) is self._pem_in_use:
+            return None
+        self._pem_in_use = pem
+        return grpc.ssl_server_certificate_configuration([pem])
+
+    def _handlers(self) -> object:
+        handlers = {"ModelInfer": self._calls.infer} | {
+            method: partial(self._calls.ask, method, method not in NEED_NO_KEY, partial(answer, self._registry, method))
+            for method in QUESTIONS
+        }
+        wrapped = {method: grpc.stream_unary_rpc_method_handler(handler) for method, handler in handlers.items()}
+        return grpc.method_handlers_generic_handler(SERVICE, wrapped)
+
+
+def _options(policy: GrpcPolicy, max_body_bytes: int) -> list[tuple[str, int]]:
+    options = {
+        "grpc.so_reuseport": 1,
+        "grpc.enable_channelz": 0,
+        "grpc.max_receive_message_length": max_body_bytes,
+        "grpc.max_metadata_size": policy.max_header_bytes,
+        "grpc.absolute_max_metadata_size": policy.max_header_bytes,
+        "grpc.max_allowed_incoming_connections": policy.max_connections,
+        "grpc.server_handshake_timeout_ms": policy.header_timeout_s * 1000,
+        "grpc.max_connection_idle_ms": policy.idle_timeout_s * 1000,
+        # Nothing else ends a call whose reply is never read. Reconnecting also spreads clients over new workers.
+        "grpc.max_connection_age_ms": _IDLE_TIMEOUTS_A_LIFE * policy.idle_timeout_s * 1000,
+        "grpc.max_connection_age_grace_ms": 2 * policy.body_timeout_s * 1000 + policy.timeout_ms,
+        # By default, a client that pings more often than every five minutes is cut off.
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.http2.min_ping_interval_without_data_ms": _PING_MS,
+    }
+    return [(name, min(math.ceil(value), _MOST_OPTION)) for name, value in options.items()]

@@ -1,0 +1,178 @@
+"""Scoring copies of answered requests with another version, in the time that live requests leave."""
+
+import asyncio
+import logging
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
+
+from rawserve._core import Columns, all_finite
+from rawserve.artifact.errors import ModelError
+from rawserve.artifact.predictions import Arrays, in_order
+from rawserve.serving.differences import Differences, LiveAnswer, Pairs, add_differences, pair_outputs
+from rawserve.serving.jobs import Decoder, Job, Observer, Sent
+from rawserve.serving.served import Served
+from rawserve.serving.spare_time import Courtesy
+from rawserve.serving.version_metrics import ShadowMetrics, SkipReason
+from rawserve.signature.batch import measure
+from rawserve.signature.cutting import BatchLimits, cut
+from rawserve.signature.errors import InputError
+
+log = logging.getLogger("rawserve")
+
+MOST_HELD_BYTES = 2**25
+_MOST_SAVED_S = 0.2
+_FIRST_ROW_S = 1e-4
+_GROUP_ROWS = 256
+
+
+class _Copy(NamedTuple):
+    sent: Sent
+    decoder: Decoder
+    rows: int
+    live: LiveAnswer
+
+
+@dataclass
+class _Outcome:
+    """Of one spell of work."""
+
+    scored: list[list[np.ndarray]] = field(default_factory=list)
+    differences: Differences = field(default_factory=dict)
+    skipped: Counter[SkipReason] = field(default_factory=Counter)
+    causes: dict[SkipReason, str] = field(default_factory=dict)
+
+
+class Shadow:
+    """Takes only as many rows as it has time for. The rest, and those that it cannot score, are counted.
+
+    It has no part in the version's own queue, so its rows are in none of the model's metrics.
+    """
+
+    def __init__(self, served: Served, limits: BatchLimits) -> None:
+        self.served = served
+        self._limits = served.model.batch_limits(limits)
+        self._metrics = ShadowMetrics(served.metrics)
+        self._copies: list[_Copy] = []
+        self._held_bytes = 0
+        self._saved_s, self._row_s = _MOST_SAVED_S, _FIRST_ROW_S
+        self._room_rows = self._saved_s / self._row_s
+        self._is_working = self._is_retired = False
+        self._reported: set[SkipReason] = set()
+
+    def observer(self, live: Served, decoder: Decoder) -> Observer:
+        """For what `live` answers. `decoder` reads the same protocol for the shadow."""
+        pairs = pair_outputs(self.served.model.manifest.outputs, live.model.manifest.outputs)
+        return partial(self._take, decoder, pairs)
+
+    def work(self, seconds: float) -> None:
+        """Adds to its time, and starts on the copies that wait."""
+        self._saved_s = min(self._saved_s + seconds, _MOST_SAVED_S)
+        if self._is_working:
+            return
+        copies, self._copies, self._held_bytes = self._copies, [], 0
+        self._room_rows = self._saved_s / self._row_s - sum(copy.rows for copy in copies)
+        if copies:
+            self._is_working, loop = True, asyncio.get_running_loop()
+            # A daemon, so that a run which never returns cannot keep the process from exiting.
+            threading.Thread(target=self._spell, args=(copies, loop), name="rawserve-shadow", daemon=True).start()
+
+    def retire(self) -> None:
+        self._metrics.record_skipped("busy", sum(copy.rows for copy in self._copies))
+        self._copies, self._is_retired = [], True
+
+    def _take(self, decoder: Decoder, pairs: Pairs, job: Job, sent: Sent, arrays: Arrays, first: int) -> None:
+        rows = len(job.columns)
+        if self._room_rows <= 0 or self._held_bytes >= MOST_HELD_BYTES or self._is_retired:
+            self._metrics.record_skipped("busy", rows)
+            return
+        live = [arrays[position][first : first + rows].copy() for _, position in pairs]
+        self._copies.append(_Copy(sent, decoder, rows, LiveAnswer(rows, pairs, live)))
+        self._room_rows -= rows
+        self._held_bytes += sent.held_bytes(live)
+
+    def _spell(self, copies: list[_Copy], loop: asyncio.AbstractEventLoop) -> None:
+        started, outcome = monotonic(), _Outcome()
+        try:
+            for group in self._decode(copies, outcome):
+                self._score(group, outcome)
+        except Exception as error:
+            outcome = _Outcome()
+            _skip(outcome, "failed", sum(copy.rows for copy in copies), error)
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(self._record, outcome, sum(copy.rows for copy in copies), monotonic() - started)
+
+    def _decode(self, copies: list[_Copy], outcome: _Outcome) -> Iterator[list[tuple[_Copy, Columns]]]:
+        """In groups that each fit a batch, or are one request."""
+        group: list[tuple[_Copy, Columns]] = []
+        size, courtesy = measure([]), Courtesy()
+        for copy in copies:
+            courtesy.give_way()
+            try:
+                columns = copy.decoder.decode(copy.sent.body, copy.sent.headers)[0]
+                if len(columns) != copy.rows:
+                    raise InputError("it finds another number of rows")
+            except InputError as error:
+                _skip(outcome, "refused", copy.rows, error)
+                continue
+            own = measure([columns])
+            size = size.plus(own)
+            if group and not (size.rows <= _GROUP_ROWS and self._limits.hold(size)):
+                yield group
+                group, size = [], own
+            group.append((copy, columns))
+        if group:
+            yield group
+
+    def _score(self, group: list[tuple[_Copy, Columns]], outcome: _Outcome) -> None:
+        """If a group fails, each half runs again, so that one request costs the others nothing."""
+        try:
+            arrays = self._run([columns for _, columns in group])
+        except ModelError as error:
+            if len(group) == 1:
+                _skip(outcome, "failed", group[0][0].rows, error)
+            else:
+                self._score(group[: len(group) // 2], outcome)
+                self._score(group[len(group) // 2 :], outcome)
+            return
+        outcome.scored.append(self.served.metrics.summarised(arrays))
+        add_differences(outcome.differences, arrays, [copy.live for copy, _ in group])
+
+    def _run(self, parts: list[Columns]) -> Arrays:
+        model = self.served.model
+        if len(parts) > 1:
+            arrays = model.run(model.signature.collate_for_session(*parts)).arrays
+        else:
+            pieces = list(cut(parts[0], self._limits))
+            answers = [model.run(model.signature.collate_for_session(piece.columns)).arrays for piece in pieces]
+            arrays = in_order(answers, [piece.positions for piece in pieces])
+        if not all_finite(arrays):
+            raise ModelError("an output is not finite")
+        return arrays
+
+    def _record(self, outcome: _Outcome, rows: int, seconds: float) -> None:
+        self._is_working = False
+        self._saved_s -= seconds
+        self._row_s = (self._row_s + seconds / rows) / 2
+        self._metrics.record(outcome.scored, outcome.differences)
+        for reason, skipped in outcome.skipped.items():
+            self._metrics.record_skipped(reason, skipped)
+            if reason not in self._reported:
+                self._reported.add(reason)
+                name, version, cause = self.served.name, self.served.version, outcome.causes[reason]
+                log.warning(
+                    "the shadow, %s version %s, %s a request (%s); more are counted", name, version, reason, cause
+                )
+
+
+def _skip(outcome: _Outcome, reason: SkipReason, rows: int, error: Exception) -> None:
+    """The message is left out, because it may quote a feature's value."""
+    outcome.skipped[reason] += rows
+    outcome.causes[reason] = (error.code if isinstance(error, InputError) else "") or type(error).__name__

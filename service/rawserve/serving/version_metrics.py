@@ -1,0 +1,121 @@
+"""What one live version records, under its own name and its model's."""
+
+from collections.abc import Iterable, Sequence
+from time import monotonic
+from typing import Literal, get_args
+
+import numpy as np
+
+from rawserve._core import Tally
+from rawserve.artifact.manifest import Manifest
+from rawserve.artifact.parameters import rankable
+from rawserve.artifact.predictions import Arrays
+from rawserve.serving.differences import Differences
+from rawserve.serving.jobs import Job
+from rawserve.serving.metric_families import SECONDS, STAGES, USUAL_STATUSES
+from rawserve.serving.metric_store import Cells, Series
+from rawserve.serving.model_metrics import ModelMetrics
+from rawserve.serving.version_slots import Slot
+from rawserve.signature.batch import Batch
+
+SkipReason = Literal["busy", "refused", "failed"]
+
+
+class VersionMetrics:
+    """Series that a batch records together lie side by side, so that the core adds to them in one call."""
+
+    def __init__(self, model: ModelMetrics, slot: Slot, manifest: Manifest) -> None:
+        self.of_model = model
+        self.queue_rows = model.cells("queue_rows")
+        self.output_names = [output.name for output in manifest.outputs]
+        self._slot = slot
+        self._model_answers = model.cells("requests_total", "200")
+        self._statuses = {status: self.cells("version_requests_total", str(status)) for status in USUAL_STATUSES}
+        duration = slot.series("version_duration_seconds")
+        stages = [model.series("stage_duration_seconds", stage) for stage in STAGES]
+        self._duration = self._tally([duration], SECONDS)
+        self._times = self._tally([model.series("request_duration_seconds"), duration, *stages], SECONDS)
+        self._batch_rows = model.histogram("batch_rows")
+        kinds = "feature_values_total", "feature_missing_total"
+        counts = [model.series(kind, feature.name) for kind in kinds for feature in manifest.features]
+        self._features = self._tally(counts + [model.series("feature_unknown_total", at) for at in manifest.counted])
+        numbers = rankable(manifest.outputs)
+        self._summarised = [self.output_names.index(name) for name in numbers]
+        self.predictions = self._tally([slot.series("prediction", name) for name in numbers])
+        self._gauges: list[Cells] = []
+        self._schema_changes: list[Cells] = []
+
+    def cells(self, metric: str, *labels: str) -> Cells:
+        return self.of_model.store.cells(self._slot.series(metric, *labels))
+
+    def summarised(self, arrays: Arrays) -> list[np.ndarray]:
+        """The outputs that `predictions` takes."""
+        return [arrays[position] for position in self._summarised]
+
+    def record_batch(self, batch: Batch, unknown: Sequence[int], arrays: Arrays) -> None:
+        self._batch_rows.observe([(batch.rows,)])
+        self._features.add([*batch.present, *batch.missing, *unknown])
+        self.predictions.summarise([arrays[position] for position in self._summarised])
+
+    def record_answers(self, jobs: Sequence[Job], collate_s: float, infer_s: float, encode_s: float) -> None:
+        """The requests that one batch answered, and the time that they spent in it together."""
+        now = monotonic()
+        left_queue = now - collate_s - infer_s - encode_s
+        self._model_answers[0] += len(jobs)
+        self._statuses[200][0] += len(jobs)
+        self._times.observe(
+            [
+                (
+                    (duration := now - job.began),
+                    duration,
+                    job.queued_at - job.received,
+                    left_queue - job.queued_at,
+                    collate_s,
+                    infer_s,
+                    encode_s,
+                )
+                for job in jobs
+            ]
+        )
+
+    def record_refusal(self, status: int, duration_s: float) -> None:
+        self.of_model.record_refusal(status, duration_s)
+        if status not in self._statuses:
+            self._statuses[status] = self.cells("version_requests_total", str(status))
+        self._statuses[status][0] += 1
+        self._duration.observe([(duration_s,)])
+
+    def set_live(self, provider: str, share: float) -> None:
+        self._gauges = info, own_share = [self.cells("model_info", provider), self.cells("traffic_share")]
+        info[0], own_share[0] = 1, share
+
+    def set_gone(self) -> None:
+        for cells in self._gauges + self._schema_changes:
+            cells[0] = 0
+
+    def set_schema_changes(self, names: Iterable[str]) -> None:
+        for cells in self._schema_changes:
+            cells[0] = 0
+        self._schema_changes = [self.cells("schema_changed", name) for name in names]
+        for cells in self._schema_changes:
+            cells[0] = 1
+
+    def _tally(self, series: list[Series], buckets: Sequence[float] = ()) -> Tally:
+        return Tally(np.asarray(self.of_model.store.cells(*series)), buckets)
+
+
+class ShadowMetrics:
+    def __init__(self, version: VersionMetrics) -> None:
+        self._version = version
+        self._skipped = {reason: version.cells("shadow_skipped_total", reason) for reason in get_args(SkipReason)}
+
+    def record_skipped(self, reason: SkipReason, rows: int) -> None:
+        self._skipped[reason][0] += rows
+
+    def record(self, summarised: Iterable[list[np.ndarray]], differences: Differences) -> None:
+        for arrays in summarised:
+            self._version.predictions.summarise(arrays)
+        for position, (rows, total) in differences.items():
+            cells = self._version.cells("shadow_difference", self._version.output_names[position])
+            cells[0] += rows
+            cells[1] += total
