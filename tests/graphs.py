@@ -41,6 +41,11 @@ g (int64[B] steps) => (int64[B] same) <bool go = {1}> {
 }"""
 FOR_EVER = 2**31 - 1
 
+WIDE = """g (float[B] x) => (float[B, 2000000] y) <int64[1] one = {1}, int64[2] shape = {1, 2000000}> {
+  column = Unsqueeze(x, one)
+  y = Expand(column, shape)
+}"""
+
 
 def scaled(factor, name="x"):
     return f"g (float[B] {name}) => (float[B] y) <float factor = {{{factor}}}> {{ y = Mul({name}, factor) }}"

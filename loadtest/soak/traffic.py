@@ -1,6 +1,7 @@
 """The soak's clients: what they send, and how each reply is judged."""
 
 import json
+import select
 import socket
 import struct
 import time
@@ -144,6 +145,9 @@ class Client:
     def _post(self, body: dict[str, Any]) -> tuple[int, bytes]:
         content = json.dumps(body).encode()
         _wait_for_beat()
+        # As any pool does. nginx closes a connection, unannounced, if a 503 came before it had read the whole body.
+        if (idle := self._connection.sock) is not None and _is_closed(idle):
+            self._connection.close()
         try:
             self._connection.request("POST", "/predict", content, {"content-type": "application/json"})
             response = self._connection.getresponse()
@@ -151,6 +155,11 @@ class Client:
         except (OSError, HTTPException):
             self._connection.close()
             return 0, b""
+
+
+def _is_closed(idle: socket.socket) -> bool:
+    (poll := select.poll()).register(idle, select.POLLIN)
+    return bool(poll.poll(0))
 
 
 def _wait_for_beat() -> None:

@@ -129,6 +129,9 @@ def parse_json(body: bytes, max_nesting: int = ..., max_values: int = ..., raw: 
 def sent_tensor_rows(columns: dict[str, Array], wanted: Any) -> list[bytes] | None:
     """As `Reader.sent_rows`, for columns that `Reader.read_columns` took."""
 
+def count_infer_request(message: bytes) -> tuple[int, int] | None:
+    """A gRPC request's fields, and apart from those the values in its typed contents. None if it is not protobuf."""
+
 def split_lines(lines: list[str], delimiter: str) -> list[Array]:
     """The columns of a delimited file's lines, or none unless each line is one valid record and all are as wide."""
 

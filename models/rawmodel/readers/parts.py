@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from rawmodel.readers.chunks import Chunk, ObjectColumn, RowColumns, match_names, name_key
 from rawserve.signature.errors import InputError, show
+from rawserve.signature.log_fields import LOG_FIELDS
 
 Paths = Path | Sequence[Path]
 
@@ -111,6 +112,9 @@ class _Columns:
             self.some |= dict.fromkeys(names)
 
     def check_against(self, first: "_Columns") -> None:
+        """A prediction log's file has whatever clients sent in its few minutes, so any two may differ."""
+        if self.every.issuperset(LOG_FIELDS) and first.every.issuperset(LOG_FIELDS):
+            return
         remedy = "give every part the same columns"
         if lacking := first.every.difference(self.some):
             raise InputError(f"has no column {show(min(lacking))}, which {first.part} has; {remedy}", str(self.part))

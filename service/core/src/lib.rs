@@ -66,6 +66,8 @@ mod _core {
     #[pymodule_export]
     use crate::sources::delimited::split_lines;
     #[pymodule_export]
+    use crate::sources::infer_request::count_infer_request;
+    #[pymodule_export]
     use crate::tally::Tally;
     #[pymodule_export]
     use crate::text::{normalise, tokenise};

@@ -117,8 +117,12 @@ fn copy(json: &mut Json<'_>, out: &mut Vec<u8>) -> Result<()> {
     let (start, sent) = (json.mark(), json.pass_raw()?);
     let is_odd = |found, byte: &u8| found | matches!(byte, b'\n' | b'\r' | b'N' | b'I' | b'{');
     if sent[0] != b'"' && sent.iter().fold(false, is_odd) {
-        json.rewind(&start);
-        return respell(json, out);
+        // A field that no feature has was never decoded, so its base64 may be anything.
+        let before = out.len();
+        return respell(&mut json.alike_at(&start), out).or_else(|_| {
+            out.truncate(before);
+            respell(&mut json.plain_at(&start), out)
+        });
     }
     out.extend_from_slice(sent);
     Ok(())
@@ -167,9 +171,9 @@ pub fn from_json(rules: &Rules, body: &[u8], tensorflow: bool, wanted: &Wanted) 
         body.json.rewind(&start);
         return body.read_row(0).map(|()| body.lines.finish());
     };
+    body.json.takes_base64 = tensorflow;
     find("context").map(|mark| body.read_context(rules, &mark)).transpose()?;
     body.json.rewind(&table);
-    body.json.takes_base64 = tensorflow;
     let unnamed = (tensorflow && rules.features.all.len() == 1).then(|| &*rules.features.all[0].name);
     if find(ROWS).is_some() { body.read_rows(unnamed) } else { body.read_columns(unnamed) }?;
     body.finish()
@@ -179,11 +183,11 @@ impl Body<'_> {
     fn read_context(&mut self, rules: &Rules, mark: &Mark) -> Result<()> {
         let lenient = Rules { ignore_unknown: true, ..rules.clone() };
         let mut scored = Table::new(&lenient);
-        scored.read_context(&mut self.json.plain_at(mark))?;
+        scored.read_context(&mut self.json.alike_at(mark))?;
         self.json.rewind(mark);
         for (name, mark) in if self.json.is_object()? { entries(&mut self.json)? } else { Vec::new() } {
             let mut field = json_key(&name);
-            copy(&mut self.json.plain_at(&mark), &mut field)?;
+            copy(&mut self.json.alike_at(&mark), &mut field)?;
             if self.wanted.allows(&name) {
                 self.context.push(Shared { was_scored: scored.context_holds(&name), name, field });
             }

@@ -1,16 +1,14 @@
 """`ModelInfer`'s two messages, as the tensors and outputs that the REST protocol has too."""
 
-import io
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rawserve._core import LARGE_BYTES, Columns
+from rawserve._core import Columns, count_infer_request
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.predictions import Arrays
-from rawserve.artifact.protobuf import Message, Span
 from rawserve.grpc.messages import message_class, parse
 from rawserve.protocols.open_inference import (
     BINARY_VALUE_BYTES,
@@ -31,8 +29,7 @@ from rawserve.signature.limits import over_limit
 _REQUEST, _RESPONSE = message_class("ModelInferRequest"), message_class("ModelInferResponse")
 _NAMES = message_class("ModelReadyRequest")
 """Its two fields are the first two of a `ModelInferRequest`, so it reads those and passes over the tensors."""
-_MOST_FIELDS = 30_000
-"""Each becomes a message, many times its own size. This is room for 10,000 tensors."""
+_SPARE_FIELDS, _FIELDS_A_TENSOR = 2000, 16
 # For each datatype: its field of `contents`, and that field's own type.
 _CONTENTS = {
     "BOOL": ("bool_contents", "BOOL", "?"),
@@ -57,23 +54,33 @@ class InferDecoder:
     def __init__(self, served: Served) -> None:
         self._outputs = served.model.manifest.outputs
         self._names = {"model_name": served.name, "model_version": served.version}
-        self._most_values = served.reader.limits.max_request_values
+        self._limits = served.reader.limits
         self._tensors = TensorReader(served.reader)
+        self._most_fields = _SPARE_FIELDS + _FIELDS_A_TENSOR * (len(self._tensors.slots) + len(self._outputs))
 
     def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
-        request = _read(body)
+        request = self._read(body)
         asked = InferRequest([], list(map(_requested, request.outputs)), id=request.id)
         form = InferForm(self._outputs, self._names, request_id_for(asked), list(wanted_outputs(self._outputs, asked)))
         return self._tensors.read(self._inputs(request)), form
 
     def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
-        return self._tensors.sent_rows(self._inputs(_read(body)), wanted)
+        return self._tensors.sent_rows(self._inputs(self._read(body)), wanted)
+
+    def _read(self, body: bytes) -> Any:
+        """Parsing holds the GIL, so what it would make is counted first. Each list has an offset more than rows."""
+        fields, values = count_infer_request(body) or (math.inf, 0)
+        if fields > self._most_fields:
+            raise InputError(f"the message has over {self._most_fields} fields, or is not a ModelInferRequest")
+        if values - fields > (most := self._limits.max_request_values):
+            raise over_limit(f"the contents have {values} values", most, "max_request_values", "inputs")
+        return parse(_REQUEST, body)
 
     def _inputs(self, request: Any) -> SentTensors:
         inputs, raws = list(request.inputs), request.raw_input_contents
         tensors = [InputTensor(each.name, _shape(each), each.datatype) for each in inputs]
         if not raws:
-            return self._typed(tensors, inputs)
+            return list(map(_typed, tensors, inputs))
         if len(raws) != len(inputs):
             raise InputError(f"has {len(raws)} item(s); send one for each of the {len(inputs)}", "raw_input_contents")
         for each in inputs:
@@ -81,22 +88,22 @@ class InferDecoder:
                 raise InputError("has contents beside raw_input_contents; send one or the other", _place(each))
         return list(zip(tensors, raws, strict=True))
 
-    def _typed(self, tensors: list[InputTensor], inputs: list[Any]) -> SentTensors:
-        sent: SentTensors = []
-        total = 0
-        for tensor, each in zip(tensors, inputs, strict=True):
-            if tensor.datatype not in _CONTENTS:
-                remedy = f"use one of {', '.join(_CONTENTS)}, or send FP16 in raw_input_contents"
-                raise InputError(f"contents has no field for datatype {show(tensor.datatype)}; {remedy}", _place(each))
-            field, tensor.datatype, dtype = _CONTENTS[tensor.datatype]
-            values, count = getattr(each.contents, field), math.prod(tensor.shape)
-            if len(values) != count:
-                raise InputError(f"has {len(values)} in {field}, but shape {tensor.shape} takes {count}", _place(each))
-            if (total := total + count * (not dtype)) > self._most_values:  # Strings are packed one by one.
-                found = f"brings the request to {total} strings"
-                raise over_limit(found, self._most_values, "max_request_values", _place(each))
-            sent.append((tensor, np.asarray(values, dtype).tobytes() if dtype else pack_strings(values)))
-        return sent
+
+def _typed(tensor: InputTensor, sent: Any) -> tuple[InputTensor, bytes]:
+    """Its contents as raw bytes, of their field's own type."""
+    if tensor.datatype not in _CONTENTS:
+        remedy = f"use one of {', '.join(_CONTENTS)}, or send FP16 in raw_input_contents"
+        raise InputError(f"contents has no field for datatype {show(tensor.datatype)}; {remedy}", _place(sent))
+    field, tensor.datatype, dtype = _CONTENTS[tensor.datatype]
+    values, count = getattr(sent.contents, field), math.prod(tensor.shape)
+    if len(values) != count:
+        elsewhere = "".join(
+            f"; {other.name} is not read" for other, _ in sent.contents.ListFields() if other.name != field
+        )
+        raise InputError(
+            f"has {len(values)} in {field}, but shape {tensor.shape} takes {count}{elsewhere}", _place(sent)
+        )
+    return tensor, np.asarray(values, dtype).tobytes() if dtype else pack_strings(values)
 
 
 class InferForm:
@@ -117,15 +124,6 @@ class InferForm:
             reply.outputs.add(**tensor_info(output.name, output.dtype, array.shape))
             reply.raw_output_contents.append(pack(array))
         return [reply.SerializeToString()]
-
-
-def _read(body: bytes) -> Any:
-    if len(body) >= LARGE_BYTES:
-        try:
-            Message(Span(io.BytesIO(body), 0, len(body)), _MOST_FIELDS)
-        except ValueError:
-            raise InputError(f"the message has over {_MOST_FIELDS} fields, or is not a ModelInferRequest") from None
-    return parse(_REQUEST, body)
 
 
 def _place(tensor: Any) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from rawserve.grpc.context import Context
 from rawserve.grpc.messages import message_class, parse
 from rawserve.protocols import open_inference_metadata as metadata
 from rawserve.serving.errors import UnavailableError
@@ -38,7 +39,6 @@ QUESTIONS: dict[str, Callable[[Registry, Any], dict[str, Any]]] = {
 }
 
 
-def answer(registry: Registry, method: str, body: bytes) -> bytes:
+async def answer(registry: Registry, method: str, body: bytes, context: Context) -> None:
     fields = QUESTIONS[method](registry, parse(message_class(f"{method}Request"), body))
-    reply: bytes = message_class(f"{method}Response")(**fields).SerializeToString()
-    return reply
+    await context.write(message_class(f"{method}Response")(**fields))

@@ -1,27 +1,25 @@
-"""A worker's gRPC server: its port, its limits, its certificate, and the standard health and reflection services."""
+"""A worker's gRPC server: its port, its methods, its limits and its certificate."""
 
 import asyncio
 import math
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
+from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from rawserve.grpc.calls import Calls
-from rawserve.grpc.messages import POOL, SERVICE
+from rawserve.grpc.messages import SERVICE
 from rawserve.grpc.questions import NEED_NO_KEY, QUESTIONS, answer
+from rawserve.grpc.small_calls import SmallCalls
+from rawserve.grpc.standard import StandardServices
 from rawserve.serving.admission import Admission
 
 _MOST_OPTION = 2**31 - 1
-_STATES = {True: health_pb2.HealthCheckResponse.SERVING, False: health_pb2.HealthCheckResponse.NOT_SERVING}
 _LONGEST_STOP_S = 86_400
 _PING_MS = 1000
 _IDLE_TIMEOUTS_A_LIFE = 4
-
-POOL.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
-POOL.AddSerializedFile(reflection_pb2.DESCRIPTOR.serialized_pb)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,15 +41,11 @@ class GrpcServer:
 
     def __init__(self, admission: Admission, policy: GrpcPolicy, pem: tuple[bytes, bytes] | None) -> None:
         self.pem = self._pem_in_use = pem
-        self._registry = admission.registry
         self._calls = Calls(admission, policy.max_grpc_calls, policy.body_timeout_s, policy.access_log)
-        self._server = grpc.aio.server(options=_options(policy, admission.max_body_bytes))
-        self._server.add_generic_rpc_handlers([self._handlers()])
-        self._health = health.aio.HealthServicer()
-        self._states: dict[str, bool] = {}
+        self._standard = StandardServices(admission.registry)
         self._stopping: asyncio.Task[None] | None = None
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server, POOL)
+        self._server = grpc.aio.server(options=_options(policy, admission.max_body_bytes))
+        self._add_methods(admission, SmallCalls(admission, policy.body_timeout_s, policy.access_log))
 
     @property
     def is_busy(self) -> bool:
@@ -64,16 +58,11 @@ class GrpcServer:
         else:
             first = grpc.ssl_server_certificate_configuration([self.pem])
             self._server.add_secure_port(address, grpc.dynamic_ssl_server_credentials(first, self._renewed))
-        await self.update_health()
+        self.update_health()
         await self._server.start()
 
-    async def update_health(self) -> None:
-        is_ready, is_live = self._registry.readiness_problem() is None, self._registry.liveness_problem() is None
-        states = {"": is_ready, SERVICE: is_ready, "liveness": is_live}
-        if states != self._states:
-            self._states = states
-            for service, state in states.items():
-                await self._health.set(service, _STATES[state])
+    def update_health(self) -> None:
+        self._standard.update_health()
 
     def close_port(self) -> None:
         """Clients are told to take new calls elsewhere. Those under way go on until the process ends."""
@@ -91,13 +80,23 @@ class GrpcServer:
         self._pem_in_use = pem
         return grpc.ssl_server_certificate_configuration([pem])
 
-    def _handlers(self) -> object:
-        handlers = {"ModelInfer": self._calls.infer} | {
-            method: partial(self._calls.ask, method, method not in NEED_NO_KEY, partial(answer, self._registry, method))
-            for method in QUESTIONS
-        }
-        wrapped = {method: grpc.stream_unary_rpc_method_handler(handler) for method, handler in handlers.items()}
-        return grpc.method_handlers_generic_handler(SERVICE, wrapped)
+    def _add_methods(self, admission: Admission, small: SmallCalls) -> None:
+        handlers = self._standard.handlers(small)
+        for method in QUESTIONS:
+            path = f"/{SERVICE}/{method}"
+            handlers[path] = small.request(path, method not in NEED_NO_KEY, partial(answer, admission.registry, method))
+        encode = methodcaller("SerializeToString")
+        methods = {path: grpc.stream_stream_rpc_method_handler(each, None, encode) for path, each in handlers.items()}
+        methods[f"/{SERVICE}/ModelInfer"] = grpc.stream_unary_rpc_method_handler(self._calls.infer)
+        self._server.add_generic_rpc_handlers([_Methods(methods)])
+
+
+class _Methods(grpc.GenericRpcHandler):  # type: ignore[misc]
+    def __init__(self, by_path: dict[str, object]) -> None:
+        self._by_path = by_path
+
+    def service(self, details: Any) -> object:
+        return self._by_path.get(details.method)
 
 
 def _options(policy: GrpcPolicy, max_body_bytes: int) -> list[tuple[str, int]]:

@@ -59,7 +59,7 @@ class Exchange(Job):
             if self.head.route is None:
                 self._ask_app()
                 return
-            name = admission.screen(self, self.head.route, length)
+            name = admission.admit_early(self, self.head.route, length)
             admission.uploads.check(name, length)
             if self.awaits_continue:
                 self._client.send_continue()
@@ -113,7 +113,7 @@ class Exchange(Job):
         """For a whole request that comes when the loop's turn is used up. A refusal costs no more than waiting does."""
         self.complete, self.body_bytes, context = True, len(body), self._client.context
         try:
-            lane = context.admission.screen(self, self.head.route, len(body)) if self.head.route else None
+            lane = context.admission.admit_early(self, self.head.route, len(body)) if self.head.route else None
             if lane is None or context.turns.allows(lane):
                 self.finish(body, now)
                 return

@@ -31,7 +31,7 @@ def create_router(registry: Registry) -> APIRouter:
 
     async def model_status(name: str, request: Request) -> Response:
         versions = listed(registry, name, request)
-        states = [_state(served.version, registry.is_ready(served)) for served in versions]
+        states = [_state(served.number, registry.is_ready(served)) for served in versions]
         ready = registry.is_ready(versions[0])
         content = {"model_version_status": states, "name": name, "ready": ready}
         return json_response(content, 200 if ready else 503)

@@ -60,7 +60,7 @@ class TensorReader:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._slots = slots(reader.signature.features)
+        self.slots = slots(reader.signature.features)
 
     def read(self, tensors: SentTensors) -> Columns:
         return self._reader.read_columns(self._by_feature(tensors))
@@ -72,7 +72,7 @@ class TensorReader:
         """No tensor is read until every shape is within the limits."""
         arrays: dict[str, Array] = {}
         for tensor, raw in self._check_shapes(tensors):
-            slot = self._slots[tensor.name]
+            slot = self.slots[tensor.name]
             try:
                 array = read_elements(tensor, raw, exact=not slot.dtype.startswith("float"))
             except InputError as error:
@@ -82,7 +82,7 @@ class TensorReader:
             arrays[tensor.name] = array
         columns = {}
         for name, array in arrays.items():
-            slot = self._slots[name]
+            slot = self.slots[name]
             stem = slot.feature.name
             if slot.suffix and (lacking := {stem + VALUES, stem + OFFSETS}.difference(arrays)):
                 raise InputError(f"needs {lacking.pop()} beside it", f"inputs.{name}")
@@ -93,7 +93,7 @@ class TensorReader:
     def _check_shapes(self, tensors: SentTensors) -> SentTensors:
         kept, values, limits = {}, 0, self._reader.limits
         for tensor, raw in tensors:
-            slot = self._slots.get(tensor.name)
+            slot = self.slots.get(tensor.name)
             if slot is None:
                 self._refuse_unless_ignored(tensor.name)
                 continue

@@ -11,7 +11,7 @@ _DTYPE_SPELLINGS = {"float16": "half", "float32": "float", "float64": "double"}
 
 
 class TfServingDecoder(NativeDecoder):
-    """Also takes `{"b64": ...}` strings, a lone feature's values without a name, and parameters that mean nothing."""
+    """Also takes `{"b64": ...}` strings, a lone feature's values without a name, and keys that mean nothing to us."""
 
     def __init__(self, served: Served) -> None:
         super().__init__(served, tensorflow=True)
@@ -40,6 +40,6 @@ def metadata(served: Served) -> dict[str, Any]:
         "method_name": "tensorflow/serving/predict",
     }
     return {
-        "model_spec": {"name": served.name, "signature_name": "", "version": served.version},
+        "model_spec": {"name": served.name, "signature_name": "", "version": served.number},
         "metadata": {"signature_def": {"signature_def": {"serving_default": signature}}},
     }

@@ -163,7 +163,7 @@ class Server:
         self._listener.check_time()
         self._registry.tick(now)
         if self._grpc is not None:
-            await self._grpc.update_health()
+            self._grpc.update_health()
 
     def _use_keys(self, keys: list[str]) -> None:
         self._http.admission.keys.replace(keys)

@@ -71,9 +71,7 @@ class Settings(BaseSettings):
     threads: int = Field(0, ge=0, description="Threads that run a worker's model; 0 shares out the CPU quota.")
     kernels: bool = Field(True, description="On the CPU, look up and pool with our kernels, not with standard nodes.")
     default_model: str | None = Field(None, description="The model behind /predict when there are several.")
-    model_name: str | None = Field(
-        None, pattern=r"^[^/.\x00][^/\x00]*$", description="The model's name, where the path is one file."
-    )
+    model_name: str | None = Field(None, description="The model's name, where the path is one file.")
     require_all_models: bool = Field(False, description="Not ready until every model found at the start has loaded.")
     check_rows: bool = Field(True, description="Run a row at a time unless a model's rows are seen to be independent.")
     ignore_unknown_features: bool = Field(False, description="Skip names that the model lacks, in place of a 400.")
@@ -123,7 +121,9 @@ class Settings(BaseSettings):
     prediction_log_file_s: float = _time(300, "The age at which one of its files is finished.")
 
     def model_path(self) -> Path:
-        if self.model_name is not None and self.path is not None and self.path.is_dir():
+        if (name := self.model_name) is not None and (name[:1] in ("", ".") or "/" in name or not name.isprintable()):
+            raise SettingsError(f"--model-name is {show(name)}: give printable text with no slash, and no dot first")
+        if name is not None and self.path is not None and self.path.is_dir():
             raise SettingsError(f"--model-name is for one file, but {self.path} is a folder, which names its models")
         return self.path or demo_path()
 
@@ -133,7 +133,8 @@ class Settings(BaseSettings):
         try:
             prepare_folder(folder)
         except OSError as error:
-            raise SettingsError(f"cannot write to --prediction-log {folder}: {error.strerror}") from None
+            cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise SettingsError(f"cannot write to --prediction-log {folder}: {cause}") from None
         limits = self.prediction_log_file_bytes, self.prediction_log_file_s
         return PredictionLog(LogPolicy(folder, self.prediction_log_share, *limits))
 

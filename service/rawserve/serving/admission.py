@@ -54,7 +54,7 @@ class Admission:
         target[0].batcher.check_room()
         return target
 
-    def screen(self, job: Job, route: Route, size: int) -> str:
+    def admit_early(self, job: Job, route: Route, size: int) -> str:
         """As `admit`, for a request that will ask again, and must then be sent the same way. Returns its model."""
         job.routing_key = job.routing_key or random.randbytes(8)
         return self.admit(job, route, size)[0].name

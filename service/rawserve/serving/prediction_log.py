@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from rawserve._core import Template
 from rawserve.artifact.predictions import Arrays
-from rawserve.serving.jobs import Decoder, Job, Observer, Sent, WantedRows, request_id_of
+from rawserve.serving.jobs import JSON_VALUE_BYTES, Decoder, Job, Observer, Sent, WantedRows, request_id_of
 from rawserve.serving.log_files import LogFile
 from rawserve.serving.served import Served
-from rawserve.serving.spare_time import Courtesy
+from rawserve.serving.spare_time import GilSharer
 from rawserve.signature.log_fields import LOG_FIELDS
 
 log = logging.getLogger("rawserve")
@@ -28,7 +29,7 @@ MOST_HELD_BYTES = 2**26
 """Of the requests that wait, and also of one request's lines, each of which repeats its context."""
 _WRITE_BYTES = 2**18
 _PAUSE_S, _QUIET_S = 0.1, 60
-_MOST_ID_CHARS = 256
+_MOST_ID_CHARS, _OTHER_LINE_BYTES = 256, 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,7 @@ class _Source:
         self.names = msgspec.json.encode({"_model": served.name, "_version": served.version})[1:-1]
         outputs = [(output.name, list(map(str, output.classes))) for output in served.model.manifest.outputs]
         self.template = Template(outputs, False, b"", b"")
+        self.name_bytes = len(msgspec.json.encode(outputs)) + _OTHER_LINE_BYTES
         self.written = metrics.cells("prediction_log_lines_total")
         self.slow, self.failed, self.too_large = (
             metrics.cells("prediction_log_dropped_total", reason) for reason in ("slow", "failed", "too_large")
@@ -112,14 +114,14 @@ class PredictionLog:
     def _write_some(self) -> None:
         """Several requests go in one write."""
         lines: dict[str, tuple[_Source, list[bytes]]] = {}
-        size, courtesy = 0, Courtesy()
+        size, sharer = 0, GilSharer()
         while self._waiting and size < min(_WRITE_BYTES, self._policy.file_bytes):
             entry = self._waiting.popleft()
             own = self._lines_of(entry)
             lines.setdefault(entry.source.model, (entry.source, []))[1].extend(own)
             size += sum(map(len, own))
             self._done_bytes += entry.held_bytes
-            courtesy.give_way()
+            sharer.give_way()
         for source, own in lines.values():
             if own:
                 self._write(source, own)
@@ -170,14 +172,19 @@ class PredictionLog:
 def _lines(entry: _Entry) -> list[bytes]:
     """There are none if they would be too large."""
     source, sent, count = entry.source, entry.sent, len(entry.arrays[0])
-    rows = source.decoder.sent_rows(sent.body, sent.headers, WantedRows(count, LOG_FIELDS, MOST_HELD_BYTES))
-    if rows is None:
-        return []
     request_id = (request_id_of(sent.headers) or b"").decode() or entry.reply_id or secrets.token_hex(16)
     moment = datetime.fromtimestamp(entry.time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     own = b'"_time":"%b",%b,"_request_id":%b' % (moment.encode(), source.names, msgspec.json.encode(request_id))
+    room = MOST_HELD_BYTES - count * (len(own) + source.name_bytes) - sum(map(_json_bytes, entry.arrays))
+    rows = source.decoder.sent_rows(sent.body, sent.headers, WantedRows(count, LOG_FIELDS, max(room, 0)))
+    if rows is None:
+        return []
     in_lists = source.template.encode(entry.arrays, [1] * count)
     return [
         b'{%b%b,"_row":%d,"_prediction":%b}\n' % (fields, own, row, bytes(in_list[1:-1]))
         for row, (fields, in_list) in enumerate(zip(rows, in_lists, strict=True))
     ]
+
+
+def _json_bytes(array: np.ndarray) -> int:
+    return JSON_VALUE_BYTES * array.size + (sum(map(len, array.flat)) if array.dtype.kind == "O" else 0)

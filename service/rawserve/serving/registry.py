@@ -12,10 +12,11 @@ from rawserve.serving.jobs import Decoder, Observer
 from rawserve.serving.metrics import Metrics
 from rawserve.serving.prediction_log import PredictionLog
 from rawserve.serving.reply_size import ReplySize
-from rawserve.serving.rollout import Rollout, TrafficSplit
+from rawserve.serving.rollout import Rollout
 from rawserve.serving.served import Route, Served
 from rawserve.serving.shadow import Shadow
 from rawserve.serving.spare_time import SpareTime
+from rawserve.serving.traffic_split import TrafficSplit
 from rawserve.signature.errors import show
 from rawserve.signature.limits import Limits
 from rawserve.signature.reader import Reader
@@ -60,9 +61,13 @@ class Registry:
 
     def tick(self, now: float) -> None:
         """Shares out among the shadows the time that live requests have left."""
+        for versions in self.versions.values():
+            for served in versions.values():
+                if (since := served.batcher.running_since) is not None:
+                    self._spare_time.note_busy(since, now)
         seconds = self._spare_time.settle(now)
         for shadow in self._shadows.values():
-            shadow.work(seconds / len(self._shadows))
+            shadow.work(seconds / len(self._shadows), now)
 
     def readiness_problem(self) -> str | None:
         if self.draining:
@@ -97,9 +102,12 @@ class Registry:
         versions = self.versions.get(name)
         if versions is None:
             raise UnavailableError(f"model {name} is not loaded yet; retry later")
-        if version is not None and version not in versions:
-            raise UnknownModelError(f"model {name} serves version {' and '.join(versions)}, not {show(version)}")
-        return self.served[name] if version is None else versions[version]
+        if version is None:
+            return self.served[name]
+        for served in versions.values():
+            if version in (served.version, served.number):
+                return served
+        raise UnknownModelError(f"model {name} serves version {' and '.join(versions)}, not {show(version)}")
 
     def follow(self, route: Route) -> Targets:
         """A request that names its version is neither split nor shadowed."""
@@ -158,7 +166,9 @@ class Registry:
         if current is not None and current.served is not wanted:
             self._shadows.pop(name).retire()
         if wanted is not None and name not in self._shadows:
-            self._shadows[name] = Shadow(wanted, self.policy.batching[wanted.model.device.provider].batch)
+            self._shadows[name] = Shadow(
+                wanted, self.policy.batching[wanted.model.device.provider].batch, self.policy.stuck_s
+            )
 
     def _target(self, route: Route, served: Served, shadow: Shadow | None) -> Target:
         decoder, observers = route.protocol(served), []

@@ -13,13 +13,13 @@ from rawserve.serving.memory import release_memory
 from rawserve.serving.registry import Registry
 from rawserve.serving.repository import misplaced, scan
 from rawserve.serving.rollout import FILE_NAME, find_rollout
-from rawserve.serving.switching import Offer, Switcher
+from rawserve.serving.switching import ModelFiles, Switcher
 
 log = logging.getLogger("rawserve")
 
 _POLLS_BEFORE_UNLOAD = 3
 """So that removing a file and copying its successor in does not fail the requests between."""
-_NO_OFFER = Offer((), None)
+_NO_FILES = ModelFiles((), None)
 
 
 class Reloader:
@@ -75,28 +75,34 @@ class Reloader:
         await self._warn_of_misplaced_files()
         before, self._found, self._scan_errors = self._found, found, Counter()
         self._switcher.remember_failures_of(() if is_asked else found.values())
-        for name, offer in found.items():
-            _report(await self._update(name, offer, offer if is_asked else before.get(name, _NO_OFFER)))
+        for name, files in found.items():
+            if files.rollout is None and before.get(name, _NO_FILES).rollout and not files.candidates[0].is_folder:
+                log.warning(
+                    "%s is gone; unless it comes back, the highest version takes over", self._path / name / FILE_NAME
+                )
+            _report(await self._update(name, files, files if is_asked else before.get(name, _NO_FILES)))
         self._drop_absent_models(1 if is_asked else _POLLS_BEFORE_UNLOAD)
 
-    def _look(self) -> dict[str, Offer]:
+    def _look(self) -> dict[str, ModelFiles]:
         """The rollout file is read last, so that one which was written before a version is seen with it."""
-        found = scan(self._path, self._lone_name)
-        return {name: Offer(tuple(files), find_rollout(self._path / name)) for name, files in found.items()}
+        return {
+            name: ModelFiles(tuple(candidates), None if candidates[0].is_folder else find_rollout(self._path / name))
+            for name, candidates in scan(self._path, self._lone_name).items()
+        }
 
-    async def _update(self, name: str, offer: Offer, before: Offer) -> list[str]:
+    async def _update(self, name: str, files: ModelFiles, before: ModelFiles) -> list[str]:
         """Files are left alone until they stand still from one poll to the next, since a copy may be under way."""
-        if offer.rollout != before.rollout:
+        if files.rollout != before.rollout:
             return []
-        if offer.rollout is not None:
-            unsettled = set(offer.candidates).symmetric_difference(before.candidates)
-            if offer.rollout.names_any(each.number for each in unsettled):
+        if files.rollout is not None:
+            unsettled = set(files.candidates).symmetric_difference(before.candidates)
+            if files.rollout.names_any(each.number for each in unsettled):
                 return []
-            return await self._switcher.follow(name, offer, offer.rollout)
+            return await self._switcher.serve_rollout(name, files, files.rollout)
         # A version that has only just gone may be on its way back, so it is no reason yet to roll back.
-        if any(each in before.candidates and each not in offer.candidates for each in self._switcher.live_files(name)):
+        if any(each in before.candidates and each not in files.candidates for each in self._switcher.live_files(name)):
             return []
-        return await self._switcher.serve_best(name, offer, takewhile(before.candidates.__contains__, offer.candidates))
+        return await self._switcher.serve_best(name, files, takewhile(before.candidates.__contains__, files.candidates))
 
     def _note_scan_error(self, cause: str, is_asked: bool) -> None:
         """Only once it has lasted a poll, since a lone file is absent for a moment while it is replaced."""

@@ -1,16 +1,11 @@
 """A model's `rollout.toml`: which versions are live, how they share the traffic, and which one is the shadow."""
 
-import math
 import os
-import random
 import re
 import stat
 import tomllib
-from bisect import bisect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from hashlib import blake2b
-from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,13 +68,15 @@ class RolloutFile(NamedTuple):
 
 
 def find_rollout(folder: Path) -> RolloutFile | None:
-    """A file that is listed but cannot be read is a bad file, never an absent one."""
+    """A file that may be there but cannot be read is a bad file, never an absent one."""
     path = folder / FILE_NAME
     try:
         if FILE_NAME not in os.listdir(folder):
             return None
-    except OSError:  # The model is a lone file, or the scan reports its folder.
+    except (FileNotFoundError, NotADirectoryError):  # The model is a lone file.
         return None
+    except OSError as error:
+        return RolloutFile(path, b"", f"its folder cannot be listed: {error.strerror}")
     try:
         found = path.stat()
         if not stat.S_ISREG(found.st_mode) or found.st_size > _MOST_BYTES:
@@ -90,8 +87,8 @@ def find_rollout(folder: Path) -> RolloutFile | None:
 
 
 def _read(table: dict[str, object]) -> Rollout:
-    for key in table.keys() - {"traffic", "shadow"}:
-        raise ValueError(f"unknown key {show(key)}; the keys are traffic and shadow")
+    if unknown := table.keys() - {"traffic", "shadow"}:
+        raise ValueError(f"unknown key {show(min(unknown))}; the keys are traffic and shadow")
     traffic, weights = table.get("traffic"), dict[str, float]()
     if not isinstance(traffic, dict):
         raise ValueError(f"it needs a weight for each version that takes traffic, as in {_EXAMPLE}")
@@ -115,29 +112,3 @@ def _version(value: object, place: str) -> str:
     if type(value) not in (int, str) or not VERSION.fullmatch(str(value)):
         raise ValueError(f"{place}: {show(value)} is not a version; write the number of its folder")
     return str(int(str(value)))
-
-
-class TrafficSplit:
-    """Picks one of the `versions` that have a share, by weighted rendezvous hashing.
-
-    A key draws a waiting time for each version, from a hash of the model, the version and the key. That is divided
-    by the version's share, and the shortest wins. So every process agrees, and a larger share can only win more keys.
-    The hash must never change, or replicas of two releases would disagree.
-    """
-
-    def __init__(self, model: str, shares: Mapping[str, float]) -> None:
-        self.versions = [version for version, share in shares.items() if share]
-        self._shares = [shares[version] for version in self.versions]
-        self._bounds = list(accumulate(self._shares[:-1]))
-        self._hashes = [blake2b(f"{model}/{version}/".encode(), digest_size=6) for version in self.versions]
-
-    def pick(self, key: bytes | None) -> int:
-        """A position in `versions`. With no key, it is drawn by chance."""
-        if not key:
-            return bisect(self._bounds, random.random())
-        times = []
-        for start, share in zip(self._hashes, self._shares, strict=True):
-            hashed = start.copy()
-            hashed.update(key)
-            times.append(-math.log((int.from_bytes(hashed.digest()) + 0.5) / 2**48) / share)
-        return times.index(min(times))

@@ -24,6 +24,11 @@ class Served:
     batcher: Batcher
     metrics: VersionMetrics
 
+    @property
+    def number(self) -> str:
+        """The version in decimal digits, even if it is a hash, since TF Serving's clients parse it as an integer."""
+        return self.version if self.version.isdecimal() else str(int(self.version, 16))
+
 
 DecoderFactory = Callable[[Served], Decoder]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from rawserve.artifact.predictions import Arrays, in_order
 from rawserve.serving.differences import Differences, LiveAnswer, Pairs, add_differences, pair_outputs
 from rawserve.serving.jobs import Decoder, Job, Observer, Sent
 from rawserve.serving.served import Served
-from rawserve.serving.spare_time import Courtesy
+from rawserve.serving.spare_time import GilSharer
 from rawserve.serving.version_metrics import ShadowMetrics, SkipReason
 from rawserve.signature.batch import measure
 from rawserve.signature.cutting import BatchLimits, cut
@@ -42,7 +43,7 @@ class _Copy(NamedTuple):
 
 @dataclass
 class _Outcome:
-    """Of one spell of work."""
+    """Of the copies that were scored together."""
 
     scored: list[list[np.ndarray]] = field(default_factory=list)
     differences: Differences = field(default_factory=dict)
@@ -56,7 +57,7 @@ class Shadow:
     It has no part in the version's own queue, so its rows are in none of the model's metrics.
     """
 
-    def __init__(self, served: Served, limits: BatchLimits) -> None:
+    def __init__(self, served: Served, limits: BatchLimits, stuck_s: float) -> None:
         self.served = served
         self._limits = served.model.batch_limits(limits)
         self._metrics = ShadowMetrics(served.metrics)
@@ -65,6 +66,7 @@ class Shadow:
         self._saved_s, self._row_s = _MOST_SAVED_S, _FIRST_ROW_S
         self._room_rows = self._saved_s / self._row_s
         self._is_working = self._is_retired = False
+        self._stuck_s, self._stuck_at = stuck_s, math.inf
         self._reported: set[SkipReason] = set()
 
     def observer(self, live: Served, decoder: Decoder) -> Observer:
@@ -72,17 +74,20 @@ class Shadow:
         pairs = pair_outputs(self.served.model.manifest.outputs, live.model.manifest.outputs)
         return partial(self._take, decoder, pairs)
 
-    def work(self, seconds: float) -> None:
+    def work(self, seconds: float, now: float) -> None:
         """Adds to its time, and starts on the copies that wait."""
         self._saved_s = min(self._saved_s + seconds, _MOST_SAVED_S)
         if self._is_working:
+            if now > self._stuck_at:
+                self._stuck_at, name, version = math.inf, self.served.name, self.served.version
+                log.error("the shadow, %s version %s, is stuck (--stuck-s); only a restart ends its run", name, version)
             return
         copies, self._copies, self._held_bytes = self._copies, [], 0
         self._room_rows = self._saved_s / self._row_s - sum(copy.rows for copy in copies)
         if copies:
-            self._is_working, loop = True, asyncio.get_running_loop()
+            self._is_working, self._stuck_at, loop = True, now + self._stuck_s, asyncio.get_running_loop()
             # A daemon, so that a run which never returns cannot keep the process from exiting.
-            threading.Thread(target=self._spell, args=(copies, loop), name="rawserve-shadow", daemon=True).start()
+            threading.Thread(target=self._score_all, args=(copies, loop), name="rawserve-shadow", daemon=True).start()
 
     def retire(self) -> None:
         self._metrics.record_skipped("busy", sum(copy.rows for copy in self._copies))
@@ -98,7 +103,7 @@ class Shadow:
         self._room_rows -= rows
         self._held_bytes += sent.held_bytes(live)
 
-    def _spell(self, copies: list[_Copy], loop: asyncio.AbstractEventLoop) -> None:
+    def _score_all(self, copies: list[_Copy], loop: asyncio.AbstractEventLoop) -> None:
         started, outcome = monotonic(), _Outcome()
         try:
             for group in self._decode(copies, outcome):
@@ -112,9 +117,9 @@ class Shadow:
     def _decode(self, copies: list[_Copy], outcome: _Outcome) -> Iterator[list[tuple[_Copy, Columns]]]:
         """In groups that each fit a batch, or are one request."""
         group: list[tuple[_Copy, Columns]] = []
-        size, courtesy = measure([]), Courtesy()
+        size, sharer = measure([]), GilSharer()
         for copy in copies:
-            courtesy.give_way()
+            sharer.give_way()
             try:
                 columns = copy.decoder.decode(copy.sent.body, copy.sent.headers)[0]
                 if len(columns) != copy.rows:

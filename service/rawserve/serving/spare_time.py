@@ -30,7 +30,7 @@ class SpareTime:
         return min(max(idle_s - _MARGIN * passed_s, 0) + _LEAST_SHARE * passed_s, _LONGEST_STEP_S)
 
 
-class Courtesy:
+class GilSharer:
     """For a thread that does many small things. Else the loop would wait 5 ms for the GIL after each socket call."""
 
     def __init__(self) -> None:

@@ -4,10 +4,10 @@ import asyncio
 import dataclasses
 import logging
 from collections.abc import Hashable, Iterable
+from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
-from rawserve.artifact.compatibility import breaking_changes
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.loading import open_warm
@@ -16,13 +16,12 @@ from rawserve.serving.registry import Registry
 from rawserve.serving.repository import Candidate
 from rawserve.serving.retries import Retries
 from rawserve.serving.rollout import Rollout, RolloutFile
+from rawserve.serving.schema_changes import SchemaChanges
 
 log = logging.getLogger("rawserve")
 
-_MOST_LOGGED_CHANGES = 20
 
-
-class Offer(NamedTuple):
+class ModelFiles(NamedTuple):
     """What one model's files are now: its candidates, the one to prefer first, and its rollout file if it has one."""
 
     candidates: tuple[Candidate, ...]
@@ -49,61 +48,66 @@ class Switcher:
     def live_files(self, name: str) -> list[Candidate]:
         return [loaded.candidate for loaded in self._live.get(name, {}).values()]
 
-    def remember_failures_of(self, offers: Iterable[Offer]) -> None:
+    def remember_failures_of(self, models: Iterable[ModelFiles]) -> None:
         """All others are forgotten, and so are due at once."""
-        self._retries.keep_only(each for offer in offers for each in (offer, *offer.candidates))
+        self._retries.keep_only(each for files in models for each in (files, *files.candidates))
 
     def drop(self, name: str) -> None:
         self._registry.forget(name)
         self._live.pop(name, None)
         self.is_untidy = True
 
-    async def serve_best(self, name: str, offer: Offer, candidates: Iterable[Candidate]) -> list[str]:
+    async def serve_best(self, name: str, files: ModelFiles, candidates: Iterable[Candidate]) -> list[str]:
         """Serve the first of these that loads, and return what is new about why those before it did not."""
         causes, live = [], self.live_files(name)
-        is_rollback = bool(live) and {each.path for each in live}.isdisjoint(each.path for each in offer.candidates)
+        is_rollback = bool(live) and {each.path for each in live}.isdisjoint(each.path for each in files.candidates)
         for candidate in candidates:
             if self._retries.is_due(candidate, monotonic()):
                 try:
-                    version, loaded = await self._load(name, candidate, is_rollback)
+                    version, loaded = await self._load(name, candidate, may_be_cold=is_rollback)
                     await self._switch(name, {version: loaded}, Rollout.of(version))
                     break
                 except Exception as error:
-                    causes += self._note(name, candidate, _cause(candidate, error))
+                    causes += self._note(name, candidate, _cause(candidate.path, error))
             # A live version is damaged or hidden, which is not the same as removed.
             if any(each.path.is_relative_to(candidate.path) for each in live):
                 break
         return causes
 
-    async def follow(self, name: str, offer: Offer, file: RolloutFile) -> list[str]:
+    async def serve_rollout(self, name: str, files: ModelFiles, file: RolloutFile) -> list[str]:
         """Serve all that the file names, or change nothing.
 
         A version that is live already stays so if its files are harmed, so that nothing can block the way back.
         """
-        if not self._retries.is_due(offer, monotonic()):
+        if not self._retries.is_due(files, monotonic()):
             return []
         causes, live, versions = [], self._live.get(name, {}), {}
-        candidates = {str(each.number): each for each in offer.candidates if each.number is not None}
+        candidates = {str(each.number): each for each in files.candidates}
         try:
             rollout = file.parse()
-            for version in (version for version in rollout.shares if version not in candidates):
-                causes.append(f"{file.path}: it names version {version}, but there is no {version}/model.onnx")
-                if version not in live:
-                    raise ModelError(causes.pop())
-            for version in rollout.shares:
-                if version in live:
+            # What is absent comes first, so that nothing is loaded in vain.
+            for version in sorted(rollout.shares, key=candidates.__contains__):
+                try:
+                    versions[version] = await self._load_named(name, version, candidates.get(version))
+                except ModelError as error:
+                    causes.append(f"{file.path}: it names version {version}, but {error}")
+                    if version not in live:
+                        break
                     versions[version] = live[version]
-                if candidate := candidates.get(version):
-                    try:
-                        versions[version] = (await self._load(name, candidate, is_rollback=False))[1]
-                    except Exception as error:
-                        causes.append(f"{file.path}: it names version {version}, but {_cause(candidate, error)}")
-                        if version not in live:
-                            raise ModelError(causes.pop()) from None
-            await self._switch(name, versions, rollout)
-        except ModelError as error:
-            causes.append(str(error))
-        return self._note(name, offer, "; ".join(causes)) if causes else []
+            else:
+                await self._switch(name, {version: versions[version] for version in rollout.shares}, rollout)
+        except Exception as error:
+            causes.append(_cause(file.path, error))
+        return self._note(name, files, "; ".join(causes)) if causes else []
+
+    async def _load_named(self, name: str, version: str, candidate: Candidate | None) -> _Loaded:
+        """The operator chose it, and a new process would take it, so it need not be as warm as the lead."""
+        if candidate is None:
+            raise ModelError(f"there is no {version}/model.onnx")
+        try:
+            return (await self._load(name, candidate, may_be_cold=version not in self._live.get(name, {})))[1]
+        except Exception as error:
+            raise ModelError(_cause(candidate.path, error)) from None
 
     def _note(self, name: str, attempt: Hashable, cause: str) -> list[str]:
         if not self._retries.note(attempt, cause, monotonic()):
@@ -111,7 +115,7 @@ class Switcher:
         self._registry.metrics.of(name).record_load("failure")
         return [cause]
 
-    async def _load(self, name: str, candidate: Candidate, is_rollback: bool) -> tuple[str, _Loaded]:
+    async def _load(self, name: str, candidate: Candidate, may_be_cold: bool) -> tuple[str, _Loaded]:
         """A file that is live already is not loaded again."""
         live = self._live.get(name, {})
         for version, loaded in live.items():
@@ -124,7 +128,7 @@ class Switcher:
             return version, _Loaded(candidate, live[version].model)
         self.is_untidy = True
         model, lead = await asyncio.to_thread(self._open, candidate), self._registry.served.get(name)
-        if lead and lead.model.warm and not model.warm and not is_rollback:
+        if lead and lead.model.warm and not model.warm and not may_be_cold:
             raise ModelError(f"{candidate.path}: it fails on made-up values, which the serving version takes")
         # Once `auto` has settled on a provider, a reload may not move to another.
         self._device = dataclasses.replace(model.device, optional=False)
@@ -142,35 +146,21 @@ class Switcher:
 
     async def _switch(self, name: str, versions: dict[str, _Loaded], rollout: Rollout) -> None:
         registry, before = self._registry, self._live.get(name, {})
-        models, old_rollout = {version: each.model for version, each in versions.items()}, registry.rollouts.get(name)
+        models = {version: each.model for version, each in versions.items()}
         new = [version for version in models if version not in before or before[version].model is not models[version]]
+        if new or rollout != registry.rollouts.get(name):
+            schemas = await SchemaChanges.find(registry, name, models, rollout, new)
+            registry.deploy(name, models, rollout)
+            self.is_untidy |= not before.keys() <= versions.keys()
+            for version in new:
+                registry.metrics.of(name).record_load("success")
+                device = models[version].device
+                log.info("serving %s version %s on the %s: %s", name, version, device.provider, device.reason)
+            if len(models) > 1 or len(before) > 1:
+                log.info("%s sends %s", name, rollout)
+            schemas.report(registry, name)
         self._live[name] = versions
-        if not new and rollout == old_rollout:
-            return
-        # With no version before them, the oldest is the one that clients know.
-        old_version = old_rollout.lead if old_rollout else next(iter(rollout.shares))
-        old_model = (before or versions)[old_version].model
-        rising = (v for v in models if old_rollout and rollout.shares[v] and not old_rollout.shares.get(v))
-        changes = {
-            version: await asyncio.to_thread(breaking_changes, old_model.manifest, models[version].manifest)
-            for version in dict.fromkeys([*new, *rising])
-        }
-        registry.deploy(name, models, rollout)
-        self.is_untidy |= not before.keys() <= versions.keys()
-        for version in new:
-            registry.metrics.of(name).record_load("success")
-            device = models[version].device
-            log.info("serving %s version %s on the %s: %s", name, version, device.provider, device.reason)
-        if len(models) > 1 or len(before) > 1:
-            log.info("%s sends %s", name, rollout)
-        for version, found in changes.items():
-            registry.find(name, version).metrics.set_schema_changes([change.name for change in found])
-            if found:
-                shown = "; ".join(map(str, found[:_MOST_LOGGED_CHANGES])) + "; ..." * (
-                    len(found) > _MOST_LOGGED_CHANGES
-                )
-                log.warning("%s version %s would break clients of version %s: %s", name, version, old_version, shown)
 
 
-def _cause(candidate: Candidate, error: Exception) -> str:
-    return str(error) if isinstance(error, ModelError) else f"{candidate.path}: it failed with {error!r}"
+def _cause(path: Path, error: Exception) -> str:
+    return str(error) if isinstance(error, ModelError) else f"{path}: it failed with {error!r}"

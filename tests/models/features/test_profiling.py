@@ -155,3 +155,11 @@ def test_exactly_the_six_fields_of_the_prediction_log_are_skipped_and_none_stand
     for name in ("time", "Request id"):
         with pytest.raises(InputError, match=name):
             Survey(TrainingData(path, "click", features=[name]))
+
+
+def test_files_of_a_prediction_log_need_not_have_the_same_fields(tmp_path):
+    own = dict.fromkeys(["_time", "_model", "_version", "_request_id", "_row", "_prediction"], 0)
+    for at, names in enumerate([["a"], ["a", "b", "click"], ["b", "click"]]):
+        lines = [json.dumps(dict.fromkeys(names, row % 2) | own) for row in range(40)]
+        (tmp_path / f"{at}.jsonl").write_text("\n".join(lines))
+    assert list(Survey(TrainingData(tmp_path, "click")).infer()[0]["features"]) == ["a", "b"]

@@ -1,5 +1,7 @@
 """What a gRPC call may hold, and what it is told when it is wrong."""
 
+import threading
+
 import grpc
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
@@ -77,7 +79,12 @@ REFUSALS = [
     (changed(raw_request(x=[1.0]), raw_input_contents=[b""]), BAD, "raw_input_contents: has 2 item(s)", 400),
     (changed(typed(fp32_contents=[1]), raw_input_contents=[b"1234"]), BAD, "send one or the other", 400),
     (changed(typed(), raw_input_contents=[b"123"]), BAD, "inputs.x: has 3 bytes", 400),
-    (typed(int_contents=[1]), BAD, "inputs.x: has 0 in fp32_contents, but shape [1] takes 1", 400),
+    (
+        typed(int_contents=[1]),
+        BAD,
+        "inputs.x: has 0 in fp32_contents, but shape [1] takes 1; int_contents is not read",
+        400,
+    ),
     (typed(datatype="FP16"), BAD, "send FP16 in raw_input_contents", 400),
     (typed(shape=[-1], fp32_contents=[1]), BAD, "each 0 or more", 400),
     (typed(shape=[1] * 40, fp32_contents=[1]), BAD, "at most 32 sizes", 400),
@@ -85,9 +92,10 @@ REFUSALS = [
     (typed(name="é" * 50_000, fp32_contents=[1]), BAD, "unknown feature", 400),
     (changed(raw_request(x=[1.0]), outputs=[{"name": "z"}]), BAD, 'unknown output "z"', 400),
     (changed(raw_request(x=[1.0]), outputs=[CLASSES]), BAD, "classification", 400),
-    (Request(inputs=[{}] * 200_000), BAD, "over 30000 fields", 400),
+    (Request(inputs=[{}] * 3000), BAD, "over 2032 fields", 400),
+    (typed(shape=[1] * 200_000), BAD, "fields, or is not", 400),
     (raw_request(x=[1.0] * 100_001), "RESOURCE_EXHAUSTED", "--max-request-rows", 413),
-    (typed(datatype="BYTES", shape=[100_001], bytes_contents=[b""] * 100_001), "RESOURCE_EXHAUSTED", "values", 413),
+    (typed(datatype="BYTES", bytes_contents=[b""] * 200_000), "RESOURCE_EXHAUSTED", "have 200000 values", 413),
     (raw_request(x=[-1.0]), "INTERNAL", "not finite for row 0", 500),
 ]
 
@@ -137,6 +145,33 @@ def test_questions_have_the_answers_of_the_rest_routes(server, channel):
 def test_standard_health_service_answers(channel, service):
     reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service=service))
     assert reply.status == reply.SERVING
+
+
+@pytest.mark.parametrize(
+    ("service", "code"), [("other", "NOT_FOUND"), ("x" * 5000, "RESOURCE_EXHAUSTED")], ids=["unknown", "large"]
+)
+def test_health_of_anything_else_is_refused(channel, service, code):
+    stub, request = health_pb2_grpc.HealthStub(channel), health_pb2.HealthCheckRequest(service=service)
+    assert refusal(stub.Check, request)[0] == code
+    assert refusal(next, stub.Watch(request))[0] == code.replace("NOT_FOUND", "OK")
+
+
+def test_streams_that_stay_open_are_bounded_and_leave_room_for_probes_and_predictions(channel):
+    over, stub = threading.Event(), reflection_pb2_grpc.ServerReflectionStub(channel)
+
+    def one_then_wait():
+        yield reflection_pb2.ServerReflectionRequest(list_services="")
+        over.wait()
+
+    streams = []
+    while refusal(next, stream := stub.ServerReflectionInfo(one_then_wait()))[0] == "OK":
+        streams.append(stream)
+        assert len(streams) <= 8
+    assert stream.code().name == "UNAVAILABLE"
+    assert ask(channel, "ServerReady").ready
+    assert first_output(infer(channel)(raw_request(x=[4.0]))) == [2]
+    over.set()
+    assert [list(stream) for stream in streams] == [[]] * 8
 
 
 def test_reflection_describes_every_service_that_it_lists(channel):

@@ -13,15 +13,11 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from loadtest.grpc_requests import INFER, OPTIONS
-from tests.graphs import ROOT, save_graph, save_rollout, scaled
+from tests.graphs import FOR_EVER, ROOT, WIDE, save_graph, save_rollout, scaled
 from tests.grpc_client import ask, connected, first_output, infer, raw_request, refusal
 from tests.server import COMMAND, serve, wait_for
 
 FOUR = raw_request(x=[4.0])
-WIDE = """g (float[B] x) => (float[B, 2000000] y) <int64[1] one = {1}, int64[2] shape = {1, 2000000}> {
-  column = Unsqueeze(x, one)
-  y = Expand(column, shape)
-}"""
 
 
 @contextmanager
@@ -74,6 +70,14 @@ def test_call_past_a_limit_is_unavailable_while_health_still_answers(tmp_path, l
         wait_for(lambda: refusal(infer(channel), FOUR)[0] == "OK")
 
 
+def test_calls_that_wait_for_one_model_leave_room_for_another(plain_folder):
+    with serve(plain_folder, "--grpc-port", 0, "--max-grpc-calls", 4) as server, connected(server) as channel:
+        waiting = [infer(channel).future(raw_request("slow", steps=[FOR_EVER])) for _ in range(6)]
+        wait_for(lambda: sum(call.done() for call in waiting) == 3)
+        wait_for(lambda: refusal(infer(channel), raw_request("root", x=[4.0]))[0] == "OK")
+        assert refusal(infer(channel), raw_request("slow", steps=[1]))[0] == "UNAVAILABLE"
+
+
 def test_drain_fails_health_at_once_and_answers_what_is_under_way(tmp_path):
     with held(tmp_path, "--drain-s", 0.5) as (server, channel, running):
         watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
@@ -91,7 +95,7 @@ def test_call_whose_message_never_comes_gives_its_place_back(plain_folder):
     with serve(plain_folder / "root.onnx", *flags) as server, connected(server) as channel:
         over = threading.Event()
         outcome = refusal(channel.stream_unary(INFER), iter(over.wait, True), timeout=30)
-        assert outcome == ("DEADLINE_EXCEEDED", "no whole message after 0.3 s (--body-timeout-s)")
+        assert outcome == ("DEADLINE_EXCEEDED", "no whole message after 0.3 s")
         over.set()
         wait_for(lambda: refusal(infer(channel), FOUR)[0] == "OK")
         assert server.metric("requests_total", status="408") == 1

@@ -186,7 +186,7 @@ def test_every_example_in_the_openapi_schema_is_answered(demo):
     examples = {
         path: item["post"]["requestBody"]["content"]["application/json"]["example"]
         for path, item in demo.client.get("/openapi.json").json()["paths"].items()
-        if "post" in item
+        if "post" in item and path != "/v2/repository/index"
     }
     assert {"/predict", "/v1/models/demo:predict", "/v2/models/demo/infer"} <= set(examples)
     expected = demo.predict(examples["/predict"]["instances"])

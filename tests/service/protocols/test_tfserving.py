@@ -100,3 +100,17 @@ def test_metadata_describes_features_as_clients_send_them(demo):
         "price": ("DT_FLOAT", ["-1"]),
         "score": ("DT_FLOAT", ["-1"]),
     }
+
+
+def test_versions_parse_as_int64_and_name_the_same_model_as_its_hash(demo):
+    (state,) = demo.client.get("/v1/models/demo").json()["model_version_status"]
+    assert demo.client.get("/v1/models/demo/metadata").json()["model_spec"]["version"] == state["version"]
+    own = demo.client.post(f"/models/demo/versions/{state['version']}/predict", json={"price": 1}).json()["version"]
+    assert int(state["version"]) == int(own, 16) < 2**63
+
+
+def test_unknown_key_beside_the_rows_is_ignored_unless_it_names_a_feature(plain):
+    assert plain.predict([{"x": 4}], "/v1/models/root:predict", trace={"id": [1]}) == [2]
+    reply = plain.client.post("/v1/models/root:predict", json={"instances": [{}], "x": 4})
+    assert reply.status_code == 400
+    assert 'unknown key "x" beside the rows' in reply.json()["error"]

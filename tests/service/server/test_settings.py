@@ -35,10 +35,18 @@ def test_memory_formula_holds_the_defaults_and_the_chart_has_room_for_its_sum():
     text = (ROOT / "docs/operations.md").read_text()
     names, parts = Settings.model_construct().model_dump() | {"M": 1}, []
     for formula, shown in re.findall(r"^\| [\w ]+ \| (.+) \| (\d+) MB \|$", text, re.MULTILINE):
-        for sign, python in {"`": "", "\N{MULTIPLICATION SIGN}": "*", " KiB": "*1024", " MB": "*1e6"}.items():
+        for sign, python in {
+            "`": "",
+            "\N{MULTIPLICATION SIGN}": "*",
+            " KiB": "*1024",
+            " MiB": "*2**20",
+            " MB": "*1e6",
+        }.items():
             formula = formula.replace(sign, python)
         parts.append(eval(formula, names))
         assert round(parts[-1] / 1e6) == int(shown), formula
+    assert len(parts) == 10
+    del parts[6:]  # The chart's defaults use none of the others.
     assert f"the first six come to {sum(parts) / 1e9:.1f} GB" in text
     chart = yaml.safe_load((ROOT / "deploy/helm/rawserve/values.yaml").read_text())
     assert not [name for name in chart["settings"] if name.startswith("max_") or name == "workers"]

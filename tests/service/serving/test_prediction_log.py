@@ -14,7 +14,7 @@ import pytest
 
 import rawserve
 from rawserve.server.settings import demo_path
-from tests.graphs import ECHO, save_graph
+from tests.graphs import ECHO, WIDE, save_graph
 from tests.server import COMMAND, serve, wait_for
 
 OWN = ["_time", "_model", "_version", "_request_id", "_row", "_prediction"]
@@ -126,6 +126,11 @@ FORMS = {
         [{"price": 1, "\ud800": {"a": "\udc00"}}],
     ),
     "base64": ("/v1/models/demo:predict", {"instances": [{"country": {"b64": "REU="}}]}, [{"country": "DE"}]),
+    "base64 in a context, and of no text": (
+        "/v1/models/demo:predict",
+        {"instances": [{"image": {"b64": "/w=="}}], "context": {"country": {"b64": "REU="}}, "other": 1},
+        [{"image": {"b64": "/w=="}, "country": "DE"}],
+    ),
     "tensors": ("/v2/models/demo/infer", {"inputs": TENSORS}, [ROW]),
 }
 
@@ -227,9 +232,15 @@ def test_context_that_would_make_huge_lines_is_dropped_and_counted(tmp_path):
         wait_for(lambda: server.metric("prediction_log_dropped_total", reason="too_large") == 5000)
 
 
+def test_predictions_that_would_make_huge_lines_are_dropped_and_counted(tmp_path):
+    with logging(tmp_path / "log", save_graph(tmp_path / "m.onnx", WIDE)) as server:
+        assert server.client.post("/predict", json=[{"x": 0}] * 2).status_code == 200
+        wait_for(lambda: server.metric("prediction_log_dropped_total", reason="too_large") == 2)
+
+
 def test_folder_that_cannot_be_written_is_refused_at_the_start(tmp_path):
     (tmp_path / "file").touch()
-    command = [*COMMAND, "serve", "--port", "0", "--prediction-log", tmp_path / "file/log"]
+    command = [*COMMAND, "serve", "--port", "0", "--prediction-log", tmp_path / "file"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.returncode == 1
-    assert f"cannot write to --prediction-log {tmp_path}/file/log: Not a directory" in done.stderr
+    assert f"cannot write to --prediction-log {tmp_path}/file: it is not a folder" in done.stderr

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from rawserve import ModelError
-from rawserve.serving.rollout import Rollout, RolloutFile, TrafficSplit
+from rawserve.serving.rollout import Rollout, RolloutFile
+from rawserve.serving.traffic_split import TrafficSplit
 
 KEYS = [b"user %d" % number for number in range(4000)]
 

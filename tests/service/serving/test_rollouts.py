@@ -93,6 +93,18 @@ def test_going_back_loads_nothing_even_if_the_old_files_are_gone(folder):
         assert server.metric("model_loads_total", result="success") == 2
 
 
+def test_going_back_to_a_version_that_refuses_made_up_values_works(folder):
+    add_version(
+        folder,
+        4,
+        "g (int64[B] id) => (int64[B] y) <int64[1] t = {7}, int64 k = {-90}> { at = Add(id, k) y = Gather(t, at) }",
+    )
+    save_rollout(folder / "m", "traffic = { 1 = 1 }")
+    with serve(folder, *QUICK) as server:
+        roll(server, folder, "traffic = { 4 = 1 }", {"4": 1})
+        assert server.predict([{"id": 90}]) == [7]
+
+
 def test_a_new_version_takes_nothing_until_the_file_says_so_and_all_once_the_file_is_gone(folder):
     save_rollout(folder / "m", "traffic = { 1 = 1 }")
     with serve(folder, *QUICK) as server:
@@ -102,6 +114,7 @@ def test_a_new_version_takes_nothing_until_the_file_says_so_and_all_once_the_fil
         (folder / "m/rollout.toml").unlink()
         wait_for(lambda: traffic(server) == {"4": 1})
         assert version_of(server) == "4"
+        assert "rollout.toml is gone" in server.log
         assert 'version="1"' not in server.client.get("/metrics").text
 
 

@@ -1,12 +1,22 @@
 """Version 1 multiplies by 1, and version 2 is its shadow."""
 
+import asyncio
 import gzip
 import json
 import sys
 from contextlib import contextmanager
+from time import monotonic
+from unittest.mock import patch
 
 import pytest
 
+import rawserve
+from rawserve.server.settings import Settings
+from rawserve.serving.metric_store import CellStore
+from rawserve.serving.metrics import Metrics
+from rawserve.serving.registry import Registry
+from rawserve.serving.rollout import Rollout
+from rawserve.serving.shadow import Shadow
 from rawserve.serving.spare_time import SpareTime
 from tests.graphs import FOR_EVER, ROOT, SLOW, TABLE, save_graph, save_rollout, scaled
 from tests.server import serve, wait_for
@@ -82,9 +92,26 @@ def test_shadow_that_hangs_takes_nothing_from_clients_and_holds_a_bounded_amount
         for _ in range(70):
             assert server.client.post("/predict", content=body).json()["predictions"] == [1]
         assert server.metric("shadow_skipped_total", reason="busy") >= 6
+        wait_for(lambda: "the shadow, m version 2, is stuck" in server.log)
         assert server.is_ready()
         server.process.terminate()
         assert server.process.wait(30) == 0
+
+
+def test_batch_that_outlasts_a_tick_leaves_no_spare_time(plain_folder):
+    async def scenario():
+        model, registry = (
+            rawserve.load(plain_folder / "root.onnx", device="cpu"),
+            Registry(Settings().policy(), Metrics(CellStore())),
+        )
+        registry.deploy("m", {"1": model, "2": model}, Rollout({"1": 1, "2": 0}, "2"))
+        registry.tick(now := monotonic())
+        registry.find("m").batcher.running_since = now
+        with patch.object(Shadow, "work") as work:
+            registry.tick(now + 1)
+        assert work.call_args.args[0] == pytest.approx(0.02)
+
+    asyncio.run(scenario())
 
 
 @pytest.mark.parametrize(("busy", "expected"), [([], 0.072), ([(0, 0.02), (0.01, 0.04)], 0.032), ([(0, 0.08)], 0.002)])

@@ -3,6 +3,7 @@
 pub mod arrays;
 pub mod cells;
 pub mod delimited;
+pub mod infer_request;
 pub mod json;
 pub mod python;
 pub mod request;

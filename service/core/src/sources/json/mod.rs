@@ -51,6 +51,11 @@ impl<'a> Json<'a> {
         Self { at: mark.at, depth: mark.depth, ..Self::new(self.text, self.max_nesting) }
     }
 
+    /// As `plain_at`, but it reads base64 as this one does.
+    pub fn alike_at(&self, mark: &Mark) -> Self {
+        Self { takes_base64: self.takes_base64, ..self.plain_at(mark) }
+    }
+
     /// Only spaces may be left.
     pub fn finish(&mut self) -> Result<()> {
         self.parse(Jiter::finish)
