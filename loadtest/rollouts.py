@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 from statistics import median
 from typing import Annotated, Any
@@ -27,6 +27,9 @@ from loadtest.workload import make_rows, model_file
 from rawserve.artifact.manifest import stored_manifest
 
 SERVE = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--device=cpu", "--threads=1"]
+_SHAPES = "crowd", "ranking"
+_SETTLE_S = 0.5
+"""For what a shadow or the log still has to do, which is on the next server's core."""
 ALONE = "traffic = { 1 = 1 }"
 # For each row of the table: its server and requests, those that it is compared with, and its target.
 COMPARISONS = {
@@ -62,13 +65,16 @@ def main(rounds: Annotated[int, typer.Option(min=1)] = 15, seconds: Annotated[in
             for name, (text, flags) in setups.items()
         }
         measures = _measures(servers, model, rows, Path(scratch), f"127.0.0.1:{grpc_port}", seconds)
-        rates = defaultdict(list)
+        pairs: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
         for turn in range(rounds):
             print(f"Round {turn + 1} of {rounds}", file=sys.stderr)
-            for key, measure in measures.items():
-                rates[key].append(measure())
-                time.sleep(0.25)  # For what a shadow or the log still has to do, which is on the next server's core.
-        _report(rates, servers)
+            for shape, (title, (own, other, _)) in product(_SHAPES, COMPARISONS.items()):
+                if (shape, *own) in measures:
+                    # The host's speed drifts, so each is measured right after what it is compared with.
+                    without = measures[shape, *other]()
+                    pairs[title, shape].append((measures[shape, *own](), without))
+                    time.sleep(_SETTLE_S)
+        _report(pairs, servers)
 
 
 def _folder(folder: Path, model: Path, rollout: str) -> Path:
@@ -86,7 +92,7 @@ def _measures(
     measures: dict[tuple[str, str, str], Callable[[], float]] = {}
     manifest = stored_manifest(model)
     assert manifest is not None
-    for shape in ("crowd", "ranking"):
+    for shape in _SHAPES:
         size, connections = SHAPES[shape]
         requests = [{"instances": rows[start : start + size]} for start in range(0, len(rows), size)]
         encodings = {"plain": JsonRows(), "keyed": KeyedRows()}
@@ -124,19 +130,18 @@ def _grpc_rate(address: str, messages: list[bytes], connections: int, seconds: i
     return asyncio.run(drive())
 
 
-def _report(rates: dict[tuple[str, str, str], list[float]], servers: dict[str, Running]) -> None:
+def _report(pairs: dict[tuple[str, str], list[tuple[float, float]]], servers: dict[str, Running]) -> None:
     print("| With | Shape | Requests a second | Without | Median ratio (range) | Target | Met |\n" + "|---" * 7 + "|")
-    for title, (own, other, target) in COMPARISONS.items():
-        for shape in (shape for shape in SHAPES if (shape, *own) in rates):
-            ours, theirs = rates[shape, *own], rates[shape, *other]
-            ratios = [one / another for one, another in zip(ours, theirs, strict=True)]
-            spread = f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
-            is_met = "yes" if median(ratios) >= target else "no"
-            print(
-                f"| {title} | {shape} | {median(ours):,.0f} | {median(theirs):,.0f} | {spread} | {target} | {is_met} |"
-            )
+    for (title, shape), rates in pairs.items():
+        ratios, target = [own / other for own, other in rates], COMPARISONS[title][2]
+        medians = " | ".join(f"{median(side):,.0f}" for side in zip(*rates, strict=True))
+        spread = f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+        print(
+            f"| {title} | {shape} | {medians} | {spread} | {target} | {'yes' if median(ratios) >= target else 'no'} |"
+        )
     shadow, log = partial(metric, servers["shadow"].url), partial(metric, servers["log"].url)
-    print(f"\nThe shadow scored {shadow('shadow_difference_count') / shadow('batch_rows_sum'):.1%} of the rows.")
+    scored = shadow("shadow_difference_count") / shadow("batch_rows_sum")
+    print(f"\nThe shadow scored {scored:.1%} of the rows, most of them in the pauses between rounds.")
     written, dropped = log("prediction_log_lines_total"), log("prediction_log_dropped_total")
     print(f"The log wrote {written / log('batch_rows_sum'):.1%} of the rows, and dropped {dropped:,.0f}.")
 

@@ -17,10 +17,12 @@ use crate::sources::request::{COLUMNS, ROWS};
 use crate::value::{Input, Owned, Value};
 use crate::{contain, detach_if_large};
 
+const ODD_TEXTS: [&str; 3] = ["NaN", "Infinity", "\"_"];
+
 /// Each row's fields, or none if they are too many bytes.
 pub type Rows = Option<Vec<Vec<u8>>>;
 
-/// `reserved` are the log's own names, which no field may have.
+/// `reserved` are the log's own names, which no field may have. Each starts with an underscore.
 #[derive(FromPyObject)]
 pub struct Wanted {
     pub rows: usize,
@@ -49,6 +51,7 @@ impl Lines {
     fn add(&mut self, row: usize, key: &[u8], write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
         let line = &mut self.rows[row];
         let before = line.len();
+        line.reserve(key.len() + 1);
         line.extend_from_slice(key);
         write(line)?;
         line.push(b',');
@@ -222,7 +225,22 @@ impl Body<'_> {
         Ok(())
     }
 
+    /// Most rows can be copied whole: they hold nothing to respell, and no name that is reserved or in a context.
+    fn copy_plain_row(&mut self, row: usize) -> Result<bool> {
+        let (start, sent) = (self.json.mark(), self.json.pass_raw()?);
+        let inside = simdutf8::basic::from_utf8(&sent[1..sent.len() - 1]).unwrap_or_default().trim();
+        let is_odd = |found, byte: u8| found | matches!(byte, b'\n' | b'\r' | b'\\' | b'{');
+        if inside.is_empty() || inside.bytes().fold(false, is_odd) || ODD_TEXTS.iter().any(|odd| inside.contains(odd)) {
+            self.json.rewind(&start);
+            return Ok(false);
+        }
+        self.lines.add(row, inside.as_bytes(), |_| Ok(())).map(|()| true)
+    }
+
     fn read_row(&mut self, row: usize) -> Result<()> {
+        if self.context.is_empty() && self.lines.room > 0 && self.copy_plain_row(row)? {
+            return Ok(());
+        }
         let (mut index, mut name, mut key) = (0, String::new(), Vec::new());
         while let Some(sent) = self.json.key(index)? {
             name.clear();

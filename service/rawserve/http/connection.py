@@ -60,9 +60,12 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         now, incoming = monotonic(), self._incoming
         if self._is_caught_up and self._exchange is None:
-            start, length = incoming.checked_head.repeated_in(data)
+            head = incoming.checked_head
+            start, length = head.repeated_in(data)
+            if not start and (varied := head.varied_in(data, self.context.limits.max_header_bytes)):
+                head, start, length = varied
             if start + length == len(data):
-                self._exchange = exchange = Exchange(self, incoming.checked_head, now)
+                self._exchange = exchange = Exchange(self, head, now)
                 is_in_time = now < self._turns.ends or self._turns.renew(now)
                 (exchange.finish if is_in_time else exchange.finish_in_turn)(data[start:], now)
                 return

@@ -1,6 +1,7 @@
 """A request's line and headers, and what follows from them alone."""
 
 import re
+from collections import Counter
 
 from rawserve.http.errors import UnknownTransferError, UnknownVersionError
 from rawserve.http.routes import find_predict_route
@@ -15,7 +16,14 @@ KEPT_HEADERS = frozenset(
     }
 )  # fmt: skip
 """Those that the service reads. Keeping the others would let a connection hold many times what it sent."""
+_FIXED_HEADERS = (KEPT_HEADERS - {REQUEST_ID, ROUTING_KEY, b"content-length"}) | {
+    b"connection",
+    b"proxy-connection",
+    b"upgrade",
+}
+"""A change in one of these needs the parser, or the checks that follow it."""
 
+_PLAIN_VALUE = re.compile(rb"[!-~]+(?: [!-~]+)*")
 _HOST = re.compile(rb"[\w.~%!$&'()*+,;=:\[\]-]*")
 _SCHEME_AND_HOST = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
 _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*([0-9]+)", re.IGNORECASE)
@@ -38,8 +46,8 @@ class Head:
     """
 
     __slots__ = (
-        "_after_length", "_before_length", "encoding", "headers", "keep_alive", "method", "reply_lines", "request_id",
-        "route", "routing_key", "url", "version",
+        "_after_length", "_before_length", "_lines", "encoding", "headers", "keep_alive", "method", "reply_lines",
+        "request_id", "route", "routing_key", "url", "version",
     )  # fmt: skip
 
     def __init__(
@@ -58,6 +66,7 @@ class Head:
         echo = b"x-request-id: %b\r\n" % self.request_id if self.request_id else b""
         self.reply_lines = echo + b"connection: keep-alive\r\n" * (version == "1.0"), echo + b"connection: close\r\n"
         self._before_length = self._after_length = b""
+        self._lines: list[tuple[bytes, bytes, bytes]] | None = None
 
     @property
     def path(self) -> bytes:
@@ -88,7 +97,7 @@ class Head:
         return None
 
     def remember(self, sent: bytes) -> None:
-        """Keep the bytes that this head was parsed from, for `repeated_in`."""
+        """Keep the bytes that this head was parsed from, for `repeated_in` and `varied_in`."""
         if len(sent) <= _MOST_REMEMBERED_BYTES and (length := _LENGTH.search(sent)):
             self._before_length, self._after_length = sent[: length.start(1)], sent[length.end(1) :]
 
@@ -102,3 +111,39 @@ class Head:
             if end > 0 and (digits := data[start:end]).isdigit() and data.startswith(self._after_length, end):
                 return end + len(self._after_length), int(digits)
         return _NO_REPEAT
+
+    def varied_in(self, data: bytes, most_bytes: int) -> "tuple[Head, int, int] | None":
+        """As `repeated_in`, with a new head, if `data` starts with this one but for values that no check depends on.
+
+        A request id, a routing key or a proxy's trace differs every time, and would otherwise halve a worker's speed.
+        """
+        end = data.find(b"\r\n\r\n", 0, min(most_bytes, _MOST_REMEMBERED_BYTES))
+        if self._lines is None:
+            self._lines = self._variable_lines()
+        if end < 0 or len(lines := data[:end].split(b"\r\n")) != len(self._lines):
+            return None
+        headers = self.headers.copy()
+        for sent, (known, start, name) in zip(lines, self._lines, strict=True):
+            if sent != known:
+                value = sent.removeprefix(start)
+                if len(value) == len(sent) or not _PLAIN_VALUE.fullmatch(value):
+                    return None
+                if name in headers:
+                    headers[name] = value
+        length = headers[b"content-length"]
+        if not (length.isdigit() and len(length) < _MOST_LENGTH_DIGITS):
+            return None
+        return Head(self.method, self.url, self.version, headers, self.keep_alive), end + 4, int(length)
+
+    def _variable_lines(self) -> list[tuple[bytes, bytes, bytes]]:
+        """Each line, what precedes its value if that may vary, and its name."""
+        if not self._before_length:
+            return []
+        sent = self._before_length + self.headers[b"content-length"] + self._after_length
+        first, *lines = sent.removesuffix(b"\r\n\r\n").split(b"\r\n")
+        spellings = [line.partition(b":")[0] for line in lines]
+        counts = Counter(map(bytes.lower, spellings))
+        return [(first, b"", b"")] + [
+            (line, (spelt + b": ") * (name not in _FIXED_HEADERS and counts[name] == 1), name)
+            for line, spelt, name in zip(lines, spellings, map(bytes.lower, spellings), strict=True)
+        ]

@@ -24,13 +24,16 @@ class Incoming:
         return self._parser is not None
 
     def read_head(self) -> tuple[Head | None, int | None]:
-        """The next head, once it is whole. With the checked one comes its body's length, which the head cannot give."""
+        """The next head, once it is whole. With a repeat of the checked one comes its body's length."""
         if self._parser is None:
             self.unread = self.unread.lstrip(b"\r\n")  # Some clients end a body with a line break.
-            start, length = self.checked_head.repeated_in(self.unread)
+            repeat = self.checked_head
+            start, length = repeat.repeated_in(self.unread)
+            if not start and (varied := repeat.varied_in(self.unread, self._max_header_bytes)):
+                repeat, start, length = varied
             if start or not self.unread:
                 self.unread = self.unread[start:]
-                return (self.checked_head, length) if start else (None, None)
+                return (repeat, length) if start else (None, None)
             self._parser = HeadParser(self._max_header_bytes)
         head, used = self._parser.read(self.unread)
         self.unread = self.unread[used:]

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,7 +29,8 @@ from rawserve.signature.errors import InputError
 log = logging.getLogger("rawserve")
 
 MOST_HELD_BYTES = 2**25
-_MOST_SAVED_S = 0.2
+_MOST_WAITING_S = 0.2
+"""Of work. So a burst is scored once it has passed, and lasting load is sampled."""
 _FIRST_ROW_S = 1e-4
 _GROUP_ROWS = 256
 
@@ -39,6 +40,7 @@ class _Copy(NamedTuple):
     decoder: Decoder
     rows: int
     live: LiveAnswer
+    held_bytes: int
 
 
 @dataclass
@@ -61,10 +63,9 @@ class Shadow:
         self.served = served
         self._limits = served.model.batch_limits(limits)
         self._metrics = ShadowMetrics(served.metrics)
-        self._copies: list[_Copy] = []
-        self._held_bytes = 0
-        self._saved_s, self._row_s = _MOST_SAVED_S, _FIRST_ROW_S
-        self._room_rows = self._saved_s / self._row_s
+        self._copies: deque[_Copy] = deque()
+        self._held_bytes = self._waiting_rows = 0
+        self._credit_s, self._row_s = 0.0, _FIRST_ROW_S
         self._is_working = self._is_retired = False
         self._stuck_s, self._stuck_at = stuck_s, math.inf
         self._reported: set[SkipReason] = set()
@@ -75,33 +76,42 @@ class Shadow:
         return partial(self._take, decoder, pairs)
 
     def work(self, seconds: float, now: float) -> None:
-        """Adds to its time, and starts on the copies that wait."""
-        self._saved_s = min(self._saved_s + seconds, _MOST_SAVED_S)
+        """Starts on as many copies as fit these spare seconds. Time is never saved up, but a debt is paid off."""
+        self._credit_s = min(self._credit_s, 0) + seconds
         if self._is_working:
             if now > self._stuck_at:
                 self._stuck_at, name, version = math.inf, self.served.name, self.served.version
                 log.error("the shadow, %s version %s, is stuck (--stuck-s); only a restart ends its run", name, version)
             return
-        copies, self._copies, self._held_bytes = self._copies, [], 0
-        self._room_rows = self._saved_s / self._row_s - sum(copy.rows for copy in copies)
+        copies, rows = [], 0
+        while self._copies and rows * self._row_s < self._credit_s:
+            copies.append(copy := self._copies.popleft())
+            rows += copy.rows
+            self._held_bytes -= copy.held_bytes
         if copies:
+            self._waiting_rows -= rows
             self._is_working, self._stuck_at, loop = True, now + self._stuck_s, asyncio.get_running_loop()
             # A daemon, so that a run which never returns cannot keep the process from exiting.
             threading.Thread(target=self._score_all, args=(copies, loop), name="rawserve-shadow", daemon=True).start()
 
     def retire(self) -> None:
-        self._metrics.record_skipped("busy", sum(copy.rows for copy in self._copies))
-        self._copies, self._is_retired = [], True
+        self._metrics.record_skipped("busy", self._waiting_rows)
+        self._copies.clear()
+        self._is_retired = True
 
     def _take(self, decoder: Decoder, pairs: Pairs, job: Job, sent: Sent, arrays: Arrays, first: int) -> None:
         rows = len(job.columns)
-        if self._room_rows <= 0 or self._held_bytes >= MOST_HELD_BYTES or self._is_retired:
+        if (
+            self._waiting_rows * self._row_s >= _MOST_WAITING_S
+            or self._held_bytes >= MOST_HELD_BYTES
+            or self._is_retired
+        ):
             self._metrics.record_skipped("busy", rows)
             return
         live = [arrays[position][first : first + rows].copy() for _, position in pairs]
-        self._copies.append(_Copy(sent, decoder, rows, LiveAnswer(rows, pairs, live)))
-        self._room_rows -= rows
-        self._held_bytes += sent.held_bytes(live)
+        self._copies.append(_Copy(sent, decoder, rows, LiveAnswer(rows, pairs, live), size := sent.held_bytes(live)))
+        self._waiting_rows += rows
+        self._held_bytes += size
 
     def _score_all(self, copies: list[_Copy], loop: asyncio.AbstractEventLoop) -> None:
         started, outcome = monotonic(), _Outcome()
@@ -164,7 +174,7 @@ class Shadow:
 
     def _record(self, outcome: _Outcome, rows: int, seconds: float) -> None:
         self._is_working = False
-        self._saved_s -= seconds
+        self._credit_s -= seconds
         self._row_s = (self._row_s + seconds / rows) / 2
         self._metrics.record(outcome.scored, outcome.differences)
         for reason, skipped in outcome.skipped.items():

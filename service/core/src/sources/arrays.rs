@@ -334,6 +334,13 @@ impl<'a> Input for Cursor<'a> {
     }
 
     #[inline(always)]
+    fn pass_integer<T>(&mut self, take: impl FnOnce(i128) -> Option<T>) -> Option<T> {
+        let (Array { items: Items::Numbers(bytes, element), nulls: None, .. }, at) = self.here? else { return None };
+        let size = item_bytes(*element);
+        if let Value::Int(whole) = number(&bytes[at * size..][..size], *element) { take(whole) } else { None }
+    }
+
+    #[inline(always)]
     fn pass_integers(&mut self, mut take: impl FnMut(i128) -> bool) -> bool {
         let Some((Array { items: Items::Lists(inner, offsets), .. }, at)) = self.here else { return false };
         let (Array { items, nulls: None, .. }, range) = (inner.get(), offsets[at]..offsets[at + 1]) else {

@@ -1,0 +1,57 @@
+"""The short cut for a head that nearly repeats the last must agree with the parser, or leave the head to it."""
+
+import random
+
+import pytest
+
+from rawserve.http.parsers import HeadParser
+
+LINES = [
+    b"POST /predict HTTP/1.1",
+    b"Host: a",
+    b"Authorization: Bearer k",
+    b"X-Request-ID: 1",
+    b"x-routing-key: 2",
+    b"traceparent: 3",
+    b"Connection: keep-alive",
+    b"Content-Length: 4",
+]
+VALUES = [b"7", b"007", b"a b", b"close", b"", b" 5", b"5 ", b"+5", b"1" * 20, b"a\nb: c", b"\0", b"\xe9", b"x" * 300]
+
+
+def join(lines):
+    return b"\r\n".join(lines) + b"\r\n\r\n"
+
+
+def parsed(data):
+    head, used = HeadParser(65536).read(data)
+    return head, used, head.body_length()
+
+
+def facts(head, start, length):
+    headers = {name: value for name, value in head.headers.items() if name != b"content-length"}
+    return head.route, head.keep_alive, head.reply_lines, head.routing_key, headers, start, length
+
+
+def test_ids_keys_traces_and_the_length_may_differ():
+    changed = (
+        join(LINES).replace(b": 1", b": r 9").replace(b": 2", b": u").replace(b": 3", b": t").replace(b": 4", b": 55")
+    )
+    head, start, length = parsed(join(LINES))[0].varied_in(changed + b"{}", 65536)
+    assert (head.request_id, head.routing_key, start, length) == (b"r 9", b"u", len(changed), 55)
+    assert parsed(join(LINES))[0].varied_in(changed, len(changed) - 1) is None
+
+
+@pytest.mark.parametrize("known", [LINES, [*LINES, b"X-Routing-Key: again"]], ids=["plain", "a header twice"])
+def test_whatever_it_takes_is_what_the_parser_would_make_of_it_with_the_same_key_and_host(known):
+    draw, head, taken = random.Random(0), parsed(join(known))[0], 0
+    for _ in range(6000):
+        lines = list(known)
+        for at in draw.sample(range(len(lines)), draw.choice([1, 2])):
+            name = draw.choice([lines[at].partition(b":")[0]] * 5 + [b"Transfer-Encoding", b"Host"])
+            lines[at] = name + draw.choice([b": "] * 5 + [b":", b" : "]) + draw.choice(VALUES)
+        if found := head.varied_in(join(lines), 65536):
+            taken += 1
+            assert facts(*found) == facts(*parsed(join(lines)))
+            assert [lines[at] for at in (0, 1, 2, 6)] == [known[at] for at in (0, 1, 2, 6)]
+    assert taken > 100
