@@ -256,7 +256,7 @@ class Batcher:
             if job.sent is not None:
                 is_observed = True
         if is_observed:
-            hand_out_copies(run, set(jobs))
+            hand_out_copies(run, jobs)
         if jobs:
             self._spare_time.note_busy(jobs[0].received, monotonic())
 

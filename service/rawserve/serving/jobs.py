@@ -80,8 +80,8 @@ class Sent(msgspec.Struct):
         return len(self.body) + kept + _BOOKKEEPING_BYTES
 
 
-Observer = Callable[["Job", Sent, Arrays, int], None]
-"""Is called on the loop, after the reply, with a batch's outputs and the job's first row in them. It must be quick."""
+Observer = Callable[["Job", Sent, Arrays, int, int], None]
+"""Is called on the loop after the reply, with a batch's outputs, the job's first row in them, and how many it has."""
 
 
 class RefusalMetrics(Protocol):

@@ -25,7 +25,7 @@ from rawserve.signature.log_fields import LOG_FIELDS
 
 log = logging.getLogger("rawserve")
 
-MOST_HELD_BYTES = 2**26
+_MOST_HELD_BYTES = 2**26
 """Of the requests that wait, and also of one request's lines, each of which repeats its context."""
 _WRITE_BYTES = 2**18
 _PAUSE_S, _QUIET_S = 0.1, 60
@@ -81,11 +81,10 @@ class PredictionLog:
     def observer(self, served: Served, decoder: Decoder) -> Observer:
         source, share, draw = _Source(served, decoder), self._policy.share, random.random
 
-        def take(job: Job, sent: Sent, arrays: Arrays, first: int) -> None:
+        def take(job: Job, sent: Sent, arrays: Arrays, first: int, rows: int) -> None:
             if draw() >= share:
                 return
-            rows = len(job.columns)
-            if self._taken_bytes - self._done_bytes >= MOST_HELD_BYTES:
+            if self._taken_bytes - self._done_bytes >= _MOST_HELD_BYTES:
                 source.slow[0] += rows
                 return
             own = [array[first : first + rows].copy() for array in arrays]
@@ -175,7 +174,7 @@ def _lines(entry: _Entry) -> list[bytes]:
     request_id = (request_id_of(sent.headers) or b"").decode() or entry.reply_id or secrets.token_hex(16)
     moment = datetime.fromtimestamp(entry.time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     own = b'"_time":"%b",%b,"_request_id":%b' % (moment.encode(), source.names, msgspec.json.encode(request_id))
-    room = MOST_HELD_BYTES - count * (len(own) + source.name_bytes) - sum(map(_json_bytes, entry.arrays))
+    room = _MOST_HELD_BYTES - count * (len(own) + source.name_bytes) - sum(map(_json_bytes, entry.arrays))
     rows = source.decoder.sent_rows(sent.body, sent.headers, WantedRows(count, LOG_FIELDS, max(room, 0)))
     if rows is None:
         return []

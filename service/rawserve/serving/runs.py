@@ -153,11 +153,11 @@ def encode_replies(jobs: list[Job], arrays: Arrays) -> list[Body | Exception]:
     return answers
 
 
-def hand_out_copies(run: Run, answered: set[Job]) -> None:
-    first = 0
+def hand_out_copies(run: Run, answered: list[Job]) -> None:
+    first, unanswered = 0, set(run.jobs).difference(answered) if len(answered) < len(run.jobs) else ()
     for job in run.jobs:
         rows, sent, job.sent = len(job.columns), job.sent, None
-        if rows and sent is not None and job in answered:
+        if rows and sent is not None and job not in unanswered:
             for observe in sent.observers:
-                observe(job, sent, run.arrays, first)
+                observe(job, sent, run.arrays, first, rows)
         first += rows

@@ -28,7 +28,7 @@ from rawserve.signature.errors import InputError
 
 log = logging.getLogger("rawserve")
 
-MOST_HELD_BYTES = 2**25
+_MOST_HELD_BYTES = 2**25
 _MOST_WAITING_S = 0.2
 """Of work. So a burst is scored once it has passed, and lasting load is sampled."""
 _FIRST_ROW_S = 1e-4
@@ -63,6 +63,7 @@ class Shadow:
         self.served = served
         self._limits = served.model.batch_limits(limits)
         self._metrics = ShadowMetrics(served.metrics)
+        self._skipped_as_busy = self._metrics.skipped["busy"]
         self._copies: deque[_Copy] = deque()
         self._held_bytes = self._waiting_rows = 0
         self._credit_s, self._row_s = 0.0, _FIRST_ROW_S
@@ -95,18 +96,19 @@ class Shadow:
             threading.Thread(target=self._score_all, args=(copies, loop), name="rawserve-shadow", daemon=True).start()
 
     def retire(self) -> None:
-        self._metrics.record_skipped("busy", self._waiting_rows)
+        self._skipped_as_busy[0] += self._waiting_rows
         self._copies.clear()
         self._is_retired = True
 
-    def _take(self, decoder: Decoder, pairs: Pairs, job: Job, sent: Sent, arrays: Arrays, first: int) -> None:
-        rows = len(job.columns)
+    def _take(
+        self, decoder: Decoder, pairs: Pairs, job: Job, sent: Sent, arrays: Arrays, first: int, rows: int
+    ) -> None:
         if (
             self._waiting_rows * self._row_s >= _MOST_WAITING_S
-            or self._held_bytes >= MOST_HELD_BYTES
+            or self._held_bytes >= _MOST_HELD_BYTES
             or self._is_retired
         ):
-            self._metrics.record_skipped("busy", rows)
+            self._skipped_as_busy[0] += rows
             return
         live = [arrays[position][first : first + rows].copy() for _, position in pairs]
         self._copies.append(_Copy(sent, decoder, rows, LiveAnswer(rows, pairs, live), size := sent.held_bytes(live)))
@@ -178,7 +180,7 @@ class Shadow:
         self._row_s = (self._row_s + seconds / rows) / 2
         self._metrics.record(outcome.scored, outcome.differences)
         for reason, skipped in outcome.skipped.items():
-            self._metrics.record_skipped(reason, skipped)
+            self._metrics.skipped[reason][0] += skipped
             if reason not in self._reported:
                 self._reported.add(reason)
                 name, version, cause = self.served.name, self.served.version, outcome.causes[reason]

@@ -107,10 +107,7 @@ class VersionMetrics:
 class ShadowMetrics:
     def __init__(self, version: VersionMetrics) -> None:
         self._version = version
-        self._skipped = {reason: version.cells("shadow_skipped_total", reason) for reason in get_args(SkipReason)}
-
-    def record_skipped(self, reason: SkipReason, rows: int) -> None:
-        self._skipped[reason][0] += rows
+        self.skipped = {reason: version.cells("shadow_skipped_total", reason) for reason in get_args(SkipReason)}
 
     def record(self, summarised: Iterable[list[np.ndarray]], differences: Differences) -> None:
         for arrays in summarised:

@@ -78,8 +78,10 @@ def test_raising_a_share_moves_keys_only_to_that_version(raised):
 
 def test_the_hash_is_the_one_that_other_replicas_use():
     def wait(version, share, key):
-        digest = hashlib.blake2b(b"m/%b/%b" % (version.encode(), key), digest_size=6).hexdigest()
-        return -math.log((int(digest, 16) + 0.5) / 2**48) / share
+        own, other = (
+            int(hashlib.blake2b(text, digest_size=8).hexdigest(), 16) for text in (key, f"m/{version}".encode())
+        )
+        return -math.log((own * (other | 1) % 2**64 + 0.5) / 2**64) / share
 
     assert picks({"7": 3, "8": 1}) == ["7" if wait("7", 3, key) < wait("8", 1, key) else "8" for key in KEYS]
     assert picks({"7": 3, "8": 1}) != picks({"7": 3, "8": 1}, model="other")
