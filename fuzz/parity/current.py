@@ -9,7 +9,7 @@ from rawserve.protocols.tfserving import TfServingDecoder
 from rawserve.serving.served import DecoderFactory
 from rawserve.signature.reader import Reader
 
-_DECODERS: dict[str, DecoderFactory] = {
+DECODERS: dict[str, DecoderFactory] = {
     "native": NativeDecoder,
     "tfserving": TfServingDecoder,
     "v2": OpenInferenceDecoder,
@@ -22,7 +22,7 @@ def read(case: Case) -> Outcome:
     if case["protocol"] == "python":
         columns = reader.read_rows(*outcomes.python_arguments(case))
         return outcomes.describe_batch(signature.collate(columns), columns.values)
-    decoder = _DECODERS[case["protocol"]](outcomes.stand_in(case, reader=reader))
+    decoder = DECODERS[case["protocol"]](outcomes.stand_in(case, reader=reader))
     columns, form = decoder.decode(*outcomes.body_and_headers(case))
     [body] = form.encode(outcomes.made_up_outputs(case, len(columns)), [len(columns)])
     reply = outcomes.describe_reply(form.headers, bytes(body))
