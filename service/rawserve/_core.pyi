@@ -126,8 +126,8 @@ def parse_json(body: bytes, max_nesting: int = ..., max_values: int = ..., raw: 
     `raw` is a key and a depth. That key's value is left as the bytes of its JSON, and counts as no value.
     """
 
-def sent_tensor_rows(columns: dict[str, Array], wanted: Any) -> list[bytes] | None:
-    """As `Reader.sent_rows`, for columns that `Reader.read_columns` took."""
+def sent_tensor_rows(columns: dict[str, tuple[Array, bool]], wanted: Any) -> list[bytes] | None:
+    """As `Reader.sent_rows`, for columns that `Reader.read_columns` took, and whether to spell their floats in full."""
 
 def count_infer_request(message: bytes) -> tuple[int, int] | None:
     """A gRPC request's fields, and apart from those the values in its typed contents. None if it is not protobuf."""

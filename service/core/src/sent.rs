@@ -3,6 +3,7 @@
 //! Every field ends with a comma, so that the log can add its own. The request has been scored, so it is valid.
 
 use std::collections::HashSet;
+use std::io::Write;
 
 use jiter::{JsonWriter, Peek};
 use pyo3::prelude::*;
@@ -14,7 +15,7 @@ use crate::signature::json_key;
 use crate::sources::arrays::{Array, Cursor};
 use crate::sources::json::{Json, Mark};
 use crate::sources::request::{COLUMNS, ROWS};
-use crate::value::{Input, Owned, Value};
+use crate::value::{Input, Owned, Value, Width};
 use crate::{contain, detach_if_large};
 
 const ODD_TEXTS: [&str; 3] = ["NaN", "Infinity", "\"_"];
@@ -65,14 +66,16 @@ impl Lines {
 }
 
 /// The value here, spelt anew. JSON has no NaN, so that becomes null, which means the same to every reader of ours.
-fn respell(input: &mut impl Input, out: &mut Vec<u8>) -> Result<()> {
+///
+/// A narrow float is spelt as its sender wrote it, unless it must be `exact`, as for a feature of a wider type.
+fn respell(input: &mut impl Input, exact: bool, out: &mut Vec<u8>) -> Result<()> {
     let mut index = 0;
     match input.value()? {
         Value::List => {
             out.push(b'[');
             while input.item(index)? {
                 out.extend((index > 0).then_some(b','));
-                respell(input, out)?;
+                respell(input, exact, out)?;
                 index += 1;
             }
             out.push(b']');
@@ -83,29 +86,27 @@ fn respell(input: &mut impl Input, out: &mut Vec<u8>) -> Result<()> {
                 out.extend((index > 0).then_some(b','));
                 write_scalar(key, out);
                 out.push(b':');
-                respell(input, out)?;
+                respell(input, exact, out)?;
                 index += 1;
             }
             out.push(b'}');
         }
+        Value::Float(number, _) if exact => write_scalar(Value::Float(number, Width::Double), out),
         scalar => write_scalar(scalar, out),
     }
     Ok(())
 }
 
 fn write_scalar(value: Value<'_>, out: &mut Vec<u8>) {
-    if let Value::BigInt(literal) | Value::BrokenStr(literal) = value {
-        return out.extend_from_slice(literal.as_bytes());
+    match value {
+        Value::BigInt(literal) | Value::BrokenStr(literal) => return out.extend_from_slice(literal.as_bytes()),
+        Value::Int(whole) => return write!(out, "{whole}").expect("a value fits in memory"),
+        _ => {}
     }
     let mut writer = JsonWriter::new(out);
     let written = match value {
         Value::Str(text) => writer.write_str(text),
         Value::Bool(flag) => writer.write_bool(flag),
-        Value::Int(whole) => match (i64::try_from(whole), u64::try_from(whole)) {
-            (Ok(signed), _) => writer.write_i64(signed),
-            (_, Ok(unsigned)) => writer.write_u64(unsigned),
-            _ => return out.extend_from_slice(whole.to_string().as_bytes()),
-        },
         _ => match value.into() {
             Owned::Float(number) if number.is_finite() => writer.write_f64(number),
             _ => writer.write_null(),
@@ -122,9 +123,9 @@ fn copy(json: &mut Json<'_>, out: &mut Vec<u8>) -> Result<()> {
     if sent[0] != b'"' && sent.iter().fold(false, is_odd) {
         // A field that no feature has was never decoded, so its base64 may be anything.
         let before = out.len();
-        return respell(&mut json.alike_at(&start), out).or_else(|_| {
+        return respell(&mut json.alike_at(&start), false, out).or_else(|_| {
             out.truncate(before);
-            respell(&mut json.plain_at(&start), out)
+            respell(&mut json.plain_at(&start), false, out)
         });
     }
     out.extend_from_slice(sent);
@@ -167,13 +168,16 @@ struct Body<'a> {
 pub fn from_json(rules: &Rules, body: &[u8], tensorflow: bool, wanted: &Wanted) -> Result<Rows> {
     let mut json = Json::from_bytes(body, rules.limits.max_nesting)?;
     let start = json.mark();
-    let envelope = if json.is_object()? { entries(&mut json)? } else { vec![(ROWS.into(), start)] };
+    let is_object = json.is_object()?;
+    let envelope = if is_object { entries(&mut json)? } else { vec![(ROWS.into(), start)] };
     let find = |key| envelope.iter().find(|(name, _)| name == key).map(|(_, mark)| *mark);
     let mut body = Body { json, wanted, lines: Lines::new(wanted), context: Vec::new(), overridden: HashSet::new() };
     let Some(table) = find(ROWS).or(find(COLUMNS)) else {
         body.json.rewind(&start);
         return body.read_row(0).map(|()| body.lines.finish());
     };
+    // Only an envelope has the forms that TF Serving adds.
+    let tensorflow = tensorflow && is_object;
     body.json.takes_base64 = tensorflow;
     find("context").map(|mark| body.read_context(rules, &mark)).transpose()?;
     body.json.rewind(&table);
@@ -299,16 +303,18 @@ impl Body<'_> {
     }
 }
 
-/// The rows of a request in tensors. `columns` has an `Array` for each feature that it sent.
+/// The rows of a request in tensors. `columns` has for each feature that it sent an `Array`, and whether
+/// its floats must be exact.
 #[pyfunction]
 pub fn sent_tensor_rows(columns: &Bound<'_, PyDict>, wanted: Wanted) -> PyResult<Rows> {
     let (py, mut lines) = (columns.py(), Lines::new(&wanted));
     for (name, column) in columns {
-        let (name, array) = (name.extract::<&str>()?, column.cast::<Array>()?.get());
+        let (array, exact) = column.extract::<(Bound<'_, Array>, bool)>()?;
+        let (name, array) = (name.extract::<&str>()?, array.get());
         let (key, mut cursor, mut row) = (json_key(name), Cursor::new(array), 0);
         let read = || -> Result<()> {
             while wanted.allows(name) && lines.room > 0 && cursor.item(row)? {
-                lines.add(row, &key, |out| respell(&mut cursor, out))?;
+                lines.add(row, &key, |out| respell(&mut cursor, exact, out))?;
                 row += 1;
             }
             Ok(())

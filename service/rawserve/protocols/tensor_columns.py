@@ -66,7 +66,16 @@ class TensorReader:
         return self._reader.read_columns(self._by_feature(tensors))
 
     def sent_rows(self, tensors: SentTensors, wanted: WantedRows) -> list[bytes] | None:
-        return sent_tensor_rows(self._by_feature(tensors), wanted)
+        """An FP16's 0.1 is another number as a float32, so floats that change their type are spelt in full."""
+        sent = ((self.slots.get(tensor.name), tensor.datatype) for tensor, _ in tensors)
+        converted = {
+            slot.feature.name
+            for slot, datatype in sent
+            if slot and slot.dtype.startswith("float") and datatype != DATATYPES[slot.dtype]
+        }
+        return sent_tensor_rows(
+            {name: (array, name in converted) for name, array in self._by_feature(tensors).items()}, wanted
+        )
 
     def _by_feature(self, tensors: SentTensors) -> dict[str, Array]:
         """No tensor is read until every shape is within the limits."""

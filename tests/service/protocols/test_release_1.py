@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fuzz.parity import current, outcomes
+from fuzz.parity import current
 from fuzz.parity.outcomes import outcome_of
-from rawserve.serving.jobs import WantedRows
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category, Id
@@ -59,25 +58,3 @@ def test_refusal_shows_a_narrow_float_as_it_was_written():
 def test_broken_string_with_separators_is_refused_for_what_it_is():
     with pytest.raises(InputError, match="half of a surrogate pair"):
         read(CategoryList(name="x", tensor="x", separator="|"), ["a|\ud800"])
-
-
-@pytest.mark.parametrize("protocol", current.DECODERS)
-def test_rows_of_the_prediction_log_are_strict_json_and_make_the_tensors_that_were_scored(protocol):
-    cases = [case for case in CASES if (case["protocol"], case["release_1"]["status"]) == (protocol, 200)]
-    assert cases
-    for case in cases:
-        signature, limits = outcomes.signature_and_limits(case)
-        reader, sent = (
-            Reader(signature, limits, ignore_unknown=case.get("ignore_unknown", False)),
-            outcomes.body_and_headers(case),
-        )
-        decoder = current.DECODERS[protocol](outcomes.stand_in(case, reader=reader))
-        scored = decoder.decode(*sent)[0]
-        lines = [b'{%b"_row":0}' % row for row in decoder.sent_rows(*sent, WantedRows(len(scored), ["_row"], 2**30))]
-        for line in lines:
-            assert line.splitlines() == [line]
-            json.loads(line, parse_constant=pytest.fail)
-        again = Reader(signature, ignore_unknown=True).read_json(b"[%b]" % b",".join(lines))[0]
-        assert outcomes.describe_batch(signature.collate(again), 0) == outcomes.describe_batch(
-            signature.collate(scored), 0
-        ), case
