@@ -114,7 +114,7 @@ class Server:
                 parent.beat()
                 if problem := self._registry.liveness_problem():
                     raise ModelError(problem)
-            if loading is not None and loading.done():
+            if loading is not None and loading.done() and self._http.stopped_at == math.inf:
                 loading.result()
                 loading = None
                 await self._begin_serving(background, parent)

@@ -64,7 +64,8 @@ def test_docs_example_gets_the_answer_that_load_gives(demo):
 def test_inspect_and_models_describe_the_same_file(demo):
     (served,) = demo.client.get("/models").json()["models"]
     inspected = json.loads(run("inspect", demo_path(), "--json").stdout)
-    assert served == {"name": "demo", "version": served["version"], **inspected}
+    live = {"version": served["version"], "traffic": {served["version"]: 1}, "shadow": None}
+    assert served == {"name": "demo", **live, **inspected}
     assert {feature["name"]: feature["kind"] for feature in served["features"]}["clicked"] == "id_list"
     assert "id_list" in run("inspect", demo_path()).stdout
 

@@ -103,7 +103,7 @@ def test_call_whose_message_never_comes_gives_its_place_back(plain_folder):
 
 def test_reply_that_is_never_read_gives_its_room_back(tmp_path):
     flags = "--grpc-port=0", "--body-timeout-s=0.5", "--idle-timeout-s=0.3", "--timeout-ms=1000", "--max-grpc-calls=1"
-    with serve(save_graph(tmp_path / "m.onnx", WIDE), *flags) as server:
+    with serve(save_graph(tmp_path / "m.onnx", WIDE), "--max-batch-rows=2", *flags) as server:
         server.client.headers["connection"] = "close"
         with grpc.insecure_channel(server.grpc_address, [*OPTIONS, ("grpc.http2.bdp_probe", 0)]) as channel:
             unread = channel.unary_stream(INFER)(FOUR.SerializeToString())

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections import Counter
@@ -147,3 +148,24 @@ def test_large_reply_that_is_ready_long_after_the_port_closed_is_sent_whole(tmp_
         wait_for(wire.has_reply)
         time.sleep(0.4)  # What is tested is that the server looks at the connection meanwhile.
         assert len(wire.read().json()["predictions"]) == 2000
+
+
+STOPPED_AS_IT_LOADS = """
+import signal, sys
+from unittest.mock import Mock
+from rawserve.server import process, settings, sockets
+start = process.Reloader.start
+async def start_and_stop(reloader):
+    await start(reloader)
+    signal.raise_signal(signal.SIGTERM)
+process.Reloader.start, parent = start_and_stop, Mock()
+chosen = settings.Settings(path=sys.argv[1], port=0, drain_s=0, device="cpu")
+process.Server(chosen, process.CellStore()).run(sockets.listen(chosen), parent)
+parent.report_warm.assert_not_called()
+"""
+
+
+def test_worker_that_is_stopped_just_as_it_has_loaded_ends_cleanly(plain_folder):
+    command = [sys.executable, "-c", STOPPED_AS_IT_LOADS, plain_folder / "root.onnx"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr

@@ -233,7 +233,7 @@ def test_context_that_would_make_huge_lines_is_dropped_and_counted(tmp_path):
 
 
 def test_predictions_that_would_make_huge_lines_are_dropped_and_counted(tmp_path):
-    with logging(tmp_path / "log", save_graph(tmp_path / "m.onnx", WIDE)) as server:
+    with logging(tmp_path / "log", save_graph(tmp_path / "m.onnx", WIDE), "--max-batch-rows=2") as server:
         assert server.client.post("/predict", json=[{"x": 0}] * 2).status_code == 200
         wait_for(lambda: server.metric("prediction_log_dropped_total", reason="too_large") == 2)
 
