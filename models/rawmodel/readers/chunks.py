@@ -108,12 +108,17 @@ class Chunk:
         return f"{self.origin}, {self.unit} {self.numbers[index]}" + (f", column {column}" if column else "")
 
 
+def is_log_field(name: str) -> bool:
+    """In any letter case, since a log may have been through a warehouse."""
+    return name.strip().lower() in LOG_FIELDS
+
+
 def name_key(name: str) -> str:
     """What two spellings of a column's name share, whatever their case and spacing.
 
-    A field of the prediction log has one spelling, so that its `_time` never stands in for a feature `time`.
+    A field of the prediction log keeps its underscores, so that its `_time` never stands in for a feature `time`.
     """
-    return name if name in LOG_FIELDS else re.sub(r"[\s_-]+", "", normalise(name).casefold())
+    return name.strip().lower() if is_log_field(name) else re.sub(r"[\s_-]+", "", normalise(name).casefold())
 
 
 def match_names(found: Sequence[str], wanted: Iterable[str], place: str) -> list[str]:

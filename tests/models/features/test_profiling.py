@@ -142,7 +142,7 @@ def test_ids_that_were_all_rounded_to_floats_are_refused(tmp_path, spelling):
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
 def test_exactly_the_six_fields_of_the_prediction_log_are_skipped_and_none_stands_in_for_a_feature(tmp_path, suffix):
-    names = ["_time", "_model", "_version", "_request_id", "_row", "_prediction", "_other", "row", "click"]
+    names = ["_time", "_model", "_version", "_REQUEST_ID", "_row", "_prediction", "_other", "row", "click"]
     rows, path = [dict.fromkeys(names, at % 2) for at in range(60)], tmp_path / f"log{suffix}"
     lines = (
         map(json.dumps, rows)

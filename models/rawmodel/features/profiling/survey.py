@@ -8,11 +8,10 @@ from typing import Any
 from rawmodel.features.profiling.choices import choose
 from rawmodel.features.profiling.columns import Profile
 from rawmodel.features.profiling.labels import LabelProfile
-from rawmodel.readers.chunks import Chunk, no_such_column
+from rawmodel.readers.chunks import Chunk, is_log_field, no_such_column
 from rawmodel.readers.parts import Paths, source_name
 from rawmodel.readers.sources import DEFAULT_ENCODING, iter_chunks
 from rawserve.signature.errors import InputError, show
-from rawserve.signature.log_fields import LOG_FIELDS
 
 MAX_COLUMNS = 5000
 
@@ -62,7 +61,7 @@ class Survey:
             self._untyped |= chunk.untyped
             self.label.add(chunk)
             for name in names:
-                if data.features is None and name != data.label and name not in (*data.exclude, *LOG_FIELDS):
+                if data.features is None and name != data.label and name not in data.exclude and not is_log_field(name):
                     values = chunk.column(name).values()
                     self._profiles.setdefault(name, Profile()).add(values, partial(chunk.place, column=name))
         if not self.rows:
