@@ -26,8 +26,6 @@ PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"] if panel["type"
 RULES = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
 
 ROW = {"user_id": 1, "country": "DE", "clicked": [17, 99], "query": "red shoes", "price": 39.5}
-IDLE_VERSION = "4"
-"""It gets no request, so its ratios are 0 / 0, which Grafana draws as nothing."""
 ROWS = [ROW, ROW, ROW, {**ROW, "country": "Atlantis"}, {**ROW, "country": None}]
 
 
@@ -94,6 +92,7 @@ def prometheus(server, tmp_path_factory):
         def load_was_scraped():
             for path in ["/predict"] * 30 + ["/models/demo/versions/3/predict"]:
                 server.predict(ROWS, path)
+            server.predict([{"x": 1}] * len(ROWS), "/models/demo/versions/4/predict")
             assert server.client.post("/predict", json={"instances": [{**ROW, "price": []}]}).status_code == 400
             return query(prometheus, 'changes(rawserve_requests_total{status="400"}[5m]) >= 3')
 
@@ -125,7 +124,7 @@ def test_every_query_of_a_panel_returns_numbers_with_the_labels_of_its_legend(pr
         result = query(prometheus, as_grafana_sends(target))
         assert result, target["expr"]
         for labels, value in result:
-            assert math.isfinite(value) or labels.get("version") == IDLE_VERSION, labels
+            assert math.isfinite(value), labels
             assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) == labels.keys()
 
 
