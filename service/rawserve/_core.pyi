@@ -135,6 +135,9 @@ def count_infer_request(message: bytes) -> tuple[int, int] | None:
 def split_lines(lines: list[str], delimiter: str) -> list[Array]:
     """The columns of a delimited file's lines, or none unless each line is one valid record and all are as wide."""
 
+def release_free_memory() -> None:
+    """Hands back to the system what the core has freed of what this thread had it make. It takes about 1 ms."""
+
 def normalise(text: str) -> str:
     """NFC, in linear time. A string that holds half of a surrogate pair comes back as it is."""
 

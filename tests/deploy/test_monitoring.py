@@ -90,10 +90,12 @@ def prometheus(server, tmp_path_factory):
     with run_prometheus(tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{server.port}") as prometheus:
 
         def load_was_scraped():
-            for path in ["/predict"] * 30 + ["/models/demo/versions/3/predict"]:
+            for path in ["/predict"] * 60 + ["/models/demo/versions/3/predict"]:
                 server.predict(ROWS, path)
             server.predict([{"x": 1}] * len(ROWS), "/models/demo/versions/4/predict")
-            assert server.client.post("/predict", json={"instances": [{**ROW, "price": []}]}).status_code == 400
+            for version in "12":
+                reply = server.client.post(f"/models/demo/versions/{version}/predict", json={**ROW, "price": []})
+                assert reply.status_code == 400
             return query(prometheus, 'changes(rawserve_requests_total{status="400"}[5m]) >= 3')
 
         wait_for(load_was_scraped)
@@ -132,7 +134,7 @@ def test_every_query_of_a_panel_returns_numbers_with_the_labels_of_its_legend(pr
     ("title", "labels", "expected"),
     [
         ("Unknown rate", {"feature": "country"}, 1 / 4),
-        ("Missing rate", {"feature": "country"}, 1 / 5),
+        ("Missing rate", {"feature": "country"}, 1 / 5 * 61 / 62),  # One request in 62 is for the fourth version.
         ("Batch size", {}, 5),
         ("Shadow difference", {"version": "3"}, 0),
         ("Schema changes", {"version": "4", "feature": "country"}, 1),

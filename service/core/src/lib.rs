@@ -4,6 +4,7 @@
 //! features, values and limits, and nothing of sockets, queues or policy. `rawserve/_core.pyi` documents what
 //! Python sees. ONNX Runtime sees `kernels/`.
 
+mod allocator;
 mod builder;
 mod collate;
 mod columns;
@@ -28,10 +29,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
-/// A request makes dozens of small allocations, for which this is quicker than the system's allocator.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Work on fewer bytes than this is over sooner than the GIL could be won back.
 const LARGE_BYTES: usize = 256 * 1024;
 
@@ -49,6 +46,8 @@ fn contain<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
 mod _core {
     #[pymodule_export]
     const LARGE_BYTES: usize = crate::LARGE_BYTES;
+    #[pymodule_export]
+    use crate::allocator::release_free_memory;
     #[pymodule_export]
     use crate::columns::{Columns, measure};
     #[pymodule_export]

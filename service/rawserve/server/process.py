@@ -12,6 +12,7 @@ from time import monotonic
 from types import FrameType
 from typing import Protocol
 
+from rawserve._core import release_free_memory
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
 from rawserve.http.app import create_app
@@ -35,7 +36,7 @@ else:
 
 log = logging.getLogger("rawserve")
 
-_TICK_S = 0.1
+_TICK_S, _RELEASE_MEMORY_S = 0.1, 2
 _LAST_REPLIES_S, _LAST_LINES_S = 10, 3
 
 
@@ -72,6 +73,7 @@ class Server:
             import_grpc()
         self._close_port_at = self._exit_at = math.inf
         self._is_asked_to_reload = False
+        self._release_memory_at = 0.0
         self.loop = new_event_loop()
 
     def run(self, listening: socket.socket, parent: Parent | None = None) -> None:
@@ -162,6 +164,9 @@ class Server:
         http.backoff.release(math.inf if self._registry.draining else now)
         self._listener.check_time()
         self._registry.tick(now)
+        if now >= self._release_memory_at:
+            self._release_memory_at = now + _RELEASE_MEMORY_S
+            release_free_memory()
         if self._grpc is not None:
             self._grpc.update_health()
 

@@ -190,3 +190,17 @@ def test_client_that_closes_only_its_own_side_waits_as_long_as_any_other(held):
         wait_for(lambda: model.server.metric("requests_total", status="499") == 1)
         model.release()
         assert (waiting.read().json()["predictions"], waiting.is_closed()) == ([10], True)
+
+
+def test_memory_that_a_burst_of_queued_requests_took_is_handed_back(tmp_path, connect):
+    path, command = save_graph(tmp_path / "m.onnx", ECHO), [sys.executable, "-m", "tests.held_model"]
+    body = json.dumps({"id": 1, "word": "", "tags": [1] * 12_000}).encode()
+    with serve(path, "--max-queue-values", 10**8, command=command, env={"SWITCHES": str(tmp_path)}) as server:
+        (tmp_path / "hold").touch()
+        before, head = server.resident_bytes(), b"POST /predict HTTP/1.1\r\nhost: a\r\ncontent-length: %d\r\n\r\n"
+        for _ in range(800):
+            connect(server, head % len(body) + body)
+        wait_for(lambda: server.resident_bytes() > before + 70e6)
+        (tmp_path / "hold").unlink()
+        wait_for(lambda: server.metric("requests_total", status="200") == 800)
+        wait_for(lambda: server.resident_bytes() < before + 35e6, 20)
