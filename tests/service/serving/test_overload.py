@@ -197,9 +197,9 @@ def test_memory_that_a_burst_of_queued_requests_took_is_handed_back(tmp_path, co
     body = json.dumps({"id": 1, "word": "", "tags": [1] * 12_000}).encode()
     with serve(path, "--max-queue-values", 10**8, command=command, env={"SWITCHES": str(tmp_path)}) as server:
         (tmp_path / "hold").touch()
-        before, head = server.resident_bytes(), b"POST /predict HTTP/1.1\r\nhost: a\r\ncontent-length: %d\r\n\r\n"
+        before = server.resident_bytes()
         for _ in range(800):
-            connect(server, head % len(body) + body)
+            connect(server, post(body))
         wait_for(lambda: server.resident_bytes() > before + 70e6)
         (tmp_path / "hold").unlink()
         wait_for(lambda: server.metric("requests_total", status="200") == 800)
