@@ -79,3 +79,4 @@ CMD ["serve"]
 
 # The last target is the default.
 FROM gpu
+LABEL org.opencontainers.image.title=rawserve
