@@ -20,7 +20,10 @@ _TYPES = {"INT64": "<i8", "FP32": "<f4"}
 
 
 class GrpcClient:
-    """Connects anew for each round of its kinds, so that it meets both workers."""
+    """Connects anew for each round of its kinds, so that it meets both workers.
+
+    It also does after a lost call. A channel that lost its worker while connecting sends nothing for a second.
+    """
 
     def __init__(self, address: str, releases: Releases, random: Random) -> None:
         self.ledger = Ledger(releases)
@@ -31,7 +34,10 @@ class GrpcClient:
             with grpc.insecure_channel(self._address, OPTIONS) as channel:
                 for kind in self._random.sample(KINDS, len(KINDS)):
                     time.sleep(BEAT_S)
+                    lost_before = len(self.ledger.lost)
                     self._send(channel.unary_unary(INFER), kind)
+                    if len(self.ledger.lost) > lost_before:
+                        break
 
     def _send(self, infer: Any, kind: str) -> None:
         sizes = (BATCH_ROWS + 1, 5 * BATCH_ROWS) if "larger" in kind else (1, 20)
