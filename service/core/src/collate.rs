@@ -6,6 +6,7 @@ use pyo3::types::{PyDict, PyString};
 
 use crate::columns::{Columns, span_bytes};
 use crate::element::{Element, INT64};
+use crate::hashing::Hashing;
 use crate::signature::{Feature, Features};
 use crate::spreads;
 use crate::value::Width;
@@ -27,8 +28,12 @@ pub fn tensors<'py>(
     for (position, feature) in features.all.iter().enumerate() {
         let absent = parts.iter().map(|part| part.columns[position].missing(part.size.rows)).sum();
         let join = Join { feature, position, parts, fill: absent > 0 && !feature.is_ragged(), spread: for_session };
-        let strings = if packed && feature.dtype == Element::Str { join.packed_strings(py)? } else { None };
-        tensors.set_item(&feature.tensors[0], strings.map_or_else(|| join.values(py), Ok)?)?;
+        let special = match &feature.hashing {
+            Some(hashing) => Some(join.buckets(py, hashing)?),
+            None if packed && feature.dtype == Element::Str => join.packed_strings(py)?,
+            None => None,
+        };
+        tensors.set_item(&feature.tensors[0], special.map_or_else(|| join.values(py), Ok)?)?;
         if feature.is_ragged() {
             let values = parts.iter().map(|part| part.columns[position].all_values(part.size.rows));
             present.push(values.sum::<usize>() / feature.item_values());
@@ -82,6 +87,14 @@ impl<'a> Join<'a> {
             INT64 | Element::Float(Width::Double) => Ok(array),
             other => array.call_method1("astype", (other.name(),)),
         }
+    }
+
+    fn buckets<'py>(&self, py: Python<'py>, hashing: &Hashing) -> PyResult<Bound<'py, PyAny>> {
+        let bucket = |part: &Columns, bits| match self.feature.dtype {
+            Element::Str => hashing.bucket_of_text(part.string(bits)),
+            _ => hashing.bucket_of_id(bits),
+        };
+        shaped(py, self.feature, self.run(self.fill.then_some(hashing.missing), bucket))
     }
 
     /// None if a string does not fit the widest slot. ONNX Runtime reads each slot up to its first NUL.

@@ -11,6 +11,7 @@ mod columns;
 mod digits;
 mod element;
 mod fault;
+mod hashing;
 mod kept;
 mod kernels;
 mod reader;

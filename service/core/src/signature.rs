@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::columns::Columns;
 use crate::element::Element;
+use crate::hashing::Hashing;
 use crate::value::{Owned, Value};
 use crate::{collate, contain, spreads};
 
@@ -56,6 +57,7 @@ pub struct Feature {
     pub spread_with: Vec<usize>,
     pub compact: bool,
     pub takes_nan: bool,
+    pub hashing: Option<Hashing>,
 }
 
 impl Feature {

@@ -38,7 +38,9 @@ def slots(features: Iterable[Feature]) -> dict[str, Slot]:
         else:
             for tensor, (dtype, shape) in feature.tensor_shapes.items():
                 suffix = tensor.removeprefix(feature.tensor)
-                found[feature.name + suffix] = Slot(feature, suffix, dtype, shape[1:])
+                found[feature.name + suffix] = Slot(
+                    feature, suffix, dtype if suffix == OFFSETS else feature.dtype, shape[1:]
+                )
     return found
 
 

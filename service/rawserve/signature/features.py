@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from rawserve.signature.elements import ELEMENTS, Element, ElementName
 from rawserve.signature.errors import show
+from rawserve.signature.hashing import Hashing
 from rawserve.signature.rules import Rules
 
 Tensors = dict[str, NDArray[Any]]
@@ -26,7 +27,8 @@ _MOST_ITEM_VALUES = 2**24
 class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
     """One named value of a row.
 
-    `tensor` names the graph input (a list's two inputs add a suffix), and `dtype` is its element type.
+    `tensor` names the graph input (a list's two inputs add a suffix), and `dtype` is the element type that clients
+    send. The graph gets that type too, unless the feature has a `hashing`.
     """
 
     name: str
@@ -36,6 +38,7 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
     tidy: bool = False
     lower: bool = False
     missing_values: tuple[str, ...] = ()
+    hashing: Hashing | None = None
 
     @property
     def kind(self) -> str:
@@ -46,12 +49,18 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
         return ELEMENTS[self.dtype]
 
     @property
+    def tensor_dtype(self) -> ElementName:
+        return "int64" if self.hashing else self.dtype
+
+    @property
     def tensor_shapes(self) -> dict[str, tuple[ElementName, tuple[int, ...]]]:
         """Each graph input's element type and shape, with -1 for the free size."""
         raise NotImplementedError
 
     def check_fields(self) -> None:
         """Raise `ValueError` if the fields, each of the right type, do not fit together."""
+        if self.hashing and self.dtype not in ("int64", "string"):
+            raise ValueError(f"{self.dtype} cannot be hashed")
 
     def rules(self) -> Rules:
         shapes = self.tensor_shapes
@@ -66,6 +75,7 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
             tidy=self.tidy,
             lower=self.lower,
             missing_values=self.missing_values,
+            hashing=self.hashing,
         )
 
     def json_schema(self) -> dict[str, Any]:
@@ -89,9 +99,13 @@ def array_schema(element: dict[str, Any], shape: tuple[int, ...]) -> dict[str, A
 
 
 class Scalar(Feature, frozen=True, kw_only=True):
-    """One value a row. `column` is for a graph that takes [B, 1] in place of [B]."""
+    """One value a row. `column` is for a graph that takes [B, 1] in place of [B].
+
+    `missing_is_key` says that a missing value stands for a key of the vocabulary, and so is not counted as unknown.
+    """
 
     column: bool = False
+    missing_is_key: bool = False
 
     @property
     def stand_in(self) -> Any:
@@ -100,9 +114,10 @@ class Scalar(Feature, frozen=True, kw_only=True):
 
     @property
     def tensor_shapes(self) -> dict[str, tuple[ElementName, tuple[int, ...]]]:
-        return {self.tensor: (self.dtype, (-1, 1) if self.column else (-1,))}
+        return {self.tensor: (self.tensor_dtype, (-1, 1) if self.column else (-1,))}
 
     def check_fields(self) -> None:
+        super().check_fields()
         if not (self.required or self.element.holds(self.stand_in)):
             raise ValueError(f"{self.dtype} cannot hold {show(self.stand_in)}, which stands for a missing value")
 
@@ -151,9 +166,10 @@ class Vector(Feature, frozen=True, kw_only=True, tag="vector"):
 
     @property
     def tensor_shapes(self) -> dict[str, tuple[ElementName, tuple[int, ...]]]:
-        return {self.tensor: (self.dtype, (-1, *self.shape))}
+        return {self.tensor: (self.tensor_dtype, (-1, *self.shape))}
 
     def check_fields(self) -> None:
+        super().check_fields()
         check_shape(self.shape)
 
     def rules(self) -> Rules:

@@ -48,9 +48,11 @@ class ListFeature(Feature, frozen=True, kw_only=True):
 
     @property
     def tensor_shapes(self) -> dict[str, tuple[ElementName, tuple[int, ...]]]:
-        return {self.values_tensor: (self.dtype, (-1, *self.item_shape)), self.offsets_tensor: ("int64", (-1,))}
+        values = self.tensor_dtype, (-1, *self.item_shape)
+        return {self.values_tensor: values, self.offsets_tensor: ("int64", (-1,))}
 
     def check_fields(self) -> None:
+        super().check_fields()
         check_shape(self.item_shape)
 
     def rules(self) -> Rules:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from rawserve.signature.hashing import Hashing
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
@@ -35,6 +37,7 @@ class Rules:
     compact: bool = False
     takes_nan: bool = False
     """Whether a gap inside a vector or a list reaches the graph as NaN."""
+    hashing: Hashing | None = None
 
 
 class Cells(NamedTuple):
