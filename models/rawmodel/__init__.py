@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rawmodel.nn.sampler import BucketSampler
     from rawmodel.nn.sequences import Sequence
     from rawmodel.nn.sharding import ShardedEmbedding
+    from rawmodel.wrapping.api import wrap
 
 __all__ = [
     "Batch",
@@ -44,12 +45,13 @@ __all__ = [
     "carry_weights",
     "export",
     "recur",
+    "wrap",
 ]
 
 register_old_modules()
 
-# Importing torch takes seconds, which commands that only read a spec or score a file should not pay.
-_NEED_TORCH = {
+# Importing torch or onnx takes seconds, which commands that only read a spec or score a file should not pay.
+_SLOW_TO_IMPORT = {
     "Batch": "features.batch",
     "BucketSampler": "nn.sampler",
     "Encoded": "nn.encoder",
@@ -61,13 +63,14 @@ _NEED_TORCH = {
     "carry_weights": "nn.growth",
     "export": "graph.export",
     "recur": "nn.recurrence",
+    "wrap": "wrapping.api",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _NEED_TORCH:
+    if name not in _SLOW_TO_IMPORT:
         raise AttributeError(f"module 'rawmodel' has no attribute {name!r}")
-    return getattr(import_module(f"rawmodel.{_NEED_TORCH[name]}"), name)
+    return getattr(import_module(f"rawmodel.{_SLOW_TO_IMPORT[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -12,6 +12,10 @@ class ExportError(ValueError):
     """A model that cannot become a file which gives its answers."""
 
 
+class MismatchError(ExportError):
+    """A wrapped model that does not give the team's own scores. The message is a report of several lines."""
+
+
 def nearest(name: object, known: Iterable[object]) -> str:
     """The end of a message about a name that is not known."""
     by_lower = {str(each).lower(): each for each in known}

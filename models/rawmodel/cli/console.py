@@ -8,7 +8,7 @@ from typing import TextIO
 
 import typer
 
-from rawmodel.errors import ExportError, SpecError
+from rawmodel.errors import ExportError, MismatchError, SpecError
 from rawserve import InputError, ModelError
 
 _TRAIN_EXTRA = {"torch", "onnx", "onnx_ir", "onnxscript", "pyarrow", "yaml", "rich"}
@@ -32,6 +32,8 @@ def one_line_errors() -> Iterator[None]:
         if (error.name or "").partition(".")[0] not in _TRAIN_EXTRA:
             raise
         message = f"this needs {error.name}, from the train extra: in the project's folder, pip install '.[train]'"
+    except MismatchError as error:
+        message = str(error)
     except (InputError, ModelError, SpecError, ExportError, OSError) as error:
         message = " ".join(str(error).splitlines())
     else:

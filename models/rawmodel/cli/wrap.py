@@ -1,44 +1,74 @@
 """`rawmodel wrap`."""
 
+import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rawmodel.cli.arguments import check_output
+from rawmodel.cli.arguments import Encoding, check_output
 from rawmodel.errors import SpecError, nearest
-from rawmodel.wrapping.remaps import read_remap
+from rawmodel.readers.sources import DEFAULT_ENCODING
 
 Repeated = list[str] | None
 
 
 def wrap(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file that takes row numbers.")],
-    vocabulary: Annotated[list[str], typer.Option(metavar="INPUT=FILE", help="A .txt or .json file of keys.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file that takes prepared tensors.")],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The .onnx file to write.")],
+    spec: Annotated[Path | None, typer.Option(metavar="FILE", help="YAML that describes the preprocessing.")] = None,
+    check: Annotated[list[Path] | None, typer.Option(metavar="DATA", help="Raw rows, with your own scores.")] = None,
+    against: Annotated[Repeated, typer.Option(metavar="[OUTPUT=]COLUMN", help="Where those scores are.")] = None,
+    tolerance: Annotated[float, typer.Option(help="How far an answer may be from its score.")] = 1e-5,
+    encoding: Encoding = DEFAULT_ENCODING,
+    vocabulary: Annotated[Repeated, typer.Option(metavar="INPUT=FILE", help="In place of a spec: its keys.")] = None,
     offsets: Annotated[Repeated, typer.Option(metavar="INPUT=ITS_OFFSETS", help="An EmbeddingBag's pair.")] = None,
     keys: Annotated[Repeated, typer.Option(metavar="[INPUT=]ids|strings", help="Inferred if left out.")] = None,
+    first_row: Annotated[Repeated, typer.Option(metavar="[INPUT=]ROW", help="Of a list of keys; else 1.")] = None,
     unknown_row: Annotated[Repeated, typer.Option(metavar="[INPUT=]ROW", help="For unknown values; else 0.")] = None,
     padding_row: Annotated[Repeated, typer.Option(metavar="[INPUT=]ROW", help="Pads a [B, L] input; else 0.")] = None,
 ) -> None:
-    """Put vocabularies in front of a model that takes row numbers, so that it takes raw values."""
-    from rawmodel.wrapping.assembly import wrap_file
+    """Put a model's preprocessing in front of it, so that it takes raw values."""
+    from rawmodel.wrapping.assembly import SpecMaker, wrap_file
+    from rawmodel.wrapping.check import UNVERIFIED, Check
+    from rawmodel.wrapping.flags import Flags
+    from rawmodel.wrapping.spec import load_wrap_spec
 
-    files = _pairs("--vocabulary", vocabulary, "FILE")
-    check_output(out, model, *map(Path, files.values()))
-    starts = _pairs("--offsets", offsets, "ITS_OFFSETS", files)
+    if spec is not None and any([vocabulary, offsets, keys, first_row, unknown_row, padding_row]):
+        raise SpecError("--vocabulary and its options are a short way to write a spec; with --spec, put them in it")
+    if spec is None and not vocabulary:
+        raise SpecError("give a --spec, or a --vocabulary for each input that takes rows")
+    if bool(check) != bool(against):
+        raise SpecError("--check and --against go together: a file of raw rows, and its column of your own scores")
+    files = {name: Path(file).expanduser() for name, file in _pairs("--vocabulary", vocabulary, "FILE").items()}
+    check_output(out, model, spec, *files.values(), *check or ())
     kinds = _by_input("--keys", keys, files)
-    unknown, padding = _rows("--unknown-row", unknown_row, files), _rows("--padding-row", padding_row, files)
     if wrong := set(kinds.values()) - {"ids", "strings"}:
         raise SpecError(f"--keys takes ids or strings, not {wrong.pop()!r}")
-    remaps = {
-        name: read_remap(Path(file).expanduser(), kinds.get(name), unknown.get(name, 0), padding.get(name, 0))
-        for name, file in files.items()
-    }
-    for line in wrap_file(model, remaps, starts, out):
+    rows = {"--first-row": first_row, "--unknown-row": unknown_row, "--padding-row": padding_row}
+    starts = _pairs("--offsets", offsets, "ITS_OFFSETS", files)
+    flags = Flags(files, starts, kinds, *(_rows(flag, given, files) for flag, given in rows.items()))
+    written = None if spec is None else load_wrap_spec(spec)
+    make_spec: SpecMaker = flags.spec_for if written is None else lambda _: written
+    proof = Check(check, _columns(against or []), tolerance, encoding) if check else None
+    for line in wrap_file(model, make_spec, out, proof, _warn):
         print(line)
+    if proof is None:
+        _warn(f"{UNVERIFIED}; give raw rows with --check, and the column of your own scores with --against")
     print(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
+
+
+def _warn(warning: str) -> None:
+    print(f"warning: {warning}", file=sys.stderr)
+
+
+def _columns(against: list[str]) -> dict[str | None, str]:
+    pairs = [option.rpartition("=") for option in against]
+    columns = {output or None: column for output, _, column in pairs}
+    if len(columns) < len(pairs):
+        raise SpecError("--against names one output twice; write --against OUTPUT=COLUMN for each")
+    return columns
 
 
 def _pairs(flag: str, given: Repeated, what: str, inputs: Collection[str] | None = None) -> dict[str, str]:

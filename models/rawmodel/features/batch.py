@@ -31,6 +31,7 @@ class Ragged:
 
 class Batch:
     """`batch[name]` is a tensor, or a `Ragged` for a list. Ids are raw, and strings are their vocabulary rows.
+    A hashed value is its bucket.
 
     `columns` holds what is not a feature: a tensor where the column is numeric, else a list.
     """

@@ -13,11 +13,15 @@ def check_kinds(kinds: Mapping[str, AnyKind]) -> None:
     if not isinstance(kinds, Mapping) or not kinds:
         raise SpecError('a spec needs at least one feature, as in {"user_id": rawmodel.Id()}')
     for name, kind in kinds.items():
-        if not isinstance(name, str) or not name or "\0" in name or name != name.encode(errors="replace").decode():
-            raise SpecError(f"{name!r} cannot name a feature; use text, and put a number in quotes")
+        check_name(name)
         if not isinstance(kind, Kind):
             raise SpecError(f"feature {name!r}: {kind!r} is not a kind; make one, as in rawmodel.Id()")
     resolve(kinds)
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not name or "\0" in name or name != name.encode(errors="replace").decode():
+        raise SpecError(f"{name!r} cannot name a feature; use text, and put a number in quotes")
 
 
 def table_owners(kinds: Mapping[str, AnyKind]) -> dict[str, str]:

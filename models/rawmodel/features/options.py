@@ -28,13 +28,13 @@ def options(kind: type[msgspec.Struct]) -> dict[str, Any]:
     return {field.name: field.type for field in msgspec.structs.fields(kind)}
 
 
-def check_options(kind: msgspec.Struct) -> None:
-    """Also converts each value to its option's type."""
+def check_options(kind: msgspec.Struct, strict: bool = True) -> None:
+    """Also converts each value to its option's type. Unless `strict`, a string may spell a number."""
     for option, annotation in options(type(kind)).items():
         value = getattr(kind, option)
         try:
             plain = value.item() if isinstance(value, np.generic) else value
-            msgspec.structs.force_setattr(kind, option, msgspec.convert(plain, annotation))
+            msgspec.structs.force_setattr(kind, option, msgspec.convert(plain, annotation, strict=strict))
         except msgspec.ValidationError:
             raise SpecError(f"{option} is {value!r}; it must be {_expected(annotation)}") from None
 

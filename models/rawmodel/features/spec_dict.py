@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -10,6 +10,8 @@ from rawmodel.errors import SpecError, nearest
 from rawmodel.features.kinds import KINDS, AnyKind, Kind
 from rawmodel.features.options import options
 from rawmodel.features.pretrained import ProvidedArray
+
+AnyStruct = TypeVar("AnyStruct", bound=msgspec.Struct)
 
 
 def read_kinds(document: object, folder: Path) -> dict[str, AnyKind]:
@@ -32,24 +34,30 @@ def write_kinds(kinds: Mapping[str, AnyKind]) -> dict[str, Any]:
     return {"features": {name: _write_kind(kind) for name, kind in kinds.items()}}
 
 
-def _read_kind(entry: object, folder: Path) -> AnyKind:
+def read_entry(entry: object, kinds: Mapping[str, type[AnyStruct]]) -> tuple[type[AnyStruct], dict[str, Any]]:
+    """One feature's kind and options, whose names are checked."""
     if not isinstance(entry, Mapping) or "kind" not in entry:
-        raise SpecError(f"it needs a kind, as in {{kind: id}}; the kinds are {', '.join(KINDS)}")
+        raise SpecError(f"it needs a kind, as in {{kind: id}}; the kinds are {', '.join(kinds)}")
     given = dict(entry)
     name = given.pop("kind")
-    if not isinstance(name, str) or name not in KINDS:
-        raise SpecError(f"unknown kind {name!r}; {nearest(name, KINDS)}")
-    known = options(KINDS[name])
+    if not isinstance(name, str) or name not in kinds:
+        raise SpecError(f"unknown kind {name!r}; {nearest(name, kinds)}")
+    known = options(kinds[name])
     for option in given:
         if option not in known:
             raise SpecError(f"kind {name} has no option {option!r}; {nearest(option, known)}")
-    for field in msgspec.structs.fields(KINDS[name]):
+    for field in msgspec.structs.fields(kinds[name]):
         if field.required and field.name not in given:
             raise SpecError(f"kind {name} needs the option {field.name!r}")
+    return kinds[name], given
+
+
+def _read_kind(entry: object, folder: Path) -> AnyKind:
+    kind, given = read_entry(entry, KINDS)
     for option in ("vocabulary", "vectors"):
         if isinstance(given.get(option), str):
             given[option] = folder / given[option]
-    return KINDS[name](**given)
+    return kind(**given)
 
 
 def _write_kind(kind: Kind) -> dict[str, Any]:

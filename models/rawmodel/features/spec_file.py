@@ -24,9 +24,17 @@ class _Loader(yaml.SafeLoader):
         return mapping
 
 
-def read_spec_file(path: Path) -> Any:
+class _TextLoader(_Loader):
+    """Values stay as written too, but for null. YAML would read Norway's `NO` as false, and the code `010` as 8."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        is_text = isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null")
+        return node.value if is_text else super().construct_object(node, deep)
+
+
+def read_spec_file(path: Path, as_text: bool = False) -> Any:
     try:
-        return yaml.load(path.read_bytes(), _Loader)
+        return yaml.load(path.read_bytes(), _TextLoader if as_text else _Loader)
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror})", str(path)) from None
     except yaml.MarkedYAMLError as error:

@@ -33,10 +33,11 @@ class VocabularyReader:
     origin: str
     unit: Literal["line", "entry", "index"]
     strict: bool = False
+    is_list: bool = False
 
     @classmethod
     def from_values(cls, keys: Iterable[Any]) -> Self:
-        return cls(_numbered(keys), "vocabulary", "index")
+        return cls(_numbered(keys), "vocabulary", "index", is_list=True)
 
     @classmethod
     def from_lines(cls, path: str | Path, strict: bool = False) -> Self:
@@ -44,7 +45,7 @@ class VocabularyReader:
         lines = _read_text(path).split("\n")
         while lines and not (lines[-1].strip(" \t") if strict else lines[-1]):
             lines.pop()
-        return cls(_numbered(lines), str(path), "line", strict)
+        return cls(_numbered(lines), str(path), "line", strict, is_list=True)
 
     @classmethod
     def from_json(cls, path: str | Path) -> Self:
@@ -56,7 +57,8 @@ class VocabularyReader:
             raise SpecError(f"{path} is not JSON ({error})") from None
         if not isinstance(parsed, list):
             raise SpecError(f"{path} must hold a list of keys, or an object of key to row")
-        return cls(parsed if isinstance(parsed, _JsonObject) else _numbered(parsed), str(path), "entry")
+        is_list = not isinstance(parsed, _JsonObject)
+        return cls(_numbered(parsed) if is_list else parsed, str(path), "entry", is_list=is_list)
 
     def holds_ids(self) -> bool:
         """Whether every key is a 64-bit integer in its plain spelling. `007` is a string."""

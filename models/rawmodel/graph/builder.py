@@ -78,9 +78,6 @@ class Builder:
         self.graph.register_initializer(value)
         return value
 
-    def remap(self, values: ir.Value, keys: NDArray[Any], indices: NDArray[Any]) -> ir.Value:
-        return self.encode_labels(values, *stored_pairs(keys, indices))
-
     def encode_labels(
         self, values: ir.Value, keys: ir.TensorProtocol | ir.Attr, indices: ir.TensorProtocol | ir.Attr
     ) -> ir.Value:

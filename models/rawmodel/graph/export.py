@@ -1,8 +1,7 @@
 """A PyTorch model to one ONNX file, which is checked before it replaces anything."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,6 +13,7 @@ import torch
 from rawmodel.errors import ExportError
 from rawmodel.features.spec import Features
 from rawmodel.graph.lowering import lower
+from rawmodel.graph.modules import evaluating_on_cpu, naming_unfit_layers, unwrapped
 from rawmodel.graph.parity import Parity
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.graph.tracer import trace_model
@@ -50,10 +50,10 @@ def export_model(
 
     Without `fuse`, each feature keeps its own chain of nodes, to compare with.
     """
-    model, target = _unwrapped(model), Path(path)
+    model, target = unwrapped(model), Path(path)
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
-    with replacing_model(target) as draft, _evaluating_on_cpu(model), torch.no_grad():
+    with replacing_model(target) as draft, evaluating_on_cpu(model), naming_unfit_layers(model), torch.no_grad():
         traced = trace_model(model, features)
         lowered = lower(traced, features.signature, class_outputs or {}, fuse)
         manifest = Manifest(
@@ -87,14 +87,6 @@ def export_model(
         replace_manifest(draft, manifest, msgspec.structs.replace(manifest, probe=probe))
 
 
-def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
-    if not isinstance(model, torch.nn.Module):
-        raise ExportError(f"export takes a torch.nn.Module and then a path, not a {type(model).__name__}")
-    if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-        return _unwrapped(model.module)
-    return _unwrapped(compiled) if (compiled := getattr(model, "_orig_mod", None)) is not None else model
-
-
 def _find_features(model: torch.nn.Module) -> Features:
     found = [value for module in model.modules() for value in vars(module).values() if isinstance(value, Features)]
     if not found:
@@ -102,34 +94,6 @@ def _find_features(model: torch.nn.Module) -> Features:
     if any(each.spec != found[0].spec or each.vocabularies != found[0].vocabularies for each in found[1:]):
         raise ExportError("the model's encoders have different features; fit one spec, and give it to all of them")
     return found[0]
-
-
-@contextmanager
-def _evaluating_on_cpu(model: torch.nn.Module) -> Iterator[None]:
-    """Swaps CPU copies in and the very same tensors back, so an optimiser that holds them goes on working."""
-    modes = [(module, module.training) for module in model.modules()]
-    holders: list[Any] = [held for module, _ in modes for held in (module._parameters, module._buffers, vars(module))]
-    away = [
-        (held, name, tensor)
-        for held in holders
-        for name, tensor in held.items()
-        if isinstance(tensor, torch.Tensor) and tensor.device.type != "cpu"
-    ]
-    try:
-        copies: dict[int, torch.Tensor] = {}
-        for held, name, tensor in away:
-            if id(tensor) not in copies:
-                copy = tensor.detach().cpu()
-                is_parameter = isinstance(tensor, torch.nn.Parameter)
-                copies[id(tensor)] = torch.nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
-            held[name] = copies[id(tensor)]
-        model.eval()
-        yield
-    finally:
-        for held, name, tensor in away:
-            held[name] = tensor
-        for module, training in modes:
-            module.training = training
 
 
 def _describe(name: str, value: ir.Value) -> Output:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from rawmodel.graph.builder import OPSET, Builder
+from rawmodel.graph.builder import Builder
 from rawserve.artifact.manifest import FUNCTION_DOMAIN
 
 Body = Callable[[Builder, Sequence[ir.Value]], Sequence[ir.Value]]
@@ -43,8 +43,10 @@ class Functions:
         """`floats` is the type of the table that it reads, if any. The kernels take only float32."""
         name = f"{kind}_{len(self._model.functions)}"
         formals = [ir.Value(name=f"input_{position}") for position in range(len(inputs))]
-        graph = ir.Graph(formals, [], nodes=[], opset_imports={"": OPSET}, name=name)
+        graph = ir.Graph(formals, [], nodes=[], opset_imports={"": self._model.opset_imports[""]}, name=name)
         graph.outputs.extend(body(_BodyBuilder(graph), formals))
+        for domain, version in graph.opset_imports.items():  # A function must agree with its model.
+            graph.opset_imports[domain] = max(version, self._model.opset_imports.get(domain, 0))
         outputs = len(graph.outputs)
         node = ir.node(name, inputs, attributes, domain=FUNCTION_DOMAIN, num_outputs=outputs, graph=self.op.graph)
         declared = [ir.Attr(each.name, each.type, None) for each in node.attributes.values()]

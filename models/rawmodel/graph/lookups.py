@@ -16,11 +16,14 @@ from rawmodel.nn.tracing import REMAP, Pairs, placeholders
 _MOST_COUNTED_TOGETHER = 8
 _PAST_ANY_INDEX = 2**40
 
+KeyPairs = tuple[NDArray[Any], NDArray[Any]]
+"""A vocabulary's keys, and their indices."""
+
 
 class _Vocabulary(NamedTuple):
     """Keys and their indices, and the placeholders that use them."""
 
-    pairs: tuple[NDArray[Any], NDArray[Any]]
+    pairs: KeyPairs
     nodes: list[Any]
 
     @property
@@ -35,13 +38,13 @@ def lower_remaps(functions: Functions, remaps: Sequence[Pairs]) -> dict[str, ir.
         values, pairs = node.inputs[0], remaps[node.attributes["index"].as_int()]()
         # A computed value may depend on another remap, so it has a call of its own.
         vocabularies = calls.setdefault(None if values.is_graph_input() and len(values.shape) == 1 else values, [])
-        vocabulary = next((each for each in vocabularies if _same_pairs(pairs, each.pairs)), None)
+        vocabulary = next((each for each in vocabularies if same_pairs(pairs, each.pairs)), None)
         if vocabulary is None:
             vocabularies.append(vocabulary := _Vocabulary(pairs, []))
         vocabulary.nodes.append(node)
     counted: dict[str, ir.Value] = {}
     for vocabularies in calls.values():
-        outputs = iter(_lookup(functions, vocabularies))
+        outputs = iter(look_up(functions, [(each.pairs, each.inputs) for each in vocabularies]))
         for vocabulary in vocabularies:
             indices = {value: next(outputs) for value in vocabulary.inputs}
             for node in vocabulary.nodes:
@@ -51,15 +54,16 @@ def lower_remaps(functions: Functions, remaps: Sequence[Pairs]) -> dict[str, ir.
     return counted
 
 
-def _same_pairs(pairs: Sequence[NDArray[Any]], others: Sequence[NDArray[Any]]) -> bool:
+def same_pairs(pairs: Sequence[NDArray[Any]], others: Sequence[NDArray[Any]]) -> bool:
     return pairs[0].dtype == others[0].dtype and all(map(np.array_equal, pairs, others))
 
 
-def _lookup(functions: Functions, vocabularies: Sequence[_Vocabulary]) -> Sequence[ir.Value]:
-    used = [position for position, vocabulary in enumerate(vocabularies) for _ in vocabulary.inputs]
+def look_up(functions: Functions, vocabularies: Sequence[tuple[KeyPairs, Sequence[ir.Value]]]) -> Sequence[ir.Value]:
+    """The indices of each vocabulary's inputs, in order."""
+    used = [position for position, (_, inputs) in enumerate(vocabularies) for _ in inputs]
     attributes: dict[str, Any] = {"vocabularies": used}
-    for position, vocabulary in enumerate(vocabularies):
-        attributes[f"keys_{position}"], attributes[f"indices_{position}"] = stored_pairs(*vocabulary.pairs)
+    for position, (pairs, _) in enumerate(vocabularies):
+        attributes[f"keys_{position}"], attributes[f"indices_{position}"] = stored_pairs(*pairs)
 
     def body(op: Builder, inputs: Sequence[ir.Value]) -> list[ir.Value]:
         outputs: list[ir.Value] = []
@@ -75,7 +79,7 @@ def _lookup(functions: Functions, vocabularies: Sequence[_Vocabulary]) -> Sequen
                 outputs += op.split(op.encode_labels(op("Concat", *own, axis=0), *pairs), own)
         return outputs
 
-    return functions.call("Lookup", [value for each in vocabularies for value in each.inputs], attributes, body)
+    return functions.call("Lookup", [value for _, inputs in vocabularies for value in inputs], attributes, body)
 
 
 def count_unknown(

@@ -1,10 +1,6 @@
 """One trace of the user's whole model, from the graph's inputs to its outputs."""
 
-import contextlib
-import io
-import logging
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +17,17 @@ from rawmodel.features.kinds.lists import BAG_POOLINGS, Bag, Series
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.graph.builder import OPSET
+from rawmodel.graph.modules import (
+    FROZEN,
+    LARGEST_SIZE,
+    LEAST_FREE_SIZE,
+    explained,
+    input_shapes,
+    is_about_a_size,
+    is_free,
+    quiet,
+    root_cause,
+)
 from rawmodel.graph.samples import Samples
 from rawmodel.graph.sequences import as_padded, compute_lengths
 from rawmodel.nn.sequences import Paddings, noting
@@ -31,11 +38,7 @@ from rawserve.signature.lists import ListFeature
 
 # The tracer takes sizes of 0 and 1 for constants, so the example has neither.
 _EXAMPLE_ROWS, _EXAMPLE_LENGTH = 5, 7
-_LEAST_FREE_SIZE, _LEAST_FREE_LENGTH, _LARGEST_SIZE = 3, 2, 2**31 - 1
-_FROZEN = (
-    "the model fixes the size of {what}, so its file would be wrong for other batches; use `x.shape[0]` or "
-    "`batch.rows` in place of `len(x)`, and do not branch on a size or loop over rows in Python"
-)
+_LEAST_FREE_LENGTH = 2
 _FROZEN_LENGTH = (
     "the model depends on the padded length of {names}, which follows the longest row in a batch, so a row's answer "
     "would change with its neighbours; do not branch on that length, run a GRU or an LSTM through `rawmodel.recur`, "
@@ -138,7 +141,7 @@ def trace_model(model: torch.nn.Module, features: Features) -> Traced:
     served = as_padded(features.signature.features, paddings)
     trace = Trace()
     try:
-        with _quiet():
+        with quiet():
             with recording(trace):
                 sizes = tuple([{0: torch.export.Dim.DYNAMIC} for _ in part] for part in arguments)
                 root = _Root(model, features, trace).eval()
@@ -161,45 +164,19 @@ def _parts(value: Tensor | Ragged) -> tuple[Tensor, ...]:
 def _refuse_bounds(
     program: torch.export.ExportedProgram, names: list[str], padded: list[str], served: tuple[Feature, ...]
 ) -> None:
-    """`if rows > 1000:` exports in silence as one branch, and leaves only a bound on the size."""
-    user_inputs = set(program.graph_signature.user_inputs)
-    nodes = [node for node in program.graph.nodes if node.op == "placeholder" and node.name in user_inputs]
-
-    def is_free(node: torch.fx.Node, least: int, most: int) -> bool:
-        if isinstance(size := node.meta["val"].shape[0], int):
-            return False
-        bounds = program.range_constraints.get(size.node.expr)
-        return not bounds or bool(bounds.lower <= least and bounds.upper >= most)
-
+    sizes = [shape[0] for shape in input_shapes(program)]
     max_lengths = {feature.name: feature.max_length for feature in served if isinstance(feature, ListFeature)}
-    for name, node in zip(padded, nodes[len(names) :], strict=True):
-        if not is_free(node, _LEAST_FREE_LENGTH, max_lengths.get(name) or _LARGEST_SIZE):
+    for name, size in zip(padded, sizes[len(names) :], strict=True):
+        if not is_free(program, size, _LEAST_FREE_LENGTH, max_lengths.get(name) or LARGEST_SIZE):
             raise ExportError(_FROZEN_LENGTH.format(names=repr(name)))
-    for name, node in zip(names, nodes, strict=False):
-        if not is_free(node, _LEAST_FREE_SIZE, _LARGEST_SIZE):
-            raise ExportError(_FROZEN.format(what=f"the batch (input {name!r})"))
+    for name, size in zip(names, sizes, strict=False):
+        if not is_free(program, size, LEAST_FREE_SIZE, LARGEST_SIZE):
+            raise ExportError(FROZEN.format(what=f"the batch (input {name!r})"))
 
 
 def _explained(error: BaseException, padded: list[str]) -> ExportError:
-    while error.__cause__ is not None:
-        error = error.__cause__
-    text = str(error).strip()
-    if "specialized" in text or "Constraints violated" in text:
-        if names := [repr(name) for slot, name in enumerate(padded) if f"['stand_ins'][{slot}]" in text]:
-            return ExportError(_FROZEN_LENGTH.format(names=" and ".join(names)))
-        return ExportError(_FROZEN.format(what="the batch"))
-    cause = text.partition("\n")[0][:300]
-    if "data-dependent" in text:
-        cause += "; Python cannot branch on a tensor's value in a file, so use `torch.where`"
-    return ExportError(f"PyTorch cannot export the model: {type(error).__name__}: {cause}")
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(level)
+    cause = root_cause(error)
+    names = [repr(name) for slot, name in enumerate(padded) if f"['stand_ins'][{slot}]" in str(cause)]
+    if names and is_about_a_size(cause):
+        return ExportError(_FROZEN_LENGTH.format(names=" and ".join(names)))
+    return explained(cause)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from rawmodel.features import kinds
 from rawmodel.features.batch import Batch, Ragged
+from rawmodel.features.buckets import unsigned_shift
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import IdVocabulary
 from rawmodel.nn.lookup import Lookup
@@ -69,7 +70,7 @@ class TableLayer(Layer):
         super().__init__(name, features, init_std)
         kind, vocabulary = self.kind, features.vocabularies.get(name)
         self.vocabulary = vocabulary
-        self._buckets = kind.buckets if isinstance(kind, kinds.IdKind) else None
+        self._buckets = kind.buckets if isinstance(kind, kinds.Keyed) else None
         self._unknown_buckets = kind.unknown_buckets if isinstance(kind, kinds.IdKind) else None
         feature = features.signature.features[features.signature.positions[name]]
         self._missing = feature.missing if isinstance(feature, IdFeature) else None
@@ -134,7 +135,7 @@ class TableLayer(Layer):
 
     def _rows(self, keys: Tensor, value: Tensor | Ragged, dropout: float) -> Tensor:
         if self._buckets:
-            return _modulo(keys, self._buckets)
+            return _bucket(keys, self._buckets, self.kind.unsigned)
         rows = keys
         if (lookup := self.owner.lookup) is not None:
             trace = active_trace()
@@ -227,6 +228,12 @@ def _clip(embedded: Tensor, max_norm: float | None) -> Tensor:
 def _modulo(ids: Tensor, count: int) -> Tensor:
     """A tensor as the divisor exports as an integer `Mod`, which has Python's signs and is exact at any size."""
     return torch.remainder(ids, ids.new_full((), count))
+
+
+def _bucket(ids: Tensor, count: int, unsigned: bool) -> Tensor:
+    """A hashed value is its bucket already, and stays as it is."""
+    buckets = _modulo(ids, count)
+    return _modulo(buckets + (ids < 0).long() * unsigned_shift(count), count) if unsigned else buckets
 
 
 def _embedding(rows: int, dim: int, std: float) -> torch.nn.Embedding:

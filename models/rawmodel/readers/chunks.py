@@ -121,6 +121,15 @@ def name_key(name: str) -> str:
     return name.strip().lower() if is_log_field(name) else re.sub(r"[\s_-]+", "", normalise(name).casefold())
 
 
+def converted_name(name: str) -> str:
+    """The input that scikit-learn's converter makes of a column: `home.town` becomes `home_town`."""
+    return re.sub(r"^(?=[0-9])|[^\w+]", "_", name)
+
+
+def is_spelling(found: str, name: str) -> bool:
+    return name_key(found) == name_key(name) or converted_name(found) == name
+
+
 def match_names(found: Sequence[str], wanted: Iterable[str], place: str) -> list[str]:
     """`found`, with each wanted name in place of its one other spelling."""
     if len(set(found)) < len(found):
@@ -130,7 +139,7 @@ def match_names(found: Sequence[str], wanted: Iterable[str], place: str) -> list
     for name in wanted:
         if name in found:
             continue
-        near = [index for index, other in enumerate(names) if other not in wanted and name_key(other) == name_key(name)]
+        near = [index for index, other in enumerate(names) if other not in wanted and is_spelling(other, name)]
         if len(near) > 1:
             both = " and ".join(show(names[index]) for index in near[:2])
             raise InputError(f"{both} could each be the column {show(name)}; rename one", place)

@@ -1,6 +1,6 @@
 """A source's chunks to checked columns, by the service's own reader, with errors that name file, line and column."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from rawmodel.readers.cells import parse_printed_list, with_remedy
@@ -15,21 +15,29 @@ from rawserve.signature.rules import Cells
 
 
 def clean_chunks(source: Any, signature: Signature, encoding: str = DEFAULT_ENCODING) -> Iterator[Columns]:
-    """Refuses a source in which no row has some feature."""
+    return (clean_chunk(chunk, signature) for chunk in chunks_with(source, list(signature.positions), encoding))
+
+
+def chunks_with(source: Any, names: Sequence[str], encoding: str) -> Iterator[Chunk]:
+    """Refuses a source in which no row has one of these columns."""
     seen: dict[str, None] = {}
-    for chunk in iter_chunks(source, list(signature.positions), encoding, only=signature.positions):
-        yield clean_chunk(chunk, signature)
-        if not seen.keys() >= signature.positions.keys():
+    for chunk in iter_chunks(source, names, encoding, only=set(names)):
+        _require(names, chunk.header, chunk.origin)
+        yield chunk
+        if not seen.keys() >= set(names):
             seen |= dict.fromkeys(chunk.names)
-    for name in signature.positions:
-        if seen and name not in seen:
-            raise no_such_column(name, seen, chunk.origin)
+    if seen:
+        _require(names, seen, chunk.origin)
+
+
+def _require(names: Iterable[str], columns: Collection[str] | None, origin: str) -> None:
+    for name in names:
+        if columns is not None and name not in columns:
+            raise no_such_column(name, columns, origin)
 
 
 def clean_chunk(chunk: Chunk, signature: Signature) -> Columns:
-    for name in signature.positions:
-        if chunk.header is not None and name not in chunk.header:
-            raise no_such_column(name, chunk.header, chunk.origin)
+    _require(signature.positions, chunk.header, chunk.origin)
     columns = {name: chunk.column(name).for_core() for name in signature.positions}
     try:
         return Reader(signature).read_columns(columns, len(chunk), Cells(chunk.untyped, parse_printed_list))

@@ -6,8 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
-from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, Column, ObjectColumn, TextColumn, match_names, name_key
-from rawserve._core import split_lines
+from rawmodel.readers.chunks import (
+    CHUNK_ROWS,
+    Chunk,
+    Column,
+    ObjectColumn,
+    TextColumn,
+    converted_name,
+    match_names,
+    name_key,
+)
+from rawserve._core import normalise, split_lines
 from rawserve.signature.errors import InputError, show
 
 _DELIMITERS = ",\t;|"
@@ -41,13 +50,13 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str]) -> 
 
 def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
     """The delimiter, and the lines above the header: the first row that names the most wanted columns."""
-    keys = set(map(name_key, wanted))
+    keys = set(map(_letters, wanted))
     best, best_rank = (_DELIMITERS[0], 0), (-1, False, 0, 0)
     for delimiter in _DELIMITERS:
         reader, start = csv.reader(top, delimiter=delimiter, skipinitialspace=True), 0
         with suppress(csv.Error):  # The strict pass reports it, with its line.
             for cells in reader:
-                names = [name_key(cell) for cell in cells if cell.strip()]
+                names = [_letters(cell) for cell in cells if cell.strip()]
                 found = len(keys.intersection(names))
                 # A title of one cell may be the label's name.
                 rank = (found, bool(keys) and len(names) > 1, -start, len(names))
@@ -55,6 +64,11 @@ def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
                     best, best_rank = (delimiter, start), rank
                 start = reader.line_num
     return best
+
+
+def _letters(name: str) -> str:
+    """What every spelling of a name has in common."""
+    return name_key(converted_name(normalise(name)))
 
 
 class _Records:

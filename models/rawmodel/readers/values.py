@@ -8,6 +8,7 @@ from rawserve._core import Columns
 from rawserve.signature.batch import Signature
 from rawserve.signature.elements import ElementName
 from rawserve.signature.errors import InputError
+from rawserve.signature.hashing import Hashing
 from rawserve.signature.lists import ListFeature
 from rawserve.signature.reader import Reader
 from rawserve.signature.refusals import explain
@@ -24,6 +25,15 @@ def read_values(values: Iterable[Any], dtype: ElementName) -> Columns:
         raise InputError(cause) from None
 
 
+def hash_values(values: Iterable[Any], dtype: ElementName, hashing: Hashing) -> list[int]:
+    signature = Signature([feature := _feature(dtype, hashing)])
+    return list(signature.collate(read_values(values, dtype)).tensors[feature.values_tensor].tolist())
+
+
 @cache
 def _reader(dtype: ElementName) -> Reader:
-    return Reader(Signature([ListFeature(name="values", tensor="values", dtype=dtype)]))
+    return Reader(Signature([_feature(dtype)]))
+
+
+def _feature(dtype: ElementName, hashing: Hashing | None = None) -> ListFeature:
+    return ListFeature(name="values", tensor="values", dtype=dtype, hashing=hashing)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rawmodel.readers.chunks import Chunk, name_key, no_such_column
+from rawmodel.readers.chunks import Chunk, is_spelling, no_such_column
 from rawmodel.readers.cleaning import clean_chunk
 from rawmodel.readers.parts import Paths, source_name
 from rawmodel.readers.sources import iter_chunks
@@ -37,7 +37,6 @@ class Scorer:
         card = Scorecard(model.manifest.label) if model.manifest.label else None
         self._card = card if card and card.output in self._outputs else None
         self._needed = [*model.signature.positions, *([self._card.label.column] if self._card else [])]
-        spellings = {name_key(name): name for name in self._needed}
         self.kept: dict[str, str] = {}
         for name in dict.fromkeys(keep):
             title = name
@@ -45,7 +44,11 @@ class Scorer:
                 title = f"input_{title}"
             self.kept[title] = name
         # A file's one spelling of a name goes to the model's column, so the copy may have to come from there.
-        self._sources = {name: spellings.get(name_key(name), name) for name in keep if name not in self._needed}
+        self._sources = {
+            name: next((each for each in self._needed if is_spelling(name, each)), name)
+            for name in keep
+            if name not in self._needed
+        }
 
     def __iter__(self) -> Iterator[ScoredBatch]:
         wanted = [*self._needed, *(name for name, source in self._sources.items() if source == name)]

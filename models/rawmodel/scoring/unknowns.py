@@ -84,10 +84,14 @@ class UnknownValues:
                 continue
             if node.op_type in _KEEP_VALUES:
                 reached.update(node.output)
-            elif node.op_type == "LabelEncoder":
-                stored = next(each for each in node.attribute if each.name.startswith("keys_"))
-                keys = helper.get_attribute_value(stored)
-                if stored.name == "keys_tensor":
+            elif node.op_type == "LabelEncoder" or node.op_type.startswith("Lookup_"):
+                attributes = {each.name: each for each in node.attribute}
+                name = next(each for each in attributes if each.startswith("keys_"))
+                if "vocabularies" in attributes:
+                    position = next(at for at, each in enumerate(node.input) if each in reached)
+                    name = f"keys_{attributes['vocabularies'].ints[position]}"
+                keys = helper.get_attribute_value(attributes[name])
+                if attributes[name].HasField("t"):
                     keys = numpy_helper.to_array(keys, str(self._model.path.resolve().parent)).tolist()
                 return [key.decode() if isinstance(key, bytes) else key for key in keys]
         return []

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rawmodel.features.batch import Batch
-from rawmodel.features.kinds import IdKind
+from rawmodel.features.kinds import Keyed
 from rawmodel.features.spec import Features
 from rawmodel.nn.encoder import Encoder
 from rawmodel.training.tasks import Task
@@ -34,7 +34,7 @@ class Network(nn.Module):
         tabled = (
             name
             for name, kind in features.spec.kinds.items()
-            if name in features.vocabularies or (isinstance(kind, IdKind) and kind.buckets)
+            if name in features.vocabularies or (isinstance(kind, Keyed) and kind.buckets)
         )
         self._paired = [name for name in tabled if self.encoder.widths.get(name, 0) >= _FACTORS]
         with torch.no_grad():

@@ -1,1 +1,1 @@
-"""Puts vocabularies in front of an ONNX graph that takes row numbers. Needs no torch."""
+"""Puts a model's preprocessing in front of its ONNX graph, and checks the result. Only a module needs torch."""

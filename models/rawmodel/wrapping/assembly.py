@@ -1,81 +1,110 @@
-"""Joins the ports to the user's graph, and writes the file once it has passed its check."""
+"""From the user's file and a spec to the wrapped file, which is written only once it has passed its checks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from rawmodel.errors import ExportError, nearest
-from rawmodel.graph.builder import Builder
+from rawmodel.errors import ExportError, SpecError
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
+from rawmodel.wrapping import trials
+from rawmodel.wrapping.check import Check
+from rawmodel.wrapping.fitness import check_fitness, doubts
+from rawmodel.wrapping.front import Front
+from rawmodel.wrapping.kinds import Keyed, ListKind, Number
+from rawmodel.wrapping.layout import Layout, fit_layout
 from rawmodel.wrapping.original import Original
-from rawmodel.wrapping.ports import BagPort, PaddedPort, Port, choose_port
-from rawmodel.wrapping.remaps import Remap
-from rawmodel.wrapping.source import read_graph
+from rawmodel.wrapping.served import served_features
+from rawmodel.wrapping.source import GraphInput, forgets_gaps, graph_inputs, read_graph
+from rawmodel.wrapping.spec import WrapSpec
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.manifest import UNKNOWN_COUNTS
+from rawserve.artifact.manifest import FORMAT, Manifest
 from rawserve.artifact.model import Model
 from rawserve.artifact.warm_up import warm_up
 
+SpecMaker = Callable[[Mapping[str, GraphInput]], WrapSpec]
 
-def wrap_file(path: Path, remaps: Mapping[str, Remap], offsets: Mapping[str, str], out: Path) -> list[str]:
-    """Returns a line about each feature."""
-    model = read_graph(path)
-    try:
-        ports = _ports(model.graph, remaps, offsets)
-        original = Original(path, ports)
-        original.settle_offsets()
-    except (ModelError, ExportError) as error:
-        raise ExportError(f"{path}: {error}") from None
-    _attach(model, ports)
+
+def wrap_file(
+    path: Path, make_spec: SpecMaker, out: Path, check: Check | None, warn: Callable[[str], None], title: str = ""
+) -> list[str]:
+    """Returns a line about each feature, and about the check. Errors call the model by its `title`, or its path."""
+    model, title = read_graph(path), title or str(path)
+    with _naming(title, path):
+        inputs = graph_inputs(model.graph)
+        check_fitness(layout := fit_layout(make_spec(inputs), inputs))
+        original = Original(path, layout.spec.outputs)
+        layout = trials.settle_offsets(original, layout)
+        trials.check_outer_rows(original.problem, layout)
+        outputs = [output.tensor for output in original.outputs]
+        features = served_features(layout, trials.required_numbers(original, layout), taken=outputs)
+        manifest = _attach(model, layout, features, original)
+    for doubt in (*doubts(layout, forgets_gaps(model)), *trials.doubts_about_lists(original, layout)):
+        warn(doubt)
+    lines = [f"{each.name}: {each.kind}, {', '.join(_facts(layout, each))}" for each in features]
     with replacing_model(out) as draft:
-        manifest = save(model, original.manifest, draft, out)
-        try:
+        manifest = save(model, manifest, draft, out)
+        with _naming(f"{title} cannot be wrapped", draft):
+            trials.check_wrapped(original, layout, Model(draft, choose_device("cpu"), 1, kernels=False))
             wrapped = Model(draft, choose_device("cpu"), 1)
-            probe = original.check(wrapped)
+            probe = trials.check_wrapped(original, layout, wrapped)
+            # The service warms up with the probe's rows, and not with made-up values that the graph may refuse.
+            wrapped.manifest = msgspec.structs.replace(manifest, probe=probe)
             warm_up(wrapped)
-        except (ModelError, ExportError) as error:
-            raise ExportError(f"{path} cannot be wrapped: {str(error).removeprefix(f'{draft}: ')}") from None
+        if check is not None:
+            lines += check.run(wrapped, original, layout, out)
+        replace_manifest(draft, manifest, wrapped.manifest)
         del wrapped
-        replace_manifest(draft, manifest, msgspec.structs.replace(manifest, probe=probe))
-    lines = {port.name: port.describe() for port in ports}
-    return [lines.get(each.name, f"{each.name}: {each.kind}, passed through") for each in manifest.features]
+    return lines
 
 
-def _ports(graph: ir.Graph, remaps: Mapping[str, Remap], offsets: Mapping[str, str]) -> list[Port]:
-    inputs = {str(value.name): value for value in graph.inputs}
-    named = [*remaps, *offsets.values()]
-    for name in named:
-        if name not in inputs:
-            raise ExportError(f"it has no input {name!r}; {nearest(name, inputs)}")
-        if named.count(name) > 1:
-            raise ExportError(f"input {name!r} is named twice; each list needs an offsets input of its own")
-        if inputs[name].is_graph_output():
-            raise ExportError(f"input {name!r} is also an output; give the output another name")
-    ports = [
-        choose_port(inputs[name], remap, inputs[offsets[name]] if name in offsets else None)
-        for name, remap in remaps.items()
-    ]
-    padded = [port for port in ports if isinstance(port, PaddedPort) and isinstance(port.size, str)]
-    for each in padded:
-        each.peers = [other for other in padded if other.size == each.size]
-    for port in ports:
-        port.check_rows()
-    return ports
+@contextmanager
+def _naming(title: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ModelError, ExportError, SpecError) as error:
+        kind = SpecError if isinstance(error, SpecError) else ExportError
+        raise kind(f"{title}: {str(error).removeprefix(f'{path}: ')}") from None
 
 
-def _attach(model: ir.Model, ports: Sequence[Port]) -> None:
-    graph, op = model.graph, Builder(model.graph)
-    for value in [port.target for port in ports] + [port.offsets for port in ports if isinstance(port, BagPort)]:
-        graph.inputs.remove(value)
-    for port in ports:
-        port.declare(graph)
-    counts = op("Concat", *(port.attach(op) for port in ports), axis=0)
-    counts.name, counts.type, counts.shape = UNKNOWN_COUNTS, ir.TensorType(ir.DataType.INT64), ir.Shape([len(ports)])
-    graph.outputs.append(counts)
+def _attach(model: ir.Model, layout: Layout, features: tuple[Any, ...], original: Original) -> Manifest:
+    graph, kept = model.graph, {output.tensor for output in original.outputs}
+    for value in [each for each in graph.outputs if each.name not in kept]:
+        graph.outputs.remove(value)
+    front = Front(model, layout, features)
     graph.sort()
+    passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
     passes.ClearMetadataAndDocStringPass()(model)  # It holds stack traces, with the user's paths and source lines.
+    try:
+        return Manifest(
+            format=FORMAT, features=features, outputs=original.outputs, counted=front.counted, kernels=front.kernels
+        )
+    except ValueError as error:
+        raise SpecError(str(error)) from None
+
+
+def _facts(layout: Layout, feature: Any) -> Iterator[str]:
+    kind = layout.kinds[feature.name]
+    if isinstance(kind, Keyed) and kind.known:
+        keys = f"{len(kind.known.rows):,} {'string' if kind.strings else 'id'}(s)"
+        yield f"{keys} in rows {kind.first + min(kind.known.rows.values())}..{kind.last}"
+        yield f"unknown values to row {kind.unknown}"
+    elif isinstance(kind, Keyed) and kind.buckets:
+        yield f"{'unsigned ' * kind.unsigned}{kind.hash or 'id'} % {kind.buckets:,} in rows {kind.first}..{kind.last}"
+    elif not isinstance(kind, Keyed) and kind.is_scaled:
+        yield f"(x - {kind.shift:g}) / {kind.scale:g}"
+    else:
+        yield "passed through"
+    if feature.required:
+        yield "required"
+    elif isinstance(kind, Number):
+        yield f"{'NaN' if kind.default is None else f'{kind.default:g}'} when missing"
+    if isinstance(kind, ListKind) and (padding := layout.paddings.get(feature.name)):
+        length = "the longest list" if padding.free else padding.least
+        yield f"padded on the {kind.side} to {length} with {kind.padding}"

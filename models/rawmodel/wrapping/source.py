@@ -1,7 +1,9 @@
 """The user's graph: opening it, and what its inputs and tables are."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import onnx
 import onnx.version_converter
@@ -10,10 +12,34 @@ from onnx_ir.passes.common import InlinePass
 
 from rawmodel.errors import ExportError
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS
+from rawserve.signature.elements import ELEMENTS, ElementName
 
 # The oldest in which the nodes that we add have today's form. Newer graphs are left as they are.
 _LEAST_OPSET, _LEAST_IR_VERSION = 13, 9
+NAN_FILLERS = ("Imputer", "IsNaN")
 _KEEP_VALUES = {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+
+
+@dataclass(frozen=True)
+class GraphInput:
+    """`row_shape` is past the first axis, and a free size in it is its name or None.
+
+    `tables` has the name and rows of each table that the input indexes. `is_divided` says that it goes into a modulo.
+    """
+
+    name: str
+    dtype: ElementName
+    row_shape: tuple[int | str | None, ...]
+    tables: tuple[tuple[str, int], ...] = ()
+    is_divided: bool = False
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    def __str__(self) -> str:
+        sizes = ["B", *(str(size) if isinstance(size, int) else "free" for size in self.row_shape)]
+        return f"input {self.name!r} has shape [{', '.join(sizes)}]"
 
 
 def read_graph(path: Path) -> ir.Model:
@@ -32,7 +58,11 @@ def read_graph(path: Path) -> ir.Model:
             raise ExportError(
                 f"{path} has opset {opset} and cannot be converted ({error}); export it with {_LEAST_OPSET} or newer"
             ) from None
-    model = ir.from_proto(proto)
+    _drop_class_maps(proto.graph)
+    try:
+        model = ir.from_proto(proto)
+    except ir.serde.SerdeError as error:
+        raise ExportError(f"{path} holds a map, as after a DictVectorizer, or is damaged: {error}") from None
     model.ir_version = max(model.ir_version, _LEAST_IR_VERSION)
     model.opset_imports.setdefault("", _LEAST_OPSET)
     if model.functions:
@@ -45,29 +75,64 @@ def read_graph(path: Path) -> ir.Model:
     return model
 
 
-def sizes(value: ir.Value, most_axes: int) -> list[int | str | None]:
-    """Of an input that takes integers. A free size is its name, or None."""
-    if value.dtype not in (ir.DataType.INT32, ir.DataType.INT64):
-        raise ExportError(f"input {value.name!r} is {str(value.dtype).lower()}; rows and offsets are int32 or int64")
+def _drop_class_maps(graph: onnx.GraphProto) -> None:
+    """A ZipMap is slow, and the manifest has its classes, so the matrix that went into it comes out instead."""
+    widths: dict[str, int] = {}
+    for node in graph.node:
+        if node.op_type == "ZipMap":
+            widths[node.output[0]] = sum(len(each.ints) + len(each.strings) for each in node.attribute)
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+        elif node.op_type == "Identity" and node.input[0] in widths:
+            widths[node.output[0]] = widths[node.input[0]]
+    for value in (*graph.value_info, *graph.output):
+        if value.name in widths:
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [None, widths[value.name]]))
+
+
+def forgets_gaps(model: ir.Model) -> bool:
+    """Whether it is a scikit-learn tree or forest, whose converter drops the way that each split sends a NaN."""
+    operators = {node.op_type for node in model.graph}
+    trees = [node for node in model.graph if node.op_type.startswith("TreeEnsemble")]
+    knows_ways = any(any(node.attributes.get_ints("nodes_missing_value_tracks_true", ())) for node in trees)
+    return model.producer_name == "skl2onnx" and bool(trees) and not knows_ways and operators.isdisjoint(NAN_FILLERS)
+
+
+def graph_inputs(graph: ir.Graph) -> dict[str, GraphInput]:
+    return {str(value.name): _describe(value) for value in graph.inputs}
+
+
+def _describe(value: ir.Value) -> GraphInput:
+    dtype = "string" if value.dtype == ir.DataType.STRING else value.dtype and value.dtype.numpy().name
+    if not isinstance(value.type, ir.TensorType) or dtype not in ELEMENTS:
+        raise ExportError(f"input {value.name!r} is a {value.type}; only tensors of numbers or strings are served")
+    if value.is_graph_output():
+        raise ExportError(f"input {value.name!r} is also an output; give the output another name")
     shape = [size if isinstance(size, int) else size.value for size in value.shape or ()]
-    where = f"input {value.name!r} has shape {shape}"
-    if not 1 <= len(shape) <= most_axes:
-        raise ExportError(f"{where}; wrap takes [B], [B, 1] or [B, L], and one axis for values with --offsets")
-    if isinstance(shape[0], int):
+    if not shape or isinstance(shape[0], int):
         raise ExportError(
-            f"{where}, so it cannot take a batch; export it with a dynamic first axis "
+            f"input {value.name!r} has shape {shape}, so it cannot take a batch; export it with a dynamic first axis "
             "(`dynamic_shapes` in torch.onnx.export, from an example of 2 rows or more)"
         )
-    return shape
+    reached = list(_reached(value))
+    is_divided = any(node.op_type == "Mod" and position == 0 for node, position in reached)
+    tables = [_table(node) for node, position in reached if node.op_type == "Gather" and position == 1]
+    return GraphInput(
+        str(value.name), cast(ElementName, dtype), tuple(shape[1:]), tuple(filter(None, tables)), is_divided
+    )
 
 
-def tables(value: ir.Value) -> Iterator[tuple[str, int]]:
-    """The name and rows of each table that `value` indexes. On CUDA, a row past the end gives zeros in silence."""
+def _reached(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+    """The nodes that get these values unchanged, and at which of their inputs."""
     for node, position in value.uses():
-        if node.op_type == "Gather" and position == 1 and (table := node.inputs[0]) is not None:
-            tensor = ir.convenience.get_const_tensor(table)
-            shape = table.shape if tensor is None else tensor.shape
-            if shape and isinstance(rows := shape[node.attributes.get_int("axis", 0)], int):
-                yield str(table.name), rows
-        elif node.op_type in _KEEP_VALUES and (position == 0 or node.op_type == "Concat"):
-            yield from tables(node.outputs[0])
+        yield node, position
+        if node.op_type in _KEEP_VALUES and (position == 0 or node.op_type == "Concat"):
+            yield from _reached(node.outputs[0])
+
+
+def _table(gather: ir.Node) -> tuple[str, int] | None:
+    table = gather.inputs[0]
+    assert table is not None
+    tensor = ir.convenience.get_const_tensor(table)
+    shape = table.shape if tensor is None else tensor.shape
+    rows = shape[gather.attributes.get_int("axis", 0)] if shape else None
+    return (str(table.name), rows) if isinstance(rows, int) else None

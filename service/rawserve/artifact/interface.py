@@ -1,10 +1,11 @@
 """A graph's inputs and outputs: a manifest for a file that has none, and a check of one that it has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from rawserve.artifact.class_maps import MAP_TYPES, Classes, read_classes
+from rawserve.artifact.classifier_outputs import MAP_TYPES, MATRIX_LISTS, Classes, read_classes
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import PRIVATE_PREFIX, UNKNOWN_COUNTS, Manifest, Output
 from rawserve.signature.batch import AnyFeature
@@ -24,31 +25,39 @@ class TensorInfo(Protocol):
 
 
 def infer_manifest(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], path: Path) -> Manifest:
-    by_name = {tensor.name: tensor for tensor in inputs}
-    features = []
-    for tensor in inputs:
-        stem = tensor.name.removesuffix(VALUES).removesuffix(OFFSETS)
-        if stem == tensor.name or stem + VALUES not in by_name or stem + OFFSETS not in by_name:
-            features.append(_fixed_feature(tensor))
-        elif tensor.name.endswith(VALUES):
-            features.append(_list_feature(stem, tensor))
-    maps = read_classes(path) if any(tensor.type in MAP_TYPES for tensor in outputs) else {}
-    public = [
-        _describe_output(tensor, maps.get(tensor.name, ()))
-        for tensor in outputs
-        if not tensor.name.startswith(PRIVATE_PREFIX)
-    ]
+    features = tuple(infer_features(inputs))
     try:
-        return Manifest(features=tuple(features), outputs=tuple(public))
+        return Manifest(features=features, outputs=tuple(infer_outputs(outputs, path)))
     except ValueError as error:
         raise ModelError(f"the graph cannot be served: {error}") from None
 
 
+def infer_features(inputs: Sequence[TensorInfo]) -> Iterator[AnyFeature]:
+    names = {tensor.name for tensor in inputs}
+    for tensor in inputs:
+        stem = tensor.name.removesuffix(VALUES).removesuffix(OFFSETS)
+        if stem == tensor.name or stem + VALUES not in names or stem + OFFSETS not in names:
+            yield _fixed_feature(tensor)
+        elif tensor.name.endswith(VALUES):
+            yield _list_feature(stem, tensor)
+
+
+def infer_outputs(outputs: Sequence[TensorInfo], path: Path) -> list[Output]:
+    maps = read_classes(path) if any(tensor.type in MAP_TYPES for tensor in outputs) else {}
+    public = (tensor for tensor in outputs if not tensor.name.startswith(PRIVATE_PREFIX))
+    return [_describe_output(tensor, maps.get(tensor.name, ())) for tensor in public]
+
+
 def _describe_output(tensor: TensorInfo, classes: Classes) -> Output:
+    output = partial(Output, name=tensor.name, tensor=tensor.name)
     if classes:
-        return Output(name=tensor.name, tensor=tensor.name, dtype="float32", shape=(len(classes),), classes=classes)
-    shape = tuple(size if isinstance(size, int) else -1 for size in tensor.shape[1:])
-    return Output(name=tensor.name, tensor=tensor.name, dtype=_element(tensor, "output"), shape=shape)
+        return output(dtype="float32", shape=(len(classes),), classes=classes)
+    if tensor.type in MATRIX_LISTS:
+        return output(dtype="float64" if "double" in tensor.type else "float32", shape=(-1, -1), per_label=True)
+    dtype, shape = _element(tensor, "output"), [size if isinstance(size, int) else -1 for size in tensor.shape]
+    if len(shape) == 3 and shape[0] > 1 and shape[1] == -1:
+        return output(dtype=dtype, shape=(shape[0], shape[2]), per_label=True)
+    return output(dtype=dtype, shape=tuple(shape[1:]))
 
 
 def check_interface(manifest: Manifest, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
@@ -61,15 +70,18 @@ def check_interface(manifest: Manifest, inputs: Sequence[TensorInfo], outputs: S
         if dtype != _element(tensor, "input"):
             raise ModelError(f"input {tensor.name!r} is {tensor.type}, but the service would feed it {dtype}")
     wanted = [output.tensor for output in manifest.outputs] + [UNKNOWN_COUNTS] * bool(manifest.counted)
-    names = {tensor.name for tensor in outputs}
-    if absent := [*fed, *(name for name in wanted if name not in names)]:
+    by_name = {tensor.name: tensor for tensor in outputs}
+    if absent := [*fed, *(name for name in wanted if name not in by_name)]:
         raise ModelError(f"the manifest names the tensor {absent[0]!r}, which the graph lacks")
-    types = {tensor.name: tensor.type for tensor in outputs}
     for output in manifest.outputs:
-        if not (types[output.tensor] in MAP_TYPES if output.classes else types[output.tensor].startswith("tensor(")):
-            raise ModelError(
-                f"output {output.tensor!r} is a {types[output.tensor]}, which is not what the manifest says"
-            )
+        if not _fits(output, tensor := by_name[output.tensor]):
+            raise ModelError(f"output {output.tensor!r} is a {tensor.type}, which is not what the manifest says")
+
+
+def _fits(output: Output, tensor: TensorInfo) -> bool:
+    if output.classes:
+        return tensor.type in MAP_TYPES or (tensor.type, tensor.shape[1:]) == ("tensor(float)", [len(output.classes)])
+    return tensor.type.startswith("tensor(") or (output.per_label and tensor.type in MATRIX_LISTS)
 
 
 def _element(tensor: TensorInfo, role: str) -> ElementName:

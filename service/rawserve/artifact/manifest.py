@@ -26,7 +26,8 @@ _FunctionName = Annotated[str, msgspec.Meta(pattern=r"^\w+$", max_length=32)]
 class Output(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """`name` is what clients see and `tensor` what the graph calls it. `shape` is one row's; -1 is a free size.
 
-    `classes` is for a graph whose output is a map of class to number, a row each.
+    `classes` is for an output that clients get as a map of class to number. `per_label` is for a graph that gives
+    a matrix [B, classes] for each label, in a list or along a first axis.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Output(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     dtype: ElementName
     shape: tuple[int, ...] = ()
     classes: tuple[str | int, ...] = ()
+    per_label: bool = False
 
 
 class Label(msgspec.Struct, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawserve._core import Columns
-from rawserve.artifact.class_maps import as_matrix
+from rawserve.artifact.classifier_outputs import conversions
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError, RowAxisError
 from rawserve.artifact.external_data import check_data
@@ -23,8 +23,8 @@ from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
 from rawserve.signature.errors import InputError
+from rawserve.signature.features import Scalar
 from rawserve.signature.limits import NO_LIMITS
-from rawserve.signature.lists import ListFeature
 from rawserve.signature.reader import Reader
 
 Row = Mapping[str, Any]
@@ -75,13 +75,13 @@ class Model:
         self._run_session = self._runtime._sess.run
         self._fetched = [output.tensor for output in self.manifest.outputs]
         self._fetched += [UNKNOWN_COUNTS] * bool(self.manifest.counted)
-        self._maps = [(position, one.classes) for position, one in enumerate(self.manifest.outputs) if one.classes]
+        self._conversions = conversions(self.manifest.outputs)
         positions = [self.signature.positions[name] for name in self.manifest.counted]
         # A missing list is empty, so only a scalar puts a stand-in among the counted values.
         self._stand_ins = [
             (slot, position)
             for slot, position in enumerate(positions)
-            if not isinstance(self.signature.features[position], ListFeature)
+            if isinstance(feature := self.signature.features[position], Scalar) and not feature.missing_is_key
         ]
 
     def predict(self, rows: Rows, *, context: Row | None = None, ignore_unknown: bool = False) -> list[Any]:
@@ -144,8 +144,8 @@ class Model:
         except Exception as error:  # Its exceptions share no base class.
             raise run_error(error) from None
         unknown = arrays.pop().tolist() if self.manifest.counted else []
-        for position, classes in self._maps:
-            arrays[position] = as_matrix(arrays[position], classes)
+        for position, convert in self._conversions:
+            arrays[position] = convert(arrays[position])
         for slot, position in self._stand_ins if any(batch.missing) else ():
             unknown[slot] -= batch.missing[position]
         for output, array in zip(self.manifest.outputs, arrays, strict=True):

@@ -24,6 +24,7 @@ from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category, Id, Number, Vector
 from rawserve.signature.lists import CategoryList, IdList, NumberList, Text, VectorList
 from tests.graphs import TABLE, save_graph
+from tests.models.wrapping.graphs import echo, wrap
 
 GRAPH = """
 g (float[B] x, string[B] day) => (float[B] score, int64[1] __unknown) <int64 zero = {0}> {
@@ -151,6 +152,13 @@ def test_warning_puts_unknown_values_beside_their_known_spellings(predict, tmp_p
     assert '75% of the values of "day" are unknown, against 2%' in first
     pairs = [["unknown", "known"], ['"MONDAY"', '"Monday"'], ['"31/1/2024"', '"2024-01-31"']]
     assert [line.split()[:2] for line in table] == pairs
+
+
+def test_warning_finds_the_known_spellings_of_a_format_2_file(predict, tmp_path):
+    features = {"x": {"kind": "id", "vocabulary": [1]}, "day": {"kind": "category", "vocabulary": ["Monday"]}}
+    wrap(tmp_path, echo("int64[B] x", "int64[B] day"), features).path.replace(tmp_path / "m.onnx")
+    save(tmp_path / "in.csv", x=[1], day=["MONDAY"])
+    assert predict("in.csv --out out.jsonl").stderr.splitlines()[-1].split()[:2] == ['"MONDAY"', '"Monday"']
 
 
 PADDED_GRAPH = """

@@ -125,6 +125,38 @@ def test_a_wrapped_file_is_not_wrapped_again(tmp_path):
     assert "already takes raw values" in result.output
 
 
+@pytest.mark.parametrize(
+    ("keys", "options", "warning", "mended"),
+    [
+        ("a\nb\nc", ["--unknown-row", "3"], 'reaches row 0, .* share row 3 with the key "c"', "--first-row 0"),
+        ('{"a": 0, "b": 1, "c": 2}', [], 'share row 0 with the key "a", and no value reaches row 3', "--unknown-row 3"),
+    ],
+)
+def test_a_row_that_is_shared_or_out_of_reach_is_named_with_the_option_that_mends_it(
+    tmp_path, keys, options, warning, mended
+):
+    assert re.search(f"{warning}.*{mended}", run_wrap(tmp_path, SCALAR, keys, *options).stderr)
+    assert (
+        "row" not in run_wrap(tmp_path, SCALAR, keys, *options, *mended.split()).stderr.partition("warning: the pre")[0]
+    )
+    assert answers(rawserve.load(tmp_path / "out.onnx"), ["a", "c", "z"]) == [0, 20, 30]
+
+
+def test_other_types_of_input_pass_through(tmp_path):
+    inputs = "int64[B] x, bool[B] b, int8[B, 2] i, string[B, 1] s, float[N, 2] v__values, int64[M] v__offsets"
+    graph = f"""g ({inputs}) => (bool[B] not_b, int8[B, 2] minus_i, string[B, 1] same_s, int64[B] ends, float[B] y)
+      <{TABLE}, int64[1] one = {{1}}, int64[1] end = {{1000000}}> {{
+      not_b = Not(b)  minus_i = Neg(i)  same_s = Identity(s)  y = Gather(table, x)
+      stops = Slice(v__offsets, one, end)  zero = Sub(one, one)  last = Neg(one)  starts = Slice(v__offsets, zero, last)
+      ends = Sub(stops, starts)
+    }}"""
+    model, row = wrapped(tmp_path, graph), {"x": "b", "b": True, "i": [1, 2], "s": "é", "v": [[1, 2], [3, 4]]}
+    assert model.predict(row) == [{"not_b": False, "minus_i": [-1, -2], "same_s": ["é"], "ends": 2, "y": 20}]
+    for name in "bis":
+        with pytest.raises(rawserve.InputError, match=f"{name}: is missing"):
+            model.predict(row | {name: None})
+
+
 REFUSALS = [
     (SCALAR, "a\nb\na", [], "line 3: .* repeats the key of line 1"),
     (SCALAR, '{"a": 1, "a": 2}', [], "entry 2: .* repeats"),
@@ -142,7 +174,7 @@ REFUSALS = [
     (SCALAR, "a", ["--offsets", "x=at"], "no input 'at'"),
     (SCALAR.replace(" x", " user"), "a", [], "no input 'x'.*'user'"),
     (SCALAR.replace("[B]", "[1]"), "a", [], "dynamic first axis"),
-    (SCALAR.replace("int64[B]", "float[B]"), "a", [], "int32 or int64"),
+    ("g (string[B] x) => (string[B] y) { y = Identity(x) }", "a", [], "takes strings"),
     (SUMMED, "a", ["--padding-row", "1"], "changes with the other rows.*--padding-row"),
 ]
 

@@ -5,6 +5,7 @@ from skl2onnx import to_onnx
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -75,3 +76,21 @@ def test_int32_double_and_bool_inputs_are_exact_and_range_checked(served):
 def test_graph_that_cannot_be_served_is_refused_with_the_tensor_and_the_reason(tmp_path, graph, reason):
     with pytest.raises(rawserve.ModelError, match=reason):
         rawserve.load(save_graph(tmp_path / "m.onnx", graph))
+
+
+@pytest.mark.parametrize(
+    "classifier",
+    [MultiOutputClassifier(LogisticRegression()), RandomForestClassifier(5, random_state=0)],
+    ids=["a list of matrices", "labels on the first axis"],
+)
+def test_multi_label_classifier_gives_each_row_its_probabilities_by_label(tmp_path, classifier):
+    inputs = RANDOM.normal(size=(90, 3)).astype(np.float32)
+    classifier.fit(inputs, np.stack([np.digitize(inputs[:, 0], [-0.5, 0.5]), inputs[:, 1] > 0], 1))
+    (tmp_path / "m.onnx").write_bytes(to_onnx(classifier, inputs[:1], options={"zipmap": False}).SerializeToString())
+    three, two = classifier.predict_proba(inputs[:7])
+    with serve(tmp_path / "m.onnx", "--max-batch-rows", 2) as server:
+        answers = server.predict([{"X": row} for row in inputs[:7].tolist()])
+        assert server.client.get("/models").text.count('"rows_run_alone":false') == 1
+    assert [each["label"] for each in answers] == classifier.predict(inputs[:7]).tolist()
+    expected = np.stack([three, np.pad(two, [(0, 0), (0, 1)])], 1)
+    np.testing.assert_allclose([each["probabilities"] for each in answers], expected, atol=1e-5)

@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 IdKind = Id | IdList
-"""The kinds whose keys are integers, which alone have `buckets` and `unknown_buckets`."""
+"""The kinds whose keys are integers, which alone have `unknown_buckets`."""
 
 AnyKind = Id | Category | Number | Vector | IdList | CategoryList | Text | NumberList | VectorList
 KINDS: dict[str, type[AnyKind]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyKind)}

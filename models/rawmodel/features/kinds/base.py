@@ -7,15 +7,18 @@ import msgspec
 from numpy.typing import NDArray
 
 from rawmodel.errors import SpecError
-from rawmodel.features.options import Flag, Name, Norm, Positive, Strings, check_options
+from rawmodel.features.buckets import check_buckets, hashing_of
+from rawmodel.features.options import Flag, Name, Norm, Positive, Rows, Strings, check_options
 from rawmodel.features.pretrained import ProvidedArray, read_vectors, read_vocabulary
 from rawmodel.features.tallies import IdTally, Statistics, StringTally
 from rawmodel.features.vocabulary import IdSpelling, Vocabulary
 from rawserve._core import Columns
 from rawserve.signature import features
+from rawserve.signature.hashing import HashFunction
 
 _TABLE_OPTIONS = (
     "dim", "min_count", "max_size", "vocabulary", "vectors", "freeze", "sparse", "buckets", "unknown_buckets",
+    "hash", "unsigned",
 )  # fmt: skip
 
 
@@ -99,9 +102,14 @@ class Keyed(Embedded, frozen=True, kw_only=True):
     vectors: Any = None
     freeze: Flag = False
     sparse: Flag = False
+    buckets: Rows | None = None
+    hash: HashFunction | None = None
+    unsigned: Flag = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not self.share:
+            check_buckets(self.hash, self.buckets, self.unsigned, self.key_type is object)
         if self.vocabulary is not None and not isinstance(self.vocabulary, ProvidedArray):
             msgspec.structs.force_setattr(self, "vocabulary", read_vocabulary(self.vocabulary, self.key_type is object))
         if self.vectors is not None:
@@ -124,7 +132,7 @@ class Keyed(Embedded, frozen=True, kw_only=True):
     def learner(self) -> Learner:
         if self.vocabulary is not None:
             return Learner(lambda columns, position: None, lambda: Learnt(self.vocabulary.vocabulary()))
-        if self.chosen("buckets"):
+        if self.buckets:
             return super().learner()
         tally, spelling = StringTally() if self.key_type is object else IdTally(), IdSpelling()
 
@@ -138,6 +146,9 @@ class Keyed(Embedded, frozen=True, kw_only=True):
             return Learnt(vocabulary)
 
         return Learner(add, finish)
+
+    def _derived_fields(self) -> dict[str, Any]:
+        return {"hashing": hashing_of(self.hash, self.buckets, self.unsigned)}
 
     def _take_vectors(self) -> None:
         if self.vocabulary is None:

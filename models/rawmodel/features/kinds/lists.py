@@ -40,7 +40,6 @@ class IdList(Bag, frozen=True, kw_only=True, tag="id_list"):
     _feature = lists.IdList
     key_type = np.int64
 
-    buckets: Rows | None = None
     unknown_buckets: Rows | None = None
     separator: Separator | None = None
     weights: Name | None = None

@@ -24,7 +24,6 @@ class Id(Keyed, frozen=True, kw_only=True, tag="id"):
     _feature = features.Id
     key_type = np.int64
 
-    buckets: Rows | None = None
     unknown_buckets: Rows | None = None
 
     def _stand_in(self, vocabulary: Any) -> Any:

@@ -1,0 +1,96 @@
+"""Why rows differ from the team's scores: what the worst ones share, and which change of the spec would mend them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawmodel.wrapping.kinds import AnyKind, Keyed, ListKind
+from rawmodel.wrapping.layout import Layout
+from rawmodel.wrapping.original import Original
+from rawmodel.wrapping.repairs import find_repairs
+from rawmodel.wrapping.scores import Case, distance
+from rawserve.signature.errors import show
+
+_SHOWN_ROWS, _SHOWN_TRAITS, _SHOWN_VALUES = 5, 3, 4
+_LEAST_CONTRAST = 0.5
+
+
+def explain(
+    original: Original, layout: Layout, worst: Sequence[Case], matching: Sequence[Case], tolerance: float
+) -> Iterator[str]:
+    """The lines of a report."""
+    shared = _shared_traits(layout, worst, matching)
+    repairs, left = find_repairs(original, layout, [*worst, *matching], tolerance)
+    suspects = [name for repair in repairs for name in repair.features] + [name for name, *_ in shared]
+    yield "The worst rows:"
+    yield from (f"  {_describe(case, suspects)}" for case in worst[:_SHOWN_ROWS])
+    if shared:
+        yield f"What the {len(worst)} worst share:"
+    for name, trait, own, others in shared:
+        yield f"  {name!r} {trait} in {own:.0%} of them, and in {others:.0%} of the rows that match"
+    if repairs:
+        yield f"{'All' if not left else f'{len(worst) - left} more'} of the rows tried would match with:"
+        yield from (f"  {repair}" for repair in repairs)
+    else:
+        yield "No usual change of the spec mends them. Do the scores come from these very rows, and from this model?"
+
+
+def _describe(case: Case, suspects: list[str]) -> str:
+    at = max(case.theirs, key=lambda at: distance(case.ours[at], case.theirs[at]))
+    names = list(dict.fromkeys([*suspects, *case.values]))[:_SHOWN_VALUES]
+    values = ", ".join(f"{name} {_show(case.values[name])}" for name in names)
+    return f"{case.place}: yours {_show_score(case.theirs[at])}, the file's {_show_score(case.ours[at])} ({values})"
+
+
+def _shared_traits(
+    layout: Layout, worst: Sequence[Case], matching: Sequence[Case]
+) -> list[tuple[str, str, float, float]]:
+    """Each feature and trait, with its share of the worst rows and of those that match."""
+    if not matching:  # Then what the worst share may only be what is usual in the data.
+        return []
+    own, others = (
+        Counter(
+            (name, trait)
+            for case in cases
+            for name, kind in layout.kinds.items()
+            for trait in _traits(kind, case.values[name])
+        )
+        for cases in (worst, matching)
+    )
+    shares = [(*key, count / len(worst), others[key] / len(matching)) for key, count in own.items()]
+    telling = [each for each in shares if each[2] - each[3] >= _LEAST_CONTRAST]
+    return sorted(telling, key=lambda each: each[3] - each[2])[:_SHOWN_TRAITS]
+
+
+def _traits(kind: AnyKind, value: Any) -> Iterator[str]:
+    keys, verb = [value], "is"
+    if isinstance(kind, ListKind):
+        keys, verb = value or [], "has a value that is"
+        if not keys:
+            yield "is empty"
+        if kind.max_length and 0 < len(keys) != kind.max_length:
+            yield f"is {'shorter' if len(keys) < kind.max_length else 'longer'} than {kind.max_length}"
+    elif value is None:
+        yield "is missing"
+        return
+    if isinstance(kind, Keyed):
+        tests = {
+            "unknown": lambda key: kind.known and key not in kind.known.rows,
+            "known": lambda key: kind.known and key in kind.known.rows,
+            "negative, or 2^63 or more": lambda key: not kind.strings and key < 0,
+            "not ASCII": lambda key: kind.strings and not key.isascii(),
+        }
+        yield from (f"{verb} {trait}" for trait, test in tests.items() if any(map(test, keys)))
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{len(value)} values]"
+    return f"{value:.7g}" if isinstance(value, float) else show(value)
+
+
+def _show_score(score: NDArray[Any]) -> str:
+    return " ".join(map(_show, np.asarray(score)[:_SHOWN_VALUES].tolist())) + " ..." * (score.size > _SHOWN_VALUES)

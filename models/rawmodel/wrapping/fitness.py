@@ -1,0 +1,126 @@
+"""Whether a spec's values fit its graph's types and tables, and which of its rows look like a mistake."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from rawmodel.errors import SpecError
+from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number, Numeric
+from rawmodel.wrapping.layout import Feed, Layout
+from rawmodel.wrapping.source import GraphInput
+from rawmodel.wrapping.spec import Part
+from rawserve.signature.errors import show
+
+
+def check_fitness(layout: Layout) -> None:
+    for feed in layout.feeds:
+        for part in feed.parts:
+            try:
+                _check_part(layout, feed, part)
+            except SpecError as error:
+                raise SpecError(f"feature {part.feature!r}, in input {feed.input.name!r}: {error}") from None
+
+
+def outer_rows(layout: Layout, name: str) -> Iterator[tuple[float, str, str]]:
+    """The rows that may lie outside a table: each with what takes it, and a remedy."""
+    kind, option = layout.kinds[name], layout.spec.option
+    if isinstance(kind, Keyed) and kind.has_rows:
+        remedy = f"the keys start at row {kind.first}, so if yours start at 0, set {option('first_row', 0)}"
+        if known := kind.known:
+            last = f"{known.origin} gives {show(known.last_key)}"
+            yield kind.last, last, remedy if kind.first else "is it this model's vocabulary?"
+        else:
+            yield kind.last, "the last bucket has", remedy if kind.first else "give fewer buckets"
+        yield kind.unknown, "unknown values go to", f"give another {option('unknown_row')}"
+    if isinstance(kind, KeyList) and name in layout.paddings:
+        yield kind.padding, "lists are padded with", f"give another {option('padding_row')}"
+
+
+def _check_part(layout: Layout, feed: Feed, part: Part) -> None:
+    kind, port = layout.kinds[part.feature], feed.input
+    if part.role != "values":
+        longest = kind.max_length if isinstance(kind, ListKind) and part.role == "length" else None
+        if port.dtype == "string" or (part.role != "mask" and _exact_range(port)[1] < (longest or 2**24)):
+            raise SpecError(f"{port.dtype} cannot hold its {part.role}")
+    elif isinstance(kind, Numeric):
+        if not port.is_float and (kind.is_scaled or isinstance(kind, Number) or feed.form == "packed"):
+            raise SpecError(f"the input is {port.dtype}, which would cut off fractions; send whole numbers as kind id")
+    elif isinstance(kind, Keyed) and kind.has_rows:
+        if port.dtype == "string":
+            raise SpecError("the input takes strings, so leave out the vocabulary or the buckets")
+    elif isinstance(kind, Keyed):
+        _check_passed(kind, port, is_padded=part.feature in layout.paddings)
+    for row, what, remedy in outer_rows(layout, part.feature) if part.role == "values" else ():
+        _check_row(port, row, what, remedy, feed.form != "packed" or len(feed.parts) == 1)
+
+
+def _check_passed(kind: Keyed, port: GraphInput, is_padded: bool) -> None:
+    if kind.strings and (port.dtype != "string" or is_padded):
+        raise SpecError(f"the input is {'padded' if is_padded else port.dtype}, so strings need a vocabulary or a hash")
+    if not kind.strings and (port.is_float or port.dtype == "string"):
+        raise SpecError(f"{port.dtype} cannot hold every id exactly; give a vocabulary or buckets, or another kind")
+
+
+def _exact_range(port: GraphInput) -> tuple[int, int]:
+    if port.is_float:
+        most = 2 ** (np.finfo(port.dtype).nmant + 1)
+        return -most, most
+    return (0, 1) if port.dtype == "bool" else (int(np.iinfo(port.dtype).min), int(np.iinfo(port.dtype).max))
+
+
+def _check_row(port: GraphInput, row: float, what: str, remedy: str, is_alone: bool) -> None:
+    """On CUDA a row past a table's end gives zeros in silence, and anywhere a negative one counts from its end."""
+    low, high = _exact_range(port)
+    if not (low <= row <= high or (math.isnan(row) and port.is_float)):
+        raise SpecError(f"{what} row {row}, and {port.dtype} holds only the whole numbers {low}..{high} exactly")
+    for table, rows in port.tables if is_alone else ():
+        if not 0 <= row < rows:
+            raise SpecError(f"{what} row {row}, and the table {table!r} has rows 0..{rows - 1}; {remedy}")
+
+
+def doubts(layout: Layout, forgets_gaps: bool) -> Iterator[str]:
+    """What may be meant, but is more often a mistake."""
+    if forgets_gaps and (names := [repr(name) for name, kind in layout.kinds.items() if _gives_nan(kind)]):
+        yield (
+            f"skl2onnx does not keep the way that a tree sends NaN, so a gap in {', '.join(names)} may get another "
+            "answer than scikit-learn's; fill gaps before training, and give the same default or unknown_row here"
+        )
+    for name, kind in layout.kinds.items():
+        ports = [feed.input for feed in layout.feeds_of(name) if len(feed.parts) == 1]
+        if isinstance(kind, Keyed) and (doubt := _doubt(layout, name, kind, ports)):
+            yield f"feature {name!r}: {doubt}"
+
+
+def _gives_nan(kind: AnyKind) -> bool:
+    return math.isnan(kind.unknown) if isinstance(kind, Keyed) else isinstance(kind, Number) and kind.default is None
+
+
+def _doubt(layout: Layout, name: str, kind: Keyed, ports: list[GraphInput]) -> str | None:
+    option, known = layout.spec.option, kind.known
+    if not kind.has_rows and any(port.is_divided and port.dtype == "int64" for port in ports):
+        return (
+            "the graph takes its modulo, and reads an id from 2^63 on as negative; "
+            "if training read such ids as unsigned, give it buckets and unsigned: true in a spec"
+        )
+    if known is None:
+        return None
+    padding = kind.padding if isinstance(kind, KeyList) and name in layout.paddings else None
+    sharer = known.key_at(kind.unknown - kind.first)
+    shared = "" if sharer is None else f"unknown values share row {kind.unknown} with the key {show(sharer)}"
+    if known.is_list and kind.first_row is None and 0 not in (kind.unknown, padding):
+        return (
+            f"no value reaches row 0{shared and ', and '}{shared}; "
+            f"if the keys count from 0, as a LabelEncoder's do, set {option('first_row', 0)}"
+        )
+    if shared and kind.unknown_row is None:
+        has_spare = any(rows == kind.last + 2 for port in ports for _, rows in port.tables)
+        spare = f", and no value reaches row {kind.last + 1}" * has_spare
+        return f"{shared}{spare}; say which row they take, as in {option('unknown_row', kind.last + 1 if spare else 0)}"
+    if isinstance(kind, KeyList) and kind.padding_row is None and padding is not None:
+        key = known.key_at(padding - kind.first)
+        if key is not None:
+            return (
+                f"padding shares row 0 with the key {show(key)}; say which row it takes, with {option('padding_row')}"
+            )
+    return None

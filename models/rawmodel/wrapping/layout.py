@@ -1,0 +1,167 @@
+"""A spec fitted to a graph's inputs: what goes into each, in which shape, and how long each list is padded."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from rawmodel.errors import SpecError, nearest
+from rawmodel.readers.chunks import converted_name
+from rawmodel.wrapping.kinds import AnyKind, KeyList, ListKind
+from rawmodel.wrapping.source import GraphInput
+from rawmodel.wrapping.spec import Part, WrapSpec
+
+Form = Literal["whole", "packed", "flat"]
+"""An input is one part in its own shape, several side by side as [B, width], or a list's values with no padding."""
+
+
+class Feed(NamedTuple):
+    """One input of the graph, and what fills it."""
+
+    input: GraphInput
+    parts: tuple[Part, ...]
+    form: Form
+
+
+class Padding(NamedTuple):
+    """A list is padded to the longest row of the `free` lists, and to `least` at the least."""
+
+    least: int
+    free: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`closed` names the inputs of offsets that end with the total, as with `include_last_offset`."""
+
+    spec: WrapSpec
+    feeds: tuple[Feed, ...]
+    paddings: dict[str, Padding]
+    closed: frozenset[str] = frozenset()
+
+    @property
+    def kinds(self) -> dict[str, AnyKind]:
+        return self.spec.kinds
+
+    def feeds_of(self, name: str) -> list[Feed]:
+        """Those that take this feature's values."""
+        return [feed for feed in self.feeds if Part(name) in feed.parts]
+
+    def with_kinds(self, kinds: Mapping[str, AnyKind]) -> "Layout":
+        return replace(self, spec=replace(self.spec, kinds={**self.kinds, **kinds}))
+
+    def width(self, part: Part) -> int:
+        """In a packed input."""
+        kind = self.kinds[part.feature]
+        if part.role == "length":
+            return 1
+        length = self.paddings[part.feature].least if isinstance(kind, ListKind) else 1
+        return length * (math.prod(kind.item_shape) if part.role == "values" else 1)
+
+
+def parts_of(spec: WrapSpec, name: str) -> tuple[Part, ...] | None:
+    """An input with a feature's name needs no line, also where a converter has changed the name's spelling."""
+    matches = [name] if name in spec.kinds else [each for each in spec.kinds if converted_name(each) == name]
+    return spec.inputs.get(name) or ((Part(matches[0]),) if len(matches) == 1 else None)
+
+
+def lists_with_offsets(spec: WrapSpec) -> set[str]:
+    """Those whose values may go into the graph with no padding: they have offsets, or weigh a list that has."""
+    names = {part.feature for parts in spec.inputs.values() for part in parts if part.role == "offsets"}
+    return names | {kind.weights for name in names if isinstance(kind := spec.kinds[name], KeyList) and kind.weights}
+
+
+def fit_layout(spec: WrapSpec, inputs: Mapping[str, GraphInput]) -> Layout:
+    """Raises `SpecError` where the names or the shapes do not fit."""
+    for name in spec.inputs:
+        if name not in inputs:
+            raise SpecError(f"it has no input {name!r}; {nearest(name, inputs)}")
+    feeds = tuple(_feed(spec, each) for each in inputs.values())
+    used = {part.feature for feed in feeds for part in feed.parts}
+    for name in spec.kinds:
+        if name not in used:
+            raise SpecError(f"feature {name!r} goes into no input; name it under inputs, or remove it")
+    spec = replace(spec, kinds={name: _bounded(name, kind, feeds) for name, kind in spec.kinds.items()})
+    layout = Layout(spec, feeds, dict(_paddings(spec, feeds)))
+    for feed in feeds:
+        if feed.form == "packed":
+            _check_width(layout, feed)
+    return layout
+
+
+def _feed(spec: WrapSpec, port: GraphInput) -> Feed:
+    parts = parts_of(spec, port.name)
+    if parts is None:
+        raise SpecError(f"input {port.name!r} is left out; give it a line under inputs, or a feature of that name")
+    (name, role), shape = parts[0], port.row_shape
+    kind = spec.kinds[name]
+    item = kind.item_shape if role == "values" else ()
+    is_padded = isinstance(kind, ListKind) and role in ("values", "mask")
+    if len(parts) == 1:
+        if is_padded and role == "values" and shape == item and name in lists_with_offsets(spec):
+            return Feed(port, parts, "flat")
+        if len(shape) == is_padded + len(item) and shape[is_padded:] == item:
+            return Feed(port, parts, "whole")
+        if is_padded and not shape:
+            remedy = (
+                f"name the input of its offsets, as {{offsets: {name}}}" if role == "values" else "a mask is [B, L]"
+            )
+            raise SpecError(f"{port}, and {name!r} is a list; {remedy}")
+    if any(part.role == "offsets" for part in parts):
+        raise SpecError(f"{port}, and offsets need an input of their own with one axis")
+    if len(shape) != 1:
+        raise SpecError(f"{port}, which does not fit {', '.join(repr(part.feature) for part in parts)}")
+    return Feed(port, parts, "packed")
+
+
+def _padded_sizes(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> Iterator[int | str | None]:
+    """Of each input that is this list alone, padded, or its mask."""
+    for port, ((feature, role), *_), form in feeds:
+        if isinstance(kind, ListKind) and feature == name and form == "whole" and role in ("values", "mask"):
+            yield port.row_shape[0]
+
+
+def _fixed_size(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> int | None:
+    sizes = sorted({size for size in _padded_sizes(name, kind, feeds) if isinstance(size, int)})
+    if len(sizes) > 1:
+        raise SpecError(f"feature {name!r} goes into inputs of the lengths {sizes[0]} and {sizes[1]}; they must agree")
+    return sizes[0] if sizes else None
+
+
+def _bounded(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> AnyKind:
+    """A list takes its `max_length` from the graph, unless it has a smaller one."""
+    if not isinstance(kind, ListKind):
+        return kind
+    size = _fixed_size(name, kind, feeds)
+    if size and (kind.max_length or 0) > size:
+        raise SpecError(f"feature {name!r} has max_length {kind.max_length}, and its input takes {size} values")
+    if kind.overflow != "refuse" and not (size or kind.max_length):
+        raise SpecError(f"feature {name!r}: overflow is {kind.overflow!r}, which needs a max_length")
+    return msgspec.structs.replace(kind, max_length=kind.max_length or size)
+
+
+def _paddings(spec: WrapSpec, feeds: tuple[Feed, ...]) -> Iterator[tuple[str, Padding]]:
+    """Lists whose inputs have the same name for their free size get the same length."""
+    lists = {name: kind for name, kind in spec.kinds.items() if isinstance(kind, ListKind)}
+    sizes = {name: set(_padded_sizes(name, kind, feeds)) for name, kind in lists.items()}
+    packed = {name for feed in feeds if feed.form == "packed" for name, role in feed.parts if role != "length"}
+    for name, kind in lists.items():
+        if name in packed and not kind.max_length:
+            raise SpecError(f"feature {name!r} is packed with others, so it needs a max_length to be padded to")
+        if fixed := _fixed_size(name, kind, feeds) or (name in packed and kind.max_length):
+            yield name, Padding(fixed)
+        elif sizes[name]:
+            peers = [each for each in lists if each == name or (sizes[each] & sizes[name]) - {None}]
+            least = max(lists[each].max_length or 1 for each in peers)
+            yield name, Padding(least, tuple(each for each in peers if not lists[each].max_length))
+
+
+def _check_width(layout: Layout, feed: Feed) -> None:
+    widths, (size,) = list(map(layout.width, feed.parts)), feed.input.row_shape
+    if isinstance(size, int) and sum(widths) != size:
+        listed = ", ".join(
+            part.feature + f" ({width})" * (width > 1) for part, width in zip(feed.parts, widths, strict=True)
+        )
+        raise SpecError(f"{feed.input}, and the spec gives it a width of {sum(widths)}: {listed}")

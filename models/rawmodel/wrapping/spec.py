@@ -1,0 +1,113 @@
+"""A wrap spec: the features that clients send, and what each input of the graph is made of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, cast, get_args
+
+from rawmodel.errors import SpecError, nearest
+from rawmodel.features.links import check_name
+from rawmodel.features.spec_dict import read_entry
+from rawmodel.features.spec_file import read_spec_file
+from rawmodel.wrapping.kinds import KINDS, AnyKind, KeyList, ListKind, NumberList
+
+Role = Literal["values", "length", "mask", "offsets"]
+_KEYS = ("features", "inputs", "outputs")
+
+
+class Part(NamedTuple):
+    """A feature's values, or something that follows from a list's lengths."""
+
+    feature: str
+    role: Role = "values"
+
+
+@dataclass(frozen=True)
+class WrapSpec:
+    """`packed` names the inputs that were written as a list. `from_flags` only changes how messages name an option."""
+
+    kinds: dict[str, AnyKind]
+    inputs: dict[str, tuple[Part, ...]] = field(default_factory=dict)
+    packed: frozenset[str] = frozenset()
+    outputs: tuple[str, ...] | None = None
+    from_flags: bool = False
+
+    def option(self, name: str, value: object = None) -> str:
+        """As the user would write it."""
+        words = [f"--{name.replace('_', '-')}", " "] if self.from_flags else [name, ": "]
+        return words[0] if value is None else f"{words[0]}{words[1]}{value}"
+
+
+def load_wrap_spec(path: Path) -> WrapSpec:
+    try:
+        return read_wrap_spec(read_spec_file(path, as_text=True), path.parent)
+    except SpecError as error:
+        raise SpecError(f"{path}: {error}") from None
+
+
+def read_wrap_spec(document: object, folder: Path = Path()) -> WrapSpec:
+    """The paths of vocabularies start at `folder`."""
+    if not isinstance(document, Mapping) or not isinstance(entries := document.get("features"), Mapping) or not entries:
+        raise SpecError("a wrap spec needs the key features, which maps each name to its kind and options")
+    for key in document:
+        if key not in _KEYS:
+            raise SpecError(f"unknown key {key!r}; a wrap spec has features, inputs and outputs")
+    kinds = {name: _read_kind(name, entry, folder) for name, entry in entries.items()}
+    for name, kind in kinds.items():
+        if isinstance(kind, KeyList) and kind.weights:
+            _check_weights(name, kind, kinds.get(kind.weights))
+    inputs, outputs = document.get("inputs") or {}, document.get("outputs")
+    if not isinstance(inputs, Mapping):
+        raise SpecError("inputs must map each of the graph's inputs to a feature, or to a list of features")
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    if outputs is not None and not (outputs and _is_list(outputs) and all(isinstance(each, str) for each in outputs)):
+        raise SpecError("outputs must list the names of the graph's outputs that clients get")
+    return WrapSpec(
+        kinds,
+        {name: _read_parts(name, entry, kinds) for name, entry in inputs.items()},
+        frozenset(name for name, entry in inputs.items() if _is_list(entry)),
+        tuple(dict.fromkeys(outputs)) if outputs else None,
+    )
+
+
+def _is_list(entry: object) -> bool:
+    return isinstance(entry, list | tuple)
+
+
+def _read_kind(name: str, entry: object, folder: Path) -> AnyKind:
+    check_name(name)
+    try:
+        kind, given = read_entry(entry, KINDS)
+        if isinstance(given.get("vocabulary"), str):
+            given["vocabulary"] = folder / Path(given["vocabulary"]).expanduser()
+        return kind(**given)
+    except SpecError as error:
+        raise SpecError(f"feature {name!r}: {error}") from None
+
+
+def _check_weights(name: str, kind: KeyList, weights: AnyKind | None) -> None:
+    if type(weights) is not NumberList or (weights.max_length, weights.overflow) != (kind.max_length, kind.overflow):
+        raise SpecError(
+            f"feature {name!r}: its weights {kind.weights!r} must be a number_list of the spec, "
+            "with the same max_length and overflow"
+        )
+    if kind.missing_values and kind.strings:
+        raise SpecError(f"feature {name!r}: missing_values drops values but not their weights; leave out one of them")
+
+
+def _read_parts(name: str, entry: Any, kinds: Mapping[str, AnyKind]) -> tuple[Part, ...]:
+    try:
+        return tuple(_read_part(each, kinds) for each in (entry if _is_list(entry) and entry else [entry]))
+    except SpecError as error:
+        raise SpecError(f"input {name!r}: {error}") from None
+
+
+def _read_part(entry: Any, kinds: Mapping[str, AnyKind]) -> Part:
+    role, name = next(iter(entry.items())) if isinstance(entry, Mapping) and len(entry) == 1 else ("values", entry)
+    if role not in get_args(Role) or not isinstance(name, str):
+        raise SpecError(f"{entry!r} is not a feature's name, {{length: NAME}}, {{mask: NAME}} or {{offsets: NAME}}")
+    if name not in kinds:
+        raise SpecError(f"{name!r} is not a feature; {nearest(name, kinds)}")
+    if role != "values" and not isinstance(kinds[name], ListKind):
+        raise SpecError(f"{name!r} is not a list, so it has no {role}")
+    return Part(name, cast(Role, role))

@@ -1,0 +1,117 @@
+"""What only a run on made-up rows can show: of the original graph, and then of the wrapped file."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawmodel.errors import ExportError, SpecError
+from rawmodel.wrapping.fitness import outer_rows
+from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number
+from rawmodel.wrapping.layout import Layout
+from rawmodel.wrapping.original import Original, are_same
+from rawmodel.wrapping.samples import made_up_rows
+from rawmodel.wrapping.tensors import Rows
+from rawmodel.wrapping.vocabularies import KeyRows
+from rawserve.artifact.errors import ModelError
+from rawserve.artifact.manifest import Probe
+from rawserve.artifact.model import Model
+from rawserve.signature.lists import OFFSETS
+from rawserve.signature.reader import Reader
+
+_PROBE_ROWS = 4
+
+
+def settle_offsets(original: Original, layout: Layout) -> Layout:
+    """Only a run shows whether offsets end with the total. Raises if the graph runs neither way."""
+    offsets = frozenset(feed.input.name for feed in layout.feeds if feed.parts[0].role == "offsets")
+    ours = frozenset(name for name in offsets if name.endswith(OFFSETS))
+    choices, errors = [replace(layout, closed=closed) for closed in dict.fromkeys([ours, offsets])], []
+    for choice in choices:
+        try:
+            original.run(choice, made_up_rows(choice))
+            return choice
+        except ExportError as error:
+            errors.append(error)
+    for choice in choices:
+        check_outer_rows(original.problem, choice)
+    raise ExportError(f"{errors[0]}; check each input's features and their order, and that each list has its offsets")
+
+
+def check_outer_rows(problem: Callable[[Layout, Rows], str | None], layout: Layout) -> None:
+    """A packed input may be cut up and shifted on its way to the tables, so each feature's far rows are tried."""
+    keyed = {name: kind for name, kind in layout.kinds.items() if isinstance(kind, Keyed) and kind.has_rows}
+    rows, lowest = made_up_rows(layout), layout.with_kinds({name: _at_row(kind, 0) for name, kind in keyed.items()})
+    if problem(lowest, rows[:2]):
+        return
+    for name, kind in keyed.items():
+        for row, what, remedy in outer_rows(layout, name):
+            if cause := problem(lowest.with_kinds({name: _at_row(kind, row)}), rows[:2]):
+                raise SpecError(f"feature {name!r}: {what} row {row}, and {cause}; {remedy}")
+
+
+def _at_row(kind: Any, row: float) -> AnyKind:
+    """The same kind of feature, but with this row for every value."""
+    unlikely = KeyRows({"\0" if kind.strings else -(2**63): 0}, is_list=True, origin="")
+    lists = {"max_length": kind.max_length} if isinstance(kind, KeyList) else {}
+    same: AnyKind = type(kind)(vocabulary=unlikely, first_row=0, unknown_row=row, **lists)
+    return same
+
+
+def required_numbers(original: Original, layout: Layout) -> set[str]:
+    """Those whose NaN the graph does not take."""
+    rows = made_up_rows(layout)[:2]
+    names = [name for name, kind in layout.kinds.items() if isinstance(kind, Number) and kind.default is None]
+    if original.hides_nan:
+        return set(names)
+    return {name for name in names if original.problem(layout, [row | {name: None} for row in rows])}
+
+
+def doubts_about_lists(original: Original, layout: Layout) -> Iterator[str]:
+    rows = made_up_rows(layout)[:2]
+    lists = [name for name, kind in layout.kinds.items() if isinstance(kind, ListKind)]
+    for name in () if original.problem(layout, rows) else lists:
+        if original.problem(layout, [rows[0] | {name: []}, rows[1]]):
+            yield f"feature {name!r}: the model has no finite answer for an empty list, so such a request gets a 500"
+
+
+def check_wrapped(original: Original, layout: Layout, model: Model) -> Probe:
+    """The file must answer as the original does, and each row as it would alone."""
+    rows = made_up_rows(layout)
+    rows.append({each.name: rows[0][each.name] for each in model.signature.features if each.required})
+    together = _answers(model, rows)
+    for output, found, expected in zip(original.outputs, together, original.run(layout, rows), strict=True):
+        if not are_same(found, expected):
+            raise ExportError(f"output {output.name!r} differs from the original's; is the model in eval mode?")
+    for at, row in enumerate(rows):
+        for output, alone, among in zip(original.outputs, _answers(model, [row]), together, strict=True):
+            if not are_same(alone, among[at : at + 1]):
+                raise ExportError(f"output {output.name!r} changes with the other rows of a batch; {_advice(layout)}")
+    rows = rows[:_PROBE_ROWS]
+    # Other outputs may rest on ties, which a GPU breaks in another way.
+    compared = {
+        output.name: array.tolist()
+        for output, array in zip(original.outputs, _answers(model, rows), strict=True)
+        if array.dtype in (np.float32, np.float64) and np.isfinite(array).all()
+    }
+    return Probe(rows=rows, outputs=compared)
+
+
+def _advice(layout: Layout) -> str:
+    name = next((name for name, padding in layout.paddings.items() if padding.free), None)
+    if name is None:
+        return "export a model that scores each row on its own, and name the offsets of any EmbeddingBag"
+    fixed = "export it with a fixed length" if layout.spec.from_flags else "give the max_length that training padded to"
+    return (
+        f"{name!r} is padded to the batch's longest list, so name the row that the model ignores with "
+        f"{layout.spec.option('padding_row')}, or {fixed}"
+    )
+
+
+def _answers(model: Model, rows: Rows) -> Sequence[NDArray[Any]]:
+    try:
+        return model.run(model.signature.collate_for_session(Reader(model.signature).read_rows(list(rows)))).arrays
+    except ModelError as error:
+        raise ExportError(f"on a batch of {len(rows)} made-up row(s), {error}") from None
