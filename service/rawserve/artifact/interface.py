@@ -25,14 +25,14 @@ class TensorInfo(Protocol):
 
 
 def infer_manifest(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], path: Path) -> Manifest:
-    features = tuple(infer_features(inputs))
+    features = tuple(_infer_features(inputs))
     try:
         return Manifest(features=features, outputs=tuple(infer_outputs(outputs, path)))
     except ValueError as error:
         raise ModelError(f"the graph cannot be served: {error}") from None
 
 
-def infer_features(inputs: Sequence[TensorInfo]) -> Iterator[AnyFeature]:
+def _infer_features(inputs: Sequence[TensorInfo]) -> Iterator[AnyFeature]:
     names = {tensor.name for tensor in inputs}
     for tensor in inputs:
         stem = tensor.name.removesuffix(VALUES).removesuffix(OFFSETS)

@@ -24,6 +24,7 @@ from rawserve.server.listener import Listener
 from rawserve.server.logs import count_lost_lines
 from rawserve.server.settings import Settings
 from rawserve.serving.keys import Keys
+from rawserve.serving.memory import limit_kept_memory
 from rawserve.serving.metric_store import CellStore
 from rawserve.serving.metrics import Metrics
 from rawserve.serving.registry import Registry
@@ -53,6 +54,7 @@ class Server:
     _listener: Listener
 
     def __init__(self, settings: Settings, store: CellStore, worker: int = 0) -> None:
+        limit_kept_memory()
         self._settings = settings
         self._prediction_log = settings.open_prediction_log()
         self._registry = Registry(settings.policy(), Metrics(store), self._prediction_log)

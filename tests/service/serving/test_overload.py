@@ -3,7 +3,9 @@ import json
 import socket
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import pytest
 
@@ -204,3 +206,12 @@ def test_memory_that_a_burst_of_queued_requests_took_is_handed_back(tmp_path, co
         (tmp_path / "hold").unlink()
         wait_for(lambda: server.metric("requests_total", status="200") == 800)
         wait_for(lambda: server.resident_bytes() < before + 35e6, 20)
+
+
+def test_memory_that_large_bodies_took_on_other_threads_is_handed_back(tmp_path):
+    row = json.dumps({"id": 1, "word": "", "tags": []}).encode()
+    bodies = [gzip.compress(row.ljust(15_000_000))] * 4 + [gzip.compress(row.ljust(6_000_000))] * 8
+    with serve(save_graph(tmp_path / "m.onnx", ECHO)) as server, ThreadPoolExecutor(4) as threads:
+        before, post = server.resident_bytes(), partial(server.client.post, headers={"content-encoding": "gzip"})
+        assert {each.status_code for each in threads.map(lambda body: post("/predict", content=body), bodies)} == {200}
+        wait_for(lambda: server.resident_bytes() < before + 10e6, 10)
