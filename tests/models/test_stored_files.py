@@ -58,3 +58,10 @@ for batch in (stored["batch"], encoder.features.collate(stored["rows"])):
     torch.testing.assert_close(encoder(batch).concat(), stored["encoded"])
 """
     subprocess.run([sys.executable, "-c", code, FIXTURES / "pickled-1.pt"], check=True)
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_wrapped_format_2_model_gives_the_rows_that_each_hash_gave_in_its_own_library(kernels):
+    stored = json.loads((FIXTURES / "wrapped-2.json").read_text(encoding="utf-8"))
+    model = rawserve.load(FIXTURES / "wrapped-2.onnx", device="cpu", kernels=kernels)
+    assert model.predict(stored["rows"]) == stored["predictions"]

@@ -13,6 +13,7 @@ from rawmodel.errors import SpecError
 from rawmodel.features.kinds import Bag, Series
 from rawmodel.features.profiling.survey import Survey, TrainingData
 from rawmodel.features.spec import Spec
+from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
 from rawmodel.readers.parts import find_parts
 from rawmodel.readers.sources import DEFAULT_ENCODING
 
@@ -60,6 +61,9 @@ def train(
         trained = trainer.train(file, chosen, target, members, seed, say)
     if leads():
         trained.save(out)
+        for name, vocabulary in trained.features.vocabularies.items():
+            if 0 < len(vocabulary) <= len(CELL_BOOLEANS) and CELL_BOOLEANS.issuperset(vocabulary):
+                say(f"warning: feature {name!r}: {BOOLEAN_DOUBT}", sys.stderr)
         report.print_result(trained)
         say(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
 

@@ -10,6 +10,7 @@ import typer
 from rawmodel.cli.arguments import Encoding, check_output
 from rawmodel.errors import SpecError, nearest
 from rawmodel.readers.sources import DEFAULT_ENCODING
+from rawmodel.wrapping import TOLERANCE
 
 Repeated = list[str] | None
 
@@ -20,7 +21,7 @@ def wrap(
     spec: Annotated[Path | None, typer.Option(metavar="FILE", help="YAML that describes the preprocessing.")] = None,
     check: Annotated[list[Path] | None, typer.Option(metavar="DATA", help="Raw rows, with your own scores.")] = None,
     against: Annotated[Repeated, typer.Option(metavar="[OUTPUT=]COLUMN", help="Where those scores are.")] = None,
-    tolerance: Annotated[float, typer.Option(help="How far an answer may be from its score.")] = 1e-5,
+    tolerance: Annotated[float, typer.Option(help="The largest difference; relative past 1.")] = TOLERANCE,
     encoding: Encoding = DEFAULT_ENCODING,
     vocabulary: Annotated[Repeated, typer.Option(metavar="INPUT=FILE", help="In place of a spec: its keys.")] = None,
     offsets: Annotated[Repeated, typer.Option(metavar="INPUT=ITS_OFFSETS", help="An EmbeddingBag's pair.")] = None,

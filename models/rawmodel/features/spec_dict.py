@@ -41,11 +41,11 @@ def read_entry(entry: object, kinds: Mapping[str, type[AnyStruct]]) -> tuple[typ
     given = dict(entry)
     name = given.pop("kind")
     if not isinstance(name, str) or name not in kinds:
-        raise SpecError(f"unknown kind {name!r}; {nearest(name, kinds)}")
+        raise SpecError(f"unknown kind {name!r}; {nearest(name, kinds)}, of {', '.join(kinds)}")
     known = options(kinds[name])
     for option in given:
         if option not in known:
-            raise SpecError(f"kind {name} has no option {option!r}; {nearest(option, known)}")
+            raise SpecError(f"kind {name} has no option {option!r}; {nearest(option, known)}, of {', '.join(known)}")
     for field in msgspec.structs.fields(kinds[name]):
         if field.required and field.name not in given:
             raise SpecError(f"kind {name} needs the option {field.name!r}")

@@ -25,10 +25,10 @@ class _Loader(yaml.SafeLoader):
 
 
 class _TextLoader(_Loader):
-    """Values stay as written too, but for null. YAML would read Norway's `NO` as false, and the code `010` as 8."""
+    """Values stay as written too, but for gaps. YAML would read Norway's `NO` as false, and the code `010` as 8."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        is_text = isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null")
+        is_text = isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null") and node.value != ".nan"
         return node.value if is_text else super().construct_object(node, deep)
 
 

@@ -10,6 +10,12 @@ from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
 
+UNLIKELY_ID = 0x1A2B_3C4D_5E6F_7081
+"""Stands for a missing id where that has a row of its own, and so must not be an id that anyone sends."""
+CELL_BOOLEANS = frozenset({"True", "False", "TRUE", "FALSE"})
+"""As pandas and spreadsheets write them."""
+BOOLEAN_DOUBT = "it holds True or False, and JSON's true and false are read in lower case; give it lower: true"
+
 
 class IdSpelling:
     """Ids are `unsigned` if some were written as 2^63 or more, and none with a minus sign."""

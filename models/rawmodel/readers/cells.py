@@ -48,6 +48,8 @@ def with_remedy(error: InputError) -> str:
     text = error.value if isinstance(error.value, str) else ""
     if error.code == "rounded_cell" or (error.code == "not_an_id" and _WITH_EXPONENT.fullmatch(text)):
         return f"{error.cause}; {IDS_AS_TEXT}"
+    if error.code in ("not_a_number", "not_an_id") and str(error.value).lower() in ("true", "false"):
+        return f"{error.cause}; a column of booleans is a category"
     if error.code in ("not_a_number", "not_an_id"):
         return f"{error.cause}; {PLAIN_NUMBERS if re.search('[0-9]', text) else 'correct it or leave the cell empty'}"
     return error.cause

@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 
 from rawmodel.errors import ExportError, SpecError
+from rawmodel.wrapping import TOLERANCE
 from rawmodel.wrapping.assembly import wrap_file
-from rawmodel.wrapping.check import TOLERANCE, UNVERIFIED, Check
+from rawmodel.wrapping.check import UNVERIFIED, Check
 from rawmodel.wrapping.spec import WrapSpec, load_wrap_spec, read_wrap_spec
 
 
@@ -34,7 +35,8 @@ def wrap(
         rm.wrap(model, {"features": {"user": {"kind": "id", "vocabulary": users}}}, "raw.onnx", check=rows, against=y)
 
     Raises `SpecError` if the spec does not fit the model, and `ExportError` with a report if a row's answer is more
-    than `tolerance` from its score. Neither writes a file. What only looks like a mistake is a `UserWarning`.
+    than `tolerance` from its score, or that share of a score over 1. Neither writes a file. What only looks like a
+    mistake is a `UserWarning`.
     """
     if (check is None) != (against is None):
         raise SpecError("check and against go together: raw rows, and your own scores for them")
@@ -45,7 +47,8 @@ def wrap(
         with tempfile.TemporaryDirectory() as folder:
             source, title = _as_file(model, read, Path(folder, "model.onnx"), Path(path))
             wrap_file(source, lambda _: read, Path(path), proof, doubts.append, title)
-        doubts += [f"{UNVERIFIED}; pass raw rows as check, and your own scores as against"] * (proof is None)
+        if proof is None:
+            doubts.append(f"{UNVERIFIED}; pass raw rows as check, and your own scores as against")
     finally:
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)

@@ -13,7 +13,8 @@ from rawmodel.errors import ExportError, SpecError
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.wrapping import trials
 from rawmodel.wrapping.check import Check
-from rawmodel.wrapping.fitness import check_fitness, doubts
+from rawmodel.wrapping.doubts import doubts
+from rawmodel.wrapping.fitness import check_fitness
 from rawmodel.wrapping.front import Front
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number
 from rawmodel.wrapping.layout import Layout, fit_layout
@@ -44,7 +45,7 @@ def wrap_file(
         outputs = [output.tensor for output in original.outputs]
         features = served_features(layout, trials.required_numbers(original, layout), taken=outputs)
         manifest = _attach(model, layout, features, original)
-    for doubt in (*doubts(layout, forgets_gaps(model)), *trials.doubts_about_lists(original, layout)):
+    for doubt in (*doubts(layout, features, forgets_gaps(model)), *trials.doubts_about_lists(original, layout)):
         warn(doubt)
     lines = [f"{each.name}: {each.kind}, {', '.join(_facts(layout, each))}" for each in features]
     with replacing_model(out) as draft:
@@ -57,7 +58,7 @@ def wrap_file(
             wrapped.manifest = msgspec.structs.replace(manifest, probe=probe)
             warm_up(wrapped)
         if check is not None:
-            lines += check.run(wrapped, original, layout, out)
+            lines += check.run(wrapped, original, layout, out, warn)
         replace_manifest(draft, manifest, wrapped.manifest)
         del wrapped
     return lines

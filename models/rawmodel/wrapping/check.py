@@ -3,18 +3,20 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from rawmodel.errors import MismatchError, SpecError, nearest
+from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
 from rawmodel.readers.chunks import Chunk
 from rawmodel.readers.cleaning import chunks_with, clean_chunk
 from rawmodel.readers.sources import DEFAULT_ENCODING
+from rawmodel.wrapping import TOLERANCE
+from rawmodel.wrapping.cleaned import Cleaner
 from rawmodel.wrapping.diagnosis import explain
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.original import Original
@@ -24,13 +26,10 @@ from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays
-from rawserve.signature.batch import Signature
 from rawserve.signature.cutting import BatchLimits, cut
 from rawserve.signature.errors import InputError
-from rawserve.signature.features import Feature
 from rawserve.signature.lists import ListFeature
 
-TOLERANCE = 1e-5
 UNVERIFIED = "the preprocessing is unverified: a wrong row or order gives wrong answers and no error"
 _KEPT_CASES = 100
 
@@ -45,10 +44,14 @@ class Check:
     encoding: str = DEFAULT_ENCODING
 
     def __post_init__(self) -> None:
+        if not self.against:
+            raise SpecError("against names no scores to compare with")
         if not 0 <= self.tolerance < math.inf:
             raise SpecError(f"the tolerance is {self.tolerance}; it must be a number from 0 up")
 
-    def run(self, model: Model, original: Original, layout: Layout, out: Path) -> list[str]:
+    def run(
+        self, model: Model, original: Original, layout: Layout, out: Path, warn: Callable[[str], None]
+    ) -> list[str]:
         """Returns lines about what was shown, or raises `MismatchError`."""
         against = {_position(name, model.manifest.outputs): scores for name, scores in self.against.items()}
         columns = [scores for scores in against.values() if isinstance(scores, str)]
@@ -65,7 +68,12 @@ class Check:
             report = explain(original, layout, tally.worst(), tally.matching, self.tolerance)
             raise MismatchError("\n".join([f"{head}, so {out} was not written", *report]))
         lines = [f"checked: all {tally.rows:,} rows match your scores; the largest difference is {tally.largest:.1e}"]
-        return lines + [f"not checked, since no row has it: {gap}" for gap in filter(None, [tally.untried()])]
+        if untried := tally.untried():
+            lines.append(f"not checked, since no row has it: {untried}")
+        for name in model.signature.positions:
+            if any(isinstance(value := case.values[name], str) and value in CELL_BOOLEANS for case in tally.matching):
+                warn(f"feature {name!r}: {BOOLEAN_DOUBT}, or have clients send these as strings")
+        return lines
 
 
 def _position(name: str | None, outputs: Sequence[Output]) -> int:
@@ -95,11 +103,11 @@ class _Tally:
         self.matching: list[Case] = []
         self._worst: list[tuple[float, int, Case]] = []
         self._model, self._tolerance = model, tolerance
-        self._as_sent = Signature(map(_as_sent, model.signature.features))
+        self._cleaner = Cleaner(model.signature.features)
         self._unknown, self._missing = Counter[str](), Counter[str]()
 
     def add(self, chunk: Chunk, scores: Mapping[int, list[Any]]) -> None:
-        outputs, sent = self._model.manifest.outputs, clean_chunk(chunk, self._as_sent)
+        outputs, sent = self._model.manifest.outputs, clean_chunk(chunk, self._cleaner.signature)
         for index, answers in sorted(self._answers(chunk), key=lambda pair: pair[0]):
             try:
                 theirs = {at: read_score(column[index], outputs[at], answers[at]) for at, column in scores.items()}
@@ -110,7 +118,7 @@ class _Tally:
             self.rows, self.largest = self.rows + 1, max(self.largest, apart)
             self.differing += apart > self._tolerance
             if self._wants(apart):
-                self._keep(apart, Case(chunk.place(index), self._values(sent, index), theirs, ours))
+                self._keep(apart, Case(chunk.place(index), self._cleaner.row(sent, index), theirs, ours))
 
     def worst(self) -> list[Case]:
         return [case for *_, case in sorted(self._worst, reverse=True)]
@@ -153,16 +161,3 @@ class _Tally:
             except ModelError as own:
                 return ModelError(f"{place}: {own}")
         return error
-
-    def _values(self, sent: Columns, index: int) -> dict[str, Any]:
-        batch, values = self._as_sent.collate(sent.take(np.array([index]))), {}
-        for feature, is_missing in zip(self._as_sent.features, batch.missing, strict=True):
-            items = batch.tensors[next(iter(feature.tensor_shapes))].tolist()
-            values[feature.name] = None if is_missing else items if isinstance(feature, ListFeature) else items[0]
-        return values
-
-
-def _as_sent(feature: Feature) -> Feature:
-    """It keeps what the file would hash or cut off."""
-    plain = {"hashing": None, "max_length": None, "column": False}
-    return msgspec.structs.replace(feature, **{key: plain[key] for key in plain if key in feature.__struct_fields__})

@@ -15,7 +15,7 @@ from rawmodel.wrapping.scores import Case, distance
 from rawserve.signature.errors import show
 
 _SHOWN_ROWS, _SHOWN_TRAITS, _SHOWN_VALUES = 5, 3, 4
-_LEAST_CONTRAST = 0.5
+_LEAST_ROWS, _LEAST_CONTRAST = 3, 0.5
 
 
 def explain(
@@ -26,7 +26,7 @@ def explain(
     repairs, left = find_repairs(original, layout, [*worst, *matching], tolerance)
     suspects = [name for repair in repairs for name in repair.features] + [name for name, *_ in shared]
     yield "The worst rows:"
-    yield from (f"  {_describe(case, suspects)}" for case in worst[:_SHOWN_ROWS])
+    yield from (f"  {_describe(layout, case, suspects)}" for case in worst[:_SHOWN_ROWS])
     if shared:
         yield f"What the {len(worst)} worst share:"
     for name, trait, own, others in shared:
@@ -35,13 +35,26 @@ def explain(
         yield f"{'All' if not left else f'{len(worst) - left} more'} of the rows tried would match with:"
         yield from (f"  {repair}" for repair in repairs)
     else:
-        yield "No usual change of the spec mends them. Do the scores come from these very rows, and from this model?"
+        yield "No usual change of the spec mends them."
+        yield from (f"  {hint}" for hint in _hints(original, layout, [*worst, *matching]))
 
 
-def _describe(case: Case, suspects: list[str]) -> str:
+def _hints(original: Original, layout: Layout, cases: Sequence[Case]) -> Iterator[str]:
+    for name, kind in layout.kinds.items():
+        traits = {trait.rpartition(" ")[2] for case in cases for trait in _traits(kind, case.values[name])}
+        if "unknown" in traits and "known" not in traits:
+            yield f"{name!r} is never in its vocabulary; are the keys spelt as the values are?"
+    if any(output.shape[-1:] > (1,) for output in original.outputs):
+        yield "One score beside class probabilities must be the last class's probability."
+    if original.has_trees:
+        yield "A converter rounds a tree's thresholds to float32, so a value next to one may fall on its other side."
+    yield "Do the scores come from these very rows, and from this model?"
+
+
+def _describe(layout: Layout, case: Case, suspects: list[str]) -> str:
     at = max(case.theirs, key=lambda at: distance(case.ours[at], case.theirs[at]))
     names = list(dict.fromkeys([*suspects, *case.values]))[:_SHOWN_VALUES]
-    values = ", ".join(f"{name} {_show(case.values[name])}" for name in names)
+    values = ", ".join(f"{name} {_show_value(layout.kinds[name], case.values[name])}" for name in names)
     return f"{case.place}: yours {_show_score(case.theirs[at])}, the file's {_show_score(case.ours[at])} ({values})"
 
 
@@ -49,7 +62,7 @@ def _shared_traits(
     layout: Layout, worst: Sequence[Case], matching: Sequence[Case]
 ) -> list[tuple[str, str, float, float]]:
     """Each feature and trait, with its share of the worst rows and of those that match."""
-    if not matching:  # Then what the worst share may only be what is usual in the data.
+    if not matching or len(worst) < _LEAST_ROWS:  # Then what the worst share may be chance, or usual in the data.
         return []
     own, others = (
         Counter(
@@ -84,6 +97,10 @@ def _traits(kind: AnyKind, value: Any) -> Iterator[str]:
             "not ASCII": lambda key: kind.strings and not key.isascii(),
         }
         yield from (f"{verb} {trait}" for trait, test in tests.items() if any(map(test, keys)))
+
+
+def _show_value(kind: AnyKind, value: Any) -> str:
+    return _show(value % 2**64 if isinstance(kind, Keyed) and kind.unsigned and isinstance(value, int) else value)
 
 
 def _show(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Whether a spec's values fit its graph's types and tables, and which of its rows look like a mistake."""
+"""Whether a spec's values fit its graph's types and tables."""
 
 import math
 from collections.abc import Iterator
@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from rawmodel.errors import SpecError
-from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number, Numeric
+from rawmodel.wrapping.kinds import Keyed, KeyList, ListKind, Number, Numeric
 from rawmodel.wrapping.layout import Feed, Layout
 from rawmodel.wrapping.source import GraphInput
 from rawmodel.wrapping.spec import Part
+from rawserve.signature.elements import ELEMENTS
 from rawserve.signature.errors import show
 
 
@@ -46,13 +47,18 @@ def _check_part(layout: Layout, feed: Feed, part: Part) -> None:
     elif isinstance(kind, Numeric):
         if not port.is_float and (kind.is_scaled or isinstance(kind, Number) or feed.form == "packed"):
             raise SpecError(f"the input is {port.dtype}, which would cut off fractions; send whole numbers as kind id")
+        if port.dtype == "string" and part.feature in layout.paddings:
+            raise SpecError("the input takes strings")
+        if isinstance(kind, Number) and not ELEMENTS[port.dtype].holds(kind.encode([None])[0]):
+            raise SpecError(f"{port.dtype} cannot hold its default")
     elif isinstance(kind, Keyed) and kind.has_rows:
         if port.dtype == "string":
             raise SpecError("the input takes strings, so leave out the vocabulary or the buckets")
     elif isinstance(kind, Keyed):
         _check_passed(kind, port, is_padded=part.feature in layout.paddings)
-    for row, what, remedy in outer_rows(layout, part.feature) if part.role == "values" else ():
-        _check_row(port, row, what, remedy, feed.form != "packed" or len(feed.parts) == 1)
+    if part.role == "values":
+        for row, what, remedy in outer_rows(layout, part.feature):
+            _check_row(port, row, what, remedy, is_alone=len(feed.parts) == 1)
 
 
 def _check_passed(kind: Keyed, port: GraphInput, is_padded: bool) -> None:
@@ -77,50 +83,3 @@ def _check_row(port: GraphInput, row: float, what: str, remedy: str, is_alone: b
     for table, rows in port.tables if is_alone else ():
         if not 0 <= row < rows:
             raise SpecError(f"{what} row {row}, and the table {table!r} has rows 0..{rows - 1}; {remedy}")
-
-
-def doubts(layout: Layout, forgets_gaps: bool) -> Iterator[str]:
-    """What may be meant, but is more often a mistake."""
-    if forgets_gaps and (names := [repr(name) for name, kind in layout.kinds.items() if _gives_nan(kind)]):
-        yield (
-            f"skl2onnx does not keep the way that a tree sends NaN, so a gap in {', '.join(names)} may get another "
-            "answer than scikit-learn's; fill gaps before training, and give the same default or unknown_row here"
-        )
-    for name, kind in layout.kinds.items():
-        ports = [feed.input for feed in layout.feeds_of(name) if len(feed.parts) == 1]
-        if isinstance(kind, Keyed) and (doubt := _doubt(layout, name, kind, ports)):
-            yield f"feature {name!r}: {doubt}"
-
-
-def _gives_nan(kind: AnyKind) -> bool:
-    return math.isnan(kind.unknown) if isinstance(kind, Keyed) else isinstance(kind, Number) and kind.default is None
-
-
-def _doubt(layout: Layout, name: str, kind: Keyed, ports: list[GraphInput]) -> str | None:
-    option, known = layout.spec.option, kind.known
-    if not kind.has_rows and any(port.is_divided and port.dtype == "int64" for port in ports):
-        return (
-            "the graph takes its modulo, and reads an id from 2^63 on as negative; "
-            "if training read such ids as unsigned, give it buckets and unsigned: true in a spec"
-        )
-    if known is None:
-        return None
-    padding = kind.padding if isinstance(kind, KeyList) and name in layout.paddings else None
-    sharer = known.key_at(kind.unknown - kind.first)
-    shared = "" if sharer is None else f"unknown values share row {kind.unknown} with the key {show(sharer)}"
-    if known.is_list and kind.first_row is None and 0 not in (kind.unknown, padding):
-        return (
-            f"no value reaches row 0{shared and ', and '}{shared}; "
-            f"if the keys count from 0, as a LabelEncoder's do, set {option('first_row', 0)}"
-        )
-    if shared and kind.unknown_row is None:
-        has_spare = any(rows == kind.last + 2 for port in ports for _, rows in port.tables)
-        spare = f", and no value reaches row {kind.last + 1}" * has_spare
-        return f"{shared}{spare}; say which row they take, as in {option('unknown_row', kind.last + 1 if spare else 0)}"
-    if isinstance(kind, KeyList) and kind.padding_row is None and padding is not None:
-        key = known.key_at(padding - kind.first)
-        if key is not None:
-            return (
-                f"padding shares row 0 with the key {show(key)}; say which row it takes, with {option('padding_row')}"
-            )
-    return None

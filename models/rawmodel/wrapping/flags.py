@@ -50,8 +50,9 @@ class Flags:
         name, reader = port.name, open_vocabulary(self.vocabularies[port.name])
         strings = self.keys[name] == "strings" if name in self.keys else not reader.holds_ids()
         vocabulary = key_rows(reader, strings)
-        first_row = self.first_rows.get(name) if vocabulary.is_list else None
-        rows: dict[str, Any] = {"first_row": first_row, "unknown_row": self.unknown_rows.get(name)}
+        if name in self.first_rows and not vocabulary.is_list:
+            raise SpecError(f"--first-row is for a list of keys, and {reader.origin} gives each key's row itself")
+        rows: dict[str, Any] = {"first_row": self.first_rows.get(name), "unknown_row": self.unknown_rows.get(name)}
         if name not in self.offsets and port.row_shape in ((), (1,)):
             return (kinds.Category if strings else kinds.Id)(vocabulary=vocabulary, **rows)
         kind = kinds.CategoryList if strings else kinds.IdList

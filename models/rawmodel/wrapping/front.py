@@ -98,7 +98,8 @@ class Front:
         if part.role == "length":
             return self._cast(self._lengths(name), "int64", dtype)
         if part.role == "mask":
-            return self._cast(self._places(name)[1], "bool", dtype)
+            mask = self._places(name)[1]
+            return self._cast(op("Not", mask) if part.is_inverted else mask, "bool", dtype)
         kind, values = self._layout.kinds[name], self._values(name, dtype)
         if feed.form == "flat" or not isinstance(kind, ListKind):
             return values

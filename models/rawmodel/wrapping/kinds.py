@@ -1,6 +1,7 @@
 """The features of a wrap spec: their options, and in plain Python what each one makes of its values.
 
-`front.py` does the same with nodes. Every wrapped file is compared with this, and `diagnosis.py` tries changes on it.
+`front.py` does the same with nodes, but for a hash, which the core computes for both.
+Every wrapped file is compared with this, and `diagnosis.py` tries changes on it.
 """
 
 import math
@@ -16,7 +17,7 @@ from rawmodel.errors import SpecError
 from rawmodel.features.buckets import check_buckets, hashing_of
 from rawmodel.features.options import Flag, Name, Positive, Separator, Size, Strings, check_options
 from rawmodel.readers.values import hash_values, read_values
-from rawmodel.wrapping.vocabularies import KeyRows, read_key_rows
+from rawmodel.wrapping.vocabularies import KeyRows, as_booleans, read_key_rows
 from rawserve.signature import features, lists
 from rawserve.signature.elements import ElementName
 from rawserve.signature.errors import InputError, show
@@ -76,6 +77,11 @@ class Keyed(Kind, kw_only=True, frozen=True):
         check_buckets(self.hash, self.buckets, self.unsigned, self.strings)
         if self.vocabulary is not None:
             force_setattr(self, "vocabulary", read_key_rows(self.vocabulary, self.strings))
+        if self.known and (booleans := as_booleans(self.known)):  # A CSV file spells them in another case than JSON.
+            force_setattr(self, "vocabulary", booleans)
+            force_setattr(self, "lower", True)
+        if self.lower and not self.strings:
+            raise SpecError("lower is for strings, and an id is a number")
         if self.first_row is not None and self.known and not self.known.is_list:
             raise SpecError("first_row is for a list of keys, and this vocabulary gives each key's row itself")
         if not self.has_rows and (self.first_row, self.unknown_row) != (None, None):
@@ -136,6 +142,8 @@ class OneKey(Keyed, kw_only=True, frozen=True):
             force_setattr(self, "default", read_values([self.default], self.sent_dtype).present(0).item())
         except InputError as error:
             raise SpecError(f"default: {error}") from None
+        if self.known and as_booleans(self.known):
+            force_setattr(self, "default", self.default.lower())
         if self.known and self.default not in self.known.rows:
             raise SpecError(
                 f"default is {show(self.default)}, which the vocabulary lacks; leave it out for unknown_row"
@@ -215,7 +223,7 @@ class Vector(Numeric, kw_only=True, frozen=True, tag="vector"):
 
     @property
     def item_shape(self) -> tuple[int, ...]:
-        return (self.size,) if isinstance(self.size, int) else self.size
+        return _as_shape(self.size)
 
     def encode(self, values: Sequence[Any]) -> NDArray[Any]:
         return super().encode([np.zeros(self.item_shape).tolist() if value is None else value for value in values])
@@ -238,7 +246,11 @@ class VectorList(NumberList, kw_only=True, frozen=True, tag="vector_list"):
 
     @property
     def item_shape(self) -> tuple[int, ...]:
-        return (self.size,) if isinstance(self.size, int) else self.size
+        return _as_shape(self.size)
+
+
+def _as_shape(size: int | tuple[int, ...]) -> tuple[int, ...]:
+    return (size,) if isinstance(size, int) else size
 
 
 ListKind = KeyList | NumberList

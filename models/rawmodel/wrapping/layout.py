@@ -49,6 +49,9 @@ class Layout:
         """Those that take this feature's values."""
         return [feed for feed in self.feeds if Part(name) in feed.parts]
 
+    def may_index(self, name: str) -> bool:
+        return any(feed.input.is_index for feed in self.feeds_of(name))
+
     def with_kinds(self, kinds: Mapping[str, AnyKind]) -> "Layout":
         return replace(self, spec=replace(self.spec, kinds={**self.kinds, **kinds}))
 
@@ -95,7 +98,7 @@ def _feed(spec: WrapSpec, port: GraphInput) -> Feed:
     parts = parts_of(spec, port.name)
     if parts is None:
         raise SpecError(f"input {port.name!r} is left out; give it a line under inputs, or a feature of that name")
-    (name, role), shape = parts[0], port.row_shape
+    (name, role, _), shape = parts[0], port.row_shape
     kind = spec.kinds[name]
     item = kind.item_shape if role == "values" else ()
     is_padded = isinstance(kind, ListKind) and role in ("values", "mask")
@@ -118,7 +121,7 @@ def _feed(spec: WrapSpec, port: GraphInput) -> Feed:
 
 def _padded_sizes(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> Iterator[int | str | None]:
     """Of each input that is this list alone, padded, or its mask."""
-    for port, ((feature, role), *_), form in feeds:
+    for port, ((feature, role, _), *_), form in feeds:
         if isinstance(kind, ListKind) and feature == name and form == "whole" and role in ("values", "mask"):
             yield port.row_shape[0]
 
@@ -146,7 +149,7 @@ def _paddings(spec: WrapSpec, feeds: tuple[Feed, ...]) -> Iterator[tuple[str, Pa
     """Lists whose inputs have the same name for their free size get the same length."""
     lists = {name: kind for name, kind in spec.kinds.items() if isinstance(kind, ListKind)}
     sizes = {name: set(_padded_sizes(name, kind, feeds)) for name, kind in lists.items()}
-    packed = {name for feed in feeds if feed.form == "packed" for name, role in feed.parts if role != "length"}
+    packed = {name for feed in feeds if feed.form == "packed" for name, role, _ in feed.parts if role != "length"}
     for name, kind in lists.items():
         if name in packed and not kind.max_length:
             raise SpecError(f"feature {name!r} is packed with others, so it needs a max_length to be padded to")

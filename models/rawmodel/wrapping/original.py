@@ -15,8 +15,6 @@ from rawserve.artifact.devices import choose_device
 from rawserve.artifact.interface import infer_outputs
 from rawserve.artifact.session import open_session, runtime_message
 
-_READS_NAN = ("TreeEnsemble", *NAN_FILLERS)
-
 
 class Original:
     """`outputs` are those that clients get: the `wanted` ones, or all."""
@@ -29,7 +27,8 @@ class Original:
                 raise SpecError(f"it has no output {name!r}; {nearest(name, by_name)}")
         self.outputs = tuple(infer_outputs([by_name[name] for name in wanted or by_name], path))
         self._floats = [name for name, tensor in by_name.items() if "float" in tensor.type or "double" in tensor.type]
-        self._reads_nan = any(node.operator.startswith(_READS_NAN) for node in nodes)
+        self.has_trees = any(node.operator.startswith("TreeEnsemble") for node in nodes)
+        self._reads_nan = self.has_trees or any(node.operator in NAN_FILLERS for node in nodes)
 
     def run(self, layout: Layout, rows: Rows) -> list[NDArray[Any]]:
         arrays = self._run([output.tensor for output in self.outputs], layout, rows)
@@ -52,8 +51,9 @@ class Original:
 
     @property
     def hides_nan(self) -> bool:
-        """Whether a NaN would only show as some label, as it does after an argmax."""
-        return not self._floats and not self._reads_nan
+        """Whether a NaN could pass for an answer, as after an argmax, or in scikit-learn's nearest neighbours."""
+        is_from_scikit_learn = self._session.get_modelmeta().producer_name == "skl2onnx"
+        return (is_from_scikit_learn or not self._floats) and not self._reads_nan
 
     def _run(self, names: list[str], layout: Layout, rows: Rows) -> list[Any]:
         tensors = make_tensors(layout, rows)

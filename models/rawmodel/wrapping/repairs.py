@@ -19,9 +19,10 @@ from numpy.typing import NDArray
 
 from rawmodel.errors import ExportError, SpecError
 from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number, OneKey
-from rawmodel.wrapping.layout import Layout
+from rawmodel.wrapping.layout import Feed, Layout
 from rawmodel.wrapping.original import Original
 from rawmodel.wrapping.scores import Case, distance, own_score
+from rawmodel.wrapping.spec import Part
 from rawserve.signature.hashing import HashFunction
 
 _MOST_REPAIRS, _MOST_SECONDS, _FITTING_STEPS, _NUDGE = 4, 30, 10, 0.01
@@ -48,7 +49,7 @@ def find_repairs(
     found: tuple[list[Repair], int] = [], grade[0]
     while grade[0] and len(repairs) < _MOST_REPAIRS and time.monotonic() < deadline:
         best, before = None, grade
-        for repair in chain(_changed_options(layout), _fitted_numbers(trial, layout), _swaps(layout)):
+        for repair in chain(_changed_options(layout), _fitted_numbers(trial, layout), _changed_inputs(layout)):
             if (own := trial.grade(repair.layout)) < grade:
                 best, grade = repair, own
             if not grade[0] or time.monotonic() > deadline:
@@ -102,19 +103,19 @@ def _changed_options(layout: Layout) -> Iterator[Repair]:
     """For each feature alone, and then for all that could have the same mistake."""
     together = defaultdict(list)
     for name, kind in layout.kinds.items():
-        for options in _alternatives(kind):
+        for options in _alternatives(kind, layout.may_index(name)):
             with suppress(SpecError):
                 yield _changed(layout, [name], options)
                 together[tuple(options.items())].append(name)
     yield from (_changed(layout, names, dict(options)) for options, names in together.items() if len(names) > 1)
 
 
-def _alternatives(kind: AnyKind) -> Iterator[dict[str, Any]]:
+def _alternatives(kind: AnyKind, may_index: bool) -> Iterator[dict[str, Any]]:
     if isinstance(kind, Keyed) and kind.has_rows:
-        count = kind.last - kind.first + 1
+        count, outside = kind.last - kind.first + 1, [] if may_index else [-1, math.nan]
         for first in dict.fromkeys([kind.first, 0, 1, 2]):
             moved = {} if first == kind.first else {"first_row": first}
-            for unknown in dict.fromkeys([kind.unknown, 0, 1, first + count, -1, math.nan]):
+            for unknown in dict.fromkeys([kind.unknown, 0, 1, first + count, *outside]):
                 if options := moved | ({} if unknown is kind.unknown else {"unknown_row": unknown}):
                     yield options
     if isinstance(kind, Keyed) and kind.buckets:
@@ -133,21 +134,28 @@ def _alternatives(kind: AnyKind) -> Iterator[dict[str, Any]]:
         yield from ({"padding_row": row} for row in (0, 1, kind.last + 1) if row != kind.padding)
 
 
-def _swaps(layout: Layout) -> Iterator[Repair]:
-    for at, feed in enumerate(layout.feeds):
-        for one, other in combinations(range(len(feed.parts)), 2):
-            parts = list(feed.parts)
-            parts[one], parts[other] = parts[other], parts[one]
-            feeds = (*layout.feeds[:at], feed._replace(parts=tuple(parts)), *layout.feeds[at + 1 :])
-            names = parts[other].feature, parts[one].feature
-            yield Repair(
-                names, f"each in the other's place in the input {feed.input.name!r}", replace(layout, feeds=feeds)
-            )
+def _changed_inputs(layout: Layout) -> Iterator[Repair]:
+    for feed in layout.feeds:
+        parts, where = feed.parts, f"in the input {feed.input.name!r}"
+        for at, part in enumerate(parts):
+            if part.role == "mask":
+                inverted = _with_parts(layout, feed, {at: part._replace(is_inverted=not part.is_inverted)})
+                yield Repair((part.feature,), f"its {'mask' if part.is_inverted else 'padding_mask'} {where}", inverted)
+        for one, other in combinations(range(len(parts)), 2):
+            swapped = _with_parts(layout, feed, {one: parts[other], other: parts[one]})
+            yield Repair((parts[one].feature, parts[other].feature), f"each in the other's place {where}", swapped)
+
+
+def _with_parts(layout: Layout, feed: Feed, changes: dict[int, Part]) -> Layout:
+    changed = feed._replace(parts=tuple(changes.get(at, part) for at, part in enumerate(feed.parts)))
+    return replace(layout, feeds=tuple(changed if each is feed else each for each in layout.feeds))
 
 
 def _fitted_numbers(trial: _Trial, layout: Layout) -> Iterator[Repair]:
     for name, kind in layout.kinds.items():
-        for change in (_rescaled, _with_default) if isinstance(kind, Number) else ():
+        if not isinstance(kind, Number):
+            continue
+        for change in (_rescaled, _with_default):
             with suppress(SpecError, ExportError, ZeroDivisionError):
                 yield _fitted(trial, layout, name, change)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rawmodel.wrapping.cleaned import Cleaner
 from rawmodel.wrapping.kinds import AnyKind, Keyed, ListKind, Numeric
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.served import served_features
@@ -16,17 +17,17 @@ _LENGTHS = (2, 1, 9, 3, 5, 1, 2, 0)
 
 
 def made_up_rows(layout: Layout) -> list[dict[str, Any]]:
-    """No value is missing. They reach each vocabulary's highest row and its unknown one, and lists vary in length."""
-    random = np.random.default_rng(0)
+    """They reach each vocabulary's highest row and its unknown one, and lists vary in length."""
+    random, features = np.random.default_rng(0), served_features(layout)
     rows: list[dict[str, Any]] = [{} for _ in range(_ROWS)]
-    for feature, (name, kind) in zip(served_features(layout), layout.kinds.items(), strict=True):
+    for feature, (name, kind) in zip(features, layout.kinds.items(), strict=True):
         values = _values(kind, feature, random)
         for row, length in zip(rows, cycle(_LENGTHS)):
             if isinstance(kind, ListKind):
                 row[name] = [next(values) for _ in range(min(length, kind.max_length or length))]
             else:
                 row[name] = next(values)
-    return rows
+    return Cleaner(features).rows(rows)
 
 
 def _values(kind: AnyKind, feature: Feature, random: np.random.Generator) -> Iterator[Any]:

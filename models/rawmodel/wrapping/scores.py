@@ -37,9 +37,14 @@ def read_score(given: Any, output: Output, answer: NDArray[Any]) -> NDArray[Any]
         score: NDArray[Any] = read_values(values, dtype).present(0)
     except InputError as error:
         raise InputError(f"its score for {output.name!r}: {error.cause}") from None
-    if score.size != answer.size and not (score.size == 1 and answer.ndim == 1 and dtype == "float64"):
+    if score.size != answer.size and not (score.size == 1 and dtype == "float64" and _are_classes(answer)):
         raise InputError(f"its score has {score.size} value(s), and the output {output.name!r} has {answer.size}")
     return score
+
+
+def _are_classes(answer: NDArray[Any]) -> bool:
+    """Probabilities add up to 1. An answer that is not finite passes here, and then differs."""
+    return answer.ndim == 1 and not abs(float(answer.sum()) - 1) > 0.01
 
 
 def own_score(answer: NDArray[Any], score: NDArray[Any]) -> NDArray[Any]:

@@ -9,13 +9,13 @@ import numpy as np
 
 from rawmodel.features.buckets import hashing_of
 from rawmodel.features.signature import name_tensors
+from rawmodel.features.vocabulary import UNLIKELY_ID
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number, Numeric, OneKey, Vector, VectorList
 from rawmodel.wrapping.layout import Layout
 from rawserve.signature.elements import ElementName
 
 NO_BUCKET = -1
 """A missing value's bucket, where its row is NaN."""
-_UNLIKELY_ID = 0x1A2B_3C4D_5E6F_7081
 
 
 def served_features(layout: Layout, required: Collection[str] = (), taken: Iterable[str] = ()) -> tuple[Any, ...]:
@@ -66,4 +66,4 @@ def _for_missing(kind: OneKey, hashing: Any) -> dict[str, Any]:
     if not kind.buckets:
         return {"required": True}
     # Every id has a bucket. Where none of them is the unknown row, one id must be given up.
-    return {"missing": kind.unknown - kind.first if kind.first <= kind.unknown <= kind.last else _UNLIKELY_ID}
+    return {"missing": kind.unknown - kind.first if kind.first <= kind.unknown <= kind.last else UNLIKELY_ID}

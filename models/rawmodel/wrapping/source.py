@@ -18,19 +18,22 @@ from rawserve.signature.elements import ELEMENTS, ElementName
 _LEAST_OPSET, _LEAST_IR_VERSION = 13, 9
 NAN_FILLERS = ("Imputer", "IsNaN")
 _KEEP_VALUES = {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+_PICK_VALUES = {"Gather", "Slice", "Split"}
 
 
 @dataclass(frozen=True)
 class GraphInput:
     """`row_shape` is past the first axis, and a free size in it is its name or None.
 
-    `tables` has the name and rows of each table that the input indexes. `is_divided` says that it goes into a modulo.
+    `tables` has the name and rows of each table that the input indexes. `is_index` and `is_divided` say that some
+    part of it goes, unchanged, into a table or into a modulo.
     """
 
     name: str
     dtype: ElementName
     row_shape: tuple[int | str | None, ...]
     tables: tuple[tuple[str, int], ...] = ()
+    is_index: bool = False
     is_divided: bool = False
 
     @property
@@ -113,20 +116,26 @@ def _describe(value: ir.Value) -> GraphInput:
             f"input {value.name!r} has shape {shape}, so it cannot take a batch; export it with a dynamic first axis "
             "(`dynamic_shapes` in torch.onnx.export, from an example of 2 rows or more)"
         )
-    reached = list(_reached(value))
-    is_divided = any(node.op_type == "Mod" and position == 0 for node, position in reached)
-    tables = [_table(node) for node, position in reached if node.op_type == "Gather" and position == 1]
+    reached, in_parts = list(_reached(value, _KEEP_VALUES)), list(_reached(value, _KEEP_VALUES | _PICK_VALUES))
+    tables = [_table(node) for node, position in reached if (node.op_type, position) == ("Gather", 1)]
+    uses = {(node.op_type, position) for node, position in in_parts}
     return GraphInput(
-        str(value.name), cast(ElementName, dtype), tuple(shape[1:]), tuple(filter(None, tables)), is_divided
+        str(value.name),
+        cast(ElementName, dtype),
+        tuple(shape[1:]),
+        tuple(filter(None, tables)),
+        is_index=("Gather", 1) in uses,
+        is_divided=("Mod", 0) in uses,
     )
 
 
-def _reached(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
-    """The nodes that get these values unchanged, and at which of their inputs."""
+def _reached(value: ir.Value, through: set[str]) -> Iterator[tuple[ir.Node, int]]:
+    """The nodes that get these values by way of those operators, and at which of their inputs."""
     for node, position in value.uses():
         yield node, position
-        if node.op_type in _KEEP_VALUES and (position == 0 or node.op_type == "Concat"):
-            yield from _reached(node.outputs[0])
+        if node.op_type in through and (position == 0 or node.op_type == "Concat"):
+            for output in node.outputs:
+                yield from _reached(output, through)
 
 
 def _table(gather: ir.Node) -> tuple[str, int] | None:

@@ -13,13 +13,15 @@ from rawmodel.wrapping.kinds import KINDS, AnyKind, KeyList, ListKind, NumberLis
 
 Role = Literal["values", "length", "mask", "offsets"]
 _KEYS = ("features", "inputs", "outputs")
+_TEXT_OPTIONS = ("vocabulary", "missing_values", "separator", "weights")
 
 
 class Part(NamedTuple):
-    """A feature's values, or something that follows from a list's lengths."""
+    """A feature's values, or something that follows from a list's lengths. An inverted mask marks the padding."""
 
     feature: str
     role: Role = "values"
+    is_inverted: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,20 @@ class WrapSpec:
 
 def load_wrap_spec(path: Path) -> WrapSpec:
     try:
-        return read_wrap_spec(read_spec_file(path, as_text=True), path.parent)
+        return read_wrap_spec(_typed_options(read_spec_file(path, as_text=True), read_spec_file(path)), path.parent)
     except SpecError as error:
         raise SpecError(f"{path}: {error}") from None
+
+
+def _typed_options(text: Any, typed: Any) -> Any:
+    """Names and keys stay as they are written, and every other option has the type that YAML gives it."""
+    entries = text.get("features") if isinstance(text, dict) else None
+    for name, entry in entries.items() if isinstance(entries, dict) else ():
+        for option, value in entry.items() if isinstance(entry, dict) else ():
+            is_key = option == "default" and entry.get("kind") != "number"
+            if not (is_key or (option in _TEXT_OPTIONS and not isinstance(value, dict))):
+                entry[option] = typed["features"][name][option]
+    return text
 
 
 def read_wrap_spec(document: object, folder: Path = Path()) -> WrapSpec:
@@ -86,13 +99,17 @@ def _read_kind(name: str, entry: object, folder: Path) -> AnyKind:
 
 
 def _check_weights(name: str, kind: KeyList, weights: AnyKind | None) -> None:
-    if type(weights) is not NumberList or (weights.max_length, weights.overflow) != (kind.max_length, kind.overflow):
+    if type(weights) is not NumberList or _cut_and_side(weights) != _cut_and_side(kind):
         raise SpecError(
             f"feature {name!r}: its weights {kind.weights!r} must be a number_list of the spec, "
-            "with the same max_length and overflow"
+            "with the same max_length, overflow and side"
         )
     if kind.missing_values and kind.strings:
         raise SpecError(f"feature {name!r}: missing_values drops values but not their weights; leave out one of them")
+
+
+def _cut_and_side(kind: ListKind) -> tuple[int | None, str, str]:
+    return kind.max_length, kind.overflow, kind.side
 
 
 def _read_parts(name: str, entry: Any, kinds: Mapping[str, AnyKind]) -> tuple[Part, ...]:
@@ -104,10 +121,12 @@ def _read_parts(name: str, entry: Any, kinds: Mapping[str, AnyKind]) -> tuple[Pa
 
 def _read_part(entry: Any, kinds: Mapping[str, AnyKind]) -> Part:
     role, name = next(iter(entry.items())) if isinstance(entry, Mapping) and len(entry) == 1 else ("values", entry)
-    if role not in get_args(Role) or not isinstance(name, str):
-        raise SpecError(f"{entry!r} is not a feature's name, {{length: NAME}}, {{mask: NAME}} or {{offsets: NAME}}")
+    if role not in (*get_args(Role), "padding_mask") or not isinstance(name, str):
+        raise SpecError(
+            f"{entry!r} is not a feature's name, or length, mask, padding_mask or offsets and a list's name"
+        )
     if name not in kinds:
         raise SpecError(f"{name!r} is not a feature; {nearest(name, kinds)}")
     if role != "values" and not isinstance(kinds[name], ListKind):
         raise SpecError(f"{name!r} is not a list, so it has no {role}")
-    return Part(name, cast(Role, role))
+    return Part(name, "mask", is_inverted=True) if role == "padding_mask" else Part(name, cast(Role, role))

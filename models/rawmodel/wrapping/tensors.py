@@ -48,7 +48,7 @@ def _part(layout: Layout, feed: Feed, part: Part, rows: Rows) -> NDArray[Any]:
     mask = np.arange(size) < lengths[:, None]
     mask = mask[:, ::-1] if kind.side == "left" else mask
     if part.role == "mask":
-        return mask
+        return ~mask if part.is_inverted else mask
     padded = np.full((*mask.shape, *kind.item_shape), kind.padding, object)
     padded[mask] = values
     return padded

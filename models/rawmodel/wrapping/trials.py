@@ -21,14 +21,14 @@ from rawserve.artifact.model import Model
 from rawserve.signature.lists import OFFSETS
 from rawserve.signature.reader import Reader
 
-_PROBE_ROWS = 4
+_PROBE_ROWS, _BEFORE_ANY_TABLE = 4, -(2**31)
 
 
 def settle_offsets(original: Original, layout: Layout) -> Layout:
     """Only a run shows whether offsets end with the total. Raises if the graph runs neither way."""
     offsets = frozenset(feed.input.name for feed in layout.feeds if feed.parts[0].role == "offsets")
     ours = frozenset(name for name in offsets if name.endswith(OFFSETS))
-    choices, errors = [replace(layout, closed=closed) for closed in dict.fromkeys([ours, offsets])], []
+    choices, errors = [replace(layout, closed=closed) for closed in dict.fromkeys([ours, offsets, frozenset()])], []
     for choice in choices:
         try:
             original.run(choice, made_up_rows(choice))
@@ -48,7 +48,11 @@ def check_outer_rows(problem: Callable[[Layout, Rows], str | None], layout: Layo
         return
     for name, kind in keyed.items():
         for row, what, remedy in outer_rows(layout, name):
-            if cause := problem(lowest.with_kinds({name: _at_row(kind, row)}), rows[:2]):
+            cause = problem(lowest.with_kinds({name: _at_row(kind, row)}), rows[:2])
+            if not cause and row < 0 and layout.may_index(name):
+                is_table = problem(lowest.with_kinds({name: _at_row(kind, _BEFORE_ANY_TABLE)}), rows[:2])
+                cause = is_table and "that counts from the end of its table"
+            if cause:
                 raise SpecError(f"feature {name!r}: {what} row {row}, and {cause}; {remedy}")
 
 
@@ -62,18 +66,19 @@ def _at_row(kind: Any, row: float) -> AnyKind:
 
 def required_numbers(original: Original, layout: Layout) -> set[str]:
     """Those whose NaN the graph does not take."""
-    rows = made_up_rows(layout)[:2]
+    rows = [row for row in made_up_rows(layout) if not original.problem(layout, [row])]
     names = [name for name, kind in layout.kinds.items() if isinstance(kind, Number) and kind.default is None]
-    if original.hides_nan:
+    if original.hides_nan or not rows:
         return set(names)
     return {name for name in names if original.problem(layout, [row | {name: None} for row in rows])}
 
 
 def doubts_about_lists(original: Original, layout: Layout) -> Iterator[str]:
     rows = made_up_rows(layout)[:2]
-    lists = [name for name, kind in layout.kinds.items() if isinstance(kind, ListKind)]
-    for name in () if original.problem(layout, rows) else lists:
-        if original.problem(layout, [rows[0] | {name: []}, rows[1]]):
+    if original.problem(layout, rows):
+        return
+    for name, kind in layout.kinds.items():
+        if isinstance(kind, ListKind) and original.problem(layout, [rows[0] | {name: []}, rows[1]]):
             yield f"feature {name!r}: the model has no finite answer for an empty list, so such a request gets a 500"
 
 
@@ -88,7 +93,8 @@ def check_wrapped(original: Original, layout: Layout, model: Model) -> Probe:
     for at, row in enumerate(rows):
         for output, alone, among in zip(original.outputs, _answers(model, [row]), together, strict=True):
             if not are_same(alone, among[at : at + 1]):
-                raise ExportError(f"output {output.name!r} changes with the other rows of a batch; {_advice(layout)}")
+                advice = _advice(layout, row)
+                raise ExportError(f"output {output.name!r} changes with the other rows of a batch; {advice}")
     rows = rows[:_PROBE_ROWS]
     # Other outputs may rest on ties, which a GPU breaks in another way.
     compared = {
@@ -99,7 +105,10 @@ def check_wrapped(original: Original, layout: Layout, model: Model) -> Probe:
     return Probe(rows=rows, outputs=compared)
 
 
-def _advice(layout: Layout) -> str:
+def _advice(layout: Layout, row: dict[str, Any]) -> str:
+    measured = {part.feature for feed in layout.feeds for part in feed.parts if part.role == "length"}
+    if empty := sorted(name for name in measured if not row.get(name)):
+        return f"it does when {empty[0]!r} is empty, so clamp that length to 1 before it indexes the last value"
     name = next((name for name, padding in layout.paddings.items() if padding.free), None)
     if name is None:
         return "export a model that scores each row on its own, and name the offsets of any EmbeddingBag"

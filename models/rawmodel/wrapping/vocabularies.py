@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,21 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.errors import SpecError
-from rawmodel.features.vocabulary import IdVocabulary, StringVocabulary
+from rawmodel.features.vocabulary import CELL_BOOLEANS, UNLIKELY_ID, IdVocabulary, StringVocabulary
 from rawmodel.features.vocabulary_reader import VocabularyReader
+
+_UNLIKELY_STRING = "\ufffemissing"
+_BOOLEANS = {"true", "false", *CELL_BOOLEANS}
 
 
 @dataclass(frozen=True, eq=False)
 class KeyRows:
     """Each key's row. A list's keys count from 0 here, and the spec's `first_row` is added to that.
 
-    `gap` is the key that stands for a missing value, where the encoder had learnt one.
+    `gap` is the key that stands for a missing value, where the encoder had learnt one. `is_from_encoder` says that the
+    list came from an object which itself counts from 0.
     """
 
     rows: dict[Any, int]
     is_list: bool
     origin: str
     gap: Any = None
+    is_from_encoder: bool = False
 
     @cached_property
     def keys(self) -> NDArray[Any]:
@@ -49,15 +54,16 @@ def read_key_rows(given: Any, strings: bool) -> KeyRows:
     if isinstance(given, str | os.PathLike):
         return key_rows(open_vocabulary(Path(given)), strings)
     if isinstance(given, Mapping):
-        return key_rows(
-            VocabularyReader([(key, _row(row)) for key, row in given.items()], "vocabulary", "entry"), strings
-        )
-    keys = _listed_keys(given)
-    # scikit-learn's encoders list a missing value last.
-    if len(keys) < 2 or not (keys[-1] is None or keys[-1] != keys[-1]):
-        return key_rows(VocabularyReader.from_values(keys), strings)
-    known = key_rows(VocabularyReader.from_values(keys[:-1]), strings)
-    return KeyRows(known.rows | {known.absent_key: len(known.rows)}, True, known.origin, gap=known.absent_key)
+        entries = [(key, row.item() if isinstance(row, np.integer) else row) for key, row in given.items()]
+        return key_rows(VocabularyReader(entries, "vocabulary", "entry"), strings)
+    held = _held_keys(given)
+    keys = list(held.tolist() if hasattr(held, "tolist") else held)
+    has_gap = len(keys) > 1 and (keys[-1] is None or keys[-1] != keys[-1])  # scikit-learn's encoders list it last.
+    known = key_rows(VocabularyReader.from_values(keys[:-1] if has_gap else keys), strings)
+    if has_gap:
+        gap = _UNLIKELY_STRING if strings else UNLIKELY_ID
+        known = replace(known, rows=known.rows | {gap: len(known.rows)}, gap=gap)
+    return replace(known, is_from_encoder=held is not given)
 
 
 def open_vocabulary(path: Path) -> VocabularyReader:
@@ -68,19 +74,19 @@ def open_vocabulary(path: Path) -> VocabularyReader:
 
 
 def key_rows(reader: VocabularyReader, strings: bool) -> KeyRows:
-    rows = reader.rows(strings)
-    return KeyRows(
-        {key: row - 1 for key, row in rows.items()} if reader.is_list else rows, reader.is_list, reader.origin
-    )
+    rows = {key: row - reader.is_list for key, row in reader.rows(strings).items()}
+    return KeyRows(rows, reader.is_list, reader.origin)
 
 
-def _row(given: Any) -> Any:
-    """A spec file's values are text."""
-    is_spelt = isinstance(given, str) and given.isdecimal() and len(given) < 19
-    return int(given) if is_spelt or isinstance(given, np.integer) else given
+def as_booleans(known: KeyRows) -> KeyRows | None:
+    """In lower case, if its keys are true and false in any one spelling."""
+    if len(known.rows) > 3 or not known.rows.keys() - {known.gap} <= _BOOLEANS:
+        return None
+    rows = {key.lower(): row for key, row in known.rows.items()}
+    return replace(known, rows=rows) if len(rows) == len(known.rows) else None
 
 
-def _listed_keys(given: Any) -> list[Any]:
+def _held_keys(given: Any) -> Any:
     """Of a `LabelEncoder`, of pandas' categories in any of their forms, or of a list. Neither library is imported."""
     for attribute in ("classes_", "cat", "categories"):
         given = getattr(given, attribute, given)
@@ -89,4 +95,4 @@ def _listed_keys(given: Any) -> list[Any]:
             f"vocabulary is a {type(given).__name__}; give a file, a list in the rows' order, a mapping of key to row, "
             "a fitted LabelEncoder or pandas' categories"
         )
-    return list(given.tolist() if hasattr(given, "tolist") else given)
+    return given

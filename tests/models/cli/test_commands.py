@@ -150,3 +150,10 @@ def test_without_the_train_extra_predict_works_and_train_says_what_to_install(tr
     assert bare("predict", trained[1], trained[0], "--out", tmp_path / "out.csv").returncode == 0
     [line] = bare("train", trained[0], "--label", "colour", "--out", tmp_path / "m.onnx").stderr.splitlines()
     assert ".[train]" in line
+
+
+def test_own_spec_for_booleans_that_json_would_spell_otherwise_is_warned_of(tmp_path):
+    (data := tmp_path / "rows.csv").write_text("flag,y\n" + "True,1\nFalse,0\n" * 30)
+    (spec := tmp_path / "spec.yaml").write_text("features: {flag: {kind: category}}")
+    words = ["train", data, "--label", "y", "--spec", spec, "--out", tmp_path / "m.onnx"]
+    assert "'flag': it holds True or False" in CliRunner().invoke(app, list(map(str, words))).stderr

@@ -152,3 +152,27 @@ def test_scores_may_be_arrays_vectors_labels_and_the_last_class(tmp_path):
 def test_no_rows_prove_nothing(tmp_path):
     with pytest.raises(rawserve.InputError, match="no rows"):
         wrap(tmp_path, echo("float[B] x"), {"x": {"kind": "number"}}, check=[], against=[])
+
+
+def test_one_score_does_not_vouch_for_several_numbers_that_are_no_probabilities(tmp_path):
+    with pytest.raises(rawserve.InputError, match=r"its score has 1 value.* has 2"):
+        wrap(tmp_path, echo("float[B, 2] x"), {"x": {"kind": "vector", "size": 2}}, check=[{"x": [5, 7]}], against=[7])
+
+
+def test_an_inverted_mask_and_keys_in_another_spelling_are_pointed_at(tmp_path):
+    rows, features = [{"x": [1]}, {"x": [1, 2]}], {"x": {"kind": "id_list"}}
+    with pytest.raises(rm.ExportError, match="'x': its padding_mask in the input 'm'"):
+        wrap(tmp_path, echo("float[B, 2] m"), features, {"m": {"mask": "x"}}, check=rows, against=[[0, 1], [0, 0]])
+    features = {"x": {"kind": "category", "vocabulary": ["3.0", "10.0", "7.0"]}}
+    with pytest.raises(rm.ExportError, match="'x' is never in its vocabulary"):
+        wrap(tmp_path, echo("float[B] x"), features, check=[{"x": 3}, {"x": 10}, {"x": 7}], against=[1, 2, 3])
+
+
+def test_cells_of_booleans_that_json_would_spell_otherwise_are_warned_of(tmp_path):
+    rows = [{"x": flag, "score": bucket("crc32", str(flag), 9)} for flag in (True, False)]
+    result = check(tmp_path, rows, "features: {x: {kind: category, hash: crc32, buckets: 9}}", graph=echo("float[B] x"))
+    assert (result.exit_code, "'x': it holds True or False" in result.stderr) == (0, True)
+    assert (
+        "booleans is a category"
+        in check(tmp_path, rows, "features: {x: {kind: number}}", graph=echo("float[B] x")).stderr
+    )

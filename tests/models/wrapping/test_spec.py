@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -220,6 +221,10 @@ A, B = "a: {kind: id, buckets: 4}", "b: {kind: id, vocabulary: [1, 2, 3]"
 MISFITS = [
     (PACKED, f"{A}, {B[:-1]}, 4]}}", "x: [a, b]", "'b': vocabulary gives 4 row 4, .*bounds.*first_row: 0"),
     (PACKED, f"{A}, {B}, unknown_row: nan}}", "x: [a, b]", "feature 'b': unknown values go to row nan"),
+    (PACKED, f"{A}, {B}, unknown_row: -1}}", "x: [a, b]", "feature 'b'.* row -1, and that counts from the end"),
+    (PACKED, f"{A}, b: {{kind: number, default: 1e100}}", "x: [a, b]", "feature 'b'.*float32 cannot hold its default"),
+    (SCALAR, "x: {kind: id_list, side: left, weights: w}, w: {kind: number_list}", "", "overflow and side"),
+    (echo("string[B, 3] a"), "a: {kind: number_list}", "", "feature 'a'.*takes strings"),
     (PACKED, A, "x: [a]", r"input 'x' has shape \[B, 2\], and the spec gives it a width of 1: a"),
     (PACKED, A, "", "input 'x' is left out"),
     (PACKED, A, "z: a", "no input 'z'; the nearest known one is 'x'"),
@@ -260,3 +265,52 @@ def test_python_warns_of_an_unverified_file_and_of_an_empty_list_that_has_no_ans
     with pytest.warns(UserWarning, match="empty list|unverified") as caught:
         rm.wrap(graph, spec, tmp_path / "out.onnx")
     assert len(caught) == 2
+
+
+@pytest.mark.parametrize(("kind", "keys", "blank"), [("id", [1, 2], 0), ("category", ["a", "b"], "")])
+def test_the_row_that_an_encoder_learnt_for_gaps_goes_to_no_real_value(tmp_path, kind, keys, blank):
+    features = {"x": {"kind": kind, "vocabulary": [*keys, math.nan], "first_row": 0, "unknown_row": -1}}
+    assert rows_of(wrap(tmp_path, echo("int64[B] x"), features), [keys[1], None, blank]) == [1, 2, -1]
+
+
+@pytest.mark.parametrize("keys", [[False, True], ["False", "True"], {"TRUE": 2, "FALSE": 1}], ids=str)
+def test_a_boolean_is_the_same_in_json_and_as_a_cell(tmp_path, keys):
+    model = wrap(tmp_path, echo("float[B] x"), {"x": {"kind": "category", "vocabulary": keys, "default": "False"}})
+    assert rows_of(model, [True, "True", "TRUE", False, "false", None]) == [2, 2, 2, 1, 1, 1]
+
+
+def test_yaml_reads_numbers_and_flags_in_every_spelling(tmp_path):
+    spec = """features:
+      a: {kind: number, shift: .5, default: +3}
+      b: {kind: id, buckets: 1_000, unsigned: yes, unknown_row: .nan}
+      c: {kind: category, vocabulary: [x, .nan]}
+      d: {kind: category, vocabulary: {NO: 7}}
+    """
+    assert command(tmp_path, NAN_AS_99, spec + "\ninputs: {x: [a, b, c, d]}").exit_code == 0
+    assert rawserve.load(tmp_path / "out.onnx").predict([{"b": -1, "d": "NO"}, {}]) == [
+        [2.5, 615, 2, 7],
+        [2.5, 99, 2, 0],
+    ]
+
+
+def test_a_padding_mask_is_true_for_the_padding(tmp_path):
+    model = wrap(tmp_path, echo("bool[B, 3] m"), {"x": {"kind": "id_list"}}, {"m": {"padding_mask": "x"}})
+    assert rows_of(model, [[5], []]) == [[False, True, True], [True] * 3]
+
+
+@pytest.mark.parametrize(
+    ("port", "options", "warning"),
+    [
+        ("int64[B] x", {"vocabulary": ["a", "Pro"], "lower": True}, '1 key.*such as "Pro"'),
+        ("int64[B] x", {"vocabulary": ["NA", "b"], "missing_values": ["NA"]}, 'such as "NA"'),
+        ("int64[B] x", {"vocabulary": LabelEncoder().fit(["a"])}, "start at row 1.*first_row: 0"),
+        ("int64[B, 2] x", {"vocabulary": ["a", "b"], "unknown_row": 2}, 'row 2 with the key "b".*first_row: 0'),
+        ("int64[B, 2] x", {"vocabulary": {"a": 0}, "unknown_row": 1}, 'padding shares row 0 with the key "a"'),
+        ("int64[B, 2] x", {"vocabulary": {"[PAD]": 0, "a": 1}, "lower": True}, "^the preprocessing is unverified"),
+    ],
+)
+def test_keys_and_rows_that_look_wrong_are_warned_of(tmp_path, port, options, warning):
+    spec = {"features": {"x": {"kind": "category_list" if "," in port else "category", **options}}}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        rm.wrap(parse(echo(port)), spec, tmp_path / "out.onnx")
+    assert re.search(warning, str(caught[0].message))

@@ -14,6 +14,7 @@ from onnxmltools.convert.common.data_types import FloatTensorType
 from sklearn import ensemble
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from typer.testing import CliRunner
@@ -156,3 +157,10 @@ def test_a_pipeline_whose_columns_were_renamed_by_the_converter_takes_them_as_th
     written = pd.read_json(tmp_path / "o.jsonl", lines=True)
     np.testing.assert_allclose(written["probabilities"].tolist(), scores, atol=1e-5)
     assert written["home.town"].tolist() == frame["home.town"].tolist()
+
+
+def test_a_number_is_required_where_scikit_learn_would_refuse_its_nan(tmp_path):
+    model = KNeighborsClassifier().fit(np.nan_to_num(as_codes(TRAIN))[:50], LABELS["binary"][:50])
+    wrapped = wrap(tmp_path, from_scikit_learn(model), {name: {"kind": "number"} for name in "abc"}, {"x": list("abc")})
+    with pytest.raises(rawserve.InputError, match="b: is missing"):
+        wrapped.predict({"a": 1, "c": 1})

@@ -157,6 +157,18 @@ def test_other_types_of_input_pass_through(tmp_path):
             model.predict(row | {name: None})
 
 
+def test_offsets_without_their_total_may_have_any_name(tmp_path):
+    graph = CLOSED_BAG.replace("int32[M] at", "int64[B] x__offsets").replace(
+        "ends = Gather(running, at)",
+        "all = Shape(x)  at = Concat<axis = 0>(x__offsets, all)  ends = Gather(running, at)",
+    )
+    assert answers(wrapped(tmp_path, graph, "a\nb", "--offsets", "x=x__offsets"), [["a", "b"], [], ["b"]]) == [
+        30,
+        0,
+        20,
+    ]
+
+
 REFUSALS = [
     (SCALAR, "a\nb\na", [], "line 3: .* repeats the key of line 1"),
     (SCALAR, '{"a": 1, "a": 2}', [], "entry 2: .* repeats"),
@@ -170,6 +182,7 @@ REFUSALS = [
     (SCALAR, "[]", [], "no keys"),
     (SCALAR, "a\nb\nc\nd", [], "row 4, and the table 'table' has rows 0..3"),
     (SCALAR, "a", ["--unknown-row", "4"], "another --unknown-row"),
+    (SCALAR, '{"a": 1}', ["--first-row", "0"], "gives each key's row itself"),
     (SCALAR, "a", ["--unknown-row", "z=1"], "no --vocabulary"),
     (SCALAR, "a", ["--offsets", "x=at"], "no input 'at'"),
     (SCALAR.replace(" x", " user"), "a", [], "no input 'x'.*'user'"),

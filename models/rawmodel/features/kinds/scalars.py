@@ -9,10 +9,9 @@ from rawmodel.errors import SpecError
 from rawmodel.features.kinds.base import Embedded, Keyed, Kind, Learner, Learnt
 from rawmodel.features.options import Bins, Flag, Positive, Rows, Separator, Strings
 from rawmodel.features.tallies import IdTally, NumberTally
+from rawmodel.features.vocabulary import UNLIKELY_ID
 from rawserve._core import Columns
 from rawserve.signature import features
-
-_UNLIKELY_ID = 0x1A2B_3C4D_5E6F_7081
 
 CODE_LIMIT = 2**24
 """From here on a float32 no longer tells whole numbers apart."""
@@ -28,7 +27,7 @@ class Id(Keyed, frozen=True, kw_only=True, tag="id"):
 
     def _stand_in(self, vocabulary: Any) -> Any:
         # The stand-in gets row 0 and no bucket, so it should not be an id that anyone sends.
-        return vocabulary.absent_key(_UNLIKELY_ID if self.unknown_buckets else 0)
+        return vocabulary.absent_key(UNLIKELY_ID if self.unknown_buckets else 0)
 
 
 class Category(Keyed, frozen=True, kw_only=True, tag="category"):

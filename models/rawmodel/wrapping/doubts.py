@@ -1,0 +1,75 @@
+"""Warnings about a spec: what may be meant, but is more often a mistake."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from rawmodel.wrapping.cleaned import lost_keys
+from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, Number
+from rawmodel.wrapping.layout import Layout
+from rawmodel.wrapping.vocabularies import KeyRows
+from rawserve.signature.errors import show
+from rawserve.signature.features import Feature
+
+_SPECIAL_KEY = re.compile(r"[<\[_]+\w+[>\]_]+")
+"""Such as `<pad>` or `[UNK]`, which name a row rather than a value."""
+
+
+def doubts(layout: Layout, features: Sequence[Feature], forgets_gaps: bool) -> Iterator[str]:
+    if forgets_gaps and (names := [repr(name) for name, kind in layout.kinds.items() if _gives_nan(kind)]):
+        yield (
+            f"skl2onnx does not keep the way that a tree sends NaN, so a gap in {', '.join(names)} may get another "
+            "answer than scikit-learn's; fill gaps before training, and give the same default or unknown_row here"
+        )
+    for feature in features:
+        if isinstance(kind := layout.kinds[feature.name], Keyed):
+            yield from (f"feature {feature.name!r}: {doubt}" for doubt in _of_keys(layout, feature, kind))
+
+
+def _gives_nan(kind: AnyKind) -> bool:
+    return math.isnan(kind.unknown) if isinstance(kind, Keyed) else isinstance(kind, Number) and kind.default is None
+
+
+def _of_keys(layout: Layout, feature: Feature, kind: Keyed) -> Iterator[str]:
+    is_divided = any(feed.input.is_divided for feed in layout.feeds_of(feature.name))
+    if is_divided and not kind.has_rows and feature.dtype == "int64":
+        yield (
+            "the graph takes its modulo, and reads an id from 2^63 on as negative; "
+            "if training read such ids as unsigned, give it buckets and unsigned: true in a spec"
+        )
+    if known := kind.known:
+        if lost := [key for key in lost_keys(feature, list(known.rows)) if not _is_special(key)]:
+            yield f"tidy, lower or missing_values keeps every value from {len(lost):,} key(s), such as {show(lost[0])}"
+        if doubt := _of_rows(layout, feature.name, kind, known):
+            yield doubt
+
+
+def _of_rows(layout: Layout, name: str, kind: Keyed, known: KeyRows) -> str | None:
+    option = layout.spec.option
+    padding = kind.padding if isinstance(kind, KeyList) and name in layout.paddings else None
+    shared = _sharing("unknown values share", kind.unknown, kind, known)
+    if known.is_list and kind.first_row is None:
+        signs = [] if 0 in (kind.unknown, padding) else ["no value reaches row 0"]
+        if shared:
+            signs.append(shared)
+        if signs or known.is_from_encoder:
+            cause = ", and ".join(signs) or "its keys start at row 1"
+            return f"{cause}; if they count from 0, as a LabelEncoder's do, set {option('first_row', 0)}"
+    if shared and kind.unknown_row is None:
+        sizes = [rows for feed in layout.feeds_of(name) if len(feed.parts) == 1 for _, rows in feed.input.tables]
+        if (spare := kind.last + 1) + 1 in sizes:
+            return f"{shared}, and no value reaches row {spare}; if that is theirs, set {option('unknown_row', spare)}"
+        return f"{shared}; say which row they take, with {option('unknown_row')}"
+    if isinstance(kind, KeyList) and (padding, kind.padding_row) == (0, None):
+        shared = _sharing("padding shares", 0, kind, known)
+        return shared and f"{shared}; say which row it takes, with {option('padding_row')}"
+    return None
+
+
+def _sharing(subject: str, row: float, kind: Keyed, known: KeyRows) -> str | None:
+    key = known.key_at(row - kind.first)
+    return None if key in (None, known.gap) or _is_special(key) else f"{subject} row {row} with the key {show(key)}"
+
+
+def _is_special(key: object) -> bool:
+    return isinstance(key, str) and bool(_SPECIAL_KEY.fullmatch(key))
