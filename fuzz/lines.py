@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
+from itertools import product
 
 from rawserve._core import split_lines
 
@@ -15,8 +16,8 @@ def seeds() -> Iterator[bytes]:
 
 def check(data: bytes) -> None:
     lines = io.StringIO(data.decode(errors="replace"), newline="").readlines()
-    for delimiter in ",\t":
-        if columns := split_lines(lines, delimiter):
-            records = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    for delimiter, quoting in product(",\t", (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)):
+        if columns := split_lines(lines, delimiter, quoting != csv.QUOTE_NONE):
+            records = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
             expected = [tuple(cell.strip() or None for cell in record or [""]) for record in records]
             assert list(zip(*(column.cells() for column in columns), strict=True)) == expected

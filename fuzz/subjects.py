@@ -12,7 +12,7 @@ from rawserve.artifact.manifest import Manifest, Output
 from rawserve.serving.served import Served
 from rawserve.signature.batch import AnyFeature, Signature
 from rawserve.signature.errors import InputError
-from rawserve.signature.features import Category, Id, Number, Vector
+from rawserve.signature.features import Category, Datetime, Id, Number, Vector
 from rawserve.signature.limits import Limits
 from rawserve.signature.lists import CategoryList, IdList, NumberList, Text, VectorList
 from rawserve.signature.reader import Reader
@@ -32,17 +32,20 @@ FEATURES: tuple[AnyFeature, ...] = (
     NumberList(name="xs", tensor="xs", max_length=4, padded=True),
     VectorList(name="pairs", tensor="pairs", shape=(2,)),
     Text(name="text", tensor="text"),
+    Text(name="han", tensor="han", tokeniser="words-2"),
+    Datetime(name="at", tensor="at"),
 )
 OUTPUTS = (Output(name="y", tensor="y", dtype="float32"), Output(name="label", tensor="label", dtype="string"))
 ROW: dict[str, Any] = {
     "id": -7, "small": 3, "word": " De", "exact": "a", "x": 0.5, "half": 2, "flag": True, "grid": [[1, 2], [3, 4.5]],
-    "ids": [1, 2], "tags": ["a", ""], "xs": [1.5], "pairs": [[1, 2]], "text": "Hi, you",
+    "ids": [1, 2], "tags": ["a", ""], "xs": [1.5], "pairs": [[1, 2]], "text": "Hi, you", "han": "你好 you",
+    "at": 60000,
 }  # fmt: skip
 VALUES = [
     b"null", b"true", b"NaN", b"-Infinity", b"1e999", b"1e39", b"-0.0", b"0", b"-1", b"12.0", b"1.5", b"65520",
     b"4294967296", b"9007199254740993", b"9007199254740993.0", b"9223372036854775808", b"18446744073709551616",
     b"9" * 400, b'""', b'"12"', b'"NA"', b'"a|b"', b'"\\ud800"', b'"\\u0000"', b"[]", b"[[]]", b"[null]", b"[0,3,2]",
-    b"{}", b'{"\\ud800":1}', b'{"b64":"YQ=="}', b'{"b64":"/w=="}', b'{"b64":1}',
+    b"{}", b'{"\\ud800":1}', b'{"b64":"YQ=="}', b'{"b64":"/w=="}', b'{"b64":1}', b'"2025-03-04 09:30:00 +01"',
 ]  # fmt: skip
 
 

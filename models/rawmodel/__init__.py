@@ -4,7 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rawmodel.errors import ExportError, SpecError
-from rawmodel.features.kinds import Category, CategoryList, Id, IdList, Number, NumberList, Text, Vector, VectorList
+from rawmodel.features.kinds import (
+    Category,
+    CategoryList,
+    Datetime,
+    Id,
+    IdList,
+    Number,
+    NumberList,
+    Text,
+    Vector,
+    VectorList,
+)
 from rawmodel.features.spec import Features, Spec
 from rawmodel.pickles import register_old_modules
 
@@ -25,6 +36,7 @@ __all__ = [
     "BucketSampler",
     "Category",
     "CategoryList",
+    "Datetime",
     "Encoded",
     "Encoder",
     "ExportError",

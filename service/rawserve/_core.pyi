@@ -27,6 +27,8 @@ class Columns:
     def take(self, rows: NDArray[np.int64]) -> Columns: ...
     def present(self, position: int) -> NDArray[Any]:
         """A feature's values in the rows' order, with nothing for a missing one."""
+    def fingerprints(self, position: int) -> NDArray[np.uint64]:
+        """A hash of each row's values of a feature, which is the same in every process."""
     def spelling(self, position: int) -> tuple[bool, bool]:
         """Whether some id of a feature was written as 2^63 or more, and whether some had a minus sign."""
     def dump(self) -> bytes:
@@ -40,7 +42,11 @@ class Signature:
     """Takes columns that were read for features of the same kinds, types and shapes."""
 
     def __new__(
-        cls, all: Sequence[Any], spreads: Sequence[tuple[str, list[int]]], repeats: tuple[str, list[int]] | None
+        cls,
+        all: Sequence[Any],
+        spreads: Sequence[tuple[str, list[int]]],
+        repeats: tuple[str, list[int]] | None,
+        ignored: Sequence[str],
     ) -> Self:
         """`all` has the `Rules` of each feature. An optional input is its name, and the positions of its lists."""
     def collate(
@@ -132,7 +138,7 @@ def sent_tensor_rows(columns: dict[str, tuple[Array, bool]], wanted: Any) -> lis
 def count_infer_request(message: bytes) -> tuple[int, int] | None:
     """A gRPC request's fields, and apart from those the values in its typed contents. None if it is not protobuf."""
 
-def split_lines(lines: list[str], delimiter: str) -> list[Array]:
+def split_lines(lines: list[str], delimiter: str, quotes: bool) -> list[Array]:
     """The columns of a delimited file's lines, or none unless each line is one valid record and all are as wide."""
 
 def release_free_memory() -> None:
@@ -141,9 +147,7 @@ def release_free_memory() -> None:
 def normalise(text: str) -> str:
     """NFC, in linear time. A string that holds half of a surrogate pair comes back as it is."""
 
-def tokenise(text: str) -> list[str]:
-    """By the rule `words-1`."""
-
+def tokenise(text: str, tokeniser: str = "words-1") -> list[str]: ...
 def all_finite(arrays: Sequence[NDArray[Any]]) -> bool:
     """Whether no output holds NaN or an infinity. For a small batch this is much quicker than NumPy."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rawmodel.features.archive import Contents, read_archive, write_archive
 from rawmodel.features.fitting import learn, read_clean
-from rawmodel.features.kinds import AnyKind, Embedded
+from rawmodel.features.kinds import AnyKind, Embedded, Keyed, Number
 from rawmodel.features.links import check_kinds, resolve, table_owners
 from rawmodel.features.signature import make_signature
 from rawmodel.features.spec_dict import read_kinds, write_kinds
@@ -134,10 +134,10 @@ class Features:
         return make_batch(self.signature, self.vocabularies, rows, {})
 
     def count_unknown(self, rows: Columns) -> dict[str, tuple[int, int]]:
-        """For each feature with a vocabulary: how many of its values are unknown, and how many are not missing."""
+        """For each vocabulary of values: how many of its values are unknown, and how many are not missing."""
         counts = {}
         for position, (name, kind) in enumerate(self.spec.kinds.items()):
-            if isinstance(kind, Embedded) and name in self.vocabularies:
+            if isinstance(kind, Keyed | Number) and name in self.vocabularies:
                 found = self.vocabularies[name].rows(kind.keys(rows.present(position)))
                 counts[name] = (len(found) - int(np.count_nonzero(found)), len(found))
         return counts

@@ -44,6 +44,7 @@ def export_model(
     label: Label | None = None,
     validation_unknown_rates: Mapping[str, float] | None = None,
     class_outputs: Mapping[str, Sequence[str]] | None = None,
+    ignored: Sequence[str] = (),
     fuse: bool = True,
 ) -> None:
     """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file.
@@ -64,6 +65,7 @@ def export_model(
             kernels=lowered.kernels,
             spreads=lowered.spreads,
             repeats=lowered.repeats,
+            ignored=tuple(ignored),
             label=label,
             validation_unknown_rates=dict(validation_unknown_rates or {}),
         )

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from rawmodel.features.kinds import IdKind
@@ -85,7 +86,11 @@ class Samples:
 
     def _text(self, feature: Any, length: int, unknown_share: float) -> str:
         """A shared vocabulary may hold phrases, so each key gives only its first token."""
-        return " ".join((tokenise(key) or ["unheardofword"])[0] for key in self._keys(feature, length, unknown_share))
+        keys = self._keys(feature, length, unknown_share)
+        return " ".join((tokenise(key, feature.tokeniser) or ["unheardofword"])[0] for key in keys)
+
+    def _time(self, feature: Any, length: int, unknown_share: float) -> str:
+        return datetime.fromtimestamp(self._random.randrange(2**31), UTC).isoformat()
 
     def _number(self, feature: Any, length: int, unknown_share: float) -> float:
         if self._features.vocabularies.get(feature.name) and self._random.random() >= unknown_share:
@@ -112,6 +117,7 @@ _MAKERS: dict[type[Feature], Callable[[Samples, Any, int, float], Any]] = {
     scalars.Id: Samples._key,
     scalars.Category: Samples._key,
     scalars.Number: Samples._number,
+    scalars.Datetime: Samples._time,
     scalars.Vector: Samples._vector,
     lists.IdList: Samples._keys,
     lists.CategoryList: Samples._keys,

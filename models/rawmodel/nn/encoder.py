@@ -11,7 +11,7 @@ from rawmodel.errors import SpecError, nearest
 from rawmodel.features import kinds
 from rawmodel.features.batch import Batch
 from rawmodel.features.spec import Features
-from rawmodel.nn.layers import Layer, NumberLayer, TableLayer, VectorLayer
+from rawmodel.nn.layers import DatetimeLayer, Layer, NumberLayer, TableLayer, VectorLayer
 from rawmodel.nn.lists import BagLayer, Items, SeriesLayer
 from rawmodel.nn.sequences import Sequence
 
@@ -19,6 +19,7 @@ _LAYERS: dict[type[kinds.Kind], type[Layer]] = {
     kinds.Id: TableLayer,
     kinds.Category: TableLayer,
     kinds.Number: NumberLayer,
+    kinds.Datetime: DatetimeLayer,
     kinds.Vector: VectorLayer,
     kinds.IdList: BagLayer,
     kinds.CategoryList: BagLayer,

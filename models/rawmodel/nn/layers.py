@@ -12,6 +12,7 @@ from torch.nn import functional
 from rawmodel.features import kinds
 from rawmodel.features.batch import Batch, Ragged
 from rawmodel.features.buckets import unsigned_shift
+from rawmodel.features.calendar import FIRST_SECOND, calendar_keys
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import IdVocabulary
 from rawmodel.nn.lookup import Lookup
@@ -215,6 +216,21 @@ class NumberLayer(TableLayer):
         limit = float(kinds.CODE_LIMIT)
         codes = torch.where(value == value.floor(), value, limit).clamp(-limit, limit).long()
         return self._embed(self._rows(codes, value, dropout))
+
+
+class DatetimeLayer(TableLayer):
+    """The sum of the embeddings of the hour, the weekday and the month."""
+
+    def forward(self, value: Tensor, dropout: float) -> Tensor:
+        missing = value < FIRST_SECOND
+        parts = (keys.masked_fill(missing, -1) for keys in calendar_keys(value.masked_fill(missing, 0), _divide))
+        hour, weekday, month = (self._embed(self._rows(keys, keys, dropout)) for keys in parts)
+        return hour + weekday + month
+
+
+def _divide(numbers: Tensor, by: int) -> tuple[Tensor, Tensor]:
+    """`torch.div` would export as a division of floats, in any rounding mode."""
+    return torch.floor_divide(numbers, numbers.new_full((), by)), _modulo(numbers, by)
 
 
 def _clip(embedded: Tensor, max_norm: float | None) -> Tensor:

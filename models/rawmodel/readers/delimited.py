@@ -36,7 +36,7 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str]) -> 
     layout = _Layout(header, origin)
     while block := list(islice(records.lines, CHUNK_ROWS)):
         numbers: Sequence[int]
-        columns: list[Column] = [TextColumn(cells) for cells in split_lines(block, delimiter)]
+        columns: list[Column] = [TextColumn(cells) for cells in split_lines(block, delimiter, True)]
         if layout.fits(columns) and max(map(len, block)) <= _MAX_CELL_CHARS:
             numbers = records.skip(len(block))
         elif pairs := list(islice(map(layout.check, records.one_by_one(block)), CHUNK_ROWS)):

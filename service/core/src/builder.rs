@@ -90,6 +90,7 @@ impl Builder<'_> {
             Value::Float(number, _) if number.is_nan() => Ok(None),
             Value::Str(text) => self.read_string(text),
             Value::BrokenStr(_) if feature.separator.is_some() => fault!("broken_string", value),
+            Value::Foreign(foreign) if feature.dtype == Element::Time => self.read_string(&foreign.printed()?),
             _ if feature.layout == Layout::Text => {
                 let text = spell(value)?;
                 if feature.means_missing(&text) { Ok(None) } else { self.read_text(&text) }
@@ -179,7 +180,7 @@ impl Builder<'_> {
 
     fn read_text(&mut self, text: &str) -> Result<Sent> {
         let (start, most) = (self.column.values.len(), self.limits.max_list_values);
-        let mut tokens = words(text, self.text);
+        let mut tokens = words(text, self.feature.tokeniser, self.text);
         self.column.values.extend(tokens.by_ref().take(most).map(span));
         let length = self.column.values.len() - start + tokens.count();
         if length > most {

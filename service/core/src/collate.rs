@@ -77,14 +77,14 @@ impl<'a> Join<'a> {
                 }
                 shaped(py, feature, self.run(stand_in, |_, bits| f64::from_bits(bits)))?
             }
-            Element::Int { .. } | Element::Bool => {
+            Element::Int { .. } | Element::Bool | Element::Time => {
                 let stand_in = stand_in.map(|whole| whole.extract::<i128>()).transpose()?.map(|whole| whole as i64);
                 shaped(py, feature, self.run(stand_in, |_, bits| bits as i64))?
             }
         };
         // The rarer types are left to NumPy. The builder has checked that every value fits.
         match feature.dtype {
-            INT64 | Element::Float(Width::Double) => Ok(array),
+            INT64 | Element::Time | Element::Float(Width::Double) => Ok(array),
             other => array.call_method1("astype", (other.name(),)),
         }
     }

@@ -266,6 +266,20 @@ impl Columns {
         })
     }
 
+    fn fingerprints<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyArray1<u64>>> {
+        let mut bytes = Vec::new();
+        let fingerprint = |row| {
+            bytes.clear();
+            for &bits in self.columns[position].row(row) {
+                let is_text = self.features.all[position].dtype == Element::Str;
+                let value = if is_text { farmhash2::fingerprint64(self.string(bits).as_bytes()) } else { bits };
+                bytes.extend(value.to_le_bytes());
+            }
+            farmhash2::fingerprint64(&bytes)
+        };
+        contain(|| Ok(PyArray1::from_iter(py, (0..self.size.rows).map(fingerprint))))
+    }
+
     fn spelling(&self, position: usize) -> PyResult<(bool, bool)> {
         contain(|| Ok((self.columns[position].signs.unsigned, self.columns[position].signs.negative)))
     }

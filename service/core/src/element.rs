@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 
 use crate::digits::leading_integer;
 use crate::fault::{Result, fault};
+use crate::instant;
 use crate::text::strip;
 use crate::value::{Foreign, Value, Width};
 
@@ -18,15 +19,20 @@ const MOST_SPELT_DIGITS: usize = 309;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Element {
-    Int { signed: bool, bytes: u8 },
+    Int {
+        signed: bool,
+        bytes: u8,
+    },
     Float(Width),
     Bool,
     Str,
+    /// Seconds since 1970, in an `int64` tensor.
+    Time,
 }
 
 pub const INT64: Element = Element::Int { signed: true, bytes: 8 };
 
-const NAMES: [(&str, Element); 13] = [
+const NAMES: [(&str, Element); 14] = [
     ("int64", INT64),
     ("int32", Element::Int { signed: true, bytes: 4 }),
     ("int16", Element::Int { signed: true, bytes: 2 }),
@@ -40,6 +46,7 @@ const NAMES: [(&str, Element); 13] = [
     ("float16", Element::Float(Width::Half)),
     ("bool", Element::Bool),
     ("string", Element::Str),
+    ("datetime", Element::Time),
 ];
 
 impl FromPyObject<'_, '_> for Element {
@@ -66,6 +73,7 @@ impl Element {
                 self.fit(whole).map_or_else(|| does_not_fit(Value::Int(whole), self), Ok)
             }
             Self::Float(width) => Ok(Number { bits: read_float(value, width)?.to_bits(), negative: false }),
+            Self::Time => Ok(Number { bits: instant::read(value)? as u64, negative: false }),
             Self::Bool | Self::Str => Ok(Number { bits: read_bool(value)?.into(), negative: false }),
         }
     }
@@ -164,7 +172,7 @@ fn parse_whole(sent: &str, element: Element) -> Result<i128> {
 }
 
 /// A number in digits. Rust would also read `inf` and `nan`.
-fn parse_decimal(text: &str) -> Option<f64> {
+pub fn parse_decimal(text: &str) -> Option<f64> {
     text.ends_with(|last: char| last.is_ascii_digit() || last == '.').then(|| text.parse().ok())?
 }
 

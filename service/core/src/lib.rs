@@ -12,6 +12,7 @@ mod digits;
 mod element;
 mod fault;
 mod hashing;
+mod instant;
 mod kept;
 mod kernels;
 mod reader;

@@ -212,8 +212,9 @@ impl<'a> Table<'a> {
         position
     }
 
-    fn keeps(&self, key: Value<'_>) -> bool {
-        matches!(key, Value::Str(name) if self.kept.iter().any(|kept| kept == name))
+    fn allows(&self, key: Value<'_>) -> bool {
+        let Value::Str(name) = key else { return false };
+        self.kept.iter().any(|kept| kept == name) || self.rules.features.ignored.contains(name)
     }
 
     #[inline]
@@ -242,7 +243,7 @@ impl<'a> Table<'a> {
                 let Some(key) = input.key(index - 1)? else { break };
                 match if let Value::Str(name) = key { features.positions.get(name) } else { None } {
                     Some(position) => self.note_follower(next, *position),
-                    None if self.rules.ignore_unknown || self.keeps(key) => {
+                    None if self.rules.ignore_unknown || self.allows(key) => {
                         input.skip()?;
                         continue;
                     }

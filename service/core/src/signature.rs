@@ -5,11 +5,12 @@ use std::sync::Arc;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::columns::Columns;
 use crate::element::Element;
 use crate::hashing::Hashing;
+use crate::text::Tokeniser;
 use crate::value::{Owned, Value};
 use crate::{collate, contain, spreads};
 
@@ -58,6 +59,7 @@ pub struct Feature {
     pub compact: bool,
     pub takes_nan: bool,
     pub hashing: Option<Hashing>,
+    pub tokeniser: Tokeniser,
 }
 
 impl Feature {
@@ -82,6 +84,8 @@ impl Feature {
 pub struct Features {
     pub all: Vec<Feature>,
     pub positions: FxHashMap<String, usize>,
+    /// Names that a row may hold although they are no features.
+    pub ignored: FxHashSet<String>,
     /// Each name as a key in JSON, with its colon.
     pub json_keys: Vec<Vec<u8>>,
     pub row_values: usize,
@@ -132,13 +136,19 @@ pub struct Signature(pub Arc<Features>);
 #[pymethods]
 impl Signature {
     #[new]
-    fn new(all: Vec<Feature>, spreads: Vec<spreads::Input>, repeats: Option<spreads::Input>) -> Self {
+    fn new(
+        all: Vec<Feature>,
+        spreads: Vec<spreads::Input>,
+        repeats: Option<spreads::Input>,
+        ignored: Vec<String>,
+    ) -> Self {
         let numbers = |feature: &Feature| {
             let read = feature.missing_values.iter().filter_map(|text| feature.dtype.read(Value::Str(text)).ok());
             read.map(|number| number.bits).collect()
         };
         Self(Arc::new(Features {
             positions: all.iter().enumerate().map(|(position, feature)| (feature.name.clone(), position)).collect(),
+            ignored: ignored.into_iter().collect(),
             json_keys: all.iter().map(|feature| json_key(&feature.name)).collect(),
             row_values: all.iter().map(Feature::row_values).sum(),
             missing_numbers: all.iter().map(numbers).collect(),

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use unicode_general_category::{GeneralCategory as Category, get_general_category};
@@ -85,9 +86,62 @@ fn is_in_word(character: char) -> bool {
             )
 }
 
-/// The rule `words-1`: NFC, then lower case. A token is a run of letters, marks and numbers, or one other character
-/// but a space. The text is added to `out` in that form, and the tokens are ranges of `out`.
-pub fn words<'a>(text: &str, out: &'a mut String) -> impl Iterator<Item = Range<usize>> + use<'a> {
+/// Thai, Lao, Myanmar, Khmer, kana and Han, which are written with no spaces between words.
+fn is_unspaced(character: char) -> bool {
+    matches!(
+        u32::from(character),
+        0xe00..=0xeff
+            | 0x1000..=0x109f
+            | 0x1780..=0x17ff
+            | 0x3005..=0x3007
+            | 0x3040..=0x30ff
+            | 0x31f0..=0x31ff
+            | 0x3400..=0x9fff
+            | 0xf900..=0xfaff
+            | 0xff66..=0xff9f
+            | 0x20000..=0x3ffff
+    )
+}
+
+fn is_mark(character: char) -> bool {
+    matches!(
+        get_general_category(character),
+        Category::NonspacingMark | Category::SpacingMark | Category::EnclosingMark
+    )
+}
+
+/// A model file names its rule, so a rule never changes.
+#[derive(Clone, Copy)]
+pub enum Tokeniser {
+    /// A token is a run of letters, marks and numbers, or one other character but a space.
+    Words1,
+    /// The same, but a character of a script without spaces is a token, with the marks that follow it.
+    Words2,
+}
+
+impl Tokeniser {
+    fn joins(self, first: char, next: char) -> bool {
+        match self {
+            Self::Words2 if is_unspaced(first) || is_unspaced(next) => is_mark(next),
+            _ => is_in_word(next),
+        }
+    }
+}
+
+impl FromPyObject<'_, '_> for Tokeniser {
+    type Error = PyErr;
+
+    fn extract(name: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        match name.extract()? {
+            "words-1" => Ok(Self::Words1),
+            "words-2" => Ok(Self::Words2),
+            other => Err(PyValueError::new_err(format!("no tokeniser {other}"))),
+        }
+    }
+}
+
+/// The text is added to `out` in NFC and lower case, and the tokens are ranges of `out`.
+pub fn words<'a>(text: &str, rule: Tokeniser, out: &'a mut String) -> impl Iterator<Item = Range<usize>> + use<'a> {
     let base = out.len();
     push_lower(&compose(text), out);
     let mut characters = out[base..].char_indices().peekable();
@@ -95,7 +149,7 @@ pub fn words<'a>(text: &str, out: &'a mut String) -> impl Iterator<Item = Range<
         let (start, first) = characters.find(|(_, character)| !is_space(*character))?;
         let mut end = start + first.len_utf8();
         if is_in_word(first) {
-            while let Some((at, next)) = characters.next_if(|(_, character)| is_in_word(*character)) {
+            while let Some((at, next)) = characters.next_if(|(_, character)| rule.joins(first, *character)) {
                 end = at + next.len_utf8();
             }
         }
@@ -112,15 +166,26 @@ pub fn normalise(text: Bound<'_, PyString>) -> Bound<'_, PyString> {
 }
 
 #[pyfunction]
-pub fn tokenise(text: &str) -> Vec<String> {
+#[pyo3(signature = (text, tokeniser=Tokeniser::Words1))]
+pub fn tokenise(text: &str, tokeniser: Tokeniser) -> Vec<String> {
     let mut lowered = String::new();
-    let tokens: Vec<_> = words(text, &mut lowered).collect();
+    let tokens: Vec<_> = words(text, tokeniser, &mut lowered).collect();
     tokens.into_iter().map(|token| lowered[token].into()).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::Tokeniser;
+
+    fn tokenise(text: &str) -> Vec<String> {
+        super::tokenise(text, Tokeniser::Words1)
+    }
+
+    #[test]
+    fn second_rule_parts_only_the_scripts_without_spaces() {
+        let tokens = super::tokenise("我的iPhone15很好。ดีมาก 좋아요", Tokeniser::Words2);
+        assert_eq!(tokens, ["我", "的", "iphone15", "很", "好", "。", "ดี", "ม", "า", "ก", "좋아요"]);
+    }
 
     #[test]
     fn words_stay_whole_and_other_marks_stand_alone() {

@@ -58,6 +58,14 @@ pub struct Foreign {
     pub whole: Option<i128>,
 }
 
+impl Foreign {
+    /// The dates and times of Python, NumPy and pandas all print as ISO 8601.
+    #[cold]
+    pub fn printed(&self) -> PyResult<String> {
+        Python::attach(|py| self.object.bind(py).str()?.extract())
+    }
+}
+
 /// A position in a source of nested values.
 pub trait Input {
     type Mark;

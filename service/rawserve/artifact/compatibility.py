@@ -14,7 +14,7 @@ from rawserve.signature.lists import ListFeature, Text, VectorList
 from rawserve.signature.reader import Reader
 
 _EDGES = [edge for bits in (7, 8, 15, 16, 31, 32, 63, 64) for edge in (2**bits - 1, -(2 ** (bits - 1)))]
-_VALUES = ("a", 0.5, 1, -1, 2, *_EDGES, 1e5, 1e38, 1e300, "12", True)
+_VALUES = ("a", 0.5, 1, -1, 2, *_EDGES, 1e5, 1e38, 1e300, "12", True, "2025-03-04T09:30:00Z")
 """For any two element types of which one takes more, one of these tells them apart."""
 
 
@@ -31,7 +31,8 @@ class Change(NamedTuple):
 def breaking_changes(old: Manifest, new: Manifest) -> list[Change]:
     """Each feature for which `new` refuses what `old` took, and each output that a client would no longer find."""
     before, after = ({each.name: each for each in manifest.features} for manifest in (old, new))
-    changes = [Change(name, "is gone") for name in before if name not in after]
+    taken = {*after, *new.ignored}
+    changes = [Change(name, "is gone") for name in (*before, *old.ignored) if name not in taken]
     for name, feature in after.items():
         if name not in before:
             cause = "is new, and required" if feature.required else _new_weights(None, feature, before)

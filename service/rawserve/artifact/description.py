@@ -25,6 +25,7 @@ def describe(model: Model) -> dict[str, Any]:
         "rows_run_alone": model.rows_run_alone,
         "format": manifest.format if model.has_manifest else None,
         "features": msgspec.to_builtins(manifest.features),
+        "ignored": list(manifest.ignored),
         "pooled_once": sorted(manifest.spread_lists, key=model.signature.positions.__getitem__),
         "outputs": msgspec.to_builtins(manifest.outputs),
         "label": msgspec.to_builtins(manifest.label),

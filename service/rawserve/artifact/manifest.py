@@ -74,7 +74,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     which the service subtracts.
 
     Format 2 adds `kernels`, the functions that a CPU kernel may replace, and the optional inputs: the `spreads`, and
-    `repeats`, which says how many rows each value of the counted lists stands for.
+    `repeats`, which says how many rows each value of the counted lists stands for. It also adds `ignored`, the columns
+    that training left out, which clients may still send.
     """
 
     format: int = 1
@@ -88,6 +89,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     kernels: tuple[_FunctionName, ...] = ()
     spreads: tuple[Spread, ...] = ()
     repeats: str | None = None
+    ignored: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         names = {feature.name for feature in self.features}
@@ -112,7 +114,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     def signature(self, takes_nan: bool = False) -> Signature:
         repeats = None if self.repeats is None else (self.repeats, self.counted)
-        return Signature(self.features, takes_nan=takes_nan, spreads=self.spreads, repeats=repeats)
+        return Signature(
+            self.features, takes_nan=takes_nan, spreads=self.spreads, repeats=repeats, ignored=self.ignored
+        )
 
 
 class _Header(msgspec.Struct):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from itertools import chain, count, cycle, islice
 from pathlib import Path
 from random import Random
@@ -14,7 +15,7 @@ from rawserve.bench.errors import BenchError
 from rawserve.bench.service import ServedModel
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError, show
-from rawserve.signature.features import Feature, Vector
+from rawserve.signature.features import Datetime, Feature, Vector
 from rawserve.signature.lists import ListFeature, Text, VectorList
 from rawserve.signature.reader import Reader
 from rawserve.signature.refusals import format_place
@@ -55,6 +56,8 @@ class _Maker:
         random, element = self._random, self._feature.element
         if self._known and random.random() < 0.5:
             return random.choice(self._known)
+        if isinstance(self._feature, Datetime):
+            return datetime.fromtimestamp(random.randrange(2**31), UTC).isoformat()
         if element.dtype.kind == "f":
             return round(random.uniform(0.01, 1), 4)
         if element.dtype.kind == "b":

@@ -23,6 +23,8 @@ def render(description: dict[str, Any]) -> Iterator[str]:
         yield f"on the CPU {', '.join(on_cpu) or 'none'}"
     if names := description["pooled_once"]:
         yield f"context    pools once: {', '.join(map(_printable, names))}"
+    if names := description["ignored"]:
+        yield f"ignores    {', '.join(map(_printable, names))}"
     if label := description["label"]:
         yield f"label      {_printable(label['column'])} ({label['task']}) {json.dumps(label['classes'] or '')}".rstrip(
             '" '

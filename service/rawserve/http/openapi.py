@@ -98,6 +98,7 @@ def _request(served: Served, takes_others: bool = False) -> Schema:
         feature.name: {"title": feature.kind, "anyOf": [feature.json_schema(), {"type": "null"}]}
         for feature in features
     }
+    values |= {name: {"title": "ignored"} for name in served.model.manifest.ignored}
     closed = {"additionalProperties": served.reader.ignore_unknown}
     row = _object(values, **closed)
     columns = _object({name: _array(value) for name, value in values.items()}, **closed)

@@ -130,7 +130,8 @@ class TensorReader:
             feature = signature.features[signature.positions[stem]]
             kind = "a list" if isinstance(feature, ListFeature) and not isinstance(feature, Text) else "not a list"
             raise InputError(f"{stem} is {kind}; send it as {' and '.join(slots([feature]))}", f"inputs.{name}")
-        if not self._reader.ignore_unknown and name not in signature.positions:
+        is_allowed = self._reader.ignore_unknown or not signature.ignored.isdisjoint((name, stem))
+        if not is_allowed and name not in signature.positions:
             raise unknown_feature(name, list(signature.positions)).within("inputs")
 
 

@@ -11,12 +11,12 @@ import msgspec
 from rawserve._core import Columns
 from rawserve._core import Signature as NativeSignature
 from rawserve._core import measure as measure_natively
-from rawserve.signature.features import Category, Feature, Id, Number, Tensors, Vector
+from rawserve.signature.features import Category, Datetime, Feature, Id, Number, Tensors, Vector
 from rawserve.signature.lists import CategoryList, IdList, ListFeature, NumberList, Text, VectorList
 from rawserve.signature.rules import Rules
 from rawserve.signature.spreads import Spread, linked_lists
 
-AnyFeature = Id | Category | Number | Vector | IdList | CategoryList | NumberList | VectorList | Text
+AnyFeature = Id | Category | Number | Datetime | Vector | IdList | CategoryList | NumberList | VectorList | Text
 
 
 class Batch(msgspec.Struct):
@@ -66,6 +66,7 @@ class Signature:
 
     With `takes_nan`, a gap inside a vector or a list of floats reaches the graph as NaN, as trees expect. `spreads`
     and `repeats` are a graph's optional inputs; `repeats` is that input's name, and the features that it counts.
+    A request may hold the `ignored` names, whose values are skipped.
     """
 
     def __init__(
@@ -75,7 +76,9 @@ class Signature:
         takes_nan: bool = False,
         spreads: Sequence[Spread] = (),
         repeats: tuple[str, Sequence[str]] | None = None,
+        ignored: Sequence[str] = (),
     ) -> None:
+        self.ignored = frozenset(ignored)
         self.features = tuple(features)
         self.positions = {feature.name: position for position, feature in enumerate(self.features)}
         self._takes_nan = takes_nan
@@ -96,7 +99,7 @@ class Signature:
             return tensor, [lists[name] for name in names if name in lists]
 
         inputs = [optional(spread.tensor, spread.features) for spread in spreads]
-        self.native = NativeSignature(rules, inputs, repeats and optional(*repeats))
+        self.native = NativeSignature(rules, inputs, repeats and optional(*repeats), ignored)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"features": self.features, "takes_nan": self._takes_nan}

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rawserve.signature.elements import ELEMENTS, Element, ElementName
+from rawserve.signature.elements import ELEMENTS, INT64_MIN, Element, ElementName
 from rawserve.signature.errors import show
 from rawserve.signature.hashing import Hashing
 from rawserve.signature.rules import Rules
@@ -20,6 +20,8 @@ Tensors = dict[str, NDArray[Any]]
 Shape = tuple[Annotated[int, msgspec.Meta(ge=1)], ...]
 
 NUMBER_GAPS = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None")
+TIME_GAPS = (*NUMBER_GAPS, "NaT")
+NO_TIME = INT64_MIN
 _MOST_AXES = 16
 _MOST_ITEM_VALUES = 2**24
 
@@ -157,6 +159,28 @@ class Number(Scalar, frozen=True, kw_only=True, tag="number"):
     @property
     def stand_in(self) -> float:
         return math.nan
+
+
+class Datetime(Scalar, frozen=True, kw_only=True, tag="datetime"):
+    """An instant, which the graph takes as whole seconds since 1970 in UTC."""
+
+    dtype: ElementName = "int64"
+    missing_values: tuple[str, ...] = TIME_GAPS
+
+    @property
+    def stand_in(self) -> int:
+        return NO_TIME
+
+    def check_fields(self) -> None:
+        if self.dtype != "int64" or self.hashing:
+            raise ValueError("a datetime is int64, and is not hashed")
+
+    def rules(self) -> Rules:
+        return replace(super().rules(), dtype="datetime")
+
+    def json_schema(self) -> dict[str, Any]:
+        seconds = {"type": "number", "minimum": -62_135_596_800_000, "maximum": 253_402_300_799_000}
+        return {"anyOf": [{"type": "string", "format": "date-time"}, seconds]}
 
 
 class Vector(Feature, frozen=True, kw_only=True, tag="vector"):

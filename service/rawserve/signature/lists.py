@@ -6,7 +6,7 @@ A batch of lists is two tensors. `[[7, 2], [], [5]]` is values `[7, 2, 5]` and o
 
 import sys
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import numpy as np
@@ -17,7 +17,7 @@ from rawserve.signature.rules import Rules
 
 VALUES, OFFSETS = "__values", "__offsets"
 Overflow = Literal["refuse", "keep_first", "keep_last"]
-TOKENISERS = ("words-1",)
+Tokeniser = Literal["words-1", "words-2"]
 """A model file names its rule, so a rule never changes: a new one gets a new name."""
 
 
@@ -101,7 +101,7 @@ class Text(ListFeature, frozen=True, kw_only=True, tag="text"):
     tokeniser: str = "words-1"
 
     def __post_init__(self) -> None:
-        if self.tokeniser not in TOKENISERS:
+        if self.tokeniser not in get_args(Tokeniser):
             raise ValueError(f"unknown tokeniser {self.tokeniser!r}")
 
     def check_fields(self) -> None:
@@ -109,7 +109,7 @@ class Text(ListFeature, frozen=True, kw_only=True, tag="text"):
             raise ValueError(f"text cannot be {self.dtype}")
 
     def rules(self) -> Rules:
-        return replace(super().rules(), layout="text")
+        return replace(super().rules(), layout="text", tokeniser=self.tokeniser)
 
     def json_schema(self) -> dict[str, Any]:
         return self.element.schema

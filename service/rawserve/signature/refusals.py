@@ -1,12 +1,15 @@
 """The words for each way in which the core refuses input."""
 
 import difflib
+import re
 from typing import Any
 
 from rawserve.signature.errors import InputError, LimitError, show
 from rawserve.signature.limits import over_limit
 
 PARAMETER_NAMES = ("top_k", "rank_by", "keep", "explain")
+AMBIGUOUS_DATE = re.compile(r"\s*[0-3]?[0-9]([-/.])[0-3]?[0-9]\1(?:19|20)?[0-9]{2}(?:$|[ T,])")
+_AS_ISO = "write it as 2025-03-04T09:30:00Z (ISO 8601), or as seconds since 1970"
 
 # `{value}` is the first detail as JSON spells it, and `{0}`, `{1}` are the details as they are.
 _CAUSES = {
@@ -29,6 +32,10 @@ _CAUSES = {
     "integer_range": "{value} does not fit {1}; send an integer in {2}..{3}",
     "not_a_number": "{value} is not a number",
     "float_range": "{value} does not fit {1}; send a number within ±{2:.4g}",
+    "not_a_time": "{value} is not a time; " + _AS_ISO,
+    "time_range": "{value} is outside the years 1 to 9999; a number is seconds since 1970, or from 10^11 on "
+    "milliseconds",
+    "rounded_time": "{value} is a float too narrow to hold a time to the second; send an integer or a string",
     "not_a_flag": "{value} is not true or false",
     "not_a_string": "{value} is not a string",
     "broken_string": "{value} holds half of a surrogate pair, which is not text",
@@ -79,6 +86,8 @@ def explain(code: str, path: list[str | int], details: list[Any]) -> InputError:
         error = unknown_feature(*details)
     elif code == "unknown_key":
         error = _unknown_key(*details)
+    elif code == "not_a_time" and AMBIGUOUS_DATE.match(str(details[0])):
+        error = InputError(f"{show(details[0])} is ambiguous, as its day and month may be in either order; {_AS_ISO}")
     elif code == "no_known_feature":
         error = no_known_feature(*details)
     else:

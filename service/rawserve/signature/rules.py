@@ -14,6 +14,7 @@ class Rules:
     name: str
     layout: Literal["scalar", "vector", "list", "text"]
     dtype: str
+    """An element type, or `datetime`."""
     tensors: tuple[str, ...]
     """The graph's input, or a list's values and offsets."""
     shape: tuple[int, ...]
@@ -38,6 +39,7 @@ class Rules:
     takes_nan: bool = False
     """Whether a gap inside a vector or a list reaches the graph as NaN."""
     hashing: Hashing | None = None
+    tokeniser: str = "words-1"
 
 
 class Cells(NamedTuple):

@@ -6,7 +6,7 @@ import pytest
 
 from rawserve.artifact.compatibility import breaking_changes
 from rawserve.artifact.manifest import Output
-from rawserve.signature.features import Category, Id, Number, Vector
+from rawserve.signature.features import Category, Datetime, Id, Number, Vector
 from rawserve.signature.lists import CategoryList, IdList, NumberList, Text, VectorList
 from tests.graphs import save_graph, scaled
 from tests.server import COMMAND
@@ -20,9 +20,17 @@ def output(name="y", dtype="float32", shape=()):
     return Output(name=name, tensor=name, dtype=dtype, shape=shape)
 
 
-def changes(old, new, old_outputs=(), new_outputs=()):
-    manifests = SimpleNamespace(features=old, outputs=old_outputs), SimpleNamespace(features=new, outputs=new_outputs)
+def changes(old, new, old_outputs=(), new_outputs=(), ignored=((), ())):
+    sides = zip((old, new), (old_outputs, new_outputs), ignored, strict=True)
+    manifests = [
+        SimpleNamespace(features=features, outputs=outputs, ignored=names) for features, outputs, names in sides
+    ]
     return list(map(str, breaking_changes(*manifests)))
+
+
+def test_a_name_that_is_ignored_counts_as_taken():
+    assert changes([feature(Id)], [], ignored=((), ("a",))) == []
+    assert changes([], [], ignored=(("a",), ())) == ['"a" is gone']
 
 
 @pytest.mark.parametrize(
@@ -30,6 +38,7 @@ def changes(old, new, old_outputs=(), new_outputs=()):
     [
         (feature(Id), feature(Id, required=True), "is now required"),
         (feature(Category), feature(Id), 'was category (string), and as id (int64) it refuses "a"'),
+        (feature(Datetime), feature(Number), 'it refuses "2025-03-04T09:30:00Z"'),
         (feature(Number), feature(Id), "it refuses 0.5"),
         (feature(Id), feature(Id, dtype="int32"), "it refuses 4294967295"),
         (feature(Number, dtype="float64"), feature(Number), "it refuses 1e+300"),

@@ -11,6 +11,12 @@ def asking(key):
     return post({"x": 4}, "/predict", f"authorization: Bearer {key}")
 
 
+def rewrite(path, text):
+    """In one step, so that no poll meets the file while it is empty."""
+    (draft := path.with_suffix(".draft")).write_text(text)
+    draft.replace(path)
+
+
 def status(wire, request):
     wire.send(request)
     return wire.read().status
@@ -33,11 +39,11 @@ def test_revoked_key_stops_working_on_every_open_connection(plain_folder, tmp_pa
             return {status(wire, asking(key)) for wire in wires}
 
         assert statuses("old") == {200}
-        change(lambda: keys.write_text("new\n"), "took up the new keys", 1)
+        change(lambda: rewrite(keys, "new\n"), "took up the new keys", 1)
         assert (statuses("old"), statuses("new")) == ({401}, {200})
         change(keys.unlink, "checking the keys failed", 1)
         assert statuses("new") == {200}
-        change(lambda: keys.write_text("# new\n"), "took up the new keys", 2)
+        change(lambda: rewrite(keys, "# new\n"), "took up the new keys", 2)
         assert statuses("new") == statuses("") == {401}
 
 

@@ -4,7 +4,7 @@ from typing import get_args
 
 from rawmodel.features.kinds.base import Embedded, Keyed, Kind
 from rawmodel.features.kinds.lists import BAG_POOLINGS, Bag, CategoryList, IdList, NumberList, Series, Text, VectorList
-from rawmodel.features.kinds.scalars import CODE_LIMIT, Category, Id, Number, Vector
+from rawmodel.features.kinds.scalars import CODE_LIMIT, Category, Datetime, Id, Number, Vector
 
 __all__ = [
     "BAG_POOLINGS",
@@ -14,6 +14,7 @@ __all__ = [
     "Bag",
     "Category",
     "CategoryList",
+    "Datetime",
     "Embedded",
     "Id",
     "IdKind",
@@ -31,5 +32,5 @@ __all__ = [
 IdKind = Id | IdList
 """The kinds whose keys are integers, which alone have `unknown_buckets`."""
 
-AnyKind = Id | Category | Number | Vector | IdList | CategoryList | Text | NumberList | VectorList
+AnyKind = Id | Category | Number | Datetime | Vector | IdList | CategoryList | Text | NumberList | VectorList
 KINDS: dict[str, type[AnyKind]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyKind)}

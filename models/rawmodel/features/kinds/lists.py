@@ -9,7 +9,7 @@ from rawmodel.errors import SpecError
 from rawmodel.features.kinds.base import Keyed, Kind
 from rawmodel.features.options import Flag, Name, Pooling, Positive, Rows, Separator, Size
 from rawserve.signature import features, lists
-from rawserve.signature.lists import Overflow
+from rawserve.signature.lists import Overflow, Tokeniser
 
 BAG_POOLINGS = ("sum", "mean", "max", "sqrtn")
 """The poolings that need no padding."""
@@ -69,6 +69,7 @@ class Text(Bag, frozen=True, kw_only=True, tag="text"):
     _feature = lists.Text
 
     lower: Flag = False
+    tokeniser: Tokeniser = "words-1"
 
 
 class Series(Kind, frozen=True, kw_only=True):

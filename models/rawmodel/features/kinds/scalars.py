@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.errors import SpecError
+from rawmodel.features.calendar import calendar_keys
 from rawmodel.features.kinds.base import Embedded, Keyed, Kind, Learner, Learnt
 from rawmodel.features.options import Bins, Flag, Positive, Rows, Separator, Strings
 from rawmodel.features.tallies import IdTally, NumberTally
@@ -76,6 +77,22 @@ class Number(Embedded, frozen=True, kw_only=True, tag="number"):
 def _codes(numbers: NDArray[np.float32]) -> NDArray[np.int64]:
     whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < CODE_LIMIT)
     return np.where(whole, numbers, CODE_LIMIT).astype(np.int64)
+
+
+class Datetime(Embedded, frozen=True, kw_only=True, tag="datetime"):
+    """An instant, embedded by its hour, weekday and month in UTC. One that fitting never met is unknown."""
+
+    _feature = features.Datetime
+
+    missing_values: Strings = features.TIME_GAPS
+
+    def learner(self) -> Learner:
+        tally = IdTally()
+
+        def add(columns: Columns, position: int) -> None:
+            tally.add(np.concatenate(calendar_keys(columns.present(position), divmod)))
+
+        return Learner(add, lambda: Learnt(tally.vocabulary(self.min_count, self.max_size)))
 
 
 class Vector(Kind, frozen=True, kw_only=True, tag="vector"):

@@ -80,7 +80,7 @@ fn whole(whole: i64, width: Option<Width>) -> Value<'static> {
 fn item_bytes(element: Element) -> usize {
     match element {
         Element::Int { bytes, .. } => bytes.into(),
-        Element::Float(Width::Double) => 8,
+        Element::Float(Width::Double) | Element::Time => 8,
         Element::Float(Width::Single) => 4,
         Element::Float(Width::Half) => 2,
         Element::Bool | Element::Str => 1,
@@ -92,7 +92,7 @@ fn number(bytes: &[u8], element: Element) -> Value<'static> {
     let wide = bytes.try_into().unwrap_or_else(|_| std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)));
     let (bits, unused) = (u64::from_le_bytes(wide), 64 - 8 * bytes.len());
     match element {
-        Element::Int { signed: true, .. } => Value::Int(((bits << unused) as i64 >> unused).into()),
+        Element::Int { signed: true, .. } | Element::Time => Value::Int(((bits << unused) as i64 >> unused).into()),
         Element::Int { signed: false, .. } => Value::Int(bits.into()),
         Element::Float(width @ Width::Double) => Value::Float(f64::from_bits(bits), width),
         Element::Float(width @ Width::Single) => Value::Float(f32::from_bits(bits as u32).into(), width),

@@ -11,11 +11,25 @@ use crate::sources::arrays::Array;
 /// A column's cells one after another, and where each ends.
 type Cells = (Vec<u8>, Vec<usize>);
 
+#[derive(Clone, Copy)]
+struct Dialect<'a> {
+    delimiter: &'a str,
+    quotes: bool,
+}
+
+impl Dialect<'_> {
+    /// A search for one character starts much sooner than a search for a string.
+    fn find(self, line: &str) -> Option<usize> {
+        let starts = line.match_indices(self.delimiter.chars().next()?);
+        starts.map(|(at, _)| at).find(|at| line[*at..].starts_with(self.delimiter))
+    }
+}
+
 /// Adds the cell at the start of `line` to `out`, and returns what follows it.
-fn take_cell<'a>(line: &'a str, delimiter: char, out: &mut Vec<u8>) -> Option<&'a str> {
+fn take_cell<'a>(line: &'a str, dialect: Dialect<'_>, out: &mut Vec<u8>) -> Option<&'a str> {
     let line = line.trim_start_matches(' ');
-    let Some(mut rest) = line.strip_prefix('"') else {
-        let (cell, rest) = line.split_at(line.find(delimiter).unwrap_or(line.len()));
+    let Some(mut rest) = line.strip_prefix('"').filter(|_| dialect.quotes) else {
+        let (cell, rest) = line.split_at(dialect.find(line).unwrap_or(line.len()));
         out.extend(cell.as_bytes());
         return Some(rest);
     };
@@ -28,7 +42,7 @@ fn take_cell<'a>(line: &'a str, delimiter: char, out: &mut Vec<u8>) -> Option<&'
     }
 }
 
-fn split(lines: &[impl AsRef<str>], delimiter: char) -> Option<Vec<Cells>> {
+fn split(lines: &[impl AsRef<str>], dialect: Dialect<'_>) -> Option<Vec<Cells>> {
     let mut columns = Vec::new();
     for (row, line) in lines.iter().enumerate() {
         let (mut rest, mut width) = (line.as_ref().trim_end_matches(['\r', '\n']), 0);
@@ -37,13 +51,13 @@ fn split(lines: &[impl AsRef<str>], delimiter: char) -> Option<Vec<Cells>> {
                 columns.push((Vec::new(), vec![0]));
             }
             let (bytes, bounds) = columns.get_mut(width)?;
-            rest = take_cell(rest, delimiter, bytes)?;
+            rest = take_cell(rest, dialect, bytes)?;
             bounds.push(bytes.len());
             width += 1;
             if rest.is_empty() {
                 break;
             }
-            rest = rest.strip_prefix(delimiter)?;
+            rest = rest.strip_prefix(dialect.delimiter)?;
         }
         if width < columns.len() {
             return None;
@@ -53,9 +67,10 @@ fn split(lines: &[impl AsRef<str>], delimiter: char) -> Option<Vec<Cells>> {
 }
 
 #[pyfunction]
-pub fn split_lines(lines: Bound<'_, PyAny>, delimiter: char) -> PyResult<Vec<Array>> {
+pub fn split_lines(lines: Bound<'_, PyAny>, delimiter: &str, quotes: bool) -> PyResult<Vec<Array>> {
     contain(|| {
-        let columns = lines.extract::<Vec<PyBackedStr>>().ok().and_then(|lines| split(&lines, delimiter));
+        let columns =
+            lines.extract::<Vec<PyBackedStr>>().ok().and_then(|lines| split(&lines, Dialect { delimiter, quotes }));
         Ok(columns.into_iter().flatten().map(|(bytes, bounds)| Array::of_text(lines.py(), &bytes, bounds)).collect())
     })
 }
@@ -64,16 +79,24 @@ pub fn split_lines(lines: Bound<'_, PyAny>, delimiter: char) -> PyResult<Vec<Arr
 mod tests {
     use super::*;
 
+    const CSV: Dialect<'_> = Dialect { delimiter: ",", quotes: true };
+
+    #[test]
+    fn a_long_delimiter_is_found_whole_and_quotes_may_be_text() {
+        let columns = split(&["\"a: b::c"], Dialect { delimiter: "::", quotes: false });
+        assert_eq!(columns, Some(vec![(b"\"a: b".to_vec(), vec![0, 5]), (b"c".to_vec(), vec![0, 1])]));
+    }
+
     #[test]
     fn quotes_are_undone_and_spaces_before_a_cell_go() {
-        let columns = split(&["a\"b, \"c,\"\"d\"\r\n", "\"\","], ',');
+        let columns = split(&["a\"b, \"c,\"\"d\"\r\n", "\"\","], CSV);
         assert_eq!(columns, Some(vec![(b"a\"b".to_vec(), vec![0, 3, 3]), (b"c,\"d".to_vec(), vec![0, 4, 4])]));
     }
 
     #[test]
     fn only_whole_records_of_one_width_are_taken() {
         for second in ["a", "a,b,c", "a,\"b\n", "\"a\" ,b", "\"a\"b,c"] {
-            assert_eq!(split(&["a,b", second], ','), None, "{second}");
+            assert_eq!(split(&["a,b", second], CSV), None, "{second}");
         }
     }
 }
