@@ -8,7 +8,7 @@ from itertools import count
 from weakref import WeakValueDictionary
 
 from rawserve.serving.metric_families import FAMILIES, series_of
-from rawserve.serving.metric_store import Cells, CellStore, Region, Series
+from rawserve.serving.metric_store import CellStore, Region, Series
 
 _SPELLING = "slot"
 _MOST_CHARS = 20
@@ -39,30 +39,37 @@ class VersionSlots:
         if key is None:
             key = next(free for number in count() if (free := (model, str(number))) not in self._taken)
             for series, cells in self._store.own:
-                if series.labels[:2] == key and (series.metric == _SPELLING or FAMILIES[series.metric].is_by_version):
+                if series.labels[:2] == key and _is_by_version(series):
                     for at in range(series.width):
                         cells[at] = 0
             spelling = self._store.cells(Series(_SPELLING, key, _MOST_CHARS))
-            for at, character in enumerate(version):
+            for at, character in enumerate(version.ljust(_MOST_CHARS, "\0")):
                 spelling[at] = ord(character)
         return self._taken.setdefault(key, Slot(*key))
 
 
-def by_version(regions: Sequence[Region]) -> Iterator[tuple[Series, Cells]]:
-    """Every worker's series, with versions in place of slots, and without the versions that are live in no worker."""
+def by_version(regions: Sequence[Region]) -> Iterator[tuple[Series, list[float]]]:
+    """Every worker's series, with versions in place of slots, and without the versions that are live in no worker.
+
+    A worker may give a slot to a new version while its cells are copied. That slot then waits for the next scrape.
+    """
     found = []
     for region in regions:
-        versions = _versions(region)
-        for series, cells in region:
-            if series.metric == _SPELLING:
-                continue
-            if FAMILIES[series.metric].is_by_version:
-                model, _, *others = series.labels
-                found.append((series._replace(labels=(model, versions.get(series.labels[:2], ""), *others)), cells))
-            else:
+        before = _versions(region)
+        copies = [(series, list(map(float, cells))) for series, cells in region if series.metric != _SPELLING]
+        versions = dict(before.items() & _versions(region).items())
+        for series, cells in copies:
+            if not _is_by_version(series):
                 yield series, cells
+            elif version := versions.get(series.labels[:2]):
+                model, _, *others = series.labels
+                found.append((series._replace(labels=(model, version, *others)), cells))
     live = {series.labels[:2] for series, cells in found if series.metric == "model_info" and cells[0]}
     yield from (each for each in found if each[0].labels[:2] in live)
+
+
+def _is_by_version(series: Series) -> bool:
+    return series.metric != _SPELLING and FAMILIES[series.metric].is_by_version
 
 
 def _versions(region: Region) -> dict[Key, str]:
