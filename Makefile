@@ -19,7 +19,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core proto test test-oldest image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu bench-rollouts bench-wrapped soak overload scale streaming fuzz fuzz-core
+.PHONY: serve install core proto test test-oldest image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -73,6 +73,9 @@ bench-graph: install
 
 bench-rollouts: install
 	$(BIN)/python -m loadtest.rollouts $(ARGS)
+
+bench-training: install
+	$(BIN)/python -m loadtest.training $(ARGS)
 
 # ARGS starts with the folder of MovieLens' ml-latest-small.
 bench-wrapped: install

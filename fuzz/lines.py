@@ -1,10 +1,10 @@
 """Lines of a delimited file. What the core cuts into columns, Python's strict reader must cut the same way."""
 
-import csv
 import io
 from collections.abc import Iterator
 from itertools import product
 
+from rawmodel.readers.header import Cutting
 from rawserve._core import split_lines
 
 WORDS = [b",", b"\t", b'"', b'""', b" ", b"\n", b"\r\n", b"\r", b"\x1c", "é".encode(), b"12"]
@@ -16,8 +16,8 @@ def seeds() -> Iterator[bytes]:
 
 def check(data: bytes) -> None:
     lines = io.StringIO(data.decode(errors="replace"), newline="").readlines()
-    for delimiter, quoting in product(",\t", (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)):
-        if columns := split_lines(lines, delimiter, quoting != csv.QUOTE_NONE):
-            records = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    for delimiter, quotes in product(",\t", (True, False)):
+        if columns := split_lines(lines, delimiter, quotes):
+            records = Cutting(delimiter, quotes).records(lines, strict=True)
             expected = [tuple(cell.strip() or None for cell in record or [""]) for record in records]
             assert list(zip(*(column.cells() for column in columns), strict=True)) == expected

@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -29,10 +29,6 @@ SIZES = (500_000, 5_000_000)
 USERS, ITEMS, PLACES = 5_000, 1_000, 50
 MOST_MEMORY_GROWTH, MOST_EPOCH_GROWTH, LEAST_SHARE_OF_BARE = 1.5, 12.0, 0.5
 SCORED_ROWS, ROUNDS = 102_400, 7
-
-
-class _EpochDoneError(Exception):
-    pass
 
 
 def generate(path: Path, rows: int) -> Path:
@@ -58,24 +54,11 @@ def _command(*words: object) -> None:
             raise RuntimeError(f"rawmodel {words[0]} failed")
 
 
-def train_one_epoch(data: Path, rows: int) -> tuple[float, float, float]:
-    """`rawmodel train`, cut short. Returns the seconds before the epoch, those in it, and the peak memory."""
-    from rawmodel.training.descent import Descent
-
-    run, start, done, marks = Descent.run, time.process_time(), 0, []
-
-    def counted(descent: Descent, steps: int) -> None:
-        nonlocal done
-        marks.append(time.process_time())
-        steps = min(steps, rows // descent.batch_rows - done)
-        run(descent, steps)
-        done += steps
-        if done == rows // descent.batch_rows:
-            raise _EpochDoneError
-
-    with mock.patch.object(Descent, "run", counted), suppress(_EpochDoneError):
-        _command("train", data, "--label", "click", "--out", data.with_suffix(".onnx"))
-    return marks[0] - start, time.process_time() - marks[0], _peak_gb()
+def train_one_epoch(data: Path) -> tuple[float, float]:
+    (spec := data.with_name("spec.yaml")).write_text("training: {epochs: 1}")
+    start = time.process_time()
+    _command("train", data, "--label", "click", "--spec", spec, "--out", data.with_suffix(".onnx"))
+    return time.process_time() - start, _peak_gb()
 
 
 def predict(model: Path, data: Path) -> tuple[float, float]:
@@ -95,9 +78,8 @@ def _grows(what: str, unit: str, small: float, large: float, most: float = np.in
 
 
 def training(folder: Path) -> bool:
-    before, epoch, peak = zip(*(_apart(train_one_epoch, _data(folder, rows), rows) for rows in SIZES), strict=True)
-    _grows("`train`: reading and fitting", "s", *before)
-    quick = _grows("`train`: one epoch", "s", epoch[0], epoch[1], MOST_EPOCH_GROWTH)
+    seconds, peak = zip(*(_apart(train_one_epoch, _data(folder, rows)) for rows in SIZES), strict=True)
+    quick = _grows("`train` for one epoch: time", "s", seconds[0], seconds[1], MOST_EPOCH_GROWTH)
     return _grows("`train`: peak memory", "GB", peak[0], peak[1], MOST_MEMORY_GROWTH) and quick
 
 

@@ -39,4 +39,4 @@ def writing(target: Path, make_error: MakeError) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise make_error(f"cannot write {target}: {error.strerror}") from None
+        raise make_error(f"cannot write {target}: {os.strerror(error.errno) if error.errno else error}") from None

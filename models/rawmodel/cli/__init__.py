@@ -3,6 +3,8 @@
 A subcommand imports the train extra's packages only when it runs, so help is quick and `predict` works without them.
 """
 
+import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -38,4 +40,6 @@ def _root(
 
 
 def main() -> None:
+    # By default SIGTERM ends the process where it stands, which would leave a draft behind.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     app(prog_name="rawmodel")

@@ -7,11 +7,21 @@ from typing import Annotated
 import typer
 
 import rawserve
-from rawmodel.cli.arguments import Data, Device, Encoding, check_output, split_names
+from rawmodel.cli.arguments import (
+    Columns,
+    Data,
+    Delimiter,
+    Device,
+    Encoding,
+    NoQuotes,
+    check_output,
+    make_dialect,
+    split_names,
+)
 from rawmodel.cli.console import say
-from rawmodel.drafts import replacing
+from rawmodel.drafts import replacing, writing
+from rawmodel.readers.dialect import DEFAULT_ENCODING
 from rawmodel.readers.parts import find_parts
-from rawmodel.readers.sources import DEFAULT_ENCODING
 from rawmodel.scoring.scorer import Scorer
 from rawmodel.scoring.writers import choose_writer
 from rawserve import InputError
@@ -25,13 +35,16 @@ def predict(
     device: Device = "auto",
     kernels: Annotated[bool, typer.Option(help="On the CPU, look up and pool with rawserve's kernels.")] = True,
     encoding: Encoding = DEFAULT_ENCODING,
+    columns: Columns = None,
+    delimiter: Delimiter = None,
+    no_quotes: NoQuotes = False,
 ) -> None:
     """Score every row of a file, as POST /predict would."""
     check_output(out, *data, *find_parts(data), model)
     write = choose_writer(out)
     loaded = rawserve.load(model, device=device, kernels=kernels)
-    scorer = Scorer(loaded, data, encoding, split_names(keep))
-    with replacing(out, InputError) as draft:
+    scorer = Scorer(loaded, data, make_dialect(encoding, delimiter, columns, no_quotes), split_names(keep))
+    with replacing(out, InputError) as draft, writing(out, InputError):
         write(draft, list(scorer.kept), loaded.manifest.outputs, scorer)
     for warning in scorer.warnings():
         print(f"warning: {warning}", file=sys.stderr)

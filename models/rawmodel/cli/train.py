@@ -1,24 +1,32 @@
 """`rawmodel train`, and `rawmodel spec`, which prints the spec that it would infer."""
 
-import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from rawmodel.cli.arguments import Data, Device, Encoding, check_output, split_names
+from rawmodel.cli.arguments import (
+    Columns,
+    Data,
+    Delimiter,
+    Device,
+    Encoding,
+    NoQuotes,
+    check_output,
+    make_dialect,
+    split_names,
+)
 from rawmodel.cli.console import leads, say
-from rawmodel.errors import SpecError
-from rawmodel.features.kinds import Bag, Series
 from rawmodel.features.profiling.survey import Survey, TrainingData
-from rawmodel.features.spec import Spec
-from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
+from rawmodel.readers.dialect import DEFAULT_ENCODING
 from rawmodel.readers.parts import find_parts
-from rawmodel.readers.sources import DEFAULT_ENCODING
+from rawmodel.training.journal import Journal
+from rawserve import InputError
 
 LabelColumn = Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")]
 Exclude = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns to leave out.")]
+Weight = Annotated[str | None, typer.Option(metavar="COLUMN", help="Each row's weight. It is no feature.")]
 
 
 class TaskOption(StrEnum):
@@ -38,62 +46,76 @@ def train(
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="Fixes the split and weights.")] = 0,
     device: Device = "auto",
     encoding: Encoding = DEFAULT_ENCODING,
+    columns: Columns = None,
+    delimiter: Delimiter = None,
+    no_quotes: NoQuotes = False,
+    split_by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Validate on its latest 15%.")] = None,
+    validation: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Validate on these rows.")] = None,
+    weight: Weight = None,
+    checkpoint: Annotated[Path | None, typer.Option(metavar="FILE", help="Write what --init needs.")] = None,
+    init: Annotated[Path | None, typer.Option(metavar="FILE", help="Go on from this checkpoint.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page about the run.")] = None,
 ) -> None:
     """Train the default network on a file, and write it as one ONNX file."""
-    check_output(out, *data, *find_parts(data), spec)
-    excluded = split_names(exclude)
-    given = _read_spec(spec, label, excluded) if spec else None
-    if given is None:
-        file = TrainingData(data, label, excluded, None, encoding)
-    else:
-        file = TrainingData(data, label, (), list(given.kinds), encoding)
-    survey = Survey(file)
-    target = survey.label.target(file.name, task.value if task else None, positive)
+    sources = [*data, *(validation or ())]
+    _check_outputs(
+        {"--out": out, "--checkpoint": checkpoint, "--report": report}, [*sources, *find_parts(data), spec], init
+    )
+    dialect = make_dialect(encoding, delimiter, columns, no_quotes)
+    file = TrainingData(data, label, split_names(exclude), None, dialect, weight, split_by)
 
-    from rawmodel.training import report, trainer, workers
+    from rawmodel.training import planning, summary, trainer, workers
+    from rawmodel.training.checkpoint import Checkpoint, write_checkpoint
+    from rawmodel.training.report import write_report
 
-    processor = trainer.training_device(device)
-    chosen = given or Spec.from_dict(_infer(survey))
-    say(report.describe_task(target.label))
-    if skipped := survey.rows - sum(target.counts):
-        say(f"skipped {skipped:,} row(s) with no label")
+    journal, processor = Journal(say), trainer.training_device(device)
+    choices = planning.Choices(spec, init, validation or (), task.value if task else None, positive, seed)
+    plan = planning.make_plan(file, choices, journal)
+    say(summary.describe_task(plan.target.label))
+    if skipped := plan.survey.rows - sum(plan.target.counts):
+        say(line := f"skipped {skipped:,} row(s) with no label")
+        journal.notes.append(line)
     with workers.joined(processor) as members:
-        trained = trainer.train(file, chosen, target, members, seed, say)
-    if leads():
-        trained.save(out)
-        for name, vocabulary in trained.features.vocabularies.items():
-            if 0 < len(vocabulary) <= len(CELL_BOOLEANS) and CELL_BOOLEANS.issuperset(vocabulary):
-                say(f"warning: feature {name!r}: {BOOLEAN_DOUBT}", sys.stderr)
-        report.print_result(trained)
-        say(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
+        trained = trainer.train(plan, members, journal)
+    if not leads():
+        return
+    trained.save(out)
+    summary.print_result(trained)
+    say(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
+    if report:
+        write_report(trained, journal, out.name, report)
+        say(f"wrote {report}")
+    if checkpoint:  # Last, so that a run which fails can be repeated from the same --init.
+        write_checkpoint(Checkpoint(trained.network, plan.settings), checkpoint)
+        say(f"wrote {checkpoint}")
 
 
-def print_spec(data: Data, label: LabelColumn, exclude: Exclude = None, encoding: Encoding = DEFAULT_ENCODING) -> None:
+def print_spec(
+    data: Data,
+    label: LabelColumn,
+    exclude: Exclude = None,
+    encoding: Encoding = DEFAULT_ENCODING,
+    columns: Columns = None,
+    delimiter: Delimiter = None,
+    no_quotes: NoQuotes = False,
+    weight: Weight = None,
+) -> None:
     """Print the spec that train would infer, to edit and pass to --spec."""
     from rawmodel.features.spec_file import format_spec
 
-    print(format_spec(_infer(Survey(TrainingData(data, label, split_names(exclude), None, encoding)))), end="")
-
-
-def _infer(survey: Survey) -> Any:
+    dialect, journal = make_dialect(encoding, delimiter, columns, no_quotes), Journal(say)
+    survey = Survey(TrainingData(data, label, split_names(exclude), None, dialect, weight))
     inferred, notes = survey.infer()
-    for note in notes:
-        say(f"note: {note}", sys.stderr)
-    return inferred
+    journal.note(*notes)
+    journal.warn(*survey.warnings())
+    print(format_spec(inferred), end="")
 
 
-def _read_spec(path: Path, label: str, excluded: list[str]) -> Spec:
-    from rawmodel.features.spec_file import read_spec_file
-
-    try:
-        kinds = Spec.from_dict(read_spec_file(path), path.parent).kinds
-        weights = {kind.weighted_by for kind in kinds.values()}
-        if label in kinds and label not in excluded:
-            raise SpecError(f"the label {label!r} is listed as a feature; remove it")
-        for name, kind in kinds.items():
-            unpooled = isinstance(kind, Bag | Series) and kind.pooling == "none"
-            if unpooled and name not in excluded and name not in weights:
-                raise SpecError(f"feature {name!r}: pooling none is for your own network, and train would ignore it")
-        return Spec({name: kind for name, kind in kinds.items() if name not in excluded})
-    except SpecError as error:
-        raise SpecError(f"{path}: {error}") from None
+def _check_outputs(outputs: dict[str, Path | None], inputs: list[Path | None], init: Path | None) -> None:
+    """A checkpoint may replace the one that the run starts from."""
+    flags: dict[Path, str] = {}
+    for flag, path in outputs.items():
+        if path is not None:
+            check_output(path, *inputs, None if flag == "--checkpoint" else init, flag=flag)
+            if (other := flags.setdefault(path.resolve(), flag)) != flag:
+                raise InputError(f"is given to {other} and to {flag}; give each its own file", str(path))

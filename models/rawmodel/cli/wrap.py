@@ -9,7 +9,7 @@ import typer
 
 from rawmodel.cli.arguments import Encoding, check_output
 from rawmodel.errors import SpecError, nearest
-from rawmodel.readers.sources import DEFAULT_ENCODING
+from rawmodel.readers.dialect import DEFAULT_ENCODING
 from rawmodel.wrapping import TOLERANCE
 
 Repeated = list[str] | None

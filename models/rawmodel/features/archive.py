@@ -7,8 +7,9 @@ are .npy files (uint64 for ids that were spelt unsigned), and strings are JSON l
 import io
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -28,6 +29,8 @@ _HEADER = "header.json"
 _ARRAY_OPTIONS = ("vocabulary", "vectors")
 # What zipfile, NumPy and msgspec raise between them for bytes that were changed or cut off.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, msgspec.DecodeError, EOFError, KeyError, OSError, RuntimeError, ValueError)
+
+Stored = TypeVar("Stored")
 
 
 class Contents(NamedTuple):
@@ -52,43 +55,53 @@ class _Header(_Version):
 
 def write_archive(contents: Contents, path: Path) -> None:
     with replacing(path, SpecError) as draft, writing(path, SpecError), zipfile.ZipFile(draft, "w") as archive:
-        _write(contents, archive)
+        write_members(contents, archive)
 
 
 def read_archive(path: Path) -> Contents:
+    return read_stored(path, read_members, "`features.save`")
+
+
+def read_stored(path: Path, read: Callable[[zipfile.ZipFile], Stored], writer: str) -> Stored:
+    """Words the ways in which one of our zip files may fail to open. From `read`, a `SpecError` means too new."""
     try:
         file = path.open("rb")
     except OSError as error:
         raise SpecError(f"cannot read {path}: {error.strerror}") from None
     try:
         with file, zipfile.ZipFile(file) as archive:
-            header = archive.read(_HEADER)
-            if (version := msgspec.json.decode(header, type=_Version).format) > FORMAT:
-                raise SpecError(f"it has format {version}, and this release reads up to {FORMAT}")
-            return _read(msgspec.json.decode(header, type=_Header), archive)
+            return read(archive)
     except SpecError as error:
         raise SpecError(f"{path} was saved by a newer release, so upgrade rawserve: {error}") from None
     except _DAMAGE as error:
-        raise SpecError(f"{path} is damaged, or `features.save` did not write it ({error}); restore a copy") from None
+        raise SpecError(f"{path} is damaged, or {writer} did not write it ({error}); restore a copy") from None
 
 
-def _write(contents: Contents, archive: zipfile.ZipFile) -> None:
+def write_members(contents: Contents, archive: zipfile.ZipFile) -> None:
     header = _Header(FORMAT, {}, {}, contents.statistics)
     for name, kind in contents.kinds.items():
         entry = header.features[name] = {"kind": kind.kind}
         for option in kind.chosen(*kind.__struct_fields__):
             value = getattr(kind, option)
-            entry[option] = _write_array(value.array, archive) if isinstance(value, ProvidedArray) else value
+            entry[option] = write_array(value.array, archive) if isinstance(value, ProvidedArray) else value
         if (vocabulary := contents.vocabularies.get(name)) is not None and not kind.chosen("share", "vocabulary"):
             keys = vocabulary.keys.view(np.uint64) if vocabulary.unsigned else vocabulary.keys
-            header.vocabularies[name] = _write_array(keys, archive)
+            header.vocabularies[name] = write_array(keys, archive)
     archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
 
-def _read(header: _Header, archive: zipfile.ZipFile) -> Contents:
+def read_header(archive: zipfile.ZipFile, name: str, shape: type[Stored], latest: int) -> Stored:
+    text = archive.read(name)
+    if (version := msgspec.json.decode(text, type=_Version).format) > latest:
+        raise SpecError(f"it has format {version}, and this release reads up to {latest}")
+    return msgspec.json.decode(text, type=shape)
+
+
+def read_members(archive: zipfile.ZipFile) -> Contents:
+    header = read_header(archive, _HEADER, _Header, FORMAT)
     for entry in header.features.values():
         for option in entry.keys() & _ARRAY_OPTIONS:
-            entry[option] = ProvidedArray(_read_array(str(entry[option]), archive), None)
+            entry[option] = ProvidedArray(read_array(str(entry[option]), archive), None)
     kinds = read_kinds({"features": header.features}, Path())
     check_kinds(kinds)
     owned = {}
@@ -98,12 +111,12 @@ def _read(header: _Header, archive: zipfile.ZipFile) -> Contents:
         if isinstance(kind, Keyed) and kind.vocabulary is not None:
             owned[name] = kind.vocabulary.vocabulary()
         elif not kind.chosen("share") and kind.learner().finish().vocabulary is not None:
-            owned[name] = ProvidedArray(_read_array(header.vocabularies[name], archive), None).vocabulary()
+            owned[name] = ProvidedArray(read_array(header.vocabularies[name], archive), None).vocabulary()
     vocabularies = {name: owned[owner] for name, owner in table_owners(kinds).items() if owner in owned}
     return Contents(kinds, vocabularies, header.statistics)
 
 
-def _write_array(array: NDArray[Any], archive: zipfile.ZipFile) -> str:
+def write_array(array: NDArray[Any], archive: zipfile.ZipFile) -> str:
     """Returns the member's name. A bare ZipInfo has a fixed date, so equal features give equal files."""
     strings = array.dtype == object
     name = f"{len(archive.filelist)}.{'json' if strings else 'npy'}"
@@ -115,7 +128,7 @@ def _write_array(array: NDArray[Any], archive: zipfile.ZipFile) -> str:
     return name
 
 
-def _read_array(name: str, archive: zipfile.ZipFile) -> NDArray[Any]:
+def read_array(name: str, archive: zipfile.ZipFile) -> NDArray[Any]:
     content = archive.read(name)  # Whole, so that its checksum is verified before it is parsed.
     if name.endswith(".json"):
         return np.fromiter(msgspec.json.decode(content, type=list[str]), object)

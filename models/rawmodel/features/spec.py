@@ -105,12 +105,15 @@ class Features:
         `rows` is whatever `Spec.fit` takes. `min_count` counts in these rows alone, and `max_size` caps the total.
         Given vocabularies and number statistics stay as they are.
         """
+        return self.extend_clean(read_clean(rows, self.spec.reader()))
+
+    def extend_clean(self, chunks: Iterable[Columns]) -> "Features":
         # Known values must not use up `max_size` a second time, so it is applied after they are set aside.
         uncapped = {
             name: msgspec.structs.replace(kind, max_size=None) if kind.chosen("max_size") else kind
             for name, kind in self.spec.kinds.items()
         }
-        fresh, owners = Spec(uncapped).fit(rows).vocabularies, self.spec.owners
+        fresh, owners = Spec(uncapped).fit_clean(chunks).vocabularies, self.spec.owners
         grown = {
             name: self.vocabularies[name].extended(fresh[name], kind.max_size)
             for name, kind in self.spec.kinds.items()

@@ -17,10 +17,10 @@ AnyStruct = TypeVar("AnyStruct", bound=msgspec.Struct)
 def read_kinds(document: object, folder: Path) -> dict[str, AnyKind]:
     """The paths of vocabularies and vectors start at `folder`."""
     if not isinstance(document, Mapping) or not isinstance(document.get("features"), Mapping):
-        raise SpecError("a spec has one key, features, which maps each name to its kind and options")
+        raise SpecError("a spec needs the key features, which maps each name to its kind and options")
     for key in document:
-        if key != "features":
-            raise SpecError(f"unknown key {key!r}; a spec has one key, features, and every feature goes under it")
+        if key not in ("features", "training"):
+            raise SpecError(f"unknown key {key!r}; a spec has features and training, and a feature goes under features")
     kinds = {}
     for name, entry in document["features"].items():
         try:

@@ -1,6 +1,8 @@
 """A column that Arrow holds. It reaches the core as flat buffers, with no Python object for a value."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -17,16 +19,19 @@ class ArrowColumn(Column):
     origin: str
 
     def for_core(self) -> Any:
-        flat = _flat(self.array)
+        flat = _flat(_as_text(self.array))
         return self.values() if flat is None else flat
 
     def values(self) -> list[Any]:
-        array, kind = self.array, self.array.type
+        array = _as_text(self.array)
+        kind = array.type
         if pa.types.is_float32(kind):  # NumPy's own scalars, so that one is not taken for an exact id.
             return list(array.to_numpy(zero_copy_only=False))
         try:
             is_span = pa.types.is_duration(kind) or pa.types.is_interval(kind)
-            if pa.types.is_decimal(kind) or (pa.types.is_temporal(kind) and not is_span):
+            if pa.types.is_decimal(kind):
+                return [None if number is None else _spell(number) for number in array.to_pylist()]
+            if pa.types.is_temporal(kind) and not is_span:
                 array = array.cast(pa.string())
             return list(array.to_pylist())
         except (pa.ArrowException, UnicodeError) as error:
@@ -34,6 +39,28 @@ class ArrowColumn(Column):
 
     def for_copying(self) -> Any:
         return self.array
+
+
+def _spell(number: Decimal) -> str:
+    """A warehouse's decimal(38,9) gives an id nine zeros, which would make it look like a float."""
+    return str(int(number)) if number == int(number) else format(number, "f")
+
+
+def _as_text(array: Any) -> Any:
+    """Impala and older writers store strings as binary. Bytes that are not UTF-8 stay bytes."""
+    if (kind := _text_type(array.type)) is not None:
+        with suppress(pa.ArrowException):
+            return array.cast(kind)
+    return array
+
+
+def _text_type(kind: Any) -> Any:
+    if pa.types.is_dictionary(kind):
+        return _text_type(kind.value_type)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return (item := _text_type(kind.value_type)) and pa.large_list(item)
+    is_binary = pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
+    return pa.large_string() if is_binary else None
 
 
 def _flat(array: Any) -> Array | None:

@@ -14,6 +14,9 @@ from rawserve.signature.errors import InputError, show
 from rawserve.signature.log_fields import LOG_FIELDS
 
 CHUNK_ROWS = 4096
+NAME_THE_COLUMNS = "if the file has no header, name its columns with --columns"
+
+_NUMBER = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
 
 
 class Column(ABC):
@@ -83,7 +86,8 @@ class Chunk:
     """Some rows of a source. `numbers` holds each row's line or row number in `origin`.
 
     `header` names all the source's columns, also those that were not decoded. It is None where rows may differ in
-    their keys. `untyped` says that every value is a cell's text.
+    their keys. `untyped` says that every value is a cell's text. `doubts` are what the user should be told of how
+    these rows were read.
     """
 
     columns: Mapping[str, Column]
@@ -92,6 +96,7 @@ class Chunk:
     unit: str = "line"
     header: Sequence[str] | None = None
     untyped: bool = False
+    doubts: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -134,10 +139,10 @@ def match_names(found: Sequence[str], wanted: Iterable[str], place: str) -> list
     """`found`, with each wanted name in place of its one other spelling."""
     if len(set(found)) < len(found):
         twice = next(name for name in found if found.count(name) > 1)
-        raise InputError(f"two columns are called {show(twice)}; rename one", place)
-    names, wanted = list(found), list(wanted)
+        raise InputError(f"two columns are called {show(twice)}; rename one{_if_headless(found)}", place)
+    names, wanted, spelt = list(found), dict.fromkeys(wanted), set(found)
     for name in wanted:
-        if name in found:
+        if name in spelt:
             continue
         near = [index for index, other in enumerate(names) if other not in wanted and is_spelling(other, name)]
         if len(near) > 1:
@@ -153,4 +158,12 @@ def no_such_column(name: str, columns: Iterable[str], place: str) -> InputError:
     nearest = difflib.get_close_matches(name, columns, n=1)
     listed = ", ".join(map(show, columns[:12])) + ", ..." * (len(columns) > 12)
     hint = f"the nearest is {show(nearest[0])}" if nearest else f"its columns are {listed or 'none'}"
-    return InputError(f"has no column {show(name)}; {hint}", place)
+    return InputError(f"has no column {show(name)}; {hint}{_if_headless(columns)}", place)
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def _if_headless(names: Sequence[str]) -> str:
+    return f"; {NAME_THE_COLUMNS}" * any(is_number(name) or len(name.split()) > 3 for name in names)

@@ -5,7 +5,8 @@ from typing import Any
 
 from rawmodel.readers.cells import parse_printed_list, with_remedy
 from rawmodel.readers.chunks import Chunk, no_such_column
-from rawmodel.readers.sources import DEFAULT_ENCODING, iter_chunks
+from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
+from rawmodel.readers.sources import iter_chunks
 from rawserve._core import Columns
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
@@ -14,14 +15,14 @@ from rawserve.signature.refusals import format_place
 from rawserve.signature.rules import Cells
 
 
-def clean_chunks(source: Any, signature: Signature, encoding: str = DEFAULT_ENCODING) -> Iterator[Columns]:
-    return (clean_chunk(chunk, signature) for chunk in chunks_with(source, list(signature.positions), encoding))
+def clean_chunks(source: Any, signature: Signature) -> Iterator[Columns]:
+    return (clean_chunk(chunk, signature) for chunk in chunks_with(source, list(signature.positions)))
 
 
-def chunks_with(source: Any, names: Sequence[str], encoding: str) -> Iterator[Chunk]:
+def chunks_with(source: Any, names: Sequence[str], dialect: Dialect = USUAL_DIALECT) -> Iterator[Chunk]:
     """Refuses a source in which no row has one of these columns."""
     seen: dict[str, None] = {}
-    for chunk in iter_chunks(source, names, encoding, only=set(names)):
+    for chunk in iter_chunks(source, names, dialect, only=set(names)):
         _require(names, chunk.header, chunk.origin)
         yield chunk
         if not seen.keys() >= set(names):

@@ -3,40 +3,41 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import chain, islice
 
-from rawmodel.readers.chunks import (
-    CHUNK_ROWS,
-    Chunk,
-    Column,
-    ObjectColumn,
-    TextColumn,
-    converted_name,
-    match_names,
-    name_key,
-)
-from rawserve._core import normalise, split_lines
+from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, Column, ObjectColumn, TextColumn, match_names, name_key
+from rawmodel.readers.dialect import Dialect
+from rawmodel.readers.header import SEARCH_LINES, Cutting, find_start, read_names
+from rawserve._core import split_lines
 from rawserve.signature.errors import InputError, show
 
-_DELIMITERS = ",\t;|"
-_HEADER_SEARCH_LINES = 100
+NO_QUOTES = "if quotes are ordinary characters in this file, use --no-quotes"
+
 _MAX_CELL_CHARS = 16_000_000
+_IN_PROSE = (",", ";", " ")
 
 
-def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str]) -> Iterator[Chunk]:
+def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str], dialect: Dialect) -> Iterator[Chunk]:
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
-    top = list(islice(lines, _HEADER_SEARCH_LINES))
-    delimiter, skipped = _find_header(top, wanted)
-    records = _Records(chain(top[skipped:], lines), delimiter, skipped, origin)
-    line, header = next(records.one_by_one(), (0, []))
-    if not header:
-        return
-    names = match_names([name for name in header if name], wanted, f"{origin}, line {line}")
-    layout = _Layout(header, origin)
+    top = list(islice(lines, SEARCH_LINES))
+    cutting, skipped = find_start(top, wanted, dialect, origin)
+    records = _Records(chain(top[skipped:], lines), cutting, skipped, origin)
+    if dialect.columns:
+        header = list(dialect.columns)
+        names, layout = match_names(header, wanted, "--columns"), _Layout(header, origin, "--columns")
+        if top and list(map(name_key, header)) == [
+            name_key(cell.strip('"')) for cell in top[0].split(cutting.delimiter)
+        ]:
+            next(records.one_by_one())
+    else:
+        line, header = next(records.one_by_one(), (0, []))
+        if not header:
+            return
+        place = f"{origin}, line {line}"
+        names, layout = match_names(read_names(header, wanted, place), wanted, place), _Layout(header, origin)
     while block := list(islice(records.lines, CHUNK_ROWS)):
         numbers: Sequence[int]
-        columns: list[Column] = [TextColumn(cells) for cells in split_lines(block, delimiter, True)]
+        columns: list[Column] = [TextColumn(cells) for cells in split_lines(block, *cutting)]
         if layout.fits(columns) and max(map(len, block)) <= _MAX_CELL_CHARS:
             numbers = records.skip(len(block))
         elif pairs := list(islice(map(layout.check, records.one_by_one(block)), CHUNK_ROWS)):
@@ -45,39 +46,18 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str]) -> 
         else:
             return
         named = {name: columns[position] for name, position in zip(names, layout.named, strict=True)}
-        yield Chunk(named, numbers, origin, header=names, untyped=True)
-
-
-def _find_header(top: list[str], wanted: Sequence[str]) -> tuple[str, int]:
-    """The delimiter, and the lines above the header: the first row that names the most wanted columns."""
-    keys = set(map(_letters, wanted))
-    best, best_rank = (_DELIMITERS[0], 0), (-1, False, 0, 0)
-    for delimiter in _DELIMITERS:
-        reader, start = csv.reader(top, delimiter=delimiter, skipinitialspace=True), 0
-        with suppress(csv.Error):  # The strict pass reports it, with its line.
-            for cells in reader:
-                names = [_letters(cell) for cell in cells if cell.strip()]
-                found = len(keys.intersection(names))
-                # A title of one cell may be the label's name.
-                rank = (found, bool(keys) and len(names) > 1, -start, len(names))
-                if names and rank > best_rank:
-                    best, best_rank = (delimiter, start), rank
-                start = reader.line_num
-    return best
-
-
-def _letters(name: str) -> str:
-    """What every spelling of a name has in common."""
-    return name_key(converted_name(normalise(name)))
+        yield Chunk(named, numbers, origin, header=names, untyped=True, doubts=list(records.doubts.values()))
 
 
 class _Records:
-    """A file's remaining lines, and the number of the next one."""
+    """A file's remaining lines, and the number of the next one. `doubts` has the first of each sort."""
 
-    def __init__(self, lines: Iterator[str], delimiter: str, skipped: int, origin: str) -> None:
+    def __init__(self, lines: Iterator[str], cutting: Cutting, skipped: int, origin: str) -> None:
         self.lines = lines
-        self._delimiter, self._origin, self._line = delimiter, origin, skipped + 1
-        between = re.escape(delimiter)
+        self.doubts: dict[str, str] = {}
+        self._cutting, self._origin, self._line = cutting, origin, skipped + 1
+        self._width = 0
+        between = re.escape(cutting.delimiter)
         self._cell = re.compile(rf'( *"(?:[^"]|"")*+") +(?={between}|\r|$)| *"(?:[^"]|"")*+"?|[^{between}]+')
 
     def skip(self, count: int) -> range:
@@ -87,29 +67,52 @@ class _Records:
 
     def one_by_one(self, taken: Iterable[str] = ()) -> Iterator[tuple[int, list[str]]]:
         """Each record that is not blank, with the line on which it starts. The lines already `taken` come first."""
-        first = self._line
+        first, empty_line, own_lines = self._line, 0, list[str]()
 
-        def without_padding(text: str) -> str:
+        def next_text(text: str) -> str:
             """The strict reader refuses spaces after a closing quote. A line that continues a cell is left alone."""
-            starts_record = first + reader.line_num == self._line
-            return self._cell.sub(lambda match: match[1] or match[0], text) if starts_record else text
+            own_lines.append(text)
+            if len(own_lines) == 1 and '" ' in text and self._cutting.quotes:
+                return self._cell.sub(lambda match: match[1] or match[0], text)
+            return text
 
-        texts = (without_padding(text) if '" ' in text else text for text in chain(taken, self.lines))
-        reader = csv.reader(texts, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        reader = self._cutting.records(map(next_text, chain(taken, self.lines)), strict=True)
         try:
             for record in reader:
                 line, self._line = self._line, first + reader.line_num
+                if len(own_lines) > 1:
+                    self._check_quote(own_lines, len(record), line)
+                own_lines.clear()
                 if any(cells := list(map(str.strip, record))):
+                    self._width = self._width or len(cells)
+                    if empty_line:
+                        self._doubt("empty", empty_line, "has only empty cells, and is skipped, so later rows move up")
                     yield line, cells
+                elif max(len(cells), 1) == self._width:
+                    empty_line = empty_line or line
         except csv.Error as error:
             remedy = "a cell that starts with a quote must end with one, and a quote inside it is written twice"
-            raise InputError(f"not valid CSV ({error}); {remedy}", f"{self._origin}, line {self._line}") from None
+            cause = f"not valid CSV ({error}); {remedy}; {NO_QUOTES}"
+            raise InputError(cause, f"{self._origin}, line {self._line}") from None
+
+    def _check_quote(self, lines: list[str], width: int, line: int) -> None:
+        """A text that opens a quote, and a later one that ends in an inch mark, swallow the rows between them."""
+        delimiter = self._cutting.delimiter
+        if width > 1 and all(text.count(delimiter) == width - 1 for text in lines if text.strip()):
+            cause = f"a quote joins {len(lines)} lines into one row, though each has a row's cells; {NO_QUOTES}"
+            if delimiter not in _IN_PROSE:
+                raise InputError(f"{cause}; otherwise save it with commas", f"{self._origin}, line {line}")
+            self._doubt("quote", line, cause)
+
+    def _doubt(self, sort: str, line: int, cause: str) -> None:
+        self.doubts.setdefault(sort, f"{self._origin}, line {line}: {cause}")
 
 
 class _Layout:
     """What the header asks of every record. `fits` passes a whole block; `check` words what is wrong with a record."""
 
-    def __init__(self, header: list[str], origin: str) -> None:
+    def __init__(self, header: list[str], origin: str, named_by: str = "the header") -> None:
+        self._named_by = named_by
         self.named = [position for position, name in enumerate(header) if name]
         self._header, self._origin = header[: self.named[-1] + 1], origin
         # A data frame saves its index as a first column with no name; any other such column must be empty.
@@ -134,7 +137,7 @@ class _Layout:
         self._first_width = self._first_width or len(cells)
         if not width <= len(cells) <= self._first_width or any(cells[width:]):
             remedy = "put quotes around a cell that holds the delimiter, and give every row every cell"
-            raise self._error(f"has {len(cells)} cells, but the header has {width}; {remedy}", line)
+            raise self._error(f"has {len(cells)} cells, but {self._named_by} has {width}; {remedy}", line)
         if cells[0] == self._header[0] and cells[:width] == self._header:
             raise self._error("repeats the header; delete this line", line)
         for position in self._unnamed:

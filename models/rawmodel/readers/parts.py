@@ -14,6 +14,11 @@ Paths = Path | Sequence[Path]
 
 _CHECKSUMS = (".crc", ".md5", ".sha1", ".sha256", ".sha512")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_VERSIONED_TABLES = {"_delta_log": "a Delta", ".hoodie*": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
+
+
+class FolderValue(str):
+    """The value in a `key=value` folder's name. Writers pad its numbers, as in `month=01`, so that folders sort."""
 
 
 def as_paths(source: Paths) -> list[Path]:
@@ -45,8 +50,9 @@ def find_parts(source: Paths) -> list[Path]:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    if (folder / "_delta_log").exists():
-        raise InputError("is a Delta table, whose files may hold deleted rows; export it as Parquet", str(folder))
+    for marker, table in _VERSIONED_TABLES.items():
+        if any(folder.glob(marker)):
+            raise InputError(f"is {table} table, whose files may hold deleted rows; export it as Parquet", str(folder))
     for path in sorted(folder.iterdir()):
         bookkeeping = path.name.startswith((".", "_", "~$")) or path.name.lower().endswith(_CHECKSUMS)
         if path.is_dir() and ("=" in path.name or not bookkeeping):
@@ -81,11 +87,11 @@ def read_parts(
 
 def _partition_keys(part: Path, root: Path, wanted: Sequence[str]) -> dict[str, str | None]:
     """A `key=value` folder below `root` is a column. One further up is a column only if it is asked for."""
-    asked, keys = set(map(name_key, wanted)), {}
+    asked, keys = set(map(name_key, wanted)), dict[str, str | None]()
     for folder in reversed(Path(os.path.abspath(part)).parents):
         key, equals, value = map(unquote, folder.name.partition("="))
         if key and equals and (root in folder.parents or name_key(key) in asked):
-            keys[key] = None if value in ("", _HIVE_NULL) else value
+            keys[key] = None if value in ("", _HIVE_NULL) else FolderValue(value)
     return dict(zip(match_names(list(keys), wanted, str(part)), keys.values(), strict=True))
 
 

@@ -1,8 +1,7 @@
 """One way in for every source of rows: files and folders, a data frame, or an iterable of dicts."""
 
-import gzip
+import io
 import os
-import zlib
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,19 +11,17 @@ from typing import Any, TextIO
 
 from rawmodel.readers.chunks import CHUNK_ROWS, Chunk
 from rawmodel.readers.delimited import read_delimited
+from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
 from rawmodel.readers.json_rows import read_json, read_objects
+from rawmodel.readers.packing import unpacked
 from rawmodel.readers.parts import read_parts
 from rawserve.signature.errors import InputError
 
-DEFAULT_ENCODING = "utf-8"
-
-_DELIMITED = (".csv", ".tsv", ".txt")
 _JSON = (".jsonl", ".ndjson", ".json")
 _JSON_PIECE_CHARS = 2**20
 _RUN_LINES = 256
 _PARQUET = (".parquet", ".pq")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
-_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_OTHER_TABLES = (".orc", ".avro", ".feather", ".arrow", ".pkl", ".pickle", ".npy", ".h5", ".tar", ".tgz", ".xml")
 
 
 def is_stored(source: Any) -> bool:
@@ -35,7 +32,7 @@ def is_stored(source: Any) -> bool:
 def iter_chunks(
     source: Any,
     wanted: Sequence[str] = (),
-    encoding: str = DEFAULT_ENCODING,
+    dialect: Dialect = USUAL_DIALECT,
     only: Container[str] | None = None,
     parquet_rows: int = CHUNK_ROWS,
 ) -> Iterator[Chunk]:
@@ -44,7 +41,7 @@ def iter_chunks(
     `only` names all the columns that the caller will read, so that a format that can skip the others does.
     """
     if _is_paths(source):
-        return read_parts(source, wanted, partial(_read_file, encoding=encoding, only=only, parquet_rows=parquet_rows))
+        return read_parts(source, wanted, partial(_read_file, dialect=dialect, only=only, parquet_rows=parquet_rows))
     if is_stored(source):
         from rawmodel.readers.tables import read_table
 
@@ -58,38 +55,30 @@ def _is_paths(source: Any) -> bool:
 
 
 def _read_file(
-    path: Path, wanted: Sequence[str], encoding: str, only: Container[str] | None, parquet_rows: int
+    path: Path, wanted: Sequence[str], dialect: Dialect, only: Container[str] | None, parquet_rows: int
 ) -> Iterator[Chunk]:
-    name = path.name.lower()
-    suffix = Path(name.removesuffix(".gz")).suffix
-    if not path.is_file():
-        raise InputError("is not a regular file; save the rows in one", str(path))
-    try:
-        with path.open("rb") as file:
-            start = file.read(4)
-        if suffix in _WORKBOOKS or start in _WORKBOOK_STARTS:
-            raise InputError("is a workbook or a zip archive; save the sheet as CSV (UTF-8), or unzip it", str(path))
-        if name.endswith(_PARQUET):
+    """Delimited text goes by any name, such as `u.data`. Hive leaves the suffix off its Parquet files too."""
+    origin = str(path)
+    with unpacked(path) as (stream, suffix, start):
+        if suffix in _PARQUET or (not suffix and start == b"PAR1"):
             from rawmodel.readers.tables import read_parquet
 
-            yield from read_parquet(path, wanted, only, parquet_rows)
-        elif suffix in _DELIMITED:
-            yield from read_delimited(_lines(path, encoding), str(path), wanted)
-        elif suffix in _JSON:
-            yield from read_json(_pieces(path, encoding, _JSON_PIECE_CHARS), str(path), wanted)
+            yield from read_parquet(stream, origin, wanted, only, parquet_rows)
+        elif suffix in _JSON or (not suffix and start.startswith(b'{"')):
+            yield from read_json(_pieces(stream, origin, dialect.encoding, _JSON_PIECE_CHARS), origin, wanted)
+        elif suffix in _OTHER_TABLES:
+            raise InputError("is in a format that is not read; save it as CSV, JSON Lines or Parquet", origin)
         else:
-            raise InputError("its name must end in .csv, .tsv, .jsonl, .json (each may add .gz) or .parquet", str(path))
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot be read ({getattr(error, 'strerror', None) or error})", str(path)) from None
+            yield from read_delimited(_lines(stream, origin, dialect.encoding), origin, wanted, dialect)
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
+def _lines(stream: Any, origin: str, encoding: str) -> Iterator[str]:
     """Reads them in runs, so that no Python code runs for each line."""
 
     def runs() -> Iterator[Iterator[str]]:
         before = 0
         run: list[str] = []
-        with _open_text(path, encoding, lambda: before + len(run) + 1) as file:
+        with _open_text(stream, origin, encoding, lambda: before + len(run) + 1) as file:
             while True:
                 run.extend(islice(file, _RUN_LINES))  # On an error it keeps the lines that came before.
                 if not run:
@@ -100,10 +89,10 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
     return chain.from_iterable(runs())
 
 
-def _pieces(path: Path, encoding: str, most_chars: int) -> Iterator[str]:
+def _pieces(stream: Any, origin: str, encoding: str, most_chars: int) -> Iterator[str]:
     """The lines, of which one longer than `most_chars` comes in pieces."""
     number, at_start = 1, True
-    with _open_text(path, encoding, lambda: number) as file:
+    with _open_text(stream, origin, encoding, lambda: number) as file:
         while line := file.readline(most_chars):
             yield line.removeprefix("\ufeff") if at_start else line
             at_start = line[-1] in "\r\n"
@@ -111,16 +100,15 @@ def _pieces(path: Path, encoding: str, most_chars: int) -> Iterator[str]:
 
 
 @contextmanager
-def _open_text(path: Path, encoding: str, current_line: Callable[[], int]) -> Iterator[TextIO]:
-    opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
+def _open_text(stream: Any, origin: str, encoding: str, current_line: Callable[[], int]) -> Iterator[TextIO]:
     try:
-        with opener(path, "rt", encoding=encoding, newline="") as file:
+        with io.TextIOWrapper(stream, encoding, newline="") as file:
             yield file
     except UnicodeError as error:
         number = current_line()
         if isinstance(error, UnicodeDecodeError):  # It fails a whole buffer, which starts within this line.
             number += error.object.count(b"\n", 0, error.start)
         remedy = "save it as UTF-8, or name its encoding (--encoding cp1252, --encoding utf-16)"
-        raise InputError(f"is not {encoding} text; {remedy}", f"{path}, line {number}") from None
+        raise InputError(f"is not {encoding} text; {remedy}", f"{origin}, line {number}") from None
     except LookupError:
         raise InputError(f"{encoding!r} is not a text encoding; try utf-8, utf-16 or cp1252") from None

@@ -1,7 +1,6 @@
 """Parquet files and Arrow, pandas and polars tables. Columns keep their types, so an id never becomes a float."""
 
 from collections.abc import Container, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,14 @@ from rawserve.signature.errors import InputError
 _TABLE = "the table"
 
 
-def read_parquet(path: Path, wanted: Sequence[str], only: Container[str] | None, rows: int) -> Iterator[Chunk]:
+def read_parquet(
+    stream: Any, origin: str, wanted: Sequence[str], only: Container[str] | None, rows: int
+) -> Iterator[Chunk]:
     """Decodes `rows` rows at a time, of `only` these columns or of all."""
-    origin, first = str(path), 1
+    first = 1
     try:
         # By default pyarrow would hold the whole compressed file in memory.
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
+        with pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**20) as file:
             # pandas saves an unnamed index as a column of its own.
             stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             header = match_names(stored, wanted, origin)

@@ -6,6 +6,8 @@ import numpy as np
 
 from rawmodel.readers.chunks import Chunk, is_spelling, no_such_column
 from rawmodel.readers.cleaning import clean_chunk
+from rawmodel.readers.dialect import Dialect
+from rawmodel.readers.doubts import Doubts
 from rawmodel.readers.parts import Paths, source_name
 from rawmodel.readers.sources import iter_chunks
 from rawmodel.scoring.scorecard import Scorecard
@@ -28,11 +30,12 @@ class Scorer:
     `kept` maps each copied column's name in the output to its name in the input.
     """
 
-    def __init__(self, model: Model, source: Paths, encoding: str, keep: Sequence[str] = ()) -> None:
+    def __init__(self, model: Model, source: Paths, dialect: Dialect, keep: Sequence[str] = ()) -> None:
         self.rows = 0
-        self._model, self._source, self._encoding, self._name = model, source, encoding, source_name(source)
+        self._model, self._source, self._dialect, self._name = model, source, dialect, source_name(source)
         self._columns: dict[str, None] = {}
-        self._unknowns = UnknownValues(model)
+        self._unknowns, self._doubts = UnknownValues(model), Doubts()
+        self._missing = np.zeros(len(model.signature.features), np.int64)
         self._outputs = [output.name for output in model.manifest.outputs]
         card = Scorecard(model.manifest.label) if model.manifest.label else None
         self._card = card if card and card.output in self._outputs else None
@@ -52,8 +55,9 @@ class Scorer:
 
     def __iter__(self) -> Iterator[ScoredBatch]:
         wanted = [*self._needed, *(name for name, source in self._sources.items() if source == name)]
-        for chunk in iter_chunks(self._source, wanted, self._encoding, {*wanted, *self._sources}, BATCH_ROWS):
+        for chunk in iter_chunks(self._source, wanted, self._dialect, {*wanted, *self._sources}, BATCH_ROWS):
             self._columns |= dict.fromkeys(chunk.names)
+            self._doubts.add(chunk)
             if chunk.header is not None:
                 self._require_kept(chunk.origin)
             kept = [chunk.column(self._stored_name(name)).for_copying() for name in self.kept.values()]
@@ -82,9 +86,12 @@ class Scorer:
         for title, name in self.kept.items():
             if title != name:
                 yield f"the model has an output {show(name)}, so the kept column is called {show(title)}"
-        for name in self._model.signature.positions:
+        yield from self._doubts
+        for name, missing in zip(self._model.signature.positions, self._missing.tolist(), strict=True):
             if name not in self._columns:
                 yield f"no row has {show(name)}, so it was scored as missing"
+            elif missing == self.rows > 1:
+                yield f"{show(name)} is empty in every row, so it was scored as missing"
         yield from self._unknowns.warnings()
         if self._card:
             yield from self._card.warnings()
@@ -127,5 +134,6 @@ class Scorer:
     def _run(self, columns: Columns) -> Arrays:
         batch = self._model.signature.collate_for_session(columns)
         result = self._model.run(batch)
+        self._missing += batch.missing
         self._unknowns.add(batch, result.unknown)
         return result.arrays

@@ -1,93 +1,129 @@
 """Gradient descent over spooled blocks, with a moving average of the weights as its result."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from rawmodel.features.batch import Batch
 from rawmodel.features.spec import Features
+from rawmodel.nn.layers import NumberLayer, TableLayer
+from rawmodel.training.blocks import Block, Spool
 from rawmodel.training.network import Network
-from rawmodel.training.rows import Block, Spool
-from rawmodel.training.tasks import Task
+from rawmodel.training.schedule import Schedule
+from rawmodel.training.tables import TableDescent, log_kept
+from rawmodel.training.tasks import Truth
 from rawmodel.training.workers import Workers
 
-_RATE = 0.003
-_LINEAR_RATE = 0.01
-_EMBEDDING_PENALTY, _LARGEST_PENALTY = 20.0, 0.002
+# Times the learning rate. Tables that hold earlier learning move slowly, so that one period does not overwrite it.
+_LINEAR_SPEED, _TABLE_SPEED, _RESUMED_TABLE_SPEED = 10 / 3, 1.5, 0.5
 _AVERAGED_ROUNDS = 3
-_EVALUATION_ROWS = 4096
 
 
 class Descent:
-    """`averaged` is the network to evaluate or keep. A round is the run of steps between two evaluations."""
+    """Trains `network`. `averaged` is the one to evaluate or keep."""
 
     def __init__(
-        self, features: Features, task: Task, blocks: Iterable[Block], spool: Spool, workers: Workers, rows: int
+        self,
+        network: Network,
+        blocks: Iterable[Block],
+        spool: Spool,
+        workers: Workers,
+        schedule: Schedule,
     ) -> None:
-        """`rows` sets the batch size and the schedule, so that a second run on more rows can repeat the first."""
-        self.batch_rows = min(max(rows // 64, 32), 512 * workers.size)
-        self.round_steps = min(max(rows // self.batch_rows // 2, 25), 2000)
-        self._task, self._workers, self._device, self._spool = task, workers, workers.device, spool
-        self._offsets = [spool.put(collate(features, block)) for block in blocks]
-        self._network = Network(features, task).to(workers.device).train()
-        self._logits = workers.synchronised(self._network)
+        self._workers, self._spool, self._schedule = workers, spool, schedule
+        self._offsets, rows, weight = list[int](), 0, 0.0
+        for block in blocks:
+            self._offsets.append(spool.put(collate(network.encoder.features, block)))
+            rows, weight = rows + len(block.rows), weight + float(block.weights.sum())
+        self._batch_weight = schedule.batch_rows * weight / rows
+        self._network = network.to(workers.device).train()
+        workers.copy_leaders(network)
         self._shuffler = workers.shuffler()
-        self.averaged = copy.deepcopy(self._network).eval().requires_grad_(False)
-        self._optimiser = _optimiser(self._network, rows)
+        self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
+        self._tables = _table_descents(network, self.averaged, schedule)
+        sparse = {id(table.weight) for table in _tables(network)}
+        pairs = zip(network.parameters(), self.averaged.parameters(), strict=True)
+        self._dense = {own: average for own, average in pairs if id(own) not in sparse}
+        self._optimiser = _optimiser(network, list(self._dense), schedule)
         self._batches = self._shuffled_batches()
         self._steps = 0
 
-    def run(self, steps: int) -> None:
-        weights, averages = list(self._network.parameters()), list(self.averaged.parameters())
-        for batch, targets, weight in islice(self._batches, steps):
+    def run(self, steps: int) -> float:
+        """Returns the mean loss of this process's rows."""
+        network, horizon = self._network, self._schedule.round_steps * _AVERAGED_ROUNDS
+        dense, averages = list(self._dense), list(self._dense.values())
+        sums = torch.zeros(2, device=self._workers.device)
+        for batch, truth in islice(self._batches, steps):
             self._optimiser.zero_grad()
-            loss = self._task.loss(self._logits(batch), targets) * weight
+            loss = (network.task.losses(network.logits(batch), truth.targets) * truth.weights).sum()
             loss.backward()  # type: ignore[no-untyped-call]
+            self._workers.share_dense(dense)
             self._optimiser.step()
             self._steps += 1
-            pace = 1 / min(self._steps, self.round_steps * _AVERAGED_ROUNDS)
+            for tables in self._tables:
+                tables.step(self._steps, log_kept(self._steps - 1, horizon), self._workers)
             with torch.no_grad():
-                for average, current in zip(averages, weights, strict=True):
-                    average.lerp_(current, pace)
+                torch._foreach_lerp_(averages, dense, 1 / min(self._steps, horizon))  # type: ignore[arg-type]
+                sums += torch.stack([loss, truth.weights.sum()])
+        for tables in self._tables:
+            tables.settle(log_kept(self._steps, horizon))
+        return float(sums[0] / sums[1])
 
-    def logits(self, batch: Batch) -> Tensor:
-        parts = torch.split(torch.arange(batch.rows), _EVALUATION_ROWS)
-        return torch.cat([self.averaged.logits(batch.take(part).to(self._device)).cpu() for part in parts])
+    def result(self) -> Network:
+        """The averaged network on the CPU, in which each table has its own memory again."""
+        for parameter in self.averaged.parameters():
+            parameter.data = parameter.data.to("cpu", copy=True)
+        return self.averaged.cpu()
 
-    def _shuffled_batches(self) -> Iterator[tuple[Batch, Tensor, float]]:
-        """This process's part of each batch, with its weight in the step. Every process must take every step."""
-        workers = self._workers
+    def _shuffled_batches(self) -> Iterator[tuple[Batch, Truth]]:
+        """This process's part of each batch, with weights that sum to about 1 over the whole batch.
+
+        Every process must take every step, so one that gets no row takes a row of no weight.
+        """
+        workers, device = self._workers, self._workers.device
         while True:
             for number in torch.randperm(len(self._offsets), generator=self._shuffler).tolist():
-                batch, targets = self._spool.get(self._offsets[number])
+                batch, (targets, weights) = self._spool.get(self._offsets[number])
                 order = torch.randperm(len(targets), generator=self._shuffler)
-                for whole in order.tensor_split(max(round(len(targets) / self.batch_rows), 1)):
+                for whole in order.tensor_split(max(round(len(targets) / self._schedule.batch_rows), 1)):
                     own = whole[workers.rank :: workers.size]
-                    part, weight = own if len(own) else whole[:1], len(own) * workers.size / self.batch_rows
-                    yield batch.take(part).to(self._device), targets[part].to(self._device), weight
+                    part, scale = (own, 1 / self._batch_weight) if len(own) else (whole[:1], 0)
+                    truth = Truth(targets[part].to(device), (weights[part] * scale).float().to(device))
+                    yield batch.take(part).to(device), truth
 
 
-def collate(features: Features, block: Block) -> tuple[Batch, Tensor]:
-    return features.collate_clean(block.rows), torch.from_numpy(block.targets)
+def collate(features: Features, block: Block) -> tuple[Batch, Truth]:
+    return features.collate_clean(block.rows), Truth(torch.tensor(block.targets), torch.tensor(block.weights))
 
 
-def _optimiser(network: Network, rows: int) -> torch.optim.Optimizer:
-    tables = [p for module in network.modules() if isinstance(module, nn.Embedding) for p in module.parameters()]
+def _tables(network: Network) -> list[nn.Embedding]:
+    return [each.table for each in network.modules() if isinstance(each, TableLayer) and each.table is not None]
+
+
+def _table_descents(network: Network, averaged: Network, schedule: Schedule) -> list[TableDescent]:
+    by_width = defaultdict(list)
+    for table, average in zip(_tables(network), _tables(averaged), strict=True):
+        if table.weight.requires_grad:
+            table.sparse = True
+            by_width[table.embedding_dim].append((table.weight, average.weight))
+    groups = (zip(*pairs, strict=True) for pairs in by_width.values())
+    rate = schedule.rate * (_RESUMED_TABLE_SPEED if schedule.resumed else _TABLE_SPEED)
+    return [TableDescent(tables, averages, rate, schedule.penalty, schedule.resumed) for tables, averages in groups]
+
+
+def _optimiser(network: Network, dense: list[nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
+    """A number's bins are few, so they count as dense."""
+    bins = [each.bins.weight for each in network.modules() if isinstance(each, NumberLayer) and each.bins is not None]
     linear = list(network.linear.parameters())
-    grouped = set(map(id, tables + linear))
+    grouped = set(map(id, bins + linear))
     groups: list[dict[str, Any]] = [
-        # A penalty that shrinks with the data is a fixed prior on each row: rare values stay near zero.
-        # The cap keeps it from flattening a small set.
-        {
-            "params": tables,
-            "weight_decay": min(_EMBEDDING_PENALTY / rows, _LARGEST_PENALTY),
-            "decoupled_weight_decay": False,
-        },
-        {"params": linear, "lr": _LINEAR_RATE},
-        {"params": [parameter for parameter in network.parameters() if id(parameter) not in grouped]},
+        {"params": bins, "weight_decay": schedule.penalty, "decoupled_weight_decay": False},
+        {"params": linear, "lr": schedule.rate * _LINEAR_SPEED},
+        {"params": [parameter for parameter in dense if id(parameter) not in grouped]},
     ]
-    return torch.optim.Adam(groups, _RATE, weight_decay=0.01, decoupled_weight_decay=True, fused=True)
+    return torch.optim.Adam(groups, schedule.rate, weight_decay=0.01, decoupled_weight_decay=True, fused=True)

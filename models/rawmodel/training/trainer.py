@@ -1,53 +1,85 @@
 """From a labelled file to a trained network: split, fit, stop early, then train again on every row."""
 
-import copy
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
 from rawmodel.features.profiling.labels import Target
-from rawmodel.features.profiling.survey import TrainingData
+from rawmodel.features.profiling.survey import Survey
 from rawmodel.features.spec import Features, Spec
 from rawmodel.graph.export import export_model
-from rawmodel.training.descent import Descent, collate
+from rawmodel.nn.growth import carry_weights
+from rawmodel.readers.chunks import is_log_field
+from rawmodel.training import cautions
+from rawmodel.training.blocks import Block, temporary_spool
+from rawmodel.training.checkpoint import Checkpoint
+from rawmodel.training.descent import Descent
+from rawmodel.training.evaluation import Evaluation, Validation
+from rawmodel.training.hold_outs import VALIDATION_SHARE
+from rawmodel.training.journal import Journal
 from rawmodel.training.network import Network
-from rawmodel.training.rows import BLOCK_ROWS, VALIDATION_SHARE, Block, SplitRows, Spool, temporary_file
-from rawmodel.training.tasks import Score, Task, task_for
+from rawmodel.training.schedule import Round, Schedule, make_schedule
+from rawmodel.training.settings import Settings
+from rawmodel.training.sides import Side
+from rawmodel.training.split import BLOCK_ROWS, Split
+from rawmodel.training.tasks import Task
 from rawmodel.training.workers import Workers
 from rawserve.artifact.devices import DEVICE_PATTERN
 from rawserve.artifact.errors import DeviceError, ModelError
+from rawserve.signature.errors import InputError
 
-# Interactions start from almost nothing, so the loss often stalls or rises before they lower it again.
-_PATIENCE_ROUNDS, _PATIENCE_STEPS = 8, 400
-_MAX_ROUNDS = 120
-_LEAST_GAIN = 5e-4
 
-Progress = Callable[[str], None]
+@dataclass(frozen=True)
+class Plan:
+    """What to train. `apart` is a file to validate on, and `start` a checkpoint to go on from."""
+
+    survey: Survey
+    spec: Spec
+    target: Target
+    settings: Settings = field(default_factory=Settings)
+    apart: Survey | None = None
+    start: Checkpoint | None = None
+    seed: int = 0
 
 
 @dataclass(frozen=True)
 class Trained:
-    """`scores` and `unknown_rates` are from before the validation rows joined the training, if they did (`refit`)."""
+    """`evaluation` and `curve` are from before the validation rows joined the training, if they did (`refit`)."""
 
+    plan: Plan
     network: Network
-    features: Features
-    scores: list[Score]
-    unknown_rates: dict[str, float]
-    validation_rows: int
+    evaluation: Evaluation
+    curve: list[Round]
+    kept: Round
+    training: Side
+    validation: Side
     refit: bool
 
+    @property
+    def features(self) -> Features:
+        return self.network.encoder.features
+
+    @property
+    def ignored(self) -> list[str]:
+        """The file's other columns, which clients may send."""
+        used = {*self.plan.spec.kinds, self.plan.target.label.column}
+        return [name for name in self.plan.survey.columns if name not in used and not is_log_field(name)]
+
     def save(self, path: Path) -> None:
-        task = self.network.task
-        label = task.target.label
-        classes = {"label": label.classes} if task.has_label_output else {}
+        label = self.plan.target.label
         export_model(
-            self.network, path, label=label, validation_unknown_rates=self.unknown_rates, class_outputs=classes
+            self.network,
+            path,
+            label=label,
+            validation_unknown_rates=self.evaluation.unknown_rates,
+            class_outputs={"label": label.classes} if self.network.task.has_label_output else {},
+            ignored=self.ignored,
         )
 
 
@@ -64,52 +96,76 @@ def training_device(name: str) -> torch.device:
     return torch.device("cuda", card)
 
 
-def train(data: TrainingData, spec: Spec, target: Target, workers: Workers, seed: int, progress: Progress) -> Trained:
-    task = task_for(target)
-    with temporary_file() as file, _repeatable(seed, workers.device):
-        spool = Spool(file)
-        split = SplitRows(data, spec.reader().signature, target, spool, seed)
-        rows, validation = split.training_rows, split.validation()
-        workers.check_same((target.counts, split.digest), data.name)
+def train(plan: Plan, workers: Workers, journal: Journal) -> Trained:
+    survey, signature, resumed = plan.survey, plan.spec.reader().signature, plan.start is not None
+    with temporary_spool() as spool, _repeatable(plan.seed, workers.device):
+        split = Split(survey, plan.apart, signature, plan.target, spool, plan.seed)
+        workers.check_same((plan.target.counts, split.digest), survey.data.name)
+        training, held_out = (Side(each, signature, plan.target) for each in (split.training(), [split.validation()]))
+        _check_sides(plan, training, held_out)
+        journal.note(*cautions.split_notes(split, survey, plan.spec))
+        journal.warn(*cautions.data_warnings(split, plan.spec, training, held_out, survey.data.features is None))
         where = f"{workers.device}" + f" in {workers.size} processes" * (workers.size > 1)
-        progress(f"training on {rows:,} rows and validating on {split.validation_rows:,}, on {where}")
-        features = spec.fit_clean(block.rows for block in split.training())
-        descent = Descent(features, task, split.training(), spool, workers, rows)
-        rounds, scores = _stop_early(descent, features, task, workers, validation, rows, progress)
-        counts = features.count_unknown(validation.rows)
-        rates = {name: unknown / max(present, 1) for name, (unknown, present) in counts.items()}
+        sample = f" of {split.held_out_rows:,}" * (split.held_out_rows > held_out.rows)
+        journal.progress(f"training on {training.rows:,} rows and validating on {held_out.rows:,}{sample}, on {where}")
+        task = training.task(rescale=not resumed)
+        schedule = make_schedule(training.rows, plan.settings, workers.size, resumed)
+        descent = Descent(_start(plan, task, split.training()), split.training(), spool, workers, schedule)
+        validation = Validation(descent.averaged, split.validation(), workers.device)
+        curve, kept = _descend(descent, validation, schedule, workers, journal)
+        evaluation = validation.evaluate()
+        journal.warn(*cautions.result_warnings(evaluation, descent.averaged.encoder.features, split))
         # Past this size the validation rows are too small a share to be worth a second run.
-        refit = sum(target.counts) * VALIDATION_SHARE <= BLOCK_ROWS
-        if refit:
-            progress(f"training again for as long, on all {sum(target.counts):,} rows")
-            features = spec.fit_clean(block.rows for block in split.everything())
-            descent = Descent(features, task, split.mixed(), spool, workers, rows)
-            descent.run(round(rounds * descent.round_steps * sum(target.counts) / rows))
-    return Trained(descent.averaged.cpu(), features, scores, rates, split.validation_rows, refit)
+        total = sum(plan.target.counts)
+        if refit := split.is_random and total * VALIDATION_SHARE <= BLOCK_ROWS:
+            journal.progress(f"training again for as long, on all {total:,} rows")
+            descent = Descent(_start(plan, task, split.mixed()), split.mixed(), spool, workers, schedule)
+            descent.run(math.ceil(kept.epochs * total / schedule.batch_rows))
+    return Trained(plan, descent.result(), evaluation, curve, kept, training, held_out, refit)
 
 
-def _stop_early(
-    descent: Descent, features: Features, task: Task, workers: Workers, validation: Block, rows: int, progress: Progress
-) -> tuple[int, list[Score]]:
-    """Leaves the best round's weights in `descent.averaged`, and returns that round's number and scores."""
-    batch, targets = collate(features, validation)
-    best_round, best_loss, best_state = 0, math.inf, {}
-    for number in range(1, _MAX_ROUNDS + 1):
-        descent.run(descent.round_steps)
-        logits = descent.logits(batch)
-        loss = workers.from_leader(float(task.loss(logits, targets)))
-        if loss < best_loss - _LEAST_GAIN:
-            best_round, best_loss, best_state = number, loss, copy.deepcopy(descent.averaged.state_dict())
+def _check_sides(plan: Plan, training: Side, validation: Side) -> None:
+    data = plan.survey.data
+    for name, side in (("training", training), ("validation", validation)):
+        if not side.weight:
+            raise InputError(f"is 0 in every {name} row", f"{data.name}, column {data.weight}")
+    if plan.target.label.classes and training.classes < 2:
+        cause = "has one class in the rows that are left for training, so there is nothing to learn"
+        raise InputError(cause, f"{data.name}, column {data.label}")
+
+
+def _start(plan: Plan, task: Task, blocks: Iterable[Block]) -> Network:
+    """A network whose features are fitted on these rows, or grown by them."""
+    rows = (block.rows for block in blocks)
+    if plan.start is None:
+        return Network(plan.spec.fit_clean(rows), task, plan.settings.hidden)
+    network = Network(plan.start.features.extend_clean(rows), task, plan.settings.hidden)
+    carry_weights(plan.start.network, network)
+    return network
+
+
+def _descend(
+    descent: Descent, validation: Validation, schedule: Schedule, workers: Workers, journal: Journal
+) -> tuple[list[Round], Round]:
+    """Returns every round, and the one whose weights it leaves in `descent.averaged`."""
+    task, curve, kept, kept_weights = descent.averaged.task, list[Round](), None, []
+    for number, done in enumerate(range(0, schedule.most_steps, schedule.round_steps), 1):
+        steps = min(done + schedule.round_steps, schedule.most_steps)
+        training_loss, logits = descent.run(steps - done), validation.logits()
+        loss = workers.from_leader(task.loss(logits, validation.truth))
+        curve.append(latest := Round(steps, steps * schedule.batch_rows / schedule.rows, training_loss, loss))
+        if schedule.prefers(latest, kept):
+            kept, kept_weights = latest, [each.clone() for each in descent.averaged.parameters()]
         if number <= 4 or number % (2 if number <= 20 else 10) == 0:
-            score = task.scores(logits, targets)[0]
-            epochs = number * descent.round_steps * descent.batch_rows / rows
-            progress(f"  epoch {epochs:5.1f}  validation loss {loss:.4f}  {score.name} {score.value:.4g}")
-        if number - best_round >= max(_PATIENCE_ROUNDS, _PATIENCE_STEPS / descent.round_steps):
+            name, score = next(iter(task.measure(logits, validation.truth).items()))
+            journal.progress(f"  epoch {latest.epochs:5.1f}  validation loss {loss:.4f}  {name} {score:.4g}")
+        if schedule.gives_up(latest, kept):
             break
-    if not best_round:
+    if kept is None:
         raise ModelError("training gave no finite loss; look for extreme values in the label and in vectors")
-    descent.averaged.load_state_dict(best_state)
-    return best_round, task.scores(descent.logits(batch), targets)
+    for parameter, weights in zip(descent.averaged.parameters(), kept_weights, strict=True):
+        parameter.copy_(weights)
+    return curve, kept
 
 
 @contextmanager

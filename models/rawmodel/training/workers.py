@@ -1,30 +1,17 @@
 """The processes that train together: those that `torchrun` starts, or this one alone."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
 
-from rawmodel.features.batch import Batch
-from rawmodel.training.network import Network
 from rawserve.signature.errors import InputError
 
 Value = TypeVar("Value")
-
-
-class _Logits(nn.Module):
-    """DistributedDataParallel shares gradients only through `forward`."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, batch: Batch) -> Tensor:
-        return self.network.logits(batch)
 
 
 @dataclass(frozen=True)
@@ -49,13 +36,34 @@ class Workers:
         if differing := [rank for rank, other in enumerate(digests) if other != digests[0]]:
             raise InputError(f"process {differing[0]} read other rows than process 0; give each the whole file", place)
 
-    def synchronised(self, network: Network) -> nn.Module:
-        """A module that gives the logits, and whose gradients are the mean over the workers."""
+    def copy_leaders(self, module: nn.Module) -> None:
+        """Gives every process the first one's weights."""
+        for parameter in module.parameters() if self.size > 1 else ():
+            distributed.broadcast(parameter.data, 0)
+
+    def share_dense(self, parameters: Sequence[nn.Parameter]) -> None:
+        """Sums their gradients over the processes, in one message."""
+        if self.size > 1:
+            own = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
+            distributed.all_reduce(flat := torch.cat([each.flatten() for each in own]))
+            for parameter, summed in zip(parameters, torch.split(flat, [each.numel() for each in own]), strict=True):
+                parameter.grad = summed.view_as(parameter)
+
+    def share_sparse(self, indices: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of all the processes. NCCL takes no sparse tensor, and only equal sizes, so they travel padded."""
         if self.size == 1:
-            return _Logits(network)
-        # Buffers are vocabularies and statistics, which never change.
-        options: dict[str, Any] = {"broadcast_buffers": False, "find_unused_parameters": True}
-        return nn.parallel.DistributedDataParallel(_Logits(network), **options)
+            return indices, gradients
+        counts = torch.cat(self._gather(indices.new_tensor([len(indices)]))).tolist()
+
+        def share(own: Tensor) -> Tensor:
+            padded = torch.cat([own, own.new_zeros(max(*counts, 1) - len(own), *own.shape[1:])])
+            return torch.cat([part[:count] for part, count in zip(self._gather(padded), counts, strict=True)])
+
+        return share(indices), share(gradients)
+
+    def _gather(self, own: Tensor) -> list[Tensor]:
+        distributed.all_gather(parts := [torch.empty_like(own) for _ in range(self.size)], own)
+        return parts
 
     def shuffler(self) -> torch.Generator | None:
         """A stream that the workers share. The default one becomes each process's own, for its dropout."""

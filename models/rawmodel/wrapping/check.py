@@ -14,7 +14,7 @@ from rawmodel.errors import MismatchError, SpecError, nearest
 from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
 from rawmodel.readers.chunks import Chunk
 from rawmodel.readers.cleaning import chunks_with, clean_chunk
-from rawmodel.readers.sources import DEFAULT_ENCODING
+from rawmodel.readers.dialect import DEFAULT_ENCODING, Dialect
 from rawmodel.wrapping import TOLERANCE
 from rawmodel.wrapping.cleaned import Cleaner
 from rawmodel.wrapping.diagnosis import explain
@@ -56,7 +56,7 @@ class Check:
         against = {_position(name, model.manifest.outputs): scores for name, scores in self.against.items()}
         columns = [scores for scores in against.values() if isinstance(scores, str)]
         tally = _Tally(model, self.tolerance)
-        for chunk in chunks_with(self.rows, [*model.signature.positions, *columns], self.encoding):
+        for chunk in chunks_with(self.rows, [*model.signature.positions, *columns], Dialect(self.encoding)):
             tally.add(chunk, {position: _scores(scores, chunk, tally.rows) for position, scores in against.items()})
         if not tally.rows:
             raise InputError("there are no rows to check")

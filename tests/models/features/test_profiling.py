@@ -45,6 +45,11 @@ COLUMNS = {
     "piped ids": (["1|2", "3"] * 30, rm.IdList(separator="|", pooling="sqrtn")),
     "lists of ids": ([[1, 2], []] * 30, rm.IdList(pooling="sqrtn")),
     "lists of names": ([["a", "b"], ["c"]] * 30, rm.CategoryList(pooling="sqrtn")),
+    "times": (["2025-03-04T09:30:00Z", "2025-03-05 10:00:00.5+01", "2025-03-06"] * 20, rm.Datetime()),
+    "Chinese sentences": ([f"这部电影第{i}集很好看" for i in N], rm.Text(pooling="sqrtn", tokeniser="words-2")),
+    "Chinese names": (["北京市", "上海市"] * 30, rm.Category()),
+    "ids between spaces": (["12 7 99", "3", "12 345"] * 20, rm.IdList(separator=" ", pooling="sqrtn")),
+    "ids between commas": (["12,7,99", "3"] * 30, rm.IdList(separator=",", pooling="sqrtn")),
     "vectors": ([[0.5, 1]] * 60, rm.Vector(size=2)),
 }
 
@@ -163,3 +168,16 @@ def test_files_of_a_prediction_log_need_not_have_the_same_fields(tmp_path):
         lines = [json.dumps(dict.fromkeys(names, row % 2) | own) for row in range(40)]
         (tmp_path / f"{at}.jsonl").write_text("\n".join(lines))
     assert list(Survey(TrainingData(tmp_path, "click")).infer()[0]["features"]) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("column", "kind", "note"),
+    [
+        (["03/04/25", "04/04/25 10:30"] * 30, "category", "day and month may be in either order"),
+        (["2025-02-28"] * 59 + ["2025-02-30"], "category", 'because of "2025-02-30"'),
+        ([1_700_000_000 + i // 3 for i in N], "id", "may hold times since 1970"),
+    ],
+)
+def test_what_may_be_a_time_but_is_not_read_as_one_gets_a_note(tmp_path, column, kind, note):
+    spec, [found] = survey(tmp_path, column).infer()
+    assert (spec["features"]["x"]["kind"], note in found) == (kind, True)

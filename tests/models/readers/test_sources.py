@@ -10,6 +10,7 @@ import pytest
 import rawmodel as rm
 from rawmodel.readers.chunks import CHUNK_ROWS
 from rawmodel.readers.cleaning import clean_chunks
+from rawmodel.readers.dialect import Dialect
 from rawmodel.readers.json_array import JsonArray
 from rawmodel.readers.sources import iter_chunks
 from rawserve import InputError
@@ -85,7 +86,7 @@ def test_damaged_file_is_refused_with_its_place(tmp_path, name):
 
 def test_named_encoding_is_used(tmp_path):
     (tmp_path / "a.csv").write_bytes("name\né\n".encode("utf-16"))
-    assert raw_rows(next(iter_chunks(tmp_path / "a.csv", encoding="utf-16"))) == [{"name": "é"}]
+    assert raw_rows(next(iter_chunks(tmp_path / "a.csv", dialect=Dialect("utf-16")))) == [{"name": "é"}]
 
 
 @pytest.mark.parametrize("make", [pa.table, pl.DataFrame, lambda columns: pd.DataFrame(columns, dtype="Int64")])

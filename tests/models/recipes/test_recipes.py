@@ -1,5 +1,6 @@
 """Each recipe, run as a script on a small generated copy of its data's layout."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -84,3 +85,15 @@ def test_own_network_recipe_gives_named_outputs(recipe, movielens):
     liked, disliked = model.predict([{"movieId": 2}, {"movieId": 3}], context={"userId": 1})
     assert set(liked) == {"rating", "affinity"}
     assert liked["rating"] > disliked["rating"]
+
+
+def test_daily_recipe_prints_the_auc_that_each_version_reaches_over_http(public_data, tmp_path, capsys):
+    runpy.run_path(str(MODELS / "recipes/daily_retraining.py"))["main"](public_data / "movielens", tmp_path / "work")
+    printed = capsys.readouterr().out
+    validated, served = (
+        list(map(float, re.findall(rf"{start} AUC (\S+)", printed))) for start in ("validation", "HTTP:")
+    )
+    assert len(served) == 4
+    assert served == pytest.approx(validated, abs=0.02)
+    assert min(served) > 0.6
+    assert_portable(tmp_path / "work/models/ratings/4/model.onnx")

@@ -14,6 +14,7 @@ from rawmodel.cli import app
 from rawmodel.readers.arrow import ArrowColumn
 from rawmodel.readers.chunks import Chunk, ObjectColumn
 from rawmodel.readers.cleaning import clean_chunk
+from rawmodel.readers.dialect import Dialect
 from rawmodel.scoring.scorecard import Scorecard
 from rawmodel.scoring.scorer import Scorer
 from rawserve.artifact.devices import choose_device
@@ -176,7 +177,7 @@ def test_one_long_row_does_not_pad_a_whole_batch(tmp_path, monkeypatch, data):
     monkeypatch.setattr(model, "run", lambda batch: made.append(batch) or Model.run(model, batch))
     lists = [[number] * (5000 if number == 700 else 2) for number in range(1024)]
     save(path := tmp_path / f"in.{data}", x=list(range(1024)), a=lists)
-    scored = list(Scorer(model, [path], "utf-8", ["x"]))
+    scored = list(Scorer(model, [path], Dialect(), ["x"]))
     assert max(each.rows * np.diff(each.tensors["a__offsets"]).max() for each in made) <= 2**16
     assert len(made) < 12
     assert [value for each in scored for value in each.arrays[0]] == list(range(1024))
@@ -258,4 +259,4 @@ def test_row_that_fails_inside_the_graph_is_named_by_its_line(tmp_path):
     (data := tmp_path / "rows.csv").write_text("id\n1\n99\n2\n")
     model = rawserve.load(save_graph(tmp_path / "table.onnx", TABLE))
     with pytest.raises(rawserve.ModelError, match=r"rows\.csv, line 3: the model failed"):
-        list(Scorer(model, [data], "utf-8"))
+        list(Scorer(model, [data], Dialect()))

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import rawserve
 from rawmodel.cli import app
-from rawmodel.training.tasks import area_under_curve
+from rawmodel.training.measures import area_under_curve
 
 
 def ordered_rows(count, seed):

@@ -2,14 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from rawmodel.features.profiling.columns import NUMERIC, SEPARATORS, Form, Profile
+from rawmodel.features.profiling.columns import ID_SEPARATORS, NUMERIC, SEPARATORS, Form, Profile
 from rawmodel.readers.cells import IDS_AS_TEXT, PLAIN_NUMBERS
 from rawserve.signature.errors import InputError, show
-from rawserve.signature.features import NUMBER_GAPS
+from rawserve.signature.features import NUMBER_GAPS, TIME_GAPS
 
 _EXACT_IN_FLOAT32, _EXACT_IN_FLOAT64 = 2**24, 2**53
 _SPREADSHEET_ROUNDS_FROM = 10**11
 _NEARLY_ALL = 0.9
+_FROM_1990, _UNTIL_2040 = 631_152_000, 2_208_988_800
 _OR_SPEC = "or set the column's kind in a spec file (--spec), or --exclude it"
 
 
@@ -23,6 +24,8 @@ class Choice(NamedTuple):
 def choose(profile: Profile, untyped: bool) -> Choice:
     """A column that says nothing is still a feature, so that clients may send the rows that they have."""
     tidy = {"tidy": True} if untyped else {}
+    if Form.SPARK_VECTOR in profile.forms:
+        return Choice(None, "is left out, because it holds Spark vectors; save the raw columns, or vector_to_array")
     if Form.OTHER in profile.forms:
         return Choice(None, "is left out, because it holds values that no kind of feature takes")
     if not profile.present:
@@ -30,15 +33,22 @@ def choose(profile: Profile, untyped: bool) -> Choice:
     if profile.forms[Form.LIST] * 2 > profile.present or (Form.LIST in profile.forms and not untyped):
         return _choose_list(profile, tidy)
     if profile.count(*NUMERIC) == profile.present:
-        return _choose_number(profile)
+        return _note_epoch(profile, _choose_number(profile))
+    if profile.forms[Form.TIME] == profile.present:
+        unusual = sorted(profile.gap_marks.difference(TIME_GAPS))
+        return Choice({"kind": "datetime", **({"missing_values": [*TIME_GAPS, *unusual]} if unusual else {})})
     if separated := _choose_separated(profile, tidy):
         return separated
     _refuse_damaged_numbers(profile, untyped)
     if profile.forms[Form.BOOLEAN] == profile.present:
         return Choice({"kind": "category", **tidy, "lower": True})
-    distinct = profile.values.distinct
-    if profile.words >= 3 * profile.present and (distinct > 100 or distinct * 2 > profile.present):
-        return Choice({"kind": "text", "pooling": "sqrtn"})
+    if doubt := _doubt_times(profile):
+        return Choice({"kind": "category", **tidy, **_rarely_repeated(profile)}, doubt)
+    # Chinese and Japanese words average about two characters.
+    distinct, words = profile.values.distinct, profile.words + profile.unspaced_characters / 2
+    if words >= 3 * profile.present and (distinct > 100 or distinct * 2 > profile.present):
+        tokeniser = {"tokeniser": "words-2"} if profile.unspaced_characters * 10 > profile.words else {}
+        return Choice({"kind": "text", "pooling": "sqrtn", **tokeniser})
     if untyped and profile.rounded:
         place, value = profile.rounded
         raise InputError(f"{show(value)} looks like an id that lost digits; {IDS_AS_TEXT}, or --exclude it", place)
@@ -48,6 +58,24 @@ def choose(profile: Profile, untyped: bool) -> Choice:
         whole = show(spelt.partition(".")[0])
         note = (note and f"{note}; it ") + f"has {show(spelt)}, which is read as {whole}, in requests too"
     return Choice({"kind": "category", **tidy, **_rarely_repeated(profile)}, note)
+
+
+def _doubt_times(profile: Profile) -> str | None:
+    if profile.ambiguous_dates * 2 > profile.present:
+        cause = "holds dates whose day and month may be in either order"
+        return f"{cause}, and is read as categories; write them as 2025-03-04 to use them as times"
+    if profile.forms[Form.TIME] * 2 > profile.present:
+        place, value = next(first for form, first in profile.first.items() if form not in (Form.TIME, Form.GAP_MARK))
+        return f"holds times, but is read as categories because of {show(value)} ({place})"
+    return None
+
+
+def _note_epoch(profile: Profile, choice: Choice) -> Choice:
+    """Ids may lie in this range too, so an integer is never taken for a time."""
+    fits = (unit * _FROM_1990 <= profile.least < profile.largest < unit * _UNTIL_2040 for unit in (1, 1000))
+    if choice.note or not any(fits):
+        return choice
+    return choice._replace(note="may hold times since 1970; if so, give it {kind: datetime} in a spec file (--spec)")
 
 
 def _rarely_repeated(profile: Profile) -> dict[str, int]:
@@ -85,7 +113,7 @@ def _choose_list(profile: Profile, tidy: dict[str, bool]) -> Choice:
         if form not in (Form.LIST, Form.GAP_MARK):
             raise _refusal(profile, form, f"is in a column of lists; write it as a JSON list, {_OR_SPEC}")
     items = set(profile.item_forms)
-    if items & {Form.LIST, Form.OTHER}:
+    if items & {Form.LIST, Form.SPARK_VECTOR, Form.OTHER}:
         return Choice(None, "is left out, because its lists hold lists or objects")
     if items == {Form.WHOLE}:
         return Choice({"kind": "id_list", "pooling": "sqrtn", **_gaps(profile)})
@@ -98,11 +126,14 @@ def _choose_list(profile: Profile, tidy: dict[str, bool]) -> Choice:
 
 def _choose_separated(profile: Profile, tidy: dict[str, bool]) -> Choice | None:
     """Short pieces between separators in a fair share of the rows; prose has long ones."""
-    for separator in SEPARATORS:
+    may_be_numbers = profile.forms[Form.WORD] * 10 <= profile.forms[Form.FORMATTED]  # Such as 1,234 and 12 345.
+    for separator in SEPARATORS + ID_SEPARATORS * (not may_be_numbers):
         rows, pieces = profile.separated[separator], profile.pieces[separator]
         entry = {"separator": separator, "pooling": "sqrtn"}
         if rows and rows + profile.forms[Form.WHOLE] == profile.present and profile.whole_pieces[separator] == pieces:
             return Choice({"kind": "id_list", **entry, **_gaps(profile)})
+        if separator in ID_SEPARATORS:
+            continue
         if rows * 20 >= profile.present and profile.words < 3 * (pieces + profile.present - rows):
             return Choice({"kind": "category_list", **entry, **tidy})
     return None

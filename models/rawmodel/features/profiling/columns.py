@@ -4,6 +4,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 from decimal import Decimal
 from enum import IntEnum, auto
 from types import NoneType
@@ -12,13 +13,19 @@ from typing import Any
 import numpy as np
 
 from rawmodel.readers.cells import ROUNDED_ID, parse_list
+from rawmodel.readers.parts import FolderValue
+from rawserve._core import tokenise
 from rawserve.signature.elements import INT64_MIN, UINT64_MAX
 from rawserve.signature.features import NUMBER_GAPS
+from rawserve.signature.refusals import AMBIGUOUS_DATE
 
-GAP_MARKS = (*NUMBER_GAPS, "?", "-", "#N/A", "\\N", "<NA>")
+GAP_MARKS = (*NUMBER_GAPS, "?", "-", "#N/A", "\\N", "<NA>", "NaT")
 SEPARATORS = "|;"
+ID_SEPARATORS = " ,"
+"""These also stand in prose and in numbers, so they part only ids."""
 
 _SAMPLED_VALUES = 20_000
+_TOKENISED_CHARS = 200
 _FLOAT_SPELT = re.compile(r"-?(?:0|[1-9][0-9]*)\.0+")
 _WHOLE = re.compile(r"[+-]?([0-9]+)(?:\.0*)?")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -26,6 +33,12 @@ _DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _GROUPED = r"[0-9]{1,3}(?:,[0-9]{2})*([.,'\u2019\s])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?"
 _WITH_COMMA = r"[0-9]+(?:[.,][0-9]+(?:[eE][+-]?[0-9]+)?)?"
 _FORMATTED = re.compile(rf"[(+\u2212-]?[$€£¥]?\s?[+-]?(?:{_WITH_COMMA}|{_GROUPED})\s?[%$€£¥)]?")
+_TIME = re.compile(
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+    r"(?:[Tt ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]{1,9})?)?(?:[Zz]| Z| UTC| ?[+-][0-9]{2}(?::?[0-9]{2})?)?)?"
+)
+_SPARK_VECTOR = re.compile(r"\([0-9]+, ?\[[0-9, ]*\], ?\[[-+.0-9Ee, ]*\]\)")
+_SPARK_FIELDS = {"type", "values"}
 _NEVER_ROUNDED_BELOW = 2**24
 
 
@@ -37,8 +50,10 @@ class Form(IntEnum):
     DIGITS = auto()  # No quantity is written so: a leading zero, or more than 64 bits.
     FORMATTED = auto()  # A number for people: a decimal comma, thousands separators, a currency or percent sign.
     BOOLEAN = auto()
+    TIME = auto()
     WORD = auto()
     LIST = auto()
+    SPARK_VECTOR = auto()
     OTHER = auto()
 
 
@@ -48,7 +63,8 @@ NUMERIC = (Form.WHOLE, Form.DECIMAL, Form.EXPONENT)
 def classify(value: object) -> tuple[Form, Any] | None:
     """A value's form and its meaning in that form, or None for a missing value."""
     if isinstance(value, str):
-        return _classify_text(value.strip())
+        is_padded = isinstance(value, FolderValue) and value.isascii() and value.isdigit()
+        return _classify_text((value.lstrip("0") or "0") if is_padded else value.strip())
     if isinstance(value, bool | np.bool_):
         return Form.BOOLEAN, "true" if value else "false"
     if isinstance(value, int | np.integer):
@@ -62,6 +78,8 @@ def classify(value: object) -> tuple[Form, Any] | None:
         )
     if isinstance(value, list | tuple | np.ndarray):
         return Form.LIST, list(value)
+    if isinstance(value, dict) and value.keys() >= _SPARK_FIELDS:
+        return Form.SPARK_VECTOR, ""
     return None if value is None else (Form.OTHER, type(value).__name__)
 
 
@@ -86,8 +104,20 @@ def _classify_text(text: str) -> tuple[Form, Any] | None:
         return Form.FORMATTED, text
     if text.lower() in ("true", "false", "yes", "no"):
         return Form.BOOLEAN, text.lower()
+    if _is_time(text):
+        return Form.TIME, text
+    if _SPARK_VECTOR.fullmatch(text):
+        return Form.SPARK_VECTOR, text
     items = parse_list(text)
     return (Form.WORD, text) if items is None else (Form.LIST, items)
+
+
+def _is_time(text: str) -> bool:
+    """Only the spellings that nothing else has. A `datetime` feature takes more."""
+    try:
+        return bool(_TIME.fullmatch(text) and datetime.fromisoformat(text[:16]))
+    except ValueError:
+        return False
 
 
 class ValueSample:
@@ -124,10 +154,13 @@ class Profile:
         self.values = ValueSample()
         self.gap_marks: set[str] = set()
         self.largest = 0
+        self.least = UINT64_MAX
         self.largest_with_exponent = 0.0
         self.float_spelt = ""
         self.rounded: tuple[str, object] | None = None
         self.words = 0
+        self.unspaced_characters = 0
+        self.ambiguous_dates = 0
         self.strings = 0
         self.separated: Counter[str] = Counter()
         self.pieces: Counter[str] = Counter()
@@ -186,13 +219,23 @@ class Profile:
             self.values.add(meaning, count)
             if form is Form.WHOLE:
                 self.largest = max(self.largest, abs(meaning))
+                self.least = min(self.least, meaning)
             elif form is Form.EXPONENT:
                 self.largest_with_exponent = max(self.largest_with_exponent, abs(meaning))
-            elif form is Form.WORD:
-                self.words += count * len(meaning.split())
-                for separator in SEPARATORS:
-                    if separator in meaning:
-                        self._note_pieces(separator, meaning, count)
+            elif form in (Form.WORD, Form.FORMATTED):
+                self._note_words(meaning, count)
+
+    def _note_words(self, text: str, count: int) -> None:
+        self.words += count * len(text.split())
+        starts_as_number = text[0] in "-0123456789"
+        if starts_as_number and AMBIGUOUS_DATE.match(text):
+            self.ambiguous_dates += count
+        if not text.isascii():
+            start = text[:_TOKENISED_CHARS]
+            self.unspaced_characters += count * (len(tokenise(start, "words-2")) - len(tokenise(start)))
+        for separator in SEPARATORS + ID_SEPARATORS * starts_as_number:
+            if separator in text:
+                self._note_pieces(separator, text, count)
 
     def _note_pieces(self, separator: str, text: str, count: int) -> None:
         forms = [found[0] for found in map(classify, text.split(separator)) if found]

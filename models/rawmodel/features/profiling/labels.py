@@ -113,6 +113,11 @@ class LabelProfile:
         for power in range(3):
             self._sums[power] += rows * (number - self._origin) ** (power + 1)
 
+    @property
+    def holds_its_name(self) -> bool:
+        """As it would if the first row were taken for the header."""
+        return (found := _read(self.column)) is not None and found[1] in self._counts
+
     def _spelling(self, key: str) -> str:
         """The commonest one."""
         return max(sorted(self._spelt[key]), key=self._spelt[key].__getitem__)

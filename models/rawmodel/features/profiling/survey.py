@@ -1,16 +1,20 @@
 """The first pass over a training file: its columns, its label, and the spec that they suggest."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from rawmodel.features.profiling.choices import choose
-from rawmodel.features.profiling.columns import Profile
+from rawmodel.features.profiling.columns import NUMERIC, Profile
 from rawmodel.features.profiling.labels import LabelProfile
-from rawmodel.readers.chunks import Chunk, is_log_field, no_such_column
+from rawmodel.features.profiling.order import Order
+from rawmodel.readers.chunks import NAME_THE_COLUMNS, Chunk, is_log_field, no_such_column
+from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
+from rawmodel.readers.doubts import Doubts
 from rawmodel.readers.parts import Paths, source_name
-from rawmodel.readers.sources import DEFAULT_ENCODING, iter_chunks
+from rawmodel.readers.sources import iter_chunks
 from rawserve.signature.errors import InputError, show
 
 MAX_COLUMNS = 5000
@@ -20,14 +24,16 @@ MAX_COLUMNS = 5000
 class TrainingData:
     """`features` are those of a spec file, or None to infer them from every other column but those in `exclude`.
 
-    The prediction log's own fields are never inferred to be features.
+    The column of each row's `weight`, and the prediction log's own fields, are never inferred to be features.
     """
 
     path: Paths
     label: str
     exclude: Sequence[str] = ()
     features: Sequence[str] | None = None
-    encoding: str = DEFAULT_ENCODING
+    dialect: Dialect = USUAL_DIALECT
+    weight: str | None = None
+    split_by: str | None = None
 
     @property
     def name(self) -> str:
@@ -35,50 +41,77 @@ class TrainingData:
 
     @property
     def named(self) -> list[str]:
-        return [self.label, *self.exclude, *(self.features or ())]
+        return [self.label, *self.exclude, *(self.features or ()), *filter(None, (self.weight, self.split_by))]
 
     def chunks(self) -> Iterator[Chunk]:
-        only = None if self.features is None else {self.label, *self.features}
-        return iter_chunks(self.path, self.named, self.encoding, only)
+        return iter_chunks(self.path, self.named, self.dialect, None if self.features is None else set(self.named))
+
+    def may_be_feature(self, name: str) -> bool:
+        return name not in (self.label, self.weight) and name not in self.exclude and not is_log_field(name)
 
 
 class Survey:
-    def __init__(self, data: TrainingData) -> None:
+    """`columns` has every name that some row has. Of the data's named columns, only the `optional` may be absent."""
+
+    def __init__(self, data: TrainingData, optional: Container[str | None] = ()) -> None:
+        self.data = data
         self.rows = 0
         self.label = LabelProfile(data.label)
-        self._origin = data.name
+        self.columns: dict[str, None] = {}
+        self._required = [name for name in data.named if name not in optional]
         self._profiles: dict[str, Profile] = {}
+        self._orders: dict[str, Order] = defaultdict(Order)
+        self._doubts = Doubts()
         self._untyped = False
-        columns: dict[str, None] = {}
         for chunk in data.chunks():
-            names = dict.fromkeys(chunk.names)
-            columns |= names
-            if len(columns) > MAX_COLUMNS:
-                raise InputError(f"has over {MAX_COLUMNS} columns; gather them into vectors or lists", self._origin)
-            if chunk.header is not None:
-                self._require(data.named, columns)
-            self.rows += len(chunk)
-            self._untyped |= chunk.untyped
-            self.label.add(chunk)
-            for name in names:
-                if data.features is None and name != data.label and name not in data.exclude and not is_log_field(name):
-                    values = chunk.column(name).values()
-                    self._profiles.setdefault(name, Profile()).add(values, partial(chunk.place, column=name))
+            self._add(chunk)
         if not self.rows:
-            raise InputError("has no rows", self._origin)
-        self._require(data.named, columns)
+            raise InputError("has no rows", data.name)
+        self._require_columns()
+
+    @property
+    def splits_by_number(self) -> bool:
+        profile = self._profiles[str(self.data.split_by)]
+        return profile.count(*NUMERIC) == profile.present
+
+    def ordered_columns(self) -> list[str]:
+        """Those of numbers or times by which the rows are sorted, either way."""
+        return [name for name, order in self._orders.items() if order.is_sorted and name != self.data.label]
+
+    def warnings(self) -> Iterator[str]:
+        yield from self._doubts
+        if self._untyped and self.label.holds_its_name and not self.data.dialect.columns:
+            yield f"the label's name, {show(self.data.label)}, is also one of its values; {NAME_THE_COLUMNS}"
 
     def infer(self) -> tuple[dict[str, Any], list[str]]:
         """The spec, as its file holds it, and what the user should know about it."""
-        choices = {name: choose(profile, self._untyped) for name, profile in self._profiles.items()}
+        profiles = {name: profile for name, profile in self._profiles.items() if self.data.may_be_feature(name)}
+        choices = {name: choose(profile, self._untyped) for name, profile in profiles.items()}
         features = {name: choice.entry for name, choice in choices.items() if choice.entry}
+        notes = [f"{show(name)} {choice.note}" for name, choice in choices.items() if choice.note]
         if not features:
-            raise InputError("has no column to learn from besides the label", self._origin)
-        return {"features": features}, [
-            f"{show(name)} {choice.note}" for name, choice in choices.items() if choice.note
-        ]
+            raise InputError("; ".join(["has no column to learn from besides the label", *notes[:3]]), self.data.name)
+        return {"features": features}, notes
 
-    def _require(self, names: Sequence[str], columns: dict[str, None]) -> None:
+    def _add(self, chunk: Chunk) -> None:
+        data, names = self.data, dict.fromkeys(chunk.names)
+        self.columns |= names
+        if len(self.columns) > MAX_COLUMNS:
+            raise InputError(f"has over {MAX_COLUMNS} columns; gather them into vectors or lists", data.name)
+        if chunk.header is not None:
+            self._require_columns()
+        self.rows += len(chunk)
+        self._untyped |= chunk.untyped
+        self._doubts.add(chunk)
+        self.label.add(chunk)
         for name in names:
-            if name not in columns:
-                raise no_such_column(name, columns, self._origin)
+            if name in chunk.columns and self._orders[name].may_be_sorted:
+                self._orders[name].add(chunk.column(name).values())
+            if name == data.split_by or (data.features is None and data.may_be_feature(name)):
+                values = chunk.column(name).values()
+                self._profiles.setdefault(name, Profile()).add(values, partial(chunk.place, column=name))
+
+    def _require_columns(self) -> None:
+        for name in self._required:
+            if name not in self.columns:
+                raise no_such_column(name, self.columns, self.data.name)

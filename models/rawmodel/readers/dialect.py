@@ -1,0 +1,17 @@
+"""What a user may say about how a text file is written."""
+
+from typing import NamedTuple
+
+DEFAULT_ENCODING = "utf-8"
+
+
+class Dialect(NamedTuple):
+    """With no `delimiter`, it is found from the first lines. `columns` are the names for a file with no header."""
+
+    encoding: str = DEFAULT_ENCODING
+    delimiter: str | None = None
+    columns: tuple[str, ...] = ()
+    quotes: bool = True
+
+
+USUAL_DIALECT = Dialect()

@@ -1,0 +1,96 @@
+"""What a later run needs to go on from this one, as one zip file with no pickle.
+
+It has the members of saved features (`features/archive.py`), and `checkpoint.json`. That holds the format, the label,
+the training settings, and for each of the network's parameters the name of its .npy member.
+"""
+
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import torch
+
+from rawmodel.drafts import replacing, writing
+from rawmodel.errors import SpecError
+from rawmodel.features import archive as stored
+from rawmodel.features.profiling.labels import LabelProfile, Target
+from rawmodel.features.spec import Features, Spec
+from rawmodel.training.network import Network
+from rawmodel.training.settings import Settings
+from rawmodel.training.tasks import task_for
+from rawserve.artifact.manifest import Label
+from rawserve.signature.errors import InputError, show
+
+FORMAT = 1
+_HEADER = "checkpoint.json"
+
+
+class _Header(msgspec.Struct):
+    """`mean`, `deviation` and `skewed` say how a regression's output is scaled."""
+
+    format: int
+    label: Label
+    mean: float
+    deviation: float
+    skewed: bool
+    training: Settings
+    parameters: dict[str, str]
+
+
+class Checkpoint(NamedTuple):
+    network: Network
+    settings: Settings
+
+    @property
+    def features(self) -> Features:
+        return self.network.encoder.features
+
+    def target(self, labels: LabelProfile, origin: str) -> Target:
+        """The target of new rows, whose classes keep their numbers, and whose values keep their scale."""
+        known = self.network.task.target
+        label = known.label
+        found = labels.target(origin, "regression" if label.task == "regression" else "multiclass", None)
+        if label.task == "regression":
+            return replace(known, counts=found.counts)
+        counts = [0] * len(label.classes)
+        for name, number, rows in zip(
+            found.label.classes, known.read_values(found.label.classes), found.counts, strict=True
+        ):
+            if number is None:
+                cause = f"has the class {show(name)}, which the checkpoint lacks; correct it, or train without --init"
+                raise InputError(cause, f"{origin}, column {label.column}")
+            counts[int(number)] = rows
+        return replace(known, counts=tuple(counts))
+
+
+def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    features, target = checkpoint.features, checkpoint.network.task.target
+    with replacing(path, SpecError) as draft, writing(path, SpecError), zipfile.ZipFile(draft, "w") as archive:
+        stored.write_members(stored.Contents(features.spec.kinds, features.vocabularies, features.statistics), archive)
+        named = checkpoint.network.named_parameters()
+        members = {name: stored.write_array(each.detach().numpy(), archive) for name, each in named}
+        header = _Header(
+            FORMAT, target.label, target.mean, target.deviation, target.skewed, checkpoint.settings, members
+        )
+        archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    return stored.read_stored(path, _read, "`rawmodel train --checkpoint`")
+
+
+def _read(archive: zipfile.ZipFile) -> Checkpoint:
+    header = stored.read_header(archive, _HEADER, _Header, FORMAT)
+    kinds, vocabularies, statistics = stored.read_members(archive)
+    classes = max(len(header.label.classes), 1)
+    target = Target(header.label, (0,) * classes, header.mean, header.deviation, header.skewed)
+    task = task_for(target, torch.full([classes], 1 / classes))  # Its prior only fills a bias, which is then loaded.
+    network = Network(Features(Spec(kinds), vocabularies, statistics), task, header.training.hidden)
+    for name, parameter in network.named_parameters():
+        saved = torch.from_numpy(stored.read_array(header.parameters[name], archive))
+        if (saved.shape, saved.dtype) != (parameter.shape, parameter.dtype):
+            raise ValueError(f"{name} is {list(saved.shape)}, not {list(parameter.shape)}")
+        parameter.data = saved
+    return Checkpoint(network.eval(), header.training)

@@ -1,0 +1,73 @@
+"""A network on the validation rows: its scores, its calibration, and what each feature adds."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rawmodel.training.blocks import Block
+from rawmodel.training.descent import collate
+from rawmodel.training.measures import Bin, calibration
+from rawmodel.training.network import Network, Sums
+from rawmodel.training.tasks import Score, Truth
+
+_BATCH_ROWS, _BATCH_NUMBERS = 4096, 2**23
+_SHUFFLED_ROWS = 16_384
+_BINS, _LEAST_BIN_ROWS = 10, 20
+
+
+class Evaluation(NamedTuple):
+    """`importances` has how much the loss rises when a feature's values are shuffled between the rows."""
+
+    scores: list[Score]
+    loss: float
+    constant_loss: float
+    calibration: list[Bin]
+    importances: dict[str, float]
+    unknown_rates: dict[str, float]
+
+
+class Validation:
+    """The validation rows, ready for a network that is in evaluation mode on `device`."""
+
+    def __init__(self, network: Network, block: Block, device: torch.device) -> None:
+        self._network, self._block, self._device = network, block, device
+        self._batch, self.truth = collate(network.encoder.features, block)
+        self._batch_rows = min(max(_BATCH_NUMBERS // network.encoder.width, 64), _BATCH_ROWS)
+
+    def logits(self) -> Tensor:
+        parts = torch.split(torch.arange(self._batch.rows), self._batch_rows)
+        return torch.cat([self._network.logits(self._batch.take(part).to(self._device)).cpu() for part in parts])
+
+    def evaluate(self) -> Evaluation:
+        task, truth, logits = self._network.task, self.truth, self.logits()
+        forecasts = (each.double().numpy() for each in task.forecasts(logits, truth.targets))
+        bins = min(max(len(logits) // _LEAST_BIN_ROWS, 1), _BINS)
+        counts = self._network.encoder.features.count_unknown(self._block.rows)
+        return Evaluation(
+            task.scores(logits, truth),
+            task.loss(logits, truth),
+            task.loss(task.prior().expand_as(logits), truth),
+            calibration(next(forecasts), next(forecasts), truth.weights.numpy(), bins),
+            self._importances(),
+            {name: unknown / max(present, 1) for name, (unknown, present) in counts.items()},
+        )
+
+    def _importances(self) -> dict[str, float]:
+        """Only the shuffled feature's share of the network's sums changes, so the cost is linear in the features."""
+        network, device = self._network, self._device
+        order = torch.randperm(self._batch.rows, generator=torch.Generator().manual_seed(0))[:_SHUFFLED_ROWS]
+        rises: dict[str, float] = {}
+        for part in order.tensor_split(-(-len(order) // self._batch_rows)):
+            truth = Truth(*(each[part].to(device) for each in self.truth))
+            sums = network.sums(encoded := network.encoder(self._batch.take(part).to(device)))
+            before = network.task.losses(network.combine(sums), truth.targets)
+            for name, share in network.shares(encoded):
+                # The rows are in random order, so each takes its neighbour's value.
+                moved = Sums(
+                    *(whole - own + own.roll(own.shape[1:].numel()) for whole, own in zip(sums, share, strict=True))
+                )
+                after = network.task.losses(network.combine(moved), truth.targets)
+                rises[name] = rises.get(name, 0) + float(((after - before) * truth.weights).sum())
+        total = float(self.truth.weights[order].sum()) or 1
+        return {name: rise / total for name, rise in rises.items()}

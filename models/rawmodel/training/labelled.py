@@ -1,0 +1,53 @@
+"""A surveyed file's labelled rows, with each one's weight and time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rawmodel.features.profiling.columns import GAP_MARKS
+from rawmodel.features.profiling.labels import Target
+from rawmodel.features.profiling.survey import Survey
+from rawmodel.readers.chunks import Chunk
+from rawmodel.readers.cleaning import clean_chunk
+from rawmodel.training.blocks import Block, Floats
+from rawserve.signature.batch import Signature
+from rawserve.signature.errors import InputError, show
+from rawserve.signature.features import NO_TIME, Datetime, Number
+
+
+def read_labelled(survey: Survey, signature: Signature, target: Target) -> Iterator[Block]:
+    weight = survey.data.weight if survey.data.weight in survey.columns else None
+    weights = weight and Signature([_number(weight)])
+    times = survey.data.split_by and Signature([_time_feature(survey, survey.data.split_by, signature)])
+    for chunk in survey.data.chunks():
+        ones = np.ones(len(chunk))
+        block = Block(
+            clean_chunk(chunk, signature),
+            np.array(target.read(chunk), np.float64),
+            _read(chunk, weights) if weights else ones,
+            _read(chunk, times) if times else ones * np.nan,
+        )
+        is_labelled = ~np.isnan(block.targets)
+        if weight and len(unfit := np.flatnonzero(is_labelled & ~(block.weights >= 0))):
+            value = float(block.weights[unfit[0]])
+            cause = "is empty" if np.isnan(value) else f"{show(value)} is negative"
+            raise InputError(f"{cause}; give every labelled row a weight of 0 or more", chunk.place(unfit[0], weight))
+        if is_labelled.any():
+            yield block if is_labelled.all() else block.take(np.flatnonzero(is_labelled))
+
+
+def _number(name: str) -> Number:
+    return Number(name=name, tensor=name, dtype="float64", missing_values=GAP_MARKS)
+
+
+def _time_feature(survey: Survey, name: str, signature: Signature) -> Datetime | Number:
+    """Numbers need only be put in order, so they may count days, or nanoseconds."""
+    feature = signature.features[signature.positions[name]] if name in signature.positions else None
+    if isinstance(feature, Datetime):
+        return feature
+    return _number(name) if survey.splits_by_number else Datetime(name=name, tensor=name, missing_values=GAP_MARKS)
+
+
+def _read(chunk: Chunk, signature: Signature) -> Floats:
+    [values] = signature.collate(clean_chunk(chunk, signature)).tensors.values()
+    return np.where(values == NO_TIME, np.nan, values)

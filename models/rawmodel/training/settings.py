@@ -1,0 +1,42 @@
+"""The `training:` part of a spec file."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+
+from rawmodel.errors import SpecError, nearest
+from rawmodel.features.options import check_options, options
+
+_Epochs = Annotated[float, msgspec.Meta(gt=0, le=10_000, description="a number above 0, up to 10000")]
+_BatchRows = Annotated[int, msgspec.Meta(ge=1, le=32_768, description="a whole number from 1 to 32768")]
+_Rate = Annotated[float, msgspec.Meta(gt=0, le=1, description="a number above 0, up to 1")]
+_Widths = Annotated[
+    tuple[Annotated[int, msgspec.Meta(ge=1, le=8192)], ...],
+    msgspec.Meta(max_length=16, description="a list of up to 16 widths from 1 to 8192, such as [256, 64]"),
+]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """With no `epochs`, training stops early. With no `batch_rows`, the number of rows sets it."""
+
+    epochs: _Epochs | None = None
+    batch_rows: _BatchRows | None = None
+    learning_rate: _Rate = 0.003
+    hidden: _Widths = (64,)
+
+
+def read_settings(entry: object, base: Settings) -> Settings:
+    """What `entry` leaves out stays as in `base`."""
+    known = options(Settings)
+    if not isinstance(entry, Mapping | None):
+        raise SpecError(f"training must map options to values, of {', '.join(known)}")
+    for option in entry or ():
+        if option not in known:
+            raise SpecError(f"training has no option {option!r}; {nearest(option, known)}, of {', '.join(known)}")
+    settings = msgspec.structs.replace(base, **entry or {})
+    try:
+        check_options(settings, strict=False)  # YAML reads 1e-3 as a string.
+    except SpecError as error:
+        raise SpecError(f"training: {error}") from None
+    return settings

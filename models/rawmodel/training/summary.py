@@ -1,0 +1,38 @@
+"""What `rawmodel train` prints."""
+
+from rich.console import Console
+from rich.table import Table
+
+from rawmodel.training.trainer import Trained
+from rawserve.artifact.manifest import Label
+from rawserve.signature.errors import show
+
+_SHOWN_CLASSES = 12
+
+
+def describe_task(label: Label) -> str:
+    if label.task == "binary":
+        return f"task: binary; score is the probability that {label.column} is {show(label.classes[1])}"
+    if label.task == "regression":
+        return f"task: regression; value is the expected {label.column}"
+    names = ", ".join(map(show, label.classes[:_SHOWN_CLASSES])) + ", ..." * (len(label.classes) > _SHOWN_CLASSES)
+    return f"task: multiclass; {label.column} has {len(label.classes)} classes: {names}"
+
+
+def print_result(trained: Trained) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)  # Column names are the user's text.
+    table = Table(box=None, pad_edge=False)
+    for heading in ("feature", "kind"):
+        table.add_column(heading, overflow="fold")
+    for heading in ("vocabulary", "unknown in validation"):
+        table.add_column(heading, justify="right")
+    for feature in trained.features.signature.features:
+        vocabulary = trained.features.vocabularies.get(feature.name)
+        rate = trained.evaluation.unknown_rates.get(feature.name)
+        size = "-" if vocabulary is None else f"{len(vocabulary):,}"
+        table.add_row(feature.name, feature.kind, size, "-" if rate is None else f"{rate:.1%}")
+    console.print()
+    console.print(table)
+    console.print()
+    for score in trained.evaluation.scores:
+        print(f"validation {score.name} {score.value:.4g} (constant baseline {score.baseline:.4g})")

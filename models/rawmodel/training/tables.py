@@ -1,0 +1,100 @@
+"""Trains embedding tables at a cost that follows the batch, and not their size.
+
+A step reads and writes only the embeddings that its batch touched. What the others would have got meanwhile, from the
+penalty and from the moving average, they get in one go when they are next touched.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+from rawmodel.training.workers import Workers
+
+_SQUARES_KEPT = 0.999
+_BEFORE_THE_START = 1e4
+
+
+def log_kept(steps: int, horizon: int) -> float:
+    """A plain mean up to `horizon` steps, and then a moving one. Between two steps it keeps exp(the difference)."""
+    if steps <= horizon:
+        return -math.log(steps) if steps else _BEFORE_THE_START
+    return -math.log(horizon) + (steps - horizon) * math.log1p(-1 / horizon)
+
+
+class TableDescent:
+    """Tables of one width, which it joins into one tensor so that a step is a few operations however many they are.
+
+    The step is RMSProp's. The penalty pulls an embedding towards zero, or with `anchored` towards where it started.
+    It is solved for, not stepped along, so a rare value's long wait cannot make it overshoot.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[nn.Parameter],
+        averages: Sequence[nn.Parameter],
+        rate: float,
+        penalty: float,
+        anchored: bool,
+    ) -> None:
+        self._tables, self._rate, self._penalty = tables, rate, penalty
+        self._weights, self._averages = _join(tables), _join(averages)
+        self._firsts = list(accumulate(map(len, tables), initial=0))
+        self._anchors = self._weights.clone() if anchored else None
+        self._squares = torch.zeros_like(self._weights)
+        # For each embedding: the step that last touched it, how many have, and `log_kept` when it was last averaged.
+        self._history = self._weights.new_zeros((len(self._weights), 3), dtype=torch.float64)
+        self._history[:, 2] = _BEFORE_THE_START
+
+    @torch.no_grad()
+    def step(self, number: int, kept_before: float, workers: Workers) -> None:
+        """Takes the tables' gradients, and clears them. Steps count from 1."""
+        indices, gradients = self._gradients(workers)
+        weights, history = self._weights.index_select(0, indices), self._history.index_select(0, indices)
+        self._average(indices, weights, history[:, 2], kept_before)
+        waited, touches = number - history[:, 0], history[:, 1] + 1
+        history[:, 0], history[:, 1], history[:, 2] = number, touches, kept_before
+        self._history.index_copy_(0, indices, history)
+        squares = self._squares.index_select(0, indices).mul_((_SQUARES_KEPT**waited).float()[:, None])
+        self._squares.index_copy_(0, indices, squares.addcmul_(gradients, gradients, value=1 - _SQUARES_KEPT))
+        # The usual wait is steadier than the last one.
+        pull = (self._penalty * number / touches).float()[:, None]
+        inertia = squares.sqrt_().div_(self._rate * math.sqrt(1 - _SQUARES_KEPT**number)).add_(1e-8 / self._rate)
+        moved = weights.mul_(inertia).sub_(gradients)
+        if self._anchors is not None:
+            moved.addcmul_(pull, self._anchors.index_select(0, indices))
+        self._weights.index_copy_(0, indices, moved.div_(inertia.add_(pull)))
+
+    @torch.no_grad()
+    def settle(self, kept: float) -> None:
+        """Brings every average up to date."""
+        indices = self._history[:, 1].nonzero()[:, 0]
+        self._average(indices, self._weights.index_select(0, indices), self._history[indices, 2], kept)
+        self._history[indices, 2] = kept
+
+    def _average(self, indices: Tensor, weights: Tensor, kept_then: Tensor, kept_now: float) -> None:
+        """These weights have stood still since they were last averaged."""
+        share = (kept_now - kept_then).exp().float()[:, None]
+        self._averages.index_copy_(0, indices, weights.lerp(self._averages.index_select(0, indices), share))
+
+    def _gradients(self, workers: Workers) -> tuple[Tensor, Tensor]:
+        indices, values = [self._history.new_zeros(0, dtype=torch.int64)], [self._weights[:0]]
+        for table, first in zip(self._tables, self._firsts, strict=False):
+            if (gradient := table.grad) is not None:
+                indices.append(gradient._indices()[0] + first)
+                values.append(gradient._values())
+                table.grad = None
+        every, gradients = workers.share_sparse(torch.cat(indices), torch.cat(values))
+        # Unlike `index_add`, this sums in a fixed order on a GPU too, so every process gets the same.
+        summed = torch.sparse_coo_tensor(every[None], gradients, self._weights.shape, check_invariants=False).coalesce()
+        return summed.indices()[0], summed.values()
+
+
+def _join(tables: Sequence[nn.Parameter]) -> Tensor:
+    """One tensor, of which each table becomes a view."""
+    joined = torch.cat([table.detach() for table in tables])
+    for table, part in zip(tables, torch.split(joined, list(map(len, tables))), strict=True):
+        table.data = part
+    return joined

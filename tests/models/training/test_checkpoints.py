@@ -1,0 +1,99 @@
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rawmodel.errors import SpecError
+from rawmodel.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from rawmodel.training.measures import area_under_curve
+from rawserve import InputError
+from tests.models.training.runs import clicks, fit, plan
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+SHORT = "training: {epochs: 6, hidden: [8]}"
+
+
+def save(run, path):
+    write_checkpoint(Checkpoint(run.trained.network, run.trained.plan.settings), path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    run = fit(folder, clicks(2000), spec=SHORT, split_by="time")
+    return run, save(run, folder / "first.ckpt")
+
+
+def test_a_stored_checkpoint_gives_its_answers_and_trains_on(tmp_path):
+    """Never write this fixture again: a new format gets a new one."""
+    stored, path = json.loads((FIXTURES / "training-1.json").read_text()), FIXTURES / "training-1.ckpt"
+    checkpoint = read_checkpoint(path)
+    found = checkpoint.network(checkpoint.features.collate(stored["rows"]))["value"].detach()
+    np.testing.assert_allclose(found, stored["values"], rtol=1e-5)
+    run = fit(tmp_path, stored["rows"], init=path, spec="training: {epochs: 0.01, learning_rate: 1e-9}")
+    np.testing.assert_allclose(run.answers(stored["rows"], "value"), stored["values"], rtol=1e-4)
+
+
+def test_going_on_learns_new_users_and_keeps_those_who_stay_away(tmp_path, first):
+    run = fit(tmp_path, clicks(2000, 1, range(50, 100)), init=first[1], split_by="time")
+    before, after = (list(each.trained.features.vocabularies["user"]) for each in (first[0], run))
+    assert (after[:50], len(after), run.trained.plan.settings) == (before, 100, first[0].trained.plan.settings)
+
+    def area(each, users):
+        rows = clicks(2000, 2, users)
+        return area_under_curve(each.answers(rows), np.array([row["y"] for row in rows], bool))
+
+    assert area(run, range(50)) > area(first[0], range(50)) - 0.01
+    assert area(run, range(50, 100)) > area(first[0], range(50, 100)) + 0.05
+
+
+def test_classes_keep_their_numbers_when_one_is_absent(tmp_path):
+    rows = [{"x": name, "y": name.upper()} for name in "abc" * 60]
+    path = save(fit(tmp_path, rows, spec=SHORT), tmp_path / "a.ckpt")
+    run = fit(tmp_path, [row for row in rows if row["x"] != "a"], init=path, spec="training: {epochs: 1}")
+    assert run.answers([{"x": "b"}, {"x": "c"}], "label").tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "message"),
+    [
+        ({"z": 1}, {"label": "z"}, 'predicts "y", not "z"; .* without --init'),
+        ({}, {"exclude": ["item"]}, 'differs in the feature "item"'),
+        ({}, {"spec": "features: {time: {kind: category}}"}, 'differs in the feature "time"'),
+        ({}, {"spec": "training: {hidden: [9]}"}, r"has hidden: \[8\]"),
+        ({"y": 2}, {}, 'has the class "2", which the checkpoint lacks'),
+    ],
+)
+def test_what_the_checkpoint_cannot_take_is_named(tmp_path, first, change, flags, message):
+    *rows, last = clicks(30)
+    with pytest.raises(InputError, match=message):
+        plan(tmp_path, [*rows, last | change], init=first[1], **flags)
+
+
+def test_a_damaged_or_newer_checkpoint_is_refused(tmp_path, first):
+    whole, path = first[1].read_bytes(), tmp_path / "bad.ckpt"
+    flipped = whole[:3000] + bytes([whole[3000] ^ 1]) + whole[3001:]
+    for content in (whole[:-50], flipped, b"", (FIXTURES / "features-1.zip").read_bytes()):
+        path.write_bytes(content)
+        with pytest.raises(SpecError, match=r"bad\.ckpt is damaged, or `rawmodel train --checkpoint` did not"):
+            read_checkpoint(path)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("checkpoint.json", '{"format": 2}')
+    with pytest.raises(SpecError, match=r"newer release.*format 2"):
+        read_checkpoint(path)
+
+
+def test_a_write_that_is_cut_short_leaves_the_last_checkpoint(tmp_path, first, monkeypatch):
+    (path := tmp_path / "a.ckpt").write_bytes(old := first[1].read_bytes())
+
+    def stop(*arguments, **options):
+        assert path.read_bytes() == old  # What a kill at this moment would leave.
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(np, "save", stop)
+    with pytest.raises(KeyboardInterrupt):
+        save(first[0], path)
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], old)

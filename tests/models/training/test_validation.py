@@ -1,0 +1,132 @@
+"""Which rows a run validates on, how they count, and when it says that a score may mislead."""
+
+import re
+
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+from rawmodel.training import split as splitting
+from rawserve import InputError
+from tests.models.training.runs import clicks, fit
+
+BRIEF = "training: {epochs: 0.1}"
+SHORT = "training: {epochs: 4}"
+TIMES = {
+    "text": lambda number, row: row["time"],
+    "mixed offsets": lambda number, row: f"{np.datetime64(row['time']) + 18_000}+05:00" if number % 2 else row["time"],
+    "nanoseconds": lambda number, row: (1_700_000_000 + number) * 10**9,
+    "fractions": lambda number, row: number / 1000,
+}
+
+
+@pytest.mark.parametrize("spelling", TIMES)
+def test_the_latest_rows_are_held_out_and_teach_nothing(tmp_path, spelling):
+    rows = [row | {"time": TIMES[spelling](at, row), "price": at % 7 + 0.5} for at, row in enumerate(clicks(200))]
+    rows[170:] = [row | {"item": "late", "price": 1e9} for row in rows[170:]]
+    run = fit(tmp_path, rows[1::2] + rows[::2], spec=BRIEF, split_by="time")
+    features, late = run.trained.features, rows[170:]
+    assert (run.trained.validation.rows, run.trained.refit, "time" in features.spec.kinds) == (30, False, True)
+    assert "late" not in list(features.vocabularies["item"])
+    assert max(features.statistics["price"].edges) < 7
+    assert run.scores["log loss"].value == pytest.approx(log_loss([row["y"] for row in late], run.answers(late)))
+
+
+def test_rows_of_one_time_stay_together_and_those_with_none_are_trained_on(tmp_path):
+    rows = [row | {"time": [None, "2025-01-01", "2025-01-02"][at // 100]} for at, row in enumerate(clicks(300))]
+    run = fit(tmp_path, rows, spec=BRIEF, split_by="time", exclude=["time"])
+    assert (run.trained.training.rows, run.trained.validation.rows, run.trained.ignored) == (200, 100, ["time"])
+    assert '100 row(s) have no "time"' in run.said
+    assert "33% of the rows are held out" in run.said
+
+
+def test_a_large_validation_side_is_sampled_and_never_trained_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(splitting, "BLOCK_ROWS", 25)
+    trained = fit(tmp_path, clicks(2000), spec=BRIEF, split_by="time").trained
+    assert (trained.training.rows, trained.validation.rows) == (1700, pytest.approx(100, abs=25))
+
+
+def test_a_validation_file_is_scored_by_weight_against_the_training_rows_constant(tmp_path):
+    rows, apart = ([row | {"w": 1 + at % 5} for at, row in enumerate(clicks(*each))] for each in [(600, 0), (300, 1)])
+    run = fit(tmp_path, rows, spec=SHORT, validation=apart, weight="w")
+    labels, weights = ([row[name] for row in apart] for name in "yw")
+    constant = np.average([row["y"] for row in rows], weights=[row["w"] for row in rows])
+    assert (run.trained.training.rows, run.trained.ignored) == (600, ["w"])
+    assert run.scores["AUC"].value == pytest.approx(roc_auc_score(labels, run.answers(apart), sample_weight=weights))
+    assert run.scores["log loss"].baseline == pytest.approx(log_loss(labels, [constant] * 300, sample_weight=weights))
+
+
+def test_weights_undo_the_sampling_of_negatives(tmp_path):
+    random, rates = np.random.default_rng(0), {"low": 0.02, "high": 0.1}
+    drawn = [(name, random.random() < rates[name]) for name in random.choice(list(rates), 20_000).tolist()]
+    rows = [{"x": name, "y": y, "w": 1 if y else 10} for name, y in drawn if y or random.random() < 0.1]
+    assert fit(tmp_path, rows, weight="w").answers([{"x": name} for name in rates]) == pytest.approx(
+        [0.02, 0.1], rel=0.35
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "message"),
+    [
+        ({"time": "03/04/25"}, {"split_by": "time"}, 'line 40, column time: "03/04/25" is ambiguous'),
+        ({"time": "03/04/25"}, {"spec": "features: {time: {kind: datetime}}"}, "line 40, column time: .* ambiguous"),
+        ({}, {"split_by": "w"}, "column w: has one value"),
+        ({}, {"split_by": "y"}, '--split-by: "y" is the label'),
+        ({}, {"split_by": "tim"}, 'the nearest is "time"'),
+        ({}, {"split_by": "time", "validation": [{"y": 1}]}, "give one of them"),
+        ({"w": -1}, {"weight": "w"}, "line 40, column w: -1.0 is negative"),
+        ({"w": None}, {"weight": "w"}, "line 40, column w: is empty"),
+        ({"w": "heavy"}, {"weight": "w"}, 'line 40, column w: "heavy" is not a number'),
+        ({}, {"validation": [{"y": 1}]}, 'apart.jsonl: has no column "time"'),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(tmp_path, change, flags, message):
+    *rows, last = [row | {"w": 1} for row in clicks(40)]
+    with pytest.raises(InputError, match=message):
+        fit(tmp_path, [*rows, last | change], **flags)
+
+
+def test_copies_with_random_labels_get_no_better_than_chance(tmp_path):
+    random = np.random.default_rng(0)
+    rows = [{"a": f"a{a}", "b": f"b{b}", "y": y % 2} for a, b, y in random.integers(5000, size=(500, 3)).tolist()]
+    run = fit(tmp_path, rows * 6, spec=SHORT)
+    assert run.scores["AUC"].value < 0.65
+    assert "100% of the rows are copies" in run.said
+    assert "have a copy among the training rows" in fit(tmp_path, rows, spec=BRIEF, validation=rows).said
+
+
+@pytest.mark.parametrize("is_noisy", [False, True])
+def test_users_who_come_back_are_not_taken_for_copies(tmp_path, is_noisy):
+    random = np.random.default_rng(0)
+    rows = [{"user": f"u{user}", "y": user % 2} for user in random.integers(300, size=2400).tolist()]
+    if is_noisy:
+        rows = [{**row, "town": row["user"][-2:], "y": row["y"] ^ (random.random() < 0.2)} for row in rows]
+    run = fit(tmp_path, rows, spec=SHORT)
+    assert run.scores["AUC"].value > 0.7
+    assert "copies" not in run.said
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "words"),
+    [
+        (lambda at, row: {}, {}, 'sorted by "time"; .* --split-by time'),
+        (lambda at, row: {"time": 1_700_000_000 - at}, {"exclude": ["time"]}, "--split-by time"),
+        (
+            lambda at, row: {"item": "a" if at < 250 else None},
+            {"split_by": "time"},
+            '"item" is empty in 100% of the val',
+        ),
+        (lambda at, row: {"item": None}, {"spec": "features: {item: {kind: id}}"}, '"item" is empty in every training'),
+        (lambda at, row: {"time": 20250101 + at % 9}, {"spec": "features: {time: {kind: datetime}}"}, "near 1970"),
+        (lambda at, row: {"y": at % 30 == 0}, {}, "only 2 row.s. of one class"),
+        (lambda at, row: {"user": 1, "item": "a", "time": 1}, {}, "no better than a constant"),
+        (lambda at, row: {"paid": row["y"] * 9.5}, {"spec": "training: {epochs: 9}"}, 'chiefly through "paid"'),
+    ],
+)
+def test_what_may_mislead_is_said(tmp_path, change, flags, words):
+    flags = flags | {"spec": f"{BRIEF}\n{flags.get('spec', '')}" if "epochs" not in str(flags) else flags["spec"]}
+    assert re.search(words, fit(tmp_path, [row | change(at, row) for at, row in enumerate(clicks(300))], **flags).said)
+
+
+def test_a_sound_run_has_nothing_to_say(tmp_path):
+    assert fit(tmp_path, clicks(1000), spec=SHORT, split_by="time").said == ""
