@@ -3,6 +3,13 @@
 import csv
 
 
+def write_log(path, day, rows=60):
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["time", "country", "cost", "click"])
+        writer.writerows([f"{day} 09:{i:02}", ["DE", "FR"][i % 2], 1 + i % 3, 1 - i % 2] for i in range(rows))
+
+
 def write_clicks(path, rows=200):
     with path.open("w", newline="") as file:
         writer = csv.writer(file)

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import rawmodel
 import rawmodel.cli
 import rawserve.cli.commands
-from tests.clicks import write_clicks
+from tests.clicks import write_clicks, write_log
 from tests.manual import ROOT, SHELLS, Page, commands_of, pages
 from tests.server import COMMAND, serve, wait_for
 
@@ -106,6 +106,8 @@ def inputs(tmp_path_factory):
     """The files that the manual takes its reader to have."""
     folder = tmp_path_factory.mktemp("inputs")
     write_clicks(folder / "clicks.csv", rows=60)
+    write_log(folder / "monday.csv", "2025-03-03")
+    write_log(folder / "tuesday.csv", "2025-03-04")
     (folder / "rows.jsonl").write_text(f"{json.dumps({'country': 'DE', 'clicked': [17, 99]})}\n" * 20)
     (folder / "words.txt").write_text("red\nshoes\n")
     np.save(folder / "words.npy", np.eye(2, 4, dtype=np.float32))
