@@ -6,7 +6,7 @@ import csv
 def write_log(path, day, rows=60):
     with path.open("w", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["time", "country", "cost", "click"])
+        writer.writerow(["time", "country", "weight", "click"])
         writer.writerows([f"{day} 09:{i:02}", ["DE", "FR"][i % 2], 1 + i % 3, 1 - i % 2] for i in range(rows))
 
 

@@ -39,7 +39,7 @@ def train(
     data: Data,
     label: LabelColumn,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The .onnx file to write.")],
-    spec: Annotated[Path | None, typer.Option(metavar="SPEC.yaml", help="The features; inferred if left out.")] = None,
+    spec: Annotated[Path | None, typer.Option(metavar="SPEC.yaml", help="Features and training settings.")] = None,
     exclude: Exclude = None,
     task: Annotated[TaskOption | None, typer.Option(help="Inferred from the label if left out.")] = None,
     positive: Annotated[str | None, typer.Option(metavar="CLASS", help="The class that score is for.")] = None,
@@ -64,17 +64,15 @@ def train(
     dialect = make_dialect(encoding, delimiter, columns, no_quotes)
     file = TrainingData(data, label, split_names(exclude), None, dialect, weight, split_by)
 
-    from rawmodel.training import planning, summary, trainer, workers
-    from rawmodel.training.checkpoint import Checkpoint, write_checkpoint
-    from rawmodel.training.report import write_report
+    from rawmodel.training import planning, trainer, workers
+    from rawmodel.training.checkpoint import write_checkpoint
+    from rawmodel.training.reporting import summary
+    from rawmodel.training.reporting.report import write_report
 
-    journal, processor = Journal(say), trainer.training_device(device)
-    choices = planning.Choices(spec, init, validation or (), task.value if task else None, positive, seed)
-    plan = planning.make_plan(file, choices, journal)
+    journal, processor = Journal(say), workers.training_device(device)
+    flags = planning.Flags(spec, init, validation or (), task.value if task else None, positive, seed)
+    plan = planning.make_plan(file, flags, journal)
     say(summary.describe_task(plan.target.label))
-    if skipped := plan.survey.rows - sum(plan.target.counts):
-        say(line := f"skipped {skipped:,} row(s) with no label")
-        journal.notes.append(line)
     with workers.joined(processor) as members:
         trained = trainer.train(plan, members, journal)
     if not leads():
@@ -86,7 +84,7 @@ def train(
         write_report(trained, journal, out.name, report)
         say(f"wrote {report}")
     if checkpoint:  # Last, so that a run which fails can be repeated from the same --init.
-        write_checkpoint(Checkpoint(trained.network, plan.settings), checkpoint)
+        write_checkpoint(trained.checkpoint, checkpoint)
         say(f"wrote {checkpoint}")
 
 

@@ -22,6 +22,10 @@ class ArrowColumn(Column):
         flat = _flat(_as_text(self.array))
         return self.values() if flat is None else flat
 
+    def for_strings(self) -> Any:
+        """Stored vocabularies spell a decimal with all of its zeros."""
+        return _flat(self.array.cast(pa.string())) if pa.types.is_decimal(self.array.type) else self.for_core()
+
     def values(self) -> list[Any]:
         array = _as_text(self.array)
         kind = array.type

@@ -30,6 +30,10 @@ class Column(ABC):
     def values(self) -> list[Any]:
         """A Python object for each row, with None where it is empty."""
 
+    def for_strings(self) -> Any:
+        """As `for_core`, for a feature of strings, to which a number's spelling matters."""
+        return self.for_core()
+
     def for_copying(self) -> Any:
         """An Arrow array where the source has one, so that a copy keeps its type; otherwise the values."""
         return self.values()

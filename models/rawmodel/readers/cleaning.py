@@ -39,7 +39,10 @@ def _require(names: Iterable[str], columns: Collection[str] | None, origin: str)
 
 def clean_chunk(chunk: Chunk, signature: Signature) -> Columns:
     _require(signature.positions, chunk.header, chunk.origin)
-    columns = {name: chunk.column(name).for_core() for name in signature.positions}
+    found = ((feature, chunk.column(feature.name)) for feature in signature.features)
+    columns = {
+        each.name: column.for_strings() if each.dtype == "string" else column.for_core() for each, column in found
+    }
     try:
         return Reader(signature).read_columns(columns, len(chunk), Cells(chunk.untyped, parse_printed_list))
     except InputError as error:

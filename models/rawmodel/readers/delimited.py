@@ -5,7 +5,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, Column, ObjectColumn, TextColumn, match_names, name_key
+from rawmodel.readers.chunks import (
+    CHUNK_ROWS,
+    NAME_THE_COLUMNS,
+    Chunk,
+    Column,
+    ObjectColumn,
+    TextColumn,
+    match_names,
+    name_key,
+)
 from rawmodel.readers.dialect import Dialect
 from rawmodel.readers.header import SEARCH_LINES, Cutting, find_start, read_names
 from rawserve._core import split_lines
@@ -142,7 +151,7 @@ class _Layout:
             raise self._error("repeats the header; delete this line", line)
         for position in self._unnamed:
             if cells[position]:
-                cause = f"{show(cells[position])} is in a column with no name; give it one"
+                cause = f"{show(cells[position])} is in a column with no name; give it one; {NAME_THE_COLUMNS}"
                 raise self._error(cause, f"{line}, column {position + 1}")
         return record
 

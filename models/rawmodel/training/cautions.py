@@ -1,35 +1,42 @@
 """Where the data or the result suggests that a score is not to be trusted, or that a column was misread."""
 
+import re
 import shlex
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rawmodel.features.kinds import Datetime
 from rawmodel.features.profiling.survey import Survey
 from rawmodel.features.spec import Features, Spec
 from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
-from rawmodel.training.copies import fingerprint
 from rawmodel.training.evaluation import Evaluation
-from rawmodel.training.hold_outs import VALIDATION_SHARE
-from rawmodel.training.sides import Side
-from rawmodel.training.split import Split
+from rawmodel.training.planning import Plan
+from rawmodel.training.splitting.copies import fingerprint
+from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE
+from rawmodel.training.splitting.sides import Side
+from rawmodel.training.splitting.split import Split
 from rawserve.signature.errors import show
 
 _FEW_ROWS = 20
 _NOTABLE_COPIES, _NOTABLE_GAPS = 0.05, 0.5
 _NEARLY_PERFECT, _NO_BETTER = 0.02, 0.995
 _FIRST_YEAR_S = 365 * 86_400
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
-def split_notes(split: Split, survey: Survey, spec: Spec) -> Iterator[str]:
-    if split.is_random and (column := _time_column(survey, spec)):
+def split_notes(split: Split, plan: Plan) -> Iterator[str]:
+    survey = plan.survey
+    if split.is_random and plan.start:
+        yield "if the checkpoint has learnt some of these rows, a random split scores too well; use --split-by"
+    if split.is_random and (column := _time_column(survey, plan.spec)):
         yield (
             f"{column[1]}; if it says when a row was logged, a random split lets training see the future, and the "
             f"score may be too good: validate on the latest rows with --split-by {shlex.quote(column[0])}"
         )
     if split.is_random and split.has_copies:
-        share = split.census.repeated_share
+        share = split.repeats.repeated_share
         yield f"{share:.0%} of the rows are copies of others, so a row and its copies stay on one side of the split"
     if split.timeless_rows:
         yield f"{split.timeless_rows:,} row(s) have no {show(survey.data.split_by)}, and are trained on"
@@ -38,19 +45,26 @@ def split_notes(split: Split, survey: Survey, spec: Spec) -> Iterator[str]:
         yield f"{share:.0%} of the rows are held out, since those of one {show(survey.data.split_by)} stay together"
 
 
-def data_warnings(split: Split, spec: Spec, training: Side, validation: Side, noted: bool) -> Iterator[str]:
-    """With `noted`, the columns that have no values have been named already."""
+def data_warnings(split: Split, plan: Plan, training: Side, validation: Side) -> Iterator[str]:
+    spec, is_inferred = plan.spec, plan.survey.data.features is None  # Inference names the empty columns itself.
     for name, missing in training.missing.items():
         before, after = missing / training.rows, validation.missing[name] / validation.rows
-        if before == 1 and not (noted and after == 1):
-            yield f"{show(name)} is empty in every training row, so nothing is learnt from it"
+        if before == 1 and not (is_inferred and after == 1):
+            effect = "the model learns to do without it" if plan.start else "nothing is learnt from it"
+            yield f"{show(name)} is empty in every training row, so {effect}"
         elif abs(after - before) > _NOTABLE_GAPS and validation.rows >= _FEW_ROWS:
             yield f"{show(name)} is empty in {after:.0%} of the validation rows, and {before:.0%} of the training rows"
     rows = split.validation().rows
     for position, (name, kind) in enumerate(spec.kinds.items()):
-        if isinstance(kind, Datetime) and len(times := rows.present(position)) and abs(times).max() < _FIRST_YEAR_S:
-            yield f"{show(name)} is always near 1970; a number is read as seconds, so write 20250304 as 2025-03-04"
-    if split.has_copies and not split.is_random and (share := _copied_share(split, len(spec.kinds))) > _NOTABLE_COPIES:
+        if isinstance(kind, Datetime) and (doubt := _doubt_times(rows.present(position))):
+            yield f"{show(name)} {doubt}; a number is read as seconds since 1970, so write 20250304 as 2025-03-04"
+    # Where rows are alike by nature, about as many validation rows have an equal as any others do.
+    natural = 0 if split.has_copies else 3 * split.repeats.repeated_share
+    if (
+        not split.is_random
+        and natural < 1
+        and (share := _copied_share(split, len(spec.kinds))) > natural + _NOTABLE_COPIES
+    ):
         yield f"{share:.0%} of the validation rows have a copy among the training rows, so the score may be too good"
     if (fewest := int(validation.class_rows.min() if len(validation.class_rows) == 2 else validation.rows)) < _FEW_ROWS:
         of_what = " of one class" * (len(validation.class_rows) == 2)
@@ -64,7 +78,7 @@ def result_warnings(evaluation: Evaluation, features: Features, split: Split) ->
         yield "the model is no better than a constant answer; check the label, and the kind of each feature"
     elif shortfall < _NEARLY_PERFECT * constants:
         name = max(evaluation.importances, key=evaluation.importances.__getitem__)
-        repeats = "" if split.has_copies or split.census.repeated_share < 0.5 else ", and most rows are repeats"
+        repeats = "" if split.has_copies or split.repeats.repeated_share < 0.5 else ", and most rows are repeats"
         yield (
             f"the score is nearly perfect, chiefly through {show(name)}{repeats}; "
             "if that column is only known once the label is, --exclude it"
@@ -81,6 +95,14 @@ def _time_column(survey: Survey, spec: Spec) -> tuple[str, str] | None:
         name = next((each for each in times if each in ordered), ordered[0])
         return name, f"the rows are sorted by {show(name)}"
     return (times[0], f"{show(times[0])} holds times") if times else None
+
+
+def _doubt_times(seconds: NDArray[np.int64]) -> str | None:
+    if not len(seconds):
+        return None
+    if abs(seconds).max() < _FIRST_YEAR_S:
+        return "is always near 1970"
+    return "looks like dates in digits" if all(map(_COMPACT_DATE.match, map(str, seconds.tolist()))) else None
 
 
 def _copied_share(split: Split, features: int) -> float:

@@ -1,7 +1,7 @@
 """What a later run needs to go on from this one, as one zip file with no pickle.
 
 It has the members of saved features (`features/archive.py`), and `checkpoint.json`. That holds the format, the label,
-the training settings, and for each of the network's parameters the name of its .npy member.
+the training settings, the ignored and weight columns, and the name of each parameter's .npy member.
 """
 
 import zipfile
@@ -37,11 +37,17 @@ class _Header(msgspec.Struct):
     skewed: bool
     training: Settings
     parameters: dict[str, str]
+    ignored: list[str] = []
+    weight: str | None = None
 
 
 class Checkpoint(NamedTuple):
+    """`ignored` are the columns that were no features, and `weight` is the one that `--weight` named."""
+
     network: Network
     settings: Settings
+    ignored: list[str]
+    weight: str | None
 
     @property
     def features(self) -> Features:
@@ -71,13 +77,15 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         stored.write_members(stored.Contents(features.spec.kinds, features.vocabularies, features.statistics), archive)
         named = checkpoint.network.named_parameters()
         members = {name: stored.write_array(each.detach().numpy(), archive) for name, each in named}
-        header = _Header(
-            FORMAT, target.label, target.mean, target.deviation, target.skewed, checkpoint.settings, members
-        )
+        scaling = target.mean, target.deviation, target.skewed
+        columns = checkpoint.ignored, checkpoint.weight
+        header = _Header(FORMAT, target.label, *scaling, checkpoint.settings, members, *columns)
         archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    if path.suffix == ".onnx" and not zipfile.is_zipfile(path):
+        raise InputError("is a model; --init takes the file that --checkpoint wrote", str(path))
     return stored.read_stored(path, _read, "`rawmodel train --checkpoint`")
 
 
@@ -93,4 +101,4 @@ def _read(archive: zipfile.ZipFile) -> Checkpoint:
         if (saved.shape, saved.dtype) != (parameter.shape, parameter.dtype):
             raise ValueError(f"{name} is {list(saved.shape)}, not {list(parameter.shape)}")
         parameter.data = saved
-    return Checkpoint(network.eval(), header.training)
+    return Checkpoint(network.eval(), header.training, header.ignored, header.weight)

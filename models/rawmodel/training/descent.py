@@ -12,20 +12,23 @@ from torch import nn
 from rawmodel.features.batch import Batch
 from rawmodel.features.spec import Features
 from rawmodel.nn.layers import NumberLayer, TableLayer
-from rawmodel.training.blocks import Block, Spool
 from rawmodel.training.network import Network
 from rawmodel.training.schedule import Schedule
+from rawmodel.training.splitting.blocks import Block, Spool
 from rawmodel.training.tables import TableDescent, log_kept
 from rawmodel.training.tasks import Truth
 from rawmodel.training.workers import Workers
 
-# Times the learning rate. Tables that hold earlier learning move slowly, so that one period does not overwrite it.
-_LINEAR_SPEED, _TABLE_SPEED, _RESUMED_TABLE_SPEED = 10 / 3, 1.5, 0.5
+# Times the learning rate. Embeddings that hold earlier learning move slowly, so that one period does not overwrite it.
+_LINEAR_SPEED, _TABLE_SPEED, _LEARNT_SPEED = 10 / 3, 1.5, 0.5
 _AVERAGED_ROUNDS = 3
 
 
 class Descent:
-    """Trains `network`. `averaged` is the one to evaluate or keep."""
+    """Trains `network`. `averaged` is the one to evaluate or keep.
+
+    `learnt` are the features of the checkpoint that the network comes from, if it does.
+    """
 
     def __init__(
         self,
@@ -34,6 +37,7 @@ class Descent:
         spool: Spool,
         workers: Workers,
         schedule: Schedule,
+        learnt: Features | None = None,
     ) -> None:
         self._workers, self._spool, self._schedule = workers, spool, schedule
         self._offsets, rows, weight = list[int](), 0, 0.0
@@ -45,8 +49,8 @@ class Descent:
         workers.copy_leaders(network)
         self._shuffler = workers.shuffler()
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
-        self._tables = _table_descents(network, self.averaged, schedule)
-        sparse = {id(table.weight) for table in _tables(network)}
+        self._tables = _table_descents(network, self.averaged, schedule, learnt)
+        sparse = {id(layer.embedding.weight) for layer in _table_layers(network)}
         pairs = zip(network.parameters(), self.averaged.parameters(), strict=True)
         self._dense = {own: average for own, average in pairs if id(own) not in sparse}
         self._optimiser = _optimiser(network, list(self._dense), schedule)
@@ -101,19 +105,33 @@ def collate(features: Features, block: Block) -> tuple[Batch, Truth]:
     return features.collate_clean(block.rows), Truth(torch.tensor(block.targets), torch.tensor(block.weights))
 
 
-def _tables(network: Network) -> list[nn.Embedding]:
-    return [each.table for each in network.modules() if isinstance(each, TableLayer) and each.table is not None]
+def _table_layers(network: Network) -> list[TableLayer]:
+    return [each for each in network.modules() if isinstance(each, TableLayer) and each.table is not None]
 
 
-def _table_descents(network: Network, averaged: Network, schedule: Schedule) -> list[TableDescent]:
+def _table_descents(
+    network: Network, averaged: Network, schedule: Schedule, learnt: Features | None
+) -> list[TableDescent]:
     by_width = defaultdict(list)
-    for table, average in zip(_tables(network), _tables(averaged), strict=True):
-        if table.weight.requires_grad:
+    for layer, average in zip(_table_layers(network), _table_layers(averaged), strict=True):
+        if (table := layer.embedding).weight.requires_grad:
             table.sparse = True
-            by_width[table.embedding_dim].append((table.weight, average.weight))
-    groups = (zip(*pairs, strict=True) for pairs in by_width.values())
-    rate = schedule.rate * (_RESUMED_TABLE_SPEED if schedule.resumed else _TABLE_SPEED)
-    return [TableDescent(tables, averages, rate, schedule.penalty, schedule.resumed) for tables, averages in groups]
+            rates = _speeds(layer, learnt) * schedule.rate
+            by_width[table.embedding_dim].append((table.weight, average.embedding.weight, rates))
+    groups = (zip(*members, strict=True) for members in by_width.values())
+    return [
+        TableDescent(tables, averages, torch.cat(rates), schedule.penalty, anchored=learnt is not None)
+        for tables, averages, rates in groups
+    ]
+
+
+def _speeds(layer: TableLayer, learnt: Features | None) -> torch.Tensor:
+    """New keys follow the known ones in a table."""
+    weight = layer.embedding.weight
+    speeds = weight.new_full([len(weight)], _TABLE_SPEED if learnt is None else _LEARNT_SPEED)
+    if learnt is not None and layer.vocabulary is not None:
+        speeds[1 + len(learnt.vocabularies[layer.name]) : 1 + len(layer.vocabulary)] = _TABLE_SPEED
+    return speeds
 
 
 def _optimiser(network: Network, dense: list[nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:

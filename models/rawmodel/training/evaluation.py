@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rawmodel.training.blocks import Block
 from rawmodel.training.descent import collate
 from rawmodel.training.measures import Bin, calibration
 from rawmodel.training.network import Network, Sums
+from rawmodel.training.splitting.blocks import Block
 from rawmodel.training.tasks import Score, Truth
 
 _BATCH_ROWS, _BATCH_NUMBERS = 4096, 2**23

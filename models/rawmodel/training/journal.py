@@ -14,6 +14,11 @@ class Journal:
     def progress(self, line: str) -> None:
         self._say(line, sys.stdout)
 
+    def report(self, line: str) -> None:
+        """Progress that the report should have too."""
+        self.notes.append(line)
+        self.progress(line)
+
     def note(self, *lines: str) -> None:
         self.notes += lines
         for line in lines:

@@ -1,26 +1,47 @@
 """From what `rawmodel train` was given to a plan, with every mistake refused before training starts."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from rawmodel.errors import SpecError
 from rawmodel.features.kinds import Bag, Series
-from rawmodel.features.profiling.labels import TaskName
+from rawmodel.features.profiling.labels import Target, TaskName
 from rawmodel.features.profiling.survey import Survey, TrainingData
 from rawmodel.features.spec import Spec
 from rawmodel.features.spec_file import read_spec_file
+from rawmodel.readers.chunks import is_log_field
 from rawmodel.readers.parts import find_parts
 from rawmodel.training.checkpoint import Checkpoint, read_checkpoint
 from rawmodel.training.journal import Journal
+from rawmodel.training.resuming import column_warnings
 from rawmodel.training.settings import Settings, read_settings
-from rawmodel.training.trainer import Plan
 from rawserve.signature.errors import InputError, show
 
 
-class Choices(NamedTuple):
-    """The flags that are not about the training data itself."""
+@dataclass(frozen=True)
+class Plan:
+    """What to train. `validation_file` is a file to validate on, and `start` a checkpoint to go on from."""
+
+    survey: Survey
+    spec: Spec
+    target: Target
+    settings: Settings = field(default_factory=Settings)
+    validation_file: Survey | None = None
+    start: Checkpoint | None = None
+    seed: int = 0
+
+    @property
+    def ignored(self) -> list[str]:
+        """The other columns, of this file and of those that the checkpoint learnt from. Clients may send them."""
+        used = {*self.spec.kinds, self.target.label.column}
+        names = dict.fromkeys([*(self.start.ignored if self.start else ()), *self.survey.columns])
+        return [name for name in names if name not in used and not is_log_field(name)]
+
+
+class Flags(NamedTuple):
+    """Those that are not about the training data itself."""
 
     spec: Path | None
     init: Path | None
@@ -30,30 +51,38 @@ class Choices(NamedTuple):
     seed: int
 
 
-def make_plan(data: TrainingData, choices: Choices, journal: Journal) -> Plan:
-    _check_flags(data, choices.validation)
-    start = read_checkpoint(choices.init) if choices.init else None
-    spec, settings = _read_spec(choices.spec, data, start.settings if start else Settings())
+def make_plan(data: TrainingData, flags: Flags, journal: Journal) -> Plan:
+    _check_flags(data, flags.validation)
+    start = read_checkpoint(flags.init) if flags.init else None
+    spec, settings = _read_spec(flags.spec, data, start.settings if start else Settings())
     if start:
-        _check_start(start, spec, settings, data, choices)
+        _check_start(start, spec, settings, data, flags)
         spec = start.features.spec
     survey = Survey(replace(data, exclude=(), features=list(spec.kinds)) if spec else data)
     if start:
         target = start.target(survey.label, data.name)
+        journal.warn(*survey.label.check_against(target, data.name), *column_warnings(start, survey))
+        journal.progress(f"going on from {flags.init}")
     else:
-        target = survey.label.target(data.name, choices.task, choices.positive)
+        target = survey.label.target(data.name, flags.task, flags.positive)
     if spec is None:
         inferred, notes = survey.infer()
         journal.note(*notes)
         spec = Spec.from_dict(inferred)
     journal.warn(*survey.warnings())
-    apart = None
-    if choices.validation:
-        apart = Survey(replace(data, path=choices.validation, exclude=(), features=list(spec.kinds)), [data.weight])
-        journal.warn(*apart.warnings())
-        if data.weight and data.weight not in apart.columns:
-            journal.note(f"{apart.data.name} has no {show(data.weight)}, so each of its rows counts once")
-    return Plan(survey, spec, target, settings, apart, start, choices.seed)
+    if skipped := survey.rows - sum(target.counts):
+        journal.report(f"skipped {skipped:,} row(s) with no label")
+    validation_file = None
+    if flags.validation:
+        validation_file = Survey(
+            replace(data, path=flags.validation, exclude=(), features=list(spec.kinds)), [data.weight]
+        )
+        journal.warn(
+            *validation_file.warnings(), *validation_file.label.check_against(target, validation_file.data.name)
+        )
+        if data.weight and data.weight not in validation_file.columns:
+            journal.note(f"{validation_file.data.name} has no {show(data.weight)}, so each of its rows counts once")
+    return Plan(survey, spec, target, settings, validation_file, start, flags.seed)
 
 
 def _check_flags(data: TrainingData, validation: Sequence[Path]) -> None:
@@ -92,9 +121,7 @@ def _read_spec(path: Path | None, data: TrainingData, base: Settings) -> tuple[S
         raise SpecError(f"{path}: {error}") from None
 
 
-def _check_start(
-    start: Checkpoint, spec: Spec | None, settings: Settings, data: TrainingData, choices: Choices
-) -> None:
+def _check_start(start: Checkpoint, spec: Spec | None, settings: Settings, data: TrainingData, flags: Flags) -> None:
     """A daily job may repeat the flags of its first day, but the network cannot change."""
     target, kinds = start.network.task.target, start.features.spec.kinds
     label = target.label
@@ -103,14 +130,14 @@ def _check_start(
     )
     if data.label != label.column:
         difference = f"predicts {show(label.column)}, not {show(data.label)}"
-    elif choices.task not in (None, label.task):
+    elif flags.task not in (None, label.task):
         difference = f"has the task {label.task}"
-    elif choices.positive is not None and (label.task != "binary" or target.read_values([choices.positive]) != [1]):
-        difference = f"does not score the class {show(choices.positive)}"
-    elif changed := [name for name in (*kinds, *given) if kinds.get(name) != given.get(name)]:
+    elif flags.positive is not None and (label.task != "binary" or target.read_values([flags.positive]) != [1]):
+        difference = f"does not score the class {show(flags.positive)}"
+    elif changed := [name for name in (*given, *kinds) if kinds.get(name) != given.get(name)]:
         difference = f"differs in the feature {show(changed[0])}"
     elif settings.hidden != start.settings.hidden:
         difference = f"has hidden: {list(start.settings.hidden)}"
     else:
         return
-    raise InputError(f"{difference}; to change that, train without --init", str(choices.init))
+    raise InputError(f"{difference}; to change that, train without --init", str(flags.init))

@@ -46,8 +46,10 @@ class Schedule(NamedTuple):
         return latest.steps - (kept.steps if kept else 0) >= max(_PATIENCE_ROUNDS * self.round_steps, _PATIENCE_STEPS)
 
 
-def make_schedule(rows: int, settings: Settings, processes: int, resumed: bool) -> Schedule:
-    batch_rows = min(settings.batch_rows, rows) if settings.batch_rows else min(max(rows // 64, 32), 512 * processes)
+def make_schedule(rows: int, blocks: int, settings: Settings, processes: int, resumed: bool) -> Schedule:
+    batch_rows = min(max(rows // 64, 32), 512 * processes)
+    if settings.batch_rows:  # The nearest size that divides a block.
+        batch_rows = round(rows / blocks / max(round(rows / blocks / settings.batch_rows), 1))
     # A penalty that shrinks with the data is a fixed prior on each embedding: rare values stay near zero.
     # The cap keeps it from flattening a small set.
     penalty = min(_EMBEDDING_PENALTY / rows, _LARGEST_PENALTY)

@@ -27,19 +27,20 @@ def log_kept(steps: int, horizon: int) -> float:
 class TableDescent:
     """Tables of one width, which it joins into one tensor so that a step is a few operations however many they are.
 
-    The step is RMSProp's. The penalty pulls an embedding towards zero, or with `anchored` towards where it started.
-    It is solved for, not stepped along, so a rare value's long wait cannot make it overshoot.
+    `rates` has each embedding's learning rate. The step is RMSProp's. The penalty pulls an embedding towards zero, or
+    with `anchored` towards where it started. It is solved for, not stepped along, so a rare value's long wait cannot
+    make it overshoot.
     """
 
     def __init__(
         self,
         tables: Sequence[nn.Parameter],
         averages: Sequence[nn.Parameter],
-        rate: float,
+        rates: Tensor,
         penalty: float,
         anchored: bool,
     ) -> None:
-        self._tables, self._rate, self._penalty = tables, rate, penalty
+        self._tables, self._rates, self._penalty = tables, rates[:, None], penalty
         self._weights, self._averages = _join(tables), _join(averages)
         self._firsts = list(accumulate(map(len, tables), initial=0))
         self._anchors = self._weights.clone() if anchored else None
@@ -61,7 +62,7 @@ class TableDescent:
         self._squares.index_copy_(0, indices, squares.addcmul_(gradients, gradients, value=1 - _SQUARES_KEPT))
         # The usual wait is steadier than the last one.
         pull = (self._penalty * number / touches).float()[:, None]
-        inertia = squares.sqrt_().div_(self._rate * math.sqrt(1 - _SQUARES_KEPT**number)).add_(1e-8 / self._rate)
+        inertia = squares.div_(1 - _SQUARES_KEPT**number).sqrt_().add_(1e-8).div_(self._rates.index_select(0, indices))
         moved = weights.mul_(inertia).sub_(gradients)
         if self._anchors is not None:
             moved.addcmul_(pull, self._anchors.index_select(0, indices))

@@ -1,56 +1,41 @@
 """From a labelled file to a trained network: split, fit, stop early, then train again on every row."""
 
 import math
-import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from rawmodel.features.profiling.labels import Target
-from rawmodel.features.profiling.survey import Survey
-from rawmodel.features.spec import Features, Spec
+from rawmodel.features.spec import Features
 from rawmodel.graph.export import export_model
 from rawmodel.nn.growth import carry_weights
-from rawmodel.readers.chunks import is_log_field
 from rawmodel.training import cautions
-from rawmodel.training.blocks import Block, temporary_spool
 from rawmodel.training.checkpoint import Checkpoint
 from rawmodel.training.descent import Descent
 from rawmodel.training.evaluation import Evaluation, Validation
-from rawmodel.training.hold_outs import VALIDATION_SHARE
 from rawmodel.training.journal import Journal
 from rawmodel.training.network import Network
+from rawmodel.training.planning import Plan
+from rawmodel.training.resuming import drift_notes
 from rawmodel.training.schedule import Round, Schedule, make_schedule
-from rawmodel.training.settings import Settings
-from rawmodel.training.sides import Side
-from rawmodel.training.split import BLOCK_ROWS, Split
-from rawmodel.training.tasks import Task
+from rawmodel.training.splitting.blocks import Block, temporary_spool
+from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE
+from rawmodel.training.splitting.sides import Side
+from rawmodel.training.splitting.split import BLOCK_ROWS, Split
+from rawmodel.training.tasks import Score, Task
 from rawmodel.training.workers import Workers
-from rawserve.artifact.devices import DEVICE_PATTERN
-from rawserve.artifact.errors import DeviceError, ModelError
-from rawserve.signature.errors import InputError
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What to train. `apart` is a file to validate on, and `start` a checkpoint to go on from."""
-
-    survey: Survey
-    spec: Spec
-    target: Target
-    settings: Settings = field(default_factory=Settings)
-    apart: Survey | None = None
-    start: Checkpoint | None = None
-    seed: int = 0
+from rawserve.artifact.errors import ModelError
+from rawserve.signature.errors import InputError, show
 
 
 @dataclass(frozen=True)
 class Trained:
-    """`evaluation` and `curve` are from before the validation rows joined the training, if they did (`refit`)."""
+    """`evaluation` and `curve` are from before the validation rows joined the training, if they did (`refit`).
+
+    `earlier` are the checkpoint's scores on the same rows. `cut` is the time from which rows were held out.
+    """
 
     plan: Plan
     network: Network
@@ -60,16 +45,16 @@ class Trained:
     training: Side
     validation: Side
     refit: bool
+    earlier: list[Score]
+    cut: str | None
 
     @property
     def features(self) -> Features:
         return self.network.encoder.features
 
     @property
-    def ignored(self) -> list[str]:
-        """The file's other columns, which clients may send."""
-        used = {*self.plan.spec.kinds, self.plan.target.label.column}
-        return [name for name in self.plan.survey.columns if name not in used and not is_log_field(name)]
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.network, self.plan.settings, self.plan.ignored, self.plan.survey.data.weight)
 
     def save(self, path: Path) -> None:
         label = self.plan.target.label
@@ -79,39 +64,27 @@ class Trained:
             label=label,
             validation_unknown_rates=self.evaluation.unknown_rates,
             class_outputs={"label": label.classes} if self.network.task.has_label_output else {},
-            ignored=self.ignored,
+            ignored=self.plan.ignored,
         )
 
 
-def training_device(name: str) -> torch.device:
-    if not re.fullmatch(DEVICE_PATTERN, name):
-        raise DeviceError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
-    cards = 0 if name == "cpu" else torch.cuda.device_count()
-    if name == "cpu" or (name == "auto" and not (cards and torch.cuda.is_available())):
-        return torch.device("cpu")
-    card = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))  # `torchrun` gives each process a card.
-    if card >= cards:
-        cause = f"sees {cards} NVIDIA card(s), numbered from 0" if torch.version.cuda else "was built without CUDA"
-        raise DeviceError(f"cannot use device cuda:{card}: this PyTorch {cause}; use --device cpu")
-    return torch.device("cuda", card)
-
-
 def train(plan: Plan, workers: Workers, journal: Journal) -> Trained:
-    survey, signature, resumed = plan.survey, plan.spec.reader().signature, plan.start is not None
+    survey, signature, learnt = plan.survey, plan.spec.reader().signature, plan.start.features if plan.start else None
     with temporary_spool() as spool, _repeatable(plan.seed, workers.device):
-        split = Split(survey, plan.apart, signature, plan.target, spool, plan.seed)
-        workers.check_same((plan.target.counts, split.digest), survey.data.name)
+        split = Split(survey, plan.validation_file, signature, plan.target, spool, plan.seed)
+        keys = learnt and list(map(len, learnt.vocabularies.values()))
+        workers.check_same((plan.target.counts, split.digest, plan.settings, keys), survey.data.name)
         training, held_out = (Side(each, signature, plan.target) for each in (split.training(), [split.validation()]))
         _check_sides(plan, training, held_out)
-        journal.note(*cautions.split_notes(split, survey, plan.spec))
-        journal.warn(*cautions.data_warnings(split, plan.spec, training, held_out, survey.data.features is None))
-        where = f"{workers.device}" + f" in {workers.size} processes" * (workers.size > 1)
-        sample = f" of {split.held_out_rows:,}" * (split.held_out_rows > held_out.rows)
-        journal.progress(f"training on {training.rows:,} rows and validating on {held_out.rows:,}{sample}, on {where}")
-        task = training.task(rescale=not resumed)
-        schedule = make_schedule(training.rows, plan.settings, workers.size, resumed)
-        descent = Descent(_start(plan, task, split.training()), split.training(), spool, workers, schedule)
+        journal.note(*cautions.split_notes(split, plan))
+        journal.warn(*cautions.data_warnings(split, plan, training, held_out))
+        journal.note(*drift_notes(learnt, split.validation().rows) if learnt else ())
+        journal.progress(_describe_sides(split, training, held_out, workers))
+        task = training.task(rescale=learnt is None)
+        schedule = make_schedule(training.rows, split.blocks, plan.settings, workers.size, resumed=learnt is not None)
+        descent = Descent(_start(plan, task, split.training()), split.training(), spool, workers, schedule, learnt)
         validation = Validation(descent.averaged, split.validation(), workers.device)
+        earlier = task.scores(validation.logits(), validation.truth) if learnt else []
         curve, kept = _descend(descent, validation, schedule, workers, journal)
         evaluation = validation.evaluate()
         journal.warn(*cautions.result_warnings(evaluation, descent.averaged.encoder.features, split))
@@ -119,9 +92,16 @@ def train(plan: Plan, workers: Workers, journal: Journal) -> Trained:
         total = sum(plan.target.counts)
         if refit := split.is_random and total * VALIDATION_SHARE <= BLOCK_ROWS:
             journal.progress(f"training again for as long, on all {total:,} rows")
-            descent = Descent(_start(plan, task, split.mixed()), split.mixed(), spool, workers, schedule)
+            descent = Descent(_start(plan, task, split.mixed()), split.mixed(), spool, workers, schedule, learnt)
             descent.run(math.ceil(kept.epochs * total / schedule.batch_rows))
-    return Trained(plan, descent.result(), evaluation, curve, kept, training, held_out, refit)
+    return Trained(plan, descent.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut)
+
+
+def _describe_sides(split: Split, training: Side, validation: Side, workers: Workers) -> str:
+    where = f"{workers.device}" + f" in {workers.size} processes" * (workers.size > 1)
+    which = f" of {split.held_out_rows:,}" * (split.held_out_rows > validation.rows)
+    which += f" from {split.cut} on" if split.cut else ""
+    return f"training on {training.rows:,} rows and validating on {validation.rows:,}{which}, on {where}"
 
 
 def _check_sides(plan: Plan, training: Side, validation: Side) -> None:
@@ -132,6 +112,10 @@ def _check_sides(plan: Plan, training: Side, validation: Side) -> None:
     if plan.target.label.classes and training.classes < 2:
         cause = "has one class in the rows that are left for training, so there is nothing to learn"
         raise InputError(cause, f"{data.name}, column {data.label}")
+    if plan.target.label.task == "binary" and validation.classes < 2 and (plan.validation_file or data.split_by):
+        absent = plan.target.label.classes[int(validation.class_rows.argmin())]
+        cause = f"has no {show(absent)} in the validation rows, so there is no score; have their labels all arrived?"
+        raise InputError(cause, f"{(plan.validation_file or plan.survey).data.name}, column {data.label}")
 
 
 def _start(plan: Plan, task: Task, blocks: Iterable[Block]) -> Network:

@@ -1,6 +1,7 @@
 """The processes that train together: those that `torchrun` starts, or this one alone."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
+from rawserve.artifact.devices import DEVICE_PATTERN
+from rawserve.artifact.errors import DeviceError
 from rawserve.signature.errors import InputError
 
 Value = TypeVar("Value")
@@ -34,7 +37,8 @@ class Workers:
         if self.size > 1:
             distributed.all_gather_object(digests, digest)
         if differing := [rank for rank, other in enumerate(digests) if other != digests[0]]:
-            raise InputError(f"process {differing[0]} read other rows than process 0; give each the whole file", place)
+            cause = f"process {differing[0]} read other rows, settings or vocabularies than process 0"
+            raise InputError(f"{cause}; give each the same files", place)
 
     def copy_leaders(self, module: nn.Module) -> None:
         """Gives every process the first one's weights."""
@@ -72,6 +76,19 @@ class Workers:
         seed = self.from_leader(int(torch.randint(2**62, ())))
         torch.manual_seed(seed + 1 + self.rank)
         return torch.Generator().manual_seed(seed)
+
+
+def training_device(name: str) -> torch.device:
+    if not re.fullmatch(DEVICE_PATTERN, name):
+        raise DeviceError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
+    cards = 0 if name == "cpu" else torch.cuda.device_count()
+    if name == "cpu" or (name == "auto" and not (cards and torch.cuda.is_available())):
+        return torch.device("cpu")
+    card = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))  # `torchrun` gives each process a card.
+    if card >= cards:
+        cause = f"sees {cards} NVIDIA card(s), numbered from 0" if torch.version.cuda else "was built without CUDA"
+        raise DeviceError(f"cannot use device cuda:{card}: this PyTorch {cause}; use --device cpu")
+    return torch.device("cuda", card)
 
 
 @contextmanager

@@ -174,6 +174,7 @@ def test_files_of_a_prediction_log_need_not_have_the_same_fields(tmp_path):
     ("column", "kind", "note"),
     [
         (["03/04/25", "04/04/25 10:30"] * 30, "category", "day and month may be in either order"),
+        (["2025/03/04 10:30", "04/Mar/2025:10:30:00 +0100", "2025-03-04 0:01"] * 20, "category", "not ISO 8601"),
         (["2025-02-28"] * 59 + ["2025-02-30"], "category", 'because of "2025-02-30"'),
         ([1_700_000_000 + i // 3 for i in N], "id", "may hold times since 1970"),
     ],

@@ -139,6 +139,11 @@ def test_form_that_cannot_be_read_is_named(tmp_path, name):
     assert all(part in result.stderr for part in (name, *parts)), result.stderr
 
 
+def test_a_category_keeps_the_zeros_of_a_decimal():
+    table = pa.table({"size": pa.array([Decimal(5), None], pa.decimal128(10, 2))})
+    assert list(rm.Spec({"size": rm.Category()}).fit(table).vocabularies["size"]) == ["5.00"]
+
+
 def test_a_fraction_in_a_decimal_column_is_no_id():
     with pytest.raises(rawserve.InputError, match=r'"1\.500000000" is not an integer id'):
         rm.Spec({"id": rm.Id()}).fit(pa.table({"id": pa.array([Decimal("1.5")], pa.decimal128(38, 9))}))

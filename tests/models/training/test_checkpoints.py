@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rawmodel.errors import SpecError
-from rawmodel.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from rawmodel.training.checkpoint import read_checkpoint, write_checkpoint
 from rawmodel.training.measures import area_under_curve
 from rawserve import InputError
 from tests.models.training.runs import clicks, fit, plan
@@ -16,7 +16,7 @@ SHORT = "training: {epochs: 6, hidden: [8]}"
 
 
 def save(run, path):
-    write_checkpoint(Checkpoint(run.trained.network, run.trained.plan.settings), path)
+    write_checkpoint(run.trained.checkpoint, path)
     return path
 
 
@@ -50,6 +50,48 @@ def test_going_on_learns_new_users_and_keeps_those_who_stay_away(tmp_path, first
     assert area(run, range(50, 100)) > area(first[0], range(50, 100)) + 0.05
 
 
+def test_ignored_columns_stay_ignored_and_a_new_one_is_named(tmp_path):
+    rows = [row | {"request": 1} for row in clicks(60)]
+    path = save(fit(tmp_path, rows, spec=SHORT, exclude=["request"]), tmp_path / "a.ckpt")
+    run = fit(tmp_path, [row | {"device": "tv"} for row in clicks(60)], init=path)
+    assert run.trained.plan.ignored == ["request", "device"]
+    assert 'the checkpoint lacks "device"' in run.said
+    assert "a random split scores too well" in run.said
+
+
+def test_a_forgotten_weight_is_refused(tmp_path):
+    rows = [row | {"w": 2} for row in clicks(60)]
+    path = save(fit(tmp_path, rows, spec=SHORT, weight="w"), tmp_path / "a.ckpt")
+    with pytest.raises(InputError, match='weighed its rows by "w"; give --weight again'):
+        plan(tmp_path, rows, init=path)
+    assert "these rows count once each" in fit(tmp_path, clicks(60), init=path).said
+
+
+def test_a_change_of_spelling_or_unit_is_noted(tmp_path):
+    rows = [row | {"price": 5.5 + at % 40} for at, row in enumerate(clicks(300))]
+    path = save(fit(tmp_path, rows, spec=SHORT, split_by="time"), tmp_path / "a.ckpt")
+    assert fit(tmp_path, rows, init=path, split_by="time").journal.notes == []
+    changed = [row | {"price": row["price"] * 100, "item": row["item"].upper()} for row in rows]
+    spelling, unit = fit(tmp_path, changed, init=path, split_by="time").journal.notes
+    assert spelling.startswith('100% of the values of "item" are new')
+    assert unit.startswith('"price" is far from')
+
+
+def test_the_checkpoint_is_scored_on_the_new_validation_rows(tmp_path, first):
+    rows = clicks(400, 1, range(25, 75))
+    trained = fit(tmp_path, rows, init=first[1], split_by="time").trained
+    late = rows[340:]
+    assert trained.cut == f"{late[0]['time']}Z"
+    expected = area_under_curve(first[0].answers(late), np.array([row["y"] for row in late], bool))
+    assert trained.earlier[0].value == pytest.approx(expected, abs=1e-6)
+
+
+def test_negative_labels_for_a_long_tailed_amount_get_a_warning(tmp_path):
+    rows = [{"x": "a", "y": 1.5 + 900 * (at % 30 == 0) + at} for at in range(90)]
+    path = save(fit(tmp_path, rows, spec=SHORT), tmp_path / "a.ckpt")
+    assert "has negative labels" in fit(tmp_path, [*rows, {"x": "a", "y": -5}], init=path).said
+
+
 def test_classes_keep_their_numbers_when_one_is_absent(tmp_path):
     rows = [{"x": name, "y": name.upper()} for name in "abc" * 60]
     path = save(fit(tmp_path, rows, spec=SHORT), tmp_path / "a.ckpt")
@@ -80,6 +122,8 @@ def test_a_damaged_or_newer_checkpoint_is_refused(tmp_path, first):
         path.write_bytes(content)
         with pytest.raises(SpecError, match=r"bad\.ckpt is damaged, or `rawmodel train --checkpoint` did not"):
             read_checkpoint(path)
+    with pytest.raises(InputError, match="is a model; --init takes"):
+        read_checkpoint(FIXTURES / "format-2.onnx")
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("checkpoint.json", '{"format": 2}')
     with pytest.raises(SpecError, match=r"newer release.*format 2"):

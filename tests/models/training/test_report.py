@@ -6,7 +6,7 @@ import torch
 
 from rawmodel.training.measures import calibration
 from rawmodel.training.network import Sums
-from rawmodel.training.report import write_report
+from rawmodel.training.reporting.report import write_report
 from tests.models.training.runs import clicks, fit
 
 ODD = '<img src=x onerror="alert(1)">&amp;</td>'

@@ -6,9 +6,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import rawserve
 from rawmodel.errors import SpecError
-from rawmodel.training import split as splitting
-from rawmodel.training.blocks import temporary_spool
 from rawmodel.training.measures import area_under_curve, average_precision
+from rawmodel.training.splitting import split as splitting
+from rawmodel.training.splitting.blocks import temporary_spool
 from tests.models.training.runs import clicks, fit, plan
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from rawmodel.training import split as splitting
+from rawmodel.training.splitting import split as splitting
 from rawserve import InputError
 from tests.models.training.runs import clicks, fit
 
@@ -35,7 +35,7 @@ def test_the_latest_rows_are_held_out_and_teach_nothing(tmp_path, spelling):
 def test_rows_of_one_time_stay_together_and_those_with_none_are_trained_on(tmp_path):
     rows = [row | {"time": [None, "2025-01-01", "2025-01-02"][at // 100]} for at, row in enumerate(clicks(300))]
     run = fit(tmp_path, rows, spec=BRIEF, split_by="time", exclude=["time"])
-    assert (run.trained.training.rows, run.trained.validation.rows, run.trained.ignored) == (200, 100, ["time"])
+    assert (run.trained.training.rows, run.trained.validation.rows, run.trained.plan.ignored) == (200, 100, ["time"])
     assert '100 row(s) have no "time"' in run.said
     assert "33% of the rows are held out" in run.said
 
@@ -51,7 +51,7 @@ def test_a_validation_file_is_scored_by_weight_against_the_training_rows_constan
     run = fit(tmp_path, rows, spec=SHORT, validation=apart, weight="w")
     labels, weights = ([row[name] for row in apart] for name in "yw")
     constant = np.average([row["y"] for row in rows], weights=[row["w"] for row in rows])
-    assert (run.trained.training.rows, run.trained.ignored) == (600, ["w"])
+    assert (run.trained.training.rows, run.trained.plan.ignored) == (600, ["w"])
     assert run.scores["AUC"].value == pytest.approx(roc_auc_score(labels, run.answers(apart), sample_weight=weights))
     assert run.scores["log loss"].baseline == pytest.approx(log_loss(labels, [constant] * 300, sample_weight=weights))
 
@@ -86,13 +86,43 @@ def test_a_mistake_is_named_with_its_place(tmp_path, change, flags, message):
         fit(tmp_path, [*rows, last | change], **flags)
 
 
+def test_latest_rows_whose_labels_have_not_arrived_are_refused(tmp_path):
+    with pytest.raises(InputError, match='column y: has no "1" in the validation rows'):
+        fit(tmp_path, [row | {"y": row["y"] * (at < 80)} for at, row in enumerate(clicks(100))], split_by="time")
+
+
 def test_copies_with_random_labels_get_no_better_than_chance(tmp_path):
     random = np.random.default_rng(0)
     rows = [{"a": f"a{a}", "b": f"b{b}", "y": y % 2} for a, b, y in random.integers(5000, size=(500, 3)).tolist()]
     run = fit(tmp_path, rows * 6, spec=SHORT)
     assert run.scores["AUC"].value < 0.65
     assert "100% of the rows are copies" in run.said
-    assert "have a copy among the training rows" in fit(tmp_path, rows, spec=BRIEF, validation=rows).said
+    for count in (10, 500):
+        assert "100% of the validation rows have a" in fit(tmp_path, rows, spec=BRIEF, validation=rows[:count]).said
+
+
+@pytest.mark.parametrize("copies", [4, 50])
+def test_a_rare_class_that_was_oversampled_gets_no_better_than_chance(tmp_path, copies):
+    drawn = np.random.default_rng(0).integers(5000, size=(5060, 2)).tolist()
+    rows = [{"a": f"a{a}", "b": f"b{b}", "y": int(at < 60)} for at, (a, b) in enumerate(drawn)]
+    run = fit(tmp_path, rows[:60] * copies + rows[60:], spec=SHORT)
+    assert run.scores["AUC"].value < 0.8
+    assert "rows are copies" in run.said
+
+
+def test_validation_labels_that_training_lacks_are_counted_or_refused(tmp_path):
+    rows = [{"x": name, "y": name} for name in "abc" * 20]
+    said = fit(tmp_path, rows, spec=BRIEF, validation=[*rows, *[{"x": "a", "y": "d"}] * 7]).said
+    assert re.search('7 row.s. of .*apart.jsonl are not scored: .* "d"', said)
+    rows = [{"x": "a", "y": at + 0.5} for at in range(30)]
+    with pytest.raises(InputError, match=r'apart\.jsonl, line 31, column y: "1,200\.5" is not a plain number'):
+        fit(tmp_path, rows, validation=[*rows, {"x": "a", "y": "1,200.5"}])
+
+
+def test_epochs_count_rows_when_a_batch_is_larger_than_a_block(tmp_path, monkeypatch):
+    monkeypatch.setattr(splitting, "BLOCK_ROWS", 100)
+    kept = fit(tmp_path, clicks(400), spec="training: {epochs: 2, batch_rows: 300}", validation=clicks(50)).trained.kept
+    assert (kept.steps, kept.epochs) == (8, 2)
 
 
 @pytest.mark.parametrize("is_noisy", [False, True])
@@ -118,6 +148,7 @@ def test_users_who_come_back_are_not_taken_for_copies(tmp_path, is_noisy):
         ),
         (lambda at, row: {"item": None}, {"spec": "features: {item: {kind: id}}"}, '"item" is empty in every training'),
         (lambda at, row: {"time": 20250101 + at % 9}, {"spec": "features: {time: {kind: datetime}}"}, "near 1970"),
+        (lambda at, row: {"time": 2025030400 + at % 24}, {"spec": "features: {time: {kind: datetime}}"}, "in digits"),
         (lambda at, row: {"y": at % 30 == 0}, {}, "only 2 row.s. of one class"),
         (lambda at, row: {"user": 1, "item": "a", "time": 1}, {}, "no better than a constant"),
         (lambda at, row: {"paid": row["y"] * 9.5}, {"spec": "training: {epochs: 9}"}, 'chiefly through "paid"'),

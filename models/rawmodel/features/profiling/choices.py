@@ -64,6 +64,8 @@ def _doubt_times(profile: Profile) -> str | None:
     if profile.ambiguous_dates * 2 > profile.present:
         cause = "holds dates whose day and month may be in either order"
         return f"{cause}, and is read as categories; write them as 2025-03-04 to use them as times"
+    if profile.other_dates * 2 > profile.present:
+        return "holds dates that are not ISO 8601, and is read as categories; write them as 2025-03-04 09:30 for times"
     if profile.forms[Form.TIME] * 2 > profile.present:
         place, value = next(first for form, first in profile.first.items() if form not in (Form.TIME, Form.GAP_MARK))
         return f"holds times, but is read as categories because of {show(value)} ({place})"

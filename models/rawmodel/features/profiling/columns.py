@@ -37,6 +37,7 @@ _TIME = re.compile(
     r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
     r"(?:[Tt ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]{1,9})?)?(?:[Zz]| Z| UTC| ?[+-][0-9]{2}(?::?[0-9]{2})?)?)?"
 )
+_OTHER_DATE = re.compile(r"(?:19|20)[0-9]{2}[-/.][0-9]{1,2}[-/.][0-9]{1,2}\b|[0-9]{1,2}[-/ ][A-Za-z]{3}[-/ ][0-9]{4}")
 _SPARK_VECTOR = re.compile(r"\([0-9]+, ?\[[0-9, ]*\], ?\[[-+.0-9Ee, ]*\]\)")
 _SPARK_FIELDS = {"type", "values"}
 _NEVER_ROUNDED_BELOW = 2**24
@@ -161,6 +162,7 @@ class Profile:
         self.words = 0
         self.unspaced_characters = 0
         self.ambiguous_dates = 0
+        self.other_dates = 0
         self.strings = 0
         self.separated: Counter[str] = Counter()
         self.pieces: Counter[str] = Counter()
@@ -230,6 +232,8 @@ class Profile:
         starts_as_number = text[0] in "-0123456789"
         if starts_as_number and AMBIGUOUS_DATE.match(text):
             self.ambiguous_dates += count
+        elif starts_as_number and _OTHER_DATE.match(text):
+            self.other_dates += count
         if not text.isascii():
             start = text[:_TOKENISED_CHARS]
             self.unspaced_characters += count * (len(tokenise(start, "words-2")) - len(tokenise(start)))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from types import NoneType
@@ -152,6 +152,21 @@ class LabelProfile:
             keys = self._negative_then_positive(keys, positive, place)
         label = Label(column=self.column, task=task, classes=tuple(self._spelling(key) for key in keys))
         return Target(label, tuple(counts[key] for key in keys))
+
+    def check_against(self, target: Target, origin: str) -> Iterator[str]:
+        """Warnings, where these labels did not make `target`: those of a validation file, or of a later day."""
+        word, word_place = self._first_word
+        if target.label.task == "regression":
+            if word:
+                remedy = PLAIN_NUMBERS if self._forms[Form.FORMATTED] else "correct it"
+                raise InputError(f"{show(word)} is not a plain number; {remedy}", word_place)
+            if target.skewed and self._least < 0:
+                yield f"{origin} has negative labels, which count as 0, since the first training rows had none"
+            return
+        names = {self._spelling(key): rows for key, rows in self._counts.items() if key not in self._marks}
+        if new := [name for name, number in zip(names, target.read_values(list(names)), strict=True) if number is None]:
+            rows = sum(map(names.__getitem__, new))
+            yield f"{rows:,} row(s) of {origin} are not scored: training has no such class as {show(new[0])}"
 
     def _infer_task(self, classes: int, numbers: int, words: int) -> TaskName:
         if classes == 2:

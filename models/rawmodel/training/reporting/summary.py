@@ -1,5 +1,7 @@
 """What `rawmodel train` prints."""
 
+from itertools import zip_longest
+
 from rich.console import Console
 from rich.table import Table
 
@@ -34,5 +36,6 @@ def print_result(trained: Trained) -> None:
     console.print()
     console.print(table)
     console.print()
-    for score in trained.evaluation.scores:
-        print(f"validation {score.name} {score.value:.4g} (constant baseline {score.baseline:.4g})")
+    for score, earlier in zip_longest(trained.evaluation.scores, trained.earlier):
+        before = f"; the checkpoint {earlier.value:.4g}" if earlier else ""
+        print(f"validation {score.name} {score.value:.4g} (constant baseline {score.baseline:.4g}{before})")

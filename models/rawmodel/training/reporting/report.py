@@ -6,9 +6,9 @@ from html import escape
 from pathlib import Path
 
 from rawmodel.drafts import replacing, writing
-from rawmodel.training.charts import Line, chart
 from rawmodel.training.journal import Journal
-from rawmodel.training.summary import describe_task
+from rawmodel.training.reporting.charts import Line, chart
+from rawmodel.training.reporting.summary import describe_task
 from rawmodel.training.trainer import Trained
 from rawserve.signature.errors import InputError, show
 
@@ -57,8 +57,11 @@ def _body(trained: Trained, journal: Journal, model_name: str) -> Iterator[str]:
     items += [_tag("li", f"Note: {each}") for each in journal.notes]
     yield f"<ul>{''.join(items)}</ul>" if items else _tag("p", "None.")
     yield _tag("h2", "Scores on the validation rows")
-    yield _table(["Score", "Model", "Constant", "Better is"], _score_rows(trained))
-    yield _tag("p", "The constant gives every row the best single answer for the training rows.", "hint")
+    yield _table(
+        ["Score", "Model", "Constant", *["Checkpoint"] * bool(trained.earlier), "Better is"], _score_rows(trained)
+    )
+    hint = "The constant gives every row the best single answer for the training rows."
+    yield _tag("p", hint + " The checkpoint is the model that this run started from." * bool(trained.earlier), "hint")
     yield f'<div class="charts"><section>{_learning(trained)}</section><section>{_calibration(trained)}</section></div>'
     yield _tag("h2", "Features")
     headings = ["Feature", "Kind", "Keys", "Unknown", "Missing", "Missing in training", "Importance", ""]
@@ -68,17 +71,17 @@ def _body(trained: Trained, journal: Journal, model_name: str) -> Iterator[str]:
         "Importance is how much the validation loss rises when the feature's values are shuffled between the rows."
     )
     yield _tag("p", hint, "hint")
-    if trained.ignored:
-        yield _tag("p", f"Left out, and ignored in requests: {', '.join(trained.ignored)}")
+    if trained.plan.ignored:
+        yield _tag("p", f"Left out, and ignored in requests: {', '.join(trained.plan.ignored)}")
 
 
 def _describe(trained: Trained) -> Iterator[str]:
     plan, data = trained.plan, trained.plan.survey.data
     yield f"T{describe_task(plan.target.label)[1:]}."
-    chosen = f"the latest by {show(data.split_by)}" if data.split_by else "chosen at random"
-    chosen = f"from {plan.apart.data.name}" if plan.apart else chosen
+    chosen = f"with {show(data.split_by)} from {trained.cut} on" if data.split_by else "chosen at random"
+    chosen = f"from {plan.validation_file.data.name}" if plan.validation_file else chosen
     start = ", going on from a checkpoint" * (plan.start is not None)
-    yield f"Trained on {trained.training.rows:,} rows of {data.name}{start}, for {trained.kept.epochs:.3g} epochs."
+    yield f"Trained on {trained.training.rows:,} rows of {data.name}{start}, for {trained.kept.epochs:.1f} epochs."
     yield f"Validated on {trained.validation.rows:,} other rows, {chosen}."
     if data.weight:
         yield f"Rows count by their {show(data.weight)}, in the loss and in the scores."
@@ -87,8 +90,9 @@ def _describe(trained: Trained) -> Iterator[str]:
 
 
 def _score_rows(trained: Trained) -> Iterator[list[str]]:
-    for score in trained.evaluation.scores:
-        yield [score.name, _figure(score.value), _figure(score.baseline), "lower" if score.is_error else "higher"]
+    for number, score in enumerate(trained.evaluation.scores):
+        figures = [score.value, score.baseline, *(each.value for each in trained.earlier[number : number + 1])]
+        yield [score.name, *map(_figure, figures), "lower" if score.is_error else "higher"]
 
 
 def _feature_rows(trained: Trained) -> Iterator[list[str]]:

@@ -7,7 +7,7 @@ back, keeping them on one side would validate on strangers alone, and stop train
 import numpy as np
 from numpy.typing import NDArray
 
-from rawmodel.training.blocks import Block
+from rawmodel.training.splitting.blocks import Block
 from rawserve._core import Columns
 from rawserve.signature.batch import Signature
 from rawserve.signature.lists import Text
@@ -17,6 +17,7 @@ Hashes = NDArray[np.uint64]
 _SAMPLED_GROUPS, _SAMPLED_ROWS = 2**16, 2048
 _LABEL_BITS = np.uint64(12)
 _LEAST_SHARE, _LEAST_GROUPS, _MOST_COPIES = 0.05, 100, 20
+_LEAST_CLASS_SHARE, _LEAST_CLASS_GROUPS = 0.25, 10
 _MOST_DISAGREEMENT, _LEAST_EXCESS = 0.25, 1.5
 
 
@@ -32,7 +33,7 @@ def fingerprint(rows: Columns, features: int) -> Hashes:
     return joined
 
 
-class Census:
+class RepeatCounts:
     """Counts a sample of the groups of rows with equal features, by label. `total` is the rows that will be added."""
 
     def __init__(self, signature: Signature, total: int) -> None:
@@ -62,6 +63,17 @@ class Census:
         return float(sizes[sizes > 1].sum() / max(sizes.sum(), 1))
 
     def finds_copies(self) -> bool:
+        return self._has_oversampled_class() or self._has_copies_throughout()
+
+    def _has_oversampled_class(self) -> bool:
+        """Whether many rows of one label repeat, although those of the others hardly ever do."""
+        labels, repeats = self._keys % (np.uint64(1) << _LABEL_BITS), self._counts > 1
+        rows, groups = _sum_by(labels, self._counts), _sum_by(labels, repeats.astype(np.float64))
+        repeated = _sum_by(labels, np.where(repeats, self._counts, 0))
+        others_differ = repeated.sum() - repeated < _LEAST_SHARE * (rows.sum() - rows)
+        return bool((others_differ & (repeated >= _LEAST_CLASS_SHARE * rows) & (groups >= _LEAST_CLASS_GROUPS)).any())
+
+    def _has_copies_throughout(self) -> bool:
         """Whether many rows come a few times each, with one label, and more often than their values would by chance."""
         sizes = self._sizes()
         if self.repeated_share < _LEAST_SHARE or len(sizes) < _LEAST_GROUPS or sizes[sizes > 1].mean() > _MOST_COPIES:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from rawmodel.features.profiling.labels import Target
-from rawmodel.training.blocks import Block
+from rawmodel.training.splitting.blocks import Block
 from rawmodel.training.tasks import Task, task_for
 from rawserve.signature.batch import Signature
 

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from rawmodel.features.profiling.labels import Target
 from rawmodel.features.profiling.survey import Survey
-from rawmodel.training import hold_outs
-from rawmodel.training.blocks import Block, Spool, join_blocks, restore_block, temporary_spool
-from rawmodel.training.copies import Census
-from rawmodel.training.hold_outs import VALIDATION_SHARE, HoldOut
-from rawmodel.training.labelled import read_labelled
+from rawmodel.training.splitting import hold_outs
+from rawmodel.training.splitting.blocks import Block, Spool, join_blocks, restore_block, temporary_spool
+from rawmodel.training.splitting.copies import RepeatCounts
+from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE, HoldOut
+from rawmodel.training.splitting.labelled import read_labelled, spell_time
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
 
@@ -25,37 +25,49 @@ _VALIDATION, _UNUSED = 0, -1
 class Split:
     """Every training block is a random sample of the training side, however the file was sorted.
 
-    The validation rows are those of the file `apart`, or the latest ones, or random ones. Of a large validation
-    side, a sample is kept. `has_copies` says that rows were found to be copies of each other.
+    The validation rows are those of `validation_file`, or the latest ones, or random ones. Of a large validation side,
+    a sample is kept. `has_copies` says that rows were found to be copies of each other. `cut` is the time from which
+    rows are held out.
     """
 
     def __init__(
-        self, survey: Survey, apart: Survey | None, signature: Signature, target: Target, spool: Spool, seed: int
+        self,
+        survey: Survey,
+        validation_file: Survey | None,
+        signature: Signature,
+        target: Target,
+        spool: Spool,
+        seed: int,
     ) -> None:
         self._spool, self._signature = spool, signature
         # A stream of its own: data that was generated from the same seed would otherwise be split by its values.
         self._random = np.random.default_rng([seed, *b"validation"])
         self._most_validation_rows = BLOCK_ROWS * (4 if len(target.counts) <= 2 else 1)
-        self.is_random = not (apart or survey.data.split_by)
+        self.is_random = not (validation_file or survey.data.split_by)
         self.digest = self.training_rows = self.validation_rows = self.held_out_rows = self.timeless_rows = 0
         total = sum(target.counts)
-        self.census = Census(signature, total + (apart.rows if apart else 0))
+        self.repeats = RepeatCounts(signature, total + (validation_file.rows if validation_file else 0))
         with temporary_spool() as waiting:
             own, times = self._read(survey, target, waiting, total)
-            others = self._read(apart, target, waiting, apart.rows)[0] if apart else ()
-            self.has_copies = self.census.finds_copies()
-            hold_out = hold_outs.NOTHING if apart else self._hold_out(survey, target, times)
-            self._blocks = math.ceil(total * (1 - hold_out.share) / BLOCK_ROWS)
+            others = self._read(validation_file, target, waiting, validation_file.rows)[0] if validation_file else ()
+            self.has_copies = self.repeats.finds_copies()
+            hold_out = hold_outs.NOTHING if validation_file else self._hold_out(survey, target, times)
+            self.cut = None if hold_out.first_time is None else spell_time(hold_out.first_time, survey, signature)
+            self.blocks = math.ceil(total * (1 - hold_out.share) / BLOCK_ROWS)
             # Each part holds the offset of its block's previous one: a list of them would grow as the rows squared.
-            self._offsets: list[int | None] = [None] * (self._blocks + 1)
-            held_out = apart.rows if apart else total * hold_out.share
+            self._offsets: list[int | None] = [None] * (self.blocks + 1)
+            held_out = validation_file.rows if validation_file else total * hold_out.share
             for block in own:
                 self._put(block, hold_out.takes(block), held_out)
             for block in others:
                 self._put(block, np.ones(len(block.rows), bool), held_out)
         if not self.validation_rows:
-            cause = "has no row with one of the training labels" if apart else "has one row of each class"
-            raise InputError(f"{cause}, which leaves none to validate on", (apart or survey).data.name)
+            cause = (
+                "has no row with one of the training labels"
+                if validation_file
+                else "has too few different rows of each class"
+            )
+            raise InputError(f"{cause}, which leaves none to validate on", (validation_file or survey).data.name)
 
     def validation(self) -> Block:
         return self._load(self._offsets[_VALIDATION])
@@ -67,7 +79,7 @@ class Split:
         """The training blocks, each with its part of the validation rows."""
         extra = self.validation()
         for number, block in enumerate(self.training()):
-            yield join_blocks(self._signature, [block, extra.take(np.arange(number, len(extra.rows), self._blocks))])
+            yield join_blocks(self._signature, [block, extra.take(np.arange(number, len(extra.rows), self.blocks))])
 
     def _read(
         self, survey: Survey, target: Target, waiting: Spool, total: int
@@ -76,7 +88,7 @@ class Split:
         offsets, times = [], [np.zeros(0)]
         for block in read_labelled(survey, self._signature, target):
             offsets.append(waiting.put(block.dump()))
-            self.census.add(block)
+            self.repeats.add(block)
             if survey.data.split_by:
                 times.append(block.times[self._random.random(len(block.rows)) * total < _SAMPLED_TIMES])
                 self.timeless_rows += int(np.isnan(block.times).sum())
@@ -91,7 +103,7 @@ class Split:
         return hold_outs.by_class(target.counts, share, self._random)
 
     def _put(self, chunk: Block, is_held_out: NDArray[np.bool_], held_out: float) -> None:
-        blocks = self._random.integers(1, self._blocks + 1, len(is_held_out))
+        blocks = self._random.integers(1, self.blocks + 1, len(is_held_out))
         blocks[is_held_out] = _VALIDATION
         if held_out > self._most_validation_rows:
             blocks[is_held_out & (self._random.random(len(blocks)) * held_out >= self._most_validation_rows)] = _UNUSED

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rawmodel.training.blocks import Block, Floats
-from rawmodel.training.copies import fingerprint, mix
+from rawmodel.training.splitting.blocks import Block, Floats
+from rawmodel.training.splitting.copies import fingerprint, mix
 from rawserve.signature.errors import InputError
 
 VALIDATION_SHARE = 0.15
@@ -16,10 +16,11 @@ Marks = NDArray[np.bool_]
 
 
 class HoldOut(NamedTuple):
-    """`share` is about how many of the rows it takes."""
+    """`share` is about how many of the rows it takes, and `first_time` the earliest, if it takes the latest."""
 
     takes: Callable[[Block], Marks]
     share: float
+    first_time: float | None = None
 
 
 NOTHING = HoldOut(lambda block: np.zeros(len(block.rows), bool), 0)
@@ -55,4 +56,4 @@ def latest(sample: Floats, place: str) -> HoldOut:
         raise InputError(f"has {'one value' if len(times) else 'no values'}, so no rows are later than others", place)
     shares = counts[::-1].cumsum()[::-1] / len(sample)
     first = 1 + int(np.abs(shares[1:] - VALIDATION_SHARE).argmin())
-    return HoldOut(lambda block: block.times >= times[first], float(shares[first]))
+    return HoldOut(lambda block: block.times >= times[first], float(shares[first]), float(times[first]))

@@ -9,7 +9,7 @@ from rawmodel.features.profiling.labels import Target
 from rawmodel.features.profiling.survey import Survey
 from rawmodel.readers.chunks import Chunk
 from rawmodel.readers.cleaning import clean_chunk
-from rawmodel.training.blocks import Block, Floats
+from rawmodel.training.splitting.blocks import Block, Floats
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.features import NO_TIME, Datetime, Number
@@ -34,6 +34,13 @@ def read_labelled(survey: Survey, signature: Signature, target: Target) -> Itera
             raise InputError(f"{cause}; give every labelled row a weight of 0 or more", chunk.place(unfit[0], weight))
         if is_labelled.any():
             yield block if is_labelled.all() else block.take(np.flatnonzero(is_labelled))
+
+
+def spell_time(time: float, survey: Survey, signature: Signature) -> str:
+    """One of a block's `times`."""
+    if isinstance(_time_feature(survey, str(survey.data.split_by), signature), Datetime):
+        return f"{np.datetime64(int(time), 's')}Z"
+    return np.format_float_positional(time, trim="-")
 
 
 def _number(name: str) -> Number:

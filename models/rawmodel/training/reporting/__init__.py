@@ -1,0 +1,1 @@
+"""What a finished run shows: its summary, and its HTML report."""
