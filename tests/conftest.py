@@ -1,4 +1,7 @@
+import gc
 import os
+import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,6 +13,15 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Saves minutes: the collector skips the imported libraries, and PyTorch lists its operators only once."""
+    if "torch" in sys.modules:
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        ONNXRegistry.from_torchlib = cache(ONNXRegistry.from_torchlib)
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

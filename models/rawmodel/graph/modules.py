@@ -1,5 +1,6 @@
 """What every export does with a user's module: making it ready, running PyTorch's exporter, and explaining failures."""
 
+import gc
 import io
 import logging
 import re
@@ -113,13 +114,16 @@ def explained(error: BaseException) -> ExportError:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    level = logging.root.manager.disable
+    """Also collects garbage less often, which is otherwise a quarter of a trace's time."""
+    level, thresholds = logging.root.manager.disable, gc.get_threshold()
     logging.disable(logging.CRITICAL)
+    gc.set_threshold(100_000)
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(level)
+        gc.set_threshold(*thresholds)
 
 
 def _first_line(error: BaseException) -> str:

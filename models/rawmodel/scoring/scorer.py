@@ -10,6 +10,7 @@ from rawmodel.readers.dialect import Dialect
 from rawmodel.readers.doubts import Doubts
 from rawmodel.readers.parts import Paths, source_name
 from rawmodel.readers.sources import iter_chunks
+from rawmodel.readers.times import misread_times
 from rawmodel.scoring.scorecard import Scorecard
 from rawmodel.scoring.unknowns import UnknownValues
 from rawmodel.scoring.writers import ScoredBatch
@@ -35,6 +36,7 @@ class Scorer:
         self._model, self._source, self._dialect, self._name = model, source, dialect, source_name(source)
         self._columns: dict[str, None] = {}
         self._unknowns, self._doubts = UnknownValues(model), Doubts()
+        self._misread: dict[str, None] = {}
         self._missing = np.zeros(len(model.signature.features), np.int64)
         self._outputs = [output.name for output in model.manifest.outputs]
         card = Scorecard(model.manifest.label) if model.manifest.label else None
@@ -87,6 +89,7 @@ class Scorer:
             if title != name:
                 yield f"the model has an output {show(name)}, so the kept column is called {show(title)}"
         yield from self._doubts
+        yield from self._misread
         for name, missing in zip(self._model.signature.positions, self._missing.tolist(), strict=True):
             if name not in self._columns:
                 yield f"no row has {show(name)}, so it was scored as missing"
@@ -110,6 +113,7 @@ class Scorer:
     def _score_chunk(self, chunk: Chunk) -> Iterator[Arrays]:
         """The outputs in the rows' order, for at most a batch's rows at a time, since they may be wide."""
         columns = clean_chunk(chunk, self._model.signature)
+        self._misread |= dict.fromkeys(misread_times(self._model.signature, columns))
         for start in range(0, len(chunk), BATCH_ROWS):
             positions = np.arange(start, min(start + BATCH_ROWS, len(chunk)))
             try:

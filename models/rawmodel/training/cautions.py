@@ -1,16 +1,15 @@
 """Where the data or the result suggests that a score is not to be trusted, or that a column was misread."""
 
-import re
 import shlex
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rawmodel.features.kinds import Datetime
 from rawmodel.features.profiling.survey import Survey
 from rawmodel.features.spec import Features, Spec
 from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
+from rawmodel.readers.times import misread_times
 from rawmodel.training.evaluation import Evaluation
 from rawmodel.training.planning import Plan
 from rawmodel.training.splitting.copies import fingerprint
@@ -22,8 +21,6 @@ from rawserve.signature.errors import show
 _FEW_ROWS = 20
 _NOTABLE_COPIES, _NOTABLE_GAPS = 0.05, 0.5
 _NEARLY_PERFECT, _NO_BETTER = 0.02, 0.995
-_FIRST_YEAR_S = 365 * 86_400
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
 def split_notes(split: Split, plan: Plan) -> Iterator[str]:
@@ -54,10 +51,7 @@ def data_warnings(split: Split, plan: Plan, training: Side, validation: Side) ->
             yield f"{show(name)} is empty in every training row, so {effect}"
         elif abs(after - before) > _NOTABLE_GAPS and validation.rows >= _FEW_ROWS:
             yield f"{show(name)} is empty in {after:.0%} of the validation rows, and {before:.0%} of the training rows"
-    rows = split.validation().rows
-    for position, (name, kind) in enumerate(spec.kinds.items()):
-        if isinstance(kind, Datetime) and (doubt := _doubt_times(rows.present(position))):
-            yield f"{show(name)} {doubt}; a number is read as seconds since 1970, so write 20250304 as 2025-03-04"
+    yield from misread_times(spec.reader().signature, split.validation().rows)
     # Where rows are alike by nature, about as many validation rows have an equal as any others do.
     natural = 0 if split.has_copies else 3 * split.repeats.repeated_share
     if (
@@ -95,14 +89,6 @@ def _time_column(survey: Survey, spec: Spec) -> tuple[str, str] | None:
         name = next((each for each in times if each in ordered), ordered[0])
         return name, f"the rows are sorted by {show(name)}"
     return (times[0], f"{show(times[0])} holds times") if times else None
-
-
-def _doubt_times(seconds: NDArray[np.int64]) -> str | None:
-    if not len(seconds):
-        return None
-    if abs(seconds).max() < _FIRST_YEAR_S:
-        return "is always near 1970"
-    return "looks like dates in digits" if all(map(_COMPACT_DATE.match, map(str, seconds.tolist()))) else None
 
 
 def _copied_share(split: Split, features: int) -> float:

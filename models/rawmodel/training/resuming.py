@@ -10,7 +10,7 @@ from rawmodel.training.checkpoint import Checkpoint
 from rawserve._core import Columns
 from rawserve.signature.errors import InputError, show
 
-_NOTABLY_NEW, _NOTABLE_SHIFT, _LEAST_VALUES = 0.9, 2.5, 20
+_NOTABLY_NEW, _NOTABLE_SHIFT, _LEAST_VALUES = 0.99, 2.5, 20
 
 
 def column_warnings(checkpoint: Checkpoint, survey: Survey) -> Iterator[str]:
@@ -30,6 +30,8 @@ def drift_notes(learnt: Features, rows: Columns) -> Iterator[str]:
         if present >= _LEAST_VALUES and unknown >= _NOTABLY_NEW * present:
             yield f"{unknown / present:.0%} of the values of {show(name)} are new; has their spelling changed?"
     for name, (centre, scale, _) in learnt.statistics.items():
+        if name in learnt.vocabularies:  # Codes have no unit.
+            continue
         numbers = rows.present(learnt.signature.positions[name]).astype(np.float64)
         logs = np.sign(numbers) * np.log1p(np.abs(numbers))
         if len(logs) >= _LEAST_VALUES and abs(np.median(logs) - centre) > _NOTABLE_SHIFT * scale:
