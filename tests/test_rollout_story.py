@@ -3,14 +3,15 @@
 import json
 import random
 import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from typer.testing import CliRunner
 
 import rawserve
+from rawmodel.cli import app
 from tests.graphs import save_rollout
 from tests.server import COMMAND, serve, wait_for
 
@@ -25,8 +26,8 @@ def made_up_row(draw):
 
 
 def rawmodel(*arguments):
-    done = subprocess.run([sys.executable, "-m", "rawmodel", *arguments], capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stderr
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
 
 
 def train(rows, is_clicked, out):
