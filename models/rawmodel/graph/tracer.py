@@ -30,6 +30,7 @@ from rawmodel.graph.modules import (
 )
 from rawmodel.graph.samples import Samples
 from rawmodel.graph.sequences import as_padded, compute_lengths
+from rawmodel.graph.simplifying import simplify
 from rawmodel.nn.sequences import Paddings, noting
 from rawmodel.nn.tracing import Pairs, Trace, recording
 from rawserve.artifact.manifest import PRIVATE_PREFIX
@@ -147,12 +148,13 @@ def trace_model(model: torch.nn.Module, features: Features) -> Traced:
                 root = _Root(model, features, trace).eval()
                 program = torch.export.export(root, arguments, dynamic_shapes=sizes, strict=False)
             _refuse_bounds(program, [*_input_names(features), *learnt], paddings.names, served)
-            exported = torch.onnx.export(program, dynamo=True, opset_version=OPSET, verbose=False)
+            exported = torch.onnx.export(program, dynamo=True, opset_version=OPSET, optimize=False, verbose=False)
+            assert exported is not None
+            simplify(exported)
     except ExportError:
         raise
     except Exception as error:  # The exporter's exceptions share no base class.
         raise _explained(error, paddings.names) from error
-    assert exported is not None
     compute_lengths(exported.model.graph, len(stand_ins))
     return Traced(exported.model, list(outputs), trace.remaps, served, learnt, {})
 

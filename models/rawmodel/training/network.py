@@ -1,7 +1,7 @@
 """The default network: a linear term, hidden layers, and pairwise interactions between features."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import NamedTuple
 
 import torch
@@ -53,6 +53,9 @@ class Network(nn.Module):
         )
         paired = [name for name in tabled if self.encoder.widths.get(name, 0) >= _FACTORS]
         self._paired = dict.fromkeys(paired if len(paired) > 1 else ())
+        ends = zip(self.encoder.widths, accumulate(self.encoder.widths.values()), strict=True)
+        cuts = [cut for name, end in ends if name in self._paired for cut in (end - _FACTORS, end)]
+        self._pieces = [end - start for start, end in pairwise([0, *cuts, width])]
         self._zero = torch.zeros(())
         with torch.no_grad():
             self.linear.weight.zero_()
@@ -69,8 +72,8 @@ class Network(nn.Module):
         sums = Sums(self.linear(joined), self.entry(joined) if self.entry else zero, zero, zero)
         if not self._paired:
             return sums
-        factors = torch.stack([encoded[name][:, -_FACTORS:] for name in self._paired])
-        return sums._replace(factors=factors.sum(0), squares=factors.square().sum(0))
+        factors = self._factors(joined)
+        return sums._replace(factors=factors.sum(1), squares=factors.square().sum(1))
 
     def shares(self, encoded: Mapping[str, Tensor]) -> Iterator[tuple[str, Sums]]:
         """What each feature adds to the `sums`."""
@@ -80,6 +83,13 @@ class Network(nn.Module):
             hidden = own @ self.entry.weight[:, columns].T if self.entry else self._zero
             factors = own[:, -_FACTORS:] if name in self._paired else self._zero
             yield name, Sums(own @ self.linear.weight[:, columns].T, hidden, factors, factors.square())
+
+    def _factors(self, joined: Tensor) -> Tensor:
+        """The last columns of each paired feature. One split, since export's time goes with the slices squared."""
+        sizes = list(filter(None, self._pieces))
+        is_factors = (number % 2 for number, size in enumerate(self._pieces) if size)
+        pieces = compress(torch.split(joined, sizes, 1), is_factors)
+        return torch.cat(list(pieces), 1).view(-1, len(self._paired), _FACTORS)
 
     def combine(self, sums: Sums) -> Tensor:
         logits: Tensor = sums.linear + self.hidden(sums.hidden) if self.entry else sums.linear
