@@ -69,6 +69,11 @@ class Statistics(NamedTuple):
     edges: tuple[float, ...]
 
 
+def signed_log(numbers: NDArray[Any]) -> NDArray[Any]:
+    logs: NDArray[Any] = np.sign(numbers) * np.log1p(np.abs(numbers))
+    return logs
+
+
 class NumberTally:
     """A uniform sample that does not depend on how the stream was cut: the values with the least random draws."""
 
@@ -88,7 +93,7 @@ class NumberTally:
         sample = np.sort(self._values).astype(np.float64)
         if not len(sample):
             return Statistics(0.0, 1.0, ())
-        logs = np.sign(sample) * np.log1p(np.abs(sample))
+        logs = signed_log(sample)
         edges = np.unique(sample)[:-1]
         if len(edges) >= bins:
             edges = np.unique(sample[np.arange(1, bins) * (len(sample) - 1) // max(bins, 1)])

@@ -51,7 +51,7 @@ def data_warnings(split: Split, plan: Plan, training: Side, validation: Side) ->
             yield f"{show(name)} is empty in every training row, so {effect}"
         elif abs(after - before) > _NOTABLE_GAPS and validation.rows >= _FEW_ROWS:
             yield f"{show(name)} is empty in {after:.0%} of the validation rows, and {before:.0%} of the training rows"
-    yield from misread_times(spec.reader().signature, split.validation().rows)
+    yield from misread_times(spec.reader().signature, split.validation.rows)
     # Where rows are alike by nature, about as many validation rows have an equal as any others do.
     natural = 0 if split.has_copies else 3 * split.repeats.repeated_share
     if (
@@ -92,7 +92,7 @@ def _time_column(survey: Survey, spec: Spec) -> tuple[str, str] | None:
 
 
 def _copied_share(split: Split, features: int) -> float:
-    own = fingerprint(split.validation().rows, features)
+    own = fingerprint(split.validation.rows, features)
     is_copied = np.zeros(len(own), bool)
     for block in split.training():
         is_copied |= np.isin(own, fingerprint(block.rows, features))

@@ -1,7 +1,7 @@
 """From what `rawmodel train` was given to a plan, with every mistake refused before training starts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,10 +27,10 @@ class Plan:
     survey: Survey
     spec: Spec
     target: Target
-    settings: Settings = field(default_factory=Settings)
-    validation_file: Survey | None = None
-    start: Checkpoint | None = None
-    seed: int = 0
+    settings: Settings
+    validation_file: Survey | None
+    start: Checkpoint | None
+    seed: int
 
     @property
     def ignored(self) -> list[str]:

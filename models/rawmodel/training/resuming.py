@@ -6,6 +6,7 @@ import numpy as np
 
 from rawmodel.features.profiling.survey import Survey
 from rawmodel.features.spec import Features
+from rawmodel.features.tallies import signed_log
 from rawmodel.training.checkpoint import Checkpoint
 from rawserve._core import Columns
 from rawserve.signature.errors import InputError, show
@@ -32,7 +33,6 @@ def drift_notes(learnt: Features, rows: Columns) -> Iterator[str]:
     for name, (centre, scale, _) in learnt.statistics.items():
         if name in learnt.vocabularies:  # Codes have no unit.
             continue
-        numbers = rows.present(learnt.signature.positions[name]).astype(np.float64)
-        logs = np.sign(numbers) * np.log1p(np.abs(numbers))
+        logs = signed_log(rows.present(learnt.signature.positions[name]).astype(np.float64))
         if len(logs) >= _LEAST_VALUES and abs(np.median(logs) - centre) > _NOTABLE_SHIFT * scale:
             yield f"{show(name)} is far from its values in the first run; has its unit changed?"

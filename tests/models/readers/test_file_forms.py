@@ -11,16 +11,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
-from typer.testing import CliRunner
 
 import rawmodel as rm
 import rawserve
-from rawmodel.cli import app
 from rawmodel.features.profiling.survey import Survey, TrainingData
 from rawmodel.readers.cleaning import clean_chunk
 from rawserve import InputError
 from tests.models.columns import clean_rows
 from tests.models.networks import Network, score
+from tests.models.readers.files import run, save
 
 BIG = 4873214862074861313
 ROWS = [
@@ -117,20 +116,6 @@ DAMAGED = {
     "cut.json": (json.dumps(ROWS, indent=0)[:-2], "line ", "ends inside the array"),
     "unlike": ({"a.csv": text(), "b.csv": text(names=[*NAMES, "more"])}, 'b.csv: has a column "more"', "same columns"),
 }
-
-
-def save(path, content):
-    if isinstance(content, dict):
-        path.mkdir()
-        for name, part in content.items():
-            save(path / name, part)
-    else:
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def read_as_train_does(path, features=None):

@@ -15,12 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
-from typer.testing import CliRunner
 
 import rawmodel as rm
 import rawserve
-from rawmodel.cli import app
 from tests.models.networks import Network, score
+from tests.models.readers.files import run, save
 from tests.server import wait_for
 
 TITLES = ['"Heat', "Up", 'TV 24"']
@@ -96,20 +95,6 @@ REFUSED = {
     "spark.parquet": (parquet(SPARK), '"features" is left out, because it holds Spark vectors'),
     "spark.csv": (b'features,y\n"(3,[0],[1.0])",1\n"(3,[],[])",0\n', '"features" is left out', "Spark vectors"),
 }
-
-
-def save(path, content):
-    if isinstance(content, dict):
-        path.mkdir()
-        for name, part in content.items():
-            save(path / name, part)
-    else:
-        path.write_bytes(content)
-    return path
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture(scope="module")

@@ -31,7 +31,7 @@ def test_sorted_file_is_split_by_class_and_mixed_into_bounded_blocks(tmp_path, m
     made = plan(tmp_path, [{"x": x, "y": "abc"[x // 1000]} for x in range(2001)])
     with temporary_spool() as spool:
         split = splitting.Split(made.survey, None, made.spec.reader().signature, made.target, spool, 0)
-        validation, blocks = split.validation(), list(split.training())
+        validation, blocks = split.validation, list(split.training())
     assert Counter(validation.targets) == {0: 150, 1: 150}
     assert all(len(block.rows) < 360 and 0.35 < np.mean(block.targets) < 0.65 for block in blocks)
     pairs = [pair for rows, targets, *_ in [validation, *blocks] for pair in zip(rows.present(0), targets, strict=True)]

@@ -137,9 +137,7 @@ class LabelProfile:
         stray = words == 1 or numbers >= 9 * words or Form.DECIMAL in self._forms or formatted > 0
         damaged = len(counts) > 2 and ((numbers > 0 and stray) or formatted * 2 > words)
         if words and (task == "regression" or (task is None and damaged)):
-            word, word_place = self._first_word
-            remedy = PLAIN_NUMBERS if formatted else "correct it"
-            raise InputError(f"{show(word)} is not a plain number; {remedy}, or use --task multiclass", word_place)
+            raise self._not_a_number(", or use --task multiclass")
         task = task or self._infer_task(len(counts), numbers, words)
         if positive is not None and task != "binary":
             raise InputError(f"--positive is for two classes, and the task is {task}", place)
@@ -155,11 +153,9 @@ class LabelProfile:
 
     def check_against(self, target: Target, origin: str) -> Iterator[str]:
         """Warnings, where these labels did not make `target`: those of a validation file, or of a later day."""
-        word, word_place = self._first_word
         if target.label.task == "regression":
-            if word:
-                remedy = PLAIN_NUMBERS if self._forms[Form.FORMATTED] else "correct it"
-                raise InputError(f"{show(word)} is not a plain number; {remedy}", word_place)
+            if self._first_word[0]:
+                raise self._not_a_number()
             if target.skewed and self._least < 0:
                 yield f"{origin} has negative labels, which count as 0, since the first training rows had none"
             return
@@ -167,6 +163,11 @@ class LabelProfile:
         if new := [name for name, number in zip(names, target.read_values(list(names)), strict=True) if number is None]:
             rows = sum(map(names.__getitem__, new))
             yield f"{rows:,} row(s) of {origin} are not scored: training has no such class as {show(new[0])}"
+
+    def _not_a_number(self, other_remedy: str = "") -> InputError:
+        word, place = self._first_word
+        remedy = PLAIN_NUMBERS if self._forms[Form.FORMATTED] else "correct it"
+        return InputError(f"{show(word)} is not a plain number; {remedy}{other_remedy}", place)
 
     def _infer_task(self, classes: int, numbers: int, words: int) -> TaskName:
         if classes == 2:

@@ -105,10 +105,12 @@ class Survey:
         self._doubts.add(chunk)
         self.label.add(chunk)
         for name in names:
-            if name in chunk.columns and self._orders[name].may_be_sorted:
-                self._orders[name].add(chunk.column(name).values())
-            if name == data.split_by or (data.features is None and data.may_be_feature(name)):
-                values = chunk.column(name).values()
+            is_ordered = name in chunk.columns and self._orders[name].may_be_sorted
+            is_profiled = name == data.split_by or (data.features is None and data.may_be_feature(name))
+            values = chunk.column(name).values() if is_ordered or is_profiled else []
+            if is_ordered:
+                self._orders[name].add(values)
+            if is_profiled:
                 self._profiles.setdefault(name, Profile()).add(values, partial(chunk.place, column=name))
 
     def _require_columns(self) -> None:

@@ -44,7 +44,7 @@ class Split:
         self._random = np.random.default_rng([seed, *b"validation"])
         self._most_validation_rows = BLOCK_ROWS * (4 if len(target.counts) <= 2 else 1)
         self.is_random = not (validation_file or survey.data.split_by)
-        self.digest = self.training_rows = self.validation_rows = self.held_out_rows = self.timeless_rows = 0
+        self.digest = self.training_rows = self.held_out_rows = self.timeless_rows = 0
         total = sum(target.counts)
         self.repeats = RepeatCounts(signature, total + (validation_file.rows if validation_file else 0))
         with temporary_spool() as waiting:
@@ -61,23 +61,21 @@ class Split:
                 self._put(block, hold_out.takes(block), held_out)
             for block in others:
                 self._put(block, np.ones(len(block.rows), bool), held_out)
-        if not self.validation_rows:
+        if self._offsets[_VALIDATION] is None:
             cause = (
                 "has no row with one of the training labels"
                 if validation_file
                 else "has too few different rows of each class"
             )
             raise InputError(f"{cause}, which leaves none to validate on", (validation_file or survey).data.name)
-
-    def validation(self) -> Block:
-        return self._load(self._offsets[_VALIDATION])
+        self.validation = self._load(self._offsets[_VALIDATION])
 
     def training(self) -> Iterator[Block]:
         return map(self._load, self._offsets[1:])
 
     def mixed(self) -> Iterator[Block]:
         """The training blocks, each with its part of the validation rows."""
-        extra = self.validation()
+        extra = self.validation
         for number, block in enumerate(self.training()):
             yield join_blocks(self._signature, [block, extra.take(np.arange(number, len(extra.rows), self.blocks))])
 
@@ -109,7 +107,6 @@ class Split:
             blocks[is_held_out & (self._random.random(len(blocks)) * held_out >= self._most_validation_rows)] = _UNUSED
         self.training_rows += int((~is_held_out).sum())
         self.held_out_rows += int(is_held_out.sum())
-        self.validation_rows += int((blocks == _VALIDATION).sum())
         order = np.argsort(blocks, kind="stable")
         numbers, starts = np.unique(blocks[order], return_index=True)
         for number, positions in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
