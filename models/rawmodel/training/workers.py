@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TypeVar
 
 import torch
@@ -98,6 +99,9 @@ def joined(device: torch.device) -> Iterator[Workers]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # An optimiser imports this, and its default arguments keep whatever group exists by then. The group's threads would
+    # outlive `destroy_process_group`, and abort the process if they free a tensor while Python shuts down.
+    import_module("torch.distributed.nn")
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield Workers(device, distributed.get_rank(), distributed.get_world_size())

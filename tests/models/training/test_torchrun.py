@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rawserve
+from tests.models.readers.files import run
 
 # torchrun's store listens on every interface, so it gets a network of its own that has only loopback.
 ISOLATED = ["unshare", "--map-root-user", "--net"]
@@ -14,6 +15,13 @@ LOOPBACK_UP = (
     "import fcntl, os, socket, struct, sys;"
     "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sh22x', b'lo', 1));"
     "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+)
+# A thread of the process group that is still there at the end aborts the process, but only now and then.
+RAWMODEL_THEN_THREADS = (
+    "import atexit, pathlib, runpy;"
+    "threads = lambda: [path.read_text() for path in pathlib.Path('/proc/self/task').glob('*/comm')];"
+    "atexit.register(lambda: print('threads at the end:', threads()));"
+    "runpy.run_module('rawmodel', run_name='__main__')"
 )
 
 
@@ -36,13 +44,16 @@ def test_two_processes_write_one_file_as_good_as_one_process_does(tmp_path):
     if subprocess.run(["sh", "-c", " ".join([*ISOLATED, "true"])], capture_output=True).returncode:
         pytest.skip("needs a network namespace (unshare)")
     (data := tmp_path / "clicks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in clicks(5000, 1)))
-    train = ["-m", "rawmodel", "train", data, "--label", "y", "--device", "cpu", "--out"]
-    subprocess.run([sys.executable, *train, tmp_path / "one.onnx"], check=True, capture_output=True)
+    options = ["--label", "y", "--device", "cpu", "--out"]
+    assert run("train", data, *options, tmp_path / "one.onnx").exit_code == 0
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29500"]
-    command = [*ISOLATED, sys.executable, "-c", LOOPBACK_UP, *torchrun, *train, tmp_path / "two.onnx"]
+    worker = ["--no-python", sys.executable, "-c", RAWMODEL_THEN_THREADS, "train", data, *options]
+    command = [*ISOLATED, sys.executable, "-c", LOOPBACK_UP, *torchrun, *worker, tmp_path / "two.onnx"]
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("in 2 processes") == result.stdout.count("wrote ") == 1
+    assert result.stdout.count("threads at the end:") == 2
+    assert "gloo" not in result.stdout
     assert sorted(path.name for path in tmp_path.iterdir()) == ["clicks.jsonl", "one.onnx", "two.onnx"]
     one, two = (auc(tmp_path / name, clicks(4000, 2)) for name in ("one.onnx", "two.onnx"))
     print(f"AUC {one:.4f} in one process, {two:.4f} in two")
