@@ -94,16 +94,13 @@ def count_unknown(
     def body(op: Builder, inputs: Sequence[ir.Value]) -> list[ir.Value]:
         parts = []
         if scalars:
-            parts.append(op("ReduceSum", _ones_where(op, op.stack(inputs[: len(scalars)]), 0), [-1], keepdims=0))
+            ones = op("Cast", op("Equal", op.stack(inputs[: len(scalars)]), 0), to=ir.DataType.INT64)
+            parts.append(op("ReduceSum", ones, [-1], keepdims=0))
         if lists:
             parts += _count_in_lists(op, inputs[len(scalars) : -1], inputs[-1], _marks(lists, places))
         return [op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]]
 
     return functions.call("Count", [*scalars, *lists, repeats], {"scalars": len(scalars)}, body)[0]
-
-
-def _ones_where(op: Builder, indices: ir.Value, mark: NDArray[Any] | int) -> ir.Value:
-    return op("Cast", op("Equal", indices, mark), to=ir.DataType.INT64)
 
 
 def _marks(lists: Sequence[ir.Value], places: Mapping[ir.Value, Place]) -> NDArray[np.int64]:
@@ -121,9 +118,9 @@ def _count_in_lists(
     spare = op.constant([-1])
     if len(lists) <= _MOST_COUNTED_TOGETHER:
         shifted = [op.shifted(indices, mark) for indices, mark in zip(lists, marks.tolist(), strict=True)]
-        counts = op("Mul", _ones_where(op, op("Concat", *shifted, spare, axis=0), marks[:, None]), repeats)
+        counts = op("Where", op("Equal", op("Concat", *shifted, spare, axis=0), marks[:, None]), repeats, 0)
         return [op("ReduceSum", counts, [-1], keepdims=0)]
-    counts = op("Mul", _ones_where(op, op("Concat", *lists, spare, axis=0), 0), repeats)
+    counts = op("Where", op("Equal", op("Concat", *lists, spare, axis=0), 0), repeats, 0)
     return [
         op("ReduceSum", op("Concat", own, [0], axis=0), keepdims=1) for own in op.split(counts, [*lists, spare])[:-1]
     ]

@@ -68,17 +68,17 @@ def pool(op: Builder, table: ir.Value, rows: ir.Value | None, plan: Pass) -> Seq
     if rows is None:
         table = op("Concat", table, np.zeros((_SPARES, width), dtype), axis=0)
     size = op("Squeeze", op("Shape", table, end=1)) if rows is None else op("Size", rows)
-    # Later piece j belongs to the bag that holds value 8j. Counting the bags that end after that value gives the bag,
-    # as an index from the end. The count is in floats, since CUDA's scatter adds any 8 bytes as a double.
+    # Later piece j belongs to the bag that holds value 8j + 7. Counting the bags that end after that value gives the
+    # bag, as an index from the end. The count is in floats, since CUDA's scatter adds any 8 bytes as a double.
     limits = op("Range", _SLOTS, size, _SLOTS)
     zeros = op("ConstantOfShape", op("Shape", limits))
     minus_ones = op("ConstantOfShape", count := op("Shape", ends), value=_MINUS_ONE)
-    marks = op("ScatterElements", zeros, op("Div", op("Add", ends, _SLOTS - 1), _SLOTS), minus_ones, reduction="add")
+    marks = op("ScatterElements", zeros, op("Div", ends, _SLOTS), minus_ones, reduction="add")
     bags = op("CumSum", op("Cast", marks, to=ir.DataType.INT64), 0, exclusive=1, reverse=1)
 
     # Pieces start a multiple of 8 into their bag, so a bag is cut alike wherever it stands in a batch.
     bag_starts = op("Gather", starts, bags)
-    firsts = op("Concat", starts, op("Add", limits, op("Mod", bag_starts, -_SLOTS)), axis=0)
+    firsts = op("Concat", starts, op("Add", limits, op("Mod", bag_starts, _SLOTS)), axis=0)
     stops = op("Concat", ends, op("Gather", ends, bags), axis=0)
     positions = op("Add", firsts, np.arange(_SLOTS, dtype=np.int64)[:, None])
     is_max = poolings[0] == "max"
