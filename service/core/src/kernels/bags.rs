@@ -135,6 +135,7 @@ impl<'a> Bags<'a> {
         let (offsets, start, columns) = (&self.offsets[block.first..], block.columns.start, block.columns.len());
         assert!(columns >= LANES && columns >= (VECTORS - 1) * LANES, "so that the loop need not check it");
         let column_of = |vector: usize| if vector + 1 == VECTORS { columns - LANES } else { vector * LANES };
+        let part_of = table.parts(start, columns);
         let ask_for = |index: &i64| table.prefetch_part(*index, start, (VECTORS - 1) * LANES, columns);
         indices[offsets[0] as usize..].iter().take(ahead).for_each(ask_for);
         for (bounds, output) in offsets.windows(2).zip(block.output.chunks_exact_mut(table.width)) {
@@ -152,7 +153,7 @@ impl<'a> Bags<'a> {
                     if let Some(later) = indices.get(at + ahead) {
                         ask_for(later);
                     }
-                    let values = table.holds(*index).then(|| table.part(*index, start, columns))?;
+                    let values = part_of(*index)?;
                     let weight = weight(at);
                     for (vector, part) in part.iter_mut().enumerate() {
                         let lanes = &values[column_of(vector)..][..LANES];

@@ -78,8 +78,20 @@ impl<'a> Table<'a> {
 
     /// Some `columns` of an embedding, from `start` on.
     #[inline(always)]
-    pub fn part(&self, index: i64, start: usize, columns: usize) -> &'a [f32] {
+    fn part(&self, index: i64, start: usize, columns: usize) -> &'a [f32] {
         &self.values[index as usize * self.width + start..][..columns]
+    }
+
+    /// As `part`, for a hot loop: one comparison stands for every bound. None for an index outside the table.
+    #[inline(always)]
+    pub fn parts(self, start: usize, columns: usize) -> impl Fn(i64) -> Option<&'a [f32]> {
+        let values = self.values.get(start..).unwrap_or_default();
+        let places = (values.len() + 1).saturating_sub(columns);
+        #[inline(always)]
+        move |index| {
+            let first = (index as usize).checked_mul(self.width).filter(|first| *first < places)?;
+            Some(&values[first..][..columns])
+        }
     }
 
     /// How many embeddings to prefetch ahead of the one that is read.
@@ -93,7 +105,7 @@ impl<'a> Table<'a> {
         self.prefetch_part(index, 0, self.width - 1, self.width);
     }
 
-    /// Asks for what `part` will read. `up_to` is under a cache line from its end; as a constant, it spares a loop.
+    /// Asks for what `parts` will read. `up_to` is under a cache line from its end; as a constant, it spares a loop.
     #[inline(always)]
     pub fn prefetch_part(&self, index: i64, start: usize, up_to: usize, columns: usize) {
         let first = self.values.as_ptr().wrapping_add((index as usize).wrapping_mul(self.width).wrapping_add(start));
