@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,6 +28,8 @@ Group = TypeVar("Group", bound=Any)
 
 _BATCH_ROWS = {CPU: 1024, CUDA: 4096}
 _BATCH_VALUES = {CPU: 2**18, CUDA: 2**21}
+_ENOUGH_ROWS_A_THREAD = 256
+"""By then a run's fixed cost is small, and a larger batch's tensors would no longer fit the core's own cache."""
 
 _SERVICE_LINK = (
     "Kubernetes sets that for a Service named rawserve; set enableServiceLinks: false in the pod, or pass --port"
@@ -143,6 +146,7 @@ class Settings(BaseSettings):
         return max(1, usable_cpus() // self.workers)
 
     def policy(self) -> Policy:
+        enough_rows = self.max_batch_rows or _ENOUGH_ROWS_A_THREAD * (self.threads or self.cores())
         batching = {
             provider: BatchPolicy(
                 BatchLimits(
@@ -153,6 +157,7 @@ class Settings(BaseSettings):
                 self.max_queue_bytes,
                 self.max_wait_ms,
                 self.cores(),
+                enough_rows if provider == CPU else math.inf,
             )
             for provider in (CPU, CUDA)
         }
