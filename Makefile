@@ -32,9 +32,11 @@ core: $(CORE)
 proto: .venv-clients/installed
 	.venv-clients/bin/python -m grpc_tools.protoc -I service/rawserve/grpc -o service/rawserve/grpc/inference.binpb inference.proto
 
-# One thread each, because two test processes already fill two cores.
+# One thread each, because two test processes already fill two cores. The tests start hundreds of processes, each of
+# which would compile the source again where PYTHONDONTWRITEBYTECODE is set.
 test: install .venv-clients/installed
 	$(RUN_CARGO) test --locked -q
+	$(BIN)/python -m compileall -q service/rawserve models/rawmodel
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # The same tests, with the oldest version that pyproject.toml allows of each library that the product needs.
