@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 
 use crate::columns::{Column, span, store};
-use crate::element::{Element, float_spelt_code, spell};
+use crate::element::Element;
 use crate::fault::{Result, Within, fatal, fault};
 use crate::signature::{Feature, Layout, Limits};
+use crate::sources::pieces::Pieces;
+use crate::spelling::{float_spelt_code, spell};
 use crate::text::{compose, push_lower, strip, words};
 use crate::value::{Input, Value};
 
@@ -20,18 +22,18 @@ pub struct Builder<'a> {
     pub column: &'a mut Column,
     pub text: &'a mut String,
     /// The values that the request holds so far, in all its columns.
-    pub held: &'a mut usize,
+    pub held_values: &'a mut usize,
 }
 
 /// How many items a row was sent with, or none if it is missing.
-type Sent = Option<usize>;
+type ItemsSent = Option<usize>;
 
 /// Reads each item of the list that is here, but no more than `most`, and returns its length.
 ///
 /// A fault of that length, which the caller looks for, comes before a fault of an item. So the rest of the list is
 /// counted, though not kept, and the item's fault is handed back beside the length.
 #[inline]
-pub fn walk<I: Input>(
+pub fn walk_list<I: Input>(
     input: &mut I,
     most: usize,
     mut read: impl FnMut(&mut I, usize) -> Result<()>,
@@ -47,7 +49,7 @@ pub fn walk<I: Input>(
     Ok((index, Ok(())))
 }
 
-pub fn check_held(values: usize, limits: &Limits) -> Result<()> {
+pub fn check_request_values(values: usize, limits: &Limits) -> Result<()> {
     if values > limits.max_request_values {
         return fatal!("max_request_values", values, limits.max_request_values);
     }
@@ -83,7 +85,7 @@ impl Builder<'_> {
 
     /// A row's whole value, where that is no list.
     #[inline(always)]
-    fn read_scalar(&mut self, value: Value<'_>) -> Result<Sent> {
+    fn read_scalar(&mut self, value: Value<'_>) -> Result<ItemsSent> {
         let feature = self.feature;
         match value {
             Value::Null => Ok(None),
@@ -108,7 +110,7 @@ impl Builder<'_> {
     }
 
     #[inline(always)]
-    fn read_number(&mut self, value: Value<'_>) -> Result<Sent> {
+    fn read_number(&mut self, value: Value<'_>) -> Result<ItemsSent> {
         let signs = self.column.signs;
         let (dtype, bits) = (self.feature.dtype, self.push_number(value)?);
         if self.missing_numbers.iter().any(|marker| dtype.same(*marker, bits)) {
@@ -128,7 +130,7 @@ impl Builder<'_> {
     }
 
     /// A row's whole value, sent as a string.
-    fn read_string(&mut self, sent: &str) -> Result<Sent> {
+    fn read_string(&mut self, sent: &str) -> Result<ItemsSent> {
         let feature = self.feature;
         let Some(text) = self.clean(sent)? else { return Ok(None) };
         if feature.dtype != Element::Str {
@@ -153,7 +155,7 @@ impl Builder<'_> {
             (layout, Some(separator)) => {
                 let pieces = text.split(separator.as_str());
                 let kept = pieces.filter(|piece| layout == Layout::Vector || !strip(piece).is_empty());
-                self.read_list(&mut Pieces { all: kept.collect(), at: 0 })
+                self.read_list(&mut Pieces::new(kept.collect()))
             }
             (_, None) => fault!("not_a_list", &*text),
         }
@@ -178,7 +180,7 @@ impl Builder<'_> {
         Ok(Some(lowered.into()))
     }
 
-    fn read_text(&mut self, text: &str) -> Result<Sent> {
+    fn read_text(&mut self, text: &str) -> Result<ItemsSent> {
         let (start, most) = (self.column.values.len(), self.limits.max_list_values);
         let mut tokens = words(text, self.feature.tokeniser, self.text);
         self.column.values.extend(tokens.by_ref().take(most).map(span));
@@ -186,11 +188,11 @@ impl Builder<'_> {
         if length > most {
             return fault!("max_list_values", length, most);
         }
-        self.fit(start)
+        self.limit_list(start)
     }
 
     #[inline(never)]
-    fn read_list(&mut self, input: &mut impl Input) -> Result<Sent> {
+    fn read_list(&mut self, input: &mut impl Input) -> Result<ItemsSent> {
         let feature = self.feature;
         match feature.layout {
             Layout::List => self.read_ragged(input),
@@ -198,7 +200,7 @@ impl Builder<'_> {
             Layout::Scalar if !feature.shape.is_empty() => {
                 // A graph that takes [B, 1] also takes each row's value in a list of one.
                 let (mut sent, mut is_nested) = (None, false);
-                let (length, outcome) = walk(input, 1, |input, _| {
+                let (length, outcome) = walk_list(input, 1, |input, _| {
                     let value = input.value()?;
                     is_nested = matches!(value, Value::List);
                     sent = self.read_scalar(value)?;
@@ -213,17 +215,17 @@ impl Builder<'_> {
         }
     }
 
-    fn read_ragged(&mut self, input: &mut impl Input) -> Result<Sent> {
+    fn read_ragged(&mut self, input: &mut impl Input) -> Result<ItemsSent> {
         let (feature, limits, start) = (self.feature, self.limits, self.column.values.len());
         self.column.values.reserve(USUAL_LIST_VALUES);
         if self.read_integers(input) {
-            return self.fit(start);
+            return self.limit_list(start);
         }
-        let (length, outcome) = walk(input, limits.max_list_values, |input, _| match input.value()? {
+        let (length, outcome) = walk_list(input, limits.max_list_values, |input, _| match input.value()? {
             Value::List if !feature.shape.is_empty() => {
                 self.read_array(input, &feature.shape)?;
                 let kept = feature.max_length.map_or(usize::MAX, |items| items.saturating_mul(feature.item_values()));
-                check_held(*self.held + kept.min(self.column.values.len() - start), limits)
+                check_request_values(*self.held_values + kept.min(self.column.values.len() - start), limits)
             }
             Value::Null if !(feature.takes_nan && feature.shape.is_empty()) => fault!("null_item"),
             value if feature.shape.is_empty() => self.push_item(value).map(drop),
@@ -233,9 +235,9 @@ impl Builder<'_> {
             return fault!("max_list_values", length, limits.max_list_values);
         }
         if outcome.is_err() {
-            check_held(length, limits)?;
+            check_request_values(length, limits)?;
         }
-        outcome.and_then(|()| self.fit(start))
+        outcome.and_then(|()| self.limit_list(start))
     }
 
     /// The usual list of ids, in one tight loop. Any other list is left where it is, and nothing of it is kept.
@@ -263,7 +265,7 @@ impl Builder<'_> {
     /// Nested lists of exactly this shape, of which the outermost is here.
     fn read_array(&mut self, input: &mut impl Input, shape: &[usize]) -> Result<()> {
         let (size, inner) = (shape[0], &shape[1..]);
-        let (length, outcome) = walk(input, size, |input, _| match input.value()? {
+        let (length, outcome) = walk_list(input, size, |input, _| match input.value()? {
             Value::List if !inner.is_empty() => self.read_array(input, inner),
             value if inner.is_empty() => {
                 if !self.push_item(value)? {
@@ -292,7 +294,7 @@ impl Builder<'_> {
     }
 
     /// Holds the items from `start` on to the model's `max_length`, and counts what is left towards the request.
-    fn fit(&mut self, start: usize) -> Result<Sent> {
+    fn limit_list(&mut self, start: usize) -> Result<ItemsSent> {
         let (feature, values) = (self.feature, &mut self.column.values);
         let sent = if feature.shape.is_empty() {
             values.len() - start
@@ -307,8 +309,8 @@ impl Builder<'_> {
                 _ => return fault!("max_length", sent, most),
             }
         }
-        *self.held += values.len() - start;
-        check_held(*self.held, self.limits).map(|()| Some(sent))
+        *self.held_values += values.len() - start;
+        check_request_values(*self.held_values, self.limits).map(|()| Some(sent))
     }
 }
 
@@ -319,27 +321,4 @@ fn is_gap(value: Value<'_>) -> bool {
         Value::Str(text) => text.eq_ignore_ascii_case("nan"),
         _ => false,
     }
-}
-
-/// The pieces of a string between its separators, as a list that has been entered.
-struct Pieces<'a> {
-    all: Vec<&'a str>,
-    at: usize,
-}
-
-impl Input for Pieces<'_> {
-    type Mark = ();
-
-    fn value(&mut self) -> Result<Value<'_>> {
-        Ok(Value::Str(self.all[self.at]))
-    }
-
-    fn item(&mut self, index: usize) -> Result<bool> {
-        self.at = index;
-        Ok(index < self.all.len())
-    }
-
-    fn mark(&self) {}
-
-    fn rewind(&mut self, _mark: &()) {}
 }

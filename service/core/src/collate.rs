@@ -27,7 +27,8 @@ pub fn tensors<'py>(
     let (mut present, mut missing) = (Vec::with_capacity(count), Vec::with_capacity(count));
     for (position, feature) in features.all.iter().enumerate() {
         let absent = parts.iter().map(|part| part.columns[position].missing(part.size.rows)).sum();
-        let join = Join { feature, position, parts, fill: absent > 0 && !feature.is_ragged(), spread: for_session };
+        let join =
+            JoinedColumn { feature, position, parts, fill: absent > 0 && !feature.is_ragged(), spread: for_session };
         let special = match &feature.hashing {
             Some(hashing) => Some(join.buckets(py, hashing)?),
             None if packed && feature.dtype == Element::Str => join.packed_strings(py)?,
@@ -50,7 +51,7 @@ pub fn tensors<'py>(
 }
 
 /// One feature's column in each of the `parts`.
-pub struct Join<'a> {
+pub struct JoinedColumn<'a> {
     pub feature: &'a Feature,
     pub position: usize,
     pub parts: &'a [&'a Columns],
@@ -60,26 +61,27 @@ pub struct Join<'a> {
     pub spread: bool,
 }
 
-impl<'a> Join<'a> {
+impl<'a> JoinedColumn<'a> {
     /// In the feature's own type and shape.
     pub fn values<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let (feature, stand_in) = (self.feature, self.stand_in(py));
         let array = match feature.dtype {
             Element::Str => {
-                let strings = self.run(stand_in.cloned(), |part, span| PyString::new(py, part.string(span)).into_any());
+                let strings =
+                    self.concatenate(stand_in.cloned(), |part, span| PyString::new(py, part.string(span)).into_any());
                 return shaped(py, feature, strings.into_iter().map(Bound::unbind).collect());
             }
             Element::Float(width) => {
                 let stand_in = stand_in.map(|number| number.extract::<f64>()).transpose()?;
                 if width == Width::Single {
                     let narrow = stand_in.map(|number| number as f32);
-                    return shaped(py, feature, self.run(narrow, |_, bits| f64::from_bits(bits) as f32));
+                    return shaped(py, feature, self.concatenate(narrow, |_, bits| f64::from_bits(bits) as f32));
                 }
-                shaped(py, feature, self.run(stand_in, |_, bits| f64::from_bits(bits)))?
+                shaped(py, feature, self.concatenate(stand_in, |_, bits| f64::from_bits(bits)))?
             }
             Element::Int { .. } | Element::Bool | Element::Time => {
                 let stand_in = stand_in.map(|whole| whole.extract::<i128>()).transpose()?.map(|whole| whole as i64);
-                shaped(py, feature, self.run(stand_in, |_, bits| bits as i64))?
+                shaped(py, feature, self.concatenate(stand_in, |_, bits| bits as i64))?
             }
         };
         // The rarer types are left to NumPy. The builder has checked that every value fits.
@@ -94,7 +96,7 @@ impl<'a> Join<'a> {
             Element::Str => hashing.bucket_of_text(part.string(bits)),
             _ => hashing.bucket_of_id(bits),
         };
-        shaped(py, self.feature, self.run(self.fill.then_some(hashing.missing), bucket))
+        shaped(py, self.feature, self.concatenate(self.fill.then_some(hashing.missing), bucket))
     }
 
     /// None if a string does not fit the widest slot. ONNX Runtime reads each slot up to its first NUL.
@@ -114,7 +116,7 @@ impl<'a> Join<'a> {
         py: Python<'py>,
         stand_in: Option<&str>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let strings = self.run(stand_in, Columns::string);
+        let strings = self.concatenate(stand_in, Columns::string);
         // They are filled in place, since moving a slot that was just written in parts stalls the processor.
         let mut slots = vec![PyFixedString([0; BYTES]); strings.len()];
         for (slot, text) in slots.iter_mut().zip(strings) {
@@ -152,7 +154,8 @@ impl<'a> Join<'a> {
         self.fill.then(|| self.feature.stand_in.bind(py))
     }
 
-    fn run<T: Clone>(&self, stand_in: Option<T>, convert: impl Fn(&'a Columns, u64) -> T) -> Vec<T> {
+    /// Every part's values, with the `stand_in` where one is missing, and a shared row as often as the graph needs it.
+    fn concatenate<T: Clone>(&self, stand_in: Option<T>, convert: impl Fn(&'a Columns, u64) -> T) -> Vec<T> {
         let mut joined =
             Vec::with_capacity(self.parts.iter().map(|part| part.columns[self.position].values.len()).sum());
         for part in self.parts.iter().filter(|part| part.size.rows > 0) {

@@ -8,7 +8,7 @@ use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
-use crate::collate::Join;
+use crate::collate::JoinedColumn;
 use crate::contain;
 use crate::element::{Element, Number};
 use crate::signature::{Feature, Features};
@@ -87,7 +87,7 @@ impl Column {
     }
 
     #[inline]
-    pub fn sent(&self, row: usize) -> Option<usize> {
+    pub fn items_sent(&self, row: usize) -> Option<usize> {
         let (_, sent) = self.rows[if self.shared { 0 } else { row }];
         (sent != MISSING).then_some(sent as usize)
     }
@@ -206,7 +206,7 @@ impl Columns {
                 } else {
                     gathered.values.extend_from_slice(column.row(row));
                 }
-                gathered.end_row(column.sent(row));
+                gathered.end_row(column.items_sent(row));
                 gathered.signs.unsigned |= column.signs.unsigned;
                 gathered.signs.negative |= column.signs.negative;
             }
@@ -261,7 +261,7 @@ impl Columns {
 
     fn present<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyAny>> {
         contain(|| {
-            Join { feature: &self.features.all[position], position, parts: &[self], fill: false, spread: false }
+            JoinedColumn { feature: &self.features.all[position], position, parts: &[self], fill: false, spread: false }
                 .values(py)
         })
     }

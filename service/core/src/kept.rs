@@ -6,7 +6,7 @@ use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 
 use crate::fault::{Result, Within, fault};
-use crate::rows::names_its_feature;
+use crate::rows::is_named_row;
 use crate::signature::json_key;
 use crate::sources::json::Json;
 use crate::value::{Input, Value};
@@ -44,9 +44,7 @@ impl Kept {
                 Ok(())
             };
             match unnamed {
-                Some(name) if !names_its_feature(json, name)? => {
-                    self.read_field(json, self.position(name), &mut read)?
-                }
+                Some(name) if !is_named_row(json, name)? => self.read_field(json, self.position(name), &mut read)?,
                 _ => self.read_object(json, read)?,
             }
             row += 1;
@@ -98,7 +96,7 @@ impl Kept {
         Ok(())
     }
 
-    fn read_object(&mut self, json: &mut Json<'_>, mut read: impl Read) -> Result<()> {
+    fn read_object(&mut self, json: &mut Json<'_>, mut read: impl ReadField) -> Result<()> {
         let mut index = 0;
         while let Some(key) = json.key(index)? {
             let field = if let Value::Str(name) = key { self.position(name) } else { None };
@@ -108,7 +106,7 @@ impl Kept {
         Ok(())
     }
 
-    fn read_field(&mut self, json: &mut Json<'_>, field: Option<usize>, read: &mut impl Read) -> Result<()> {
+    fn read_field(&mut self, json: &mut Json<'_>, field: Option<usize>, read: &mut impl ReadField) -> Result<()> {
         match field {
             Some(field) => read(self, json, field),
             None => json.skip(),
@@ -144,9 +142,9 @@ impl Kept {
 }
 
 /// Reads the value here for the field at this position.
-trait Read: FnMut(&mut Kept, &mut Json<'_>, usize) -> Result<()> {}
+trait ReadField: FnMut(&mut Kept, &mut Json<'_>, usize) -> Result<()> {}
 
-impl<F: FnMut(&mut Kept, &mut Json<'_>, usize) -> Result<()>> Read for F {}
+impl<F: FnMut(&mut Kept, &mut Json<'_>, usize) -> Result<()>> ReadField for F {}
 
 #[pymethods]
 impl Kept {

@@ -15,12 +15,14 @@ mod hashing;
 mod instant;
 mod kept;
 mod kernels;
+mod outputs;
 mod reader;
 mod replies;
 mod rows;
 mod sent;
 mod signature;
 mod sources;
+mod spelling;
 mod spreads;
 mod tally;
 mod text;
@@ -44,6 +46,11 @@ fn contain<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(PyRuntimeError::new_err("the native core panicked")))
 }
 
+/// As `contain`, for work that may refuse its input.
+fn raise_faults<T>(py: Python<'_>, work: impl FnOnce() -> fault::Result<T>) -> PyResult<T> {
+    contain(|| work().map_err(|fault| fault.raise(py)))
+}
+
 #[pymodule]
 mod _core {
     #[pymodule_export]
@@ -55,9 +62,11 @@ mod _core {
     #[pymodule_export]
     use crate::kept::Kept;
     #[pymodule_export]
+    use crate::outputs::{all_finite, top_rows};
+    #[pymodule_export]
     use crate::reader::{Reader, parse_json};
     #[pymodule_export]
-    use crate::replies::{Template, all_finite, top_rows};
+    use crate::replies::Template;
     #[pymodule_export]
     use crate::sent::sent_tensor_rows;
     #[pymodule_export]

@@ -6,8 +6,8 @@ use pyo3::types::PyDict;
 
 use crate::columns::Columns;
 use crate::fault::{Result, Within};
-use crate::rows::{Place, Rules, Table};
-use crate::sent::{Rows, Wanted, from_json};
+use crate::rows::{Place, RequestRules, Table};
+use crate::sent::{SentRows, WantedRows, sent_json_rows};
 use crate::signature::{Limits, Signature};
 use crate::sources::arrays::{Array, Cursor};
 use crate::sources::cells::Cells;
@@ -15,23 +15,19 @@ use crate::sources::json::Json;
 use crate::sources::python::Objects;
 use crate::sources::request::{Decoded, read_request};
 use crate::value::{Input, Owned};
-use crate::{contain, detach_if_large};
+use crate::{detach_if_large, raise_faults};
 
 /// Copying a context into so many rows takes about as long as reading it once.
 const ROWS_A_PASS: usize = 16;
 
-fn run<T>(py: Python<'_>, read: impl FnOnce() -> Result<T>) -> PyResult<T> {
-    contain(|| read().map_err(|fault| fault.raise(py)))
-}
-
 #[pyclass(frozen, subclass, module = "rawserve._core")]
-pub struct Reader(Rules);
+pub struct Reader(RequestRules);
 
 #[pymethods]
 impl Reader {
     #[new]
     fn new(signature: &Signature, limits: Limits, ignore_unknown: bool) -> Self {
-        Self(Rules { features: signature.0.clone(), limits, ignore_unknown })
+        Self(RequestRules { features: signature.0.clone(), limits, ignore_unknown })
     }
 
     #[pyo3(signature = (body, tensorflow=false, read_parameters=None, /))]
@@ -43,12 +39,14 @@ impl Reader {
         read_parameters: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Decoded> {
         let read_parameters = read_parameters.map(Bound::as_unbound);
-        run(py, || detach_if_large(py, body.len(), || read_request(&self.0, body, tensorflow, read_parameters)))
+        raise_faults(py, || {
+            detach_if_large(py, body.len(), || read_request(&self.0, body, tensorflow, read_parameters))
+        })
     }
 
-    fn sent_rows(&self, py: Python<'_>, body: &[u8], tensorflow: bool, wanted: Wanted) -> PyResult<Rows> {
+    fn sent_rows(&self, py: Python<'_>, body: &[u8], tensorflow: bool, wanted: WantedRows) -> PyResult<SentRows> {
         let bytes = body.len().saturating_mul(wanted.rows.div_ceil(ROWS_A_PASS));
-        run(py, || detach_if_large(py, bytes, || from_json(&self.0, body, tensorflow, &wanted)))
+        raise_faults(py, || detach_if_large(py, bytes, || sent_json_rows(&self.0, body, tensorflow, &wanted)))
     }
 
     #[pyo3(signature = (rows, context=None, place="instances", kept=Vec::new()))]
@@ -59,7 +57,7 @@ impl Reader {
         place: &str,
         kept: Vec<String>,
     ) -> PyResult<Columns> {
-        run(rows.py(), || {
+        raise_faults(rows.py(), || {
             let mut table = Table::new(&self.0);
             table.kept = kept;
             table.read_rows(&mut Objects::new(rows), false).within(place)?;
@@ -85,7 +83,7 @@ impl Reader {
         sent.sort_by_key(|(position, _)| *position);
         let bytes =
             sent.iter().filter_map(|(_, column)| column.cast::<Array>().ok()).map(|array| array.get().bytes).sum();
-        run(py, || {
+        raise_faults(py, || {
             let mut table = Table::new(&self.0);
             for (position, column) in &sent {
                 match column.cast::<Array>().map(Bound::get) {
@@ -97,7 +95,7 @@ impl Reader {
                 .within(&*features.all[*position].name)
                 .within(place)?;
             }
-            table.align(sent.iter().map(|(position, _)| *position), rows).within(place)?;
+            table.end_columns(sent.iter().map(|(position, _)| *position), rows).within(place)?;
             table.finish(Place::Columns(place))
         })
     }
@@ -124,5 +122,5 @@ pub fn parse_json(
         let tree = json.tree(raw.as_ref().map(|(key, depth)| (key.as_str(), *depth)), &mut max_values)?;
         json.finish().map(|()| tree)
     };
-    run(py, || detach_if_large(py, body.len(), parse))
+    raise_faults(py, || detach_if_large(py, body.len(), parse))
 }

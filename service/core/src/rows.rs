@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::builder::{Builder, check_held, walk};
+use crate::builder::{Builder, check_request_values, walk_list};
 use crate::columns::{Column, Columns};
 use crate::fault::{Result, Within, fault};
 use crate::signature::{Features, Limits};
@@ -20,7 +20,7 @@ const MOST_RESERVED_VALUES: usize = 1 << 16;
 
 /// What every request for one model is read with.
 #[derive(Clone)]
-pub struct Rules {
+pub struct RequestRules {
     pub features: Arc<Features>,
     pub limits: Limits,
     pub ignore_unknown: bool,
@@ -35,7 +35,7 @@ pub enum Place<'a> {
 
 /// The columns of one request, while it is read.
 pub struct Table<'a> {
-    pub rules: &'a Rules,
+    pub rules: &'a RequestRules,
     /// Names that a row may hold although they are no features.
     pub kept: Vec<String>,
     columns: Vec<Column>,
@@ -44,13 +44,14 @@ pub struct Table<'a> {
     text: String,
     /// For each feature's position plus one, the feature that last came after it. Empty while that is the next one.
     followers: Vec<usize>,
-    held: usize,
+    /// What counts towards `max_request_values` so far.
+    held_values: usize,
     rows: usize,
 }
 
 impl<'a> Table<'a> {
-    pub fn new(rules: &'a Rules) -> Self {
-        let columns = empty_columns(rules);
+    pub fn new(rules: &'a RequestRules) -> Self {
+        let columns = rules.features.all.iter().map(|_| Column::default()).collect();
         Self {
             rules,
             kept: Vec::new(),
@@ -58,7 +59,7 @@ impl<'a> Table<'a> {
             context: None,
             text: String::with_capacity(USUAL_TEXT_BYTES),
             followers: Vec::new(),
-            held: 0,
+            held_values: 0,
             rows: 0,
         }
     }
@@ -70,18 +71,18 @@ impl<'a> Table<'a> {
         let feature = &features.all[position];
         if column.len() > row {
             if feature.is_ragged() {
-                self.held -= (row..column.len()).map(|later| column.row(later).len()).sum::<usize>();
+                self.held_values -= (row..column.len()).map(|later| column.row(later).len()).sum::<usize>();
             }
             column.keep_rows(row);
         }
         let (missing_numbers, limits) = (&features.missing_numbers[position], &self.rules.limits);
-        Builder { feature, missing_numbers, limits, column, text: &mut self.text, held: &mut self.held }
+        Builder { feature, missing_numbers, limits, column, text: &mut self.text, held_values: &mut self.held_values }
     }
 
     /// A list of rows. With `unnamed`, an item that is no object is the value of the only feature.
     pub fn read_rows(&mut self, input: &mut impl Input, unnamed: bool) -> Result<()> {
         let (most, start) = (self.rules.limits.max_request_rows, input.mark());
-        let (rows, outcome) = walk(input, most, |input, row| {
+        let (rows, outcome) = walk_list(input, most, |input, row| {
             if row == SAMPLE_ROWS {
                 self.reserve(input.times_left(&start));
             }
@@ -94,12 +95,11 @@ impl<'a> Table<'a> {
     #[inline]
     pub fn read_row(&mut self, input: &mut impl Input, unnamed: bool) -> Result<bool> {
         let (row, features) = (self.rows, &*self.rules.features);
-        self.charge(features.row_values)?;
-        let is_known = if unnamed && !names_its_feature(input, &features.all[0].name)? {
+        self.hold_values(features.row_values)?;
+        let is_known = if unnamed && !is_named_row(input, &features.all[0].name)? {
             self.cell(0, row).read(input).within(&*features.all[0].name).map(|()| true)?
         } else if input.is_object()? {
-            self.read_fields(input, |table, input, position| table.cell(position, row).read(input))?
-                .is_some_and(|known| known)
+            self.read_fields(input, |table, input, position| table.cell(position, row).read(input))? == Some(true)
         } else {
             return fault!("not_a_row", input.value()?);
         };
@@ -121,7 +121,7 @@ impl<'a> Table<'a> {
         if known == Some(false) {
             return self.no_known_feature();
         }
-        self.align((0..sent.len()).filter(|position| sent[*position]), None)
+        self.end_columns((0..sent.len()).filter(|position| sent[*position]), None)
     }
 
     /// A list of one feature's values, each of which `read` takes to the builder.
@@ -136,17 +136,17 @@ impl<'a> Table<'a> {
             other => return fault!("not_a_list", other),
         }
         let (most, row_values) = (self.rules.limits.max_request_rows, self.rules.features.all[position].row_values());
-        self.held -= self.columns[position].len() * row_values;
+        self.held_values -= self.columns[position].len() * row_values;
         self.cell(position, 0);
-        let (rows, outcome) = walk(input, most, |input, row| {
-            self.charge(row_values)?;
+        let (rows, outcome) = walk_list(input, most, |input, row| {
+            self.hold_values(row_values)?;
             read(&mut self.cell(position, row), input)
         })?;
         if rows > most { fault!("max_request_rows", rows, most) } else { outcome }
     }
 
     /// After `read_column`: the columns that were `sent` must be of one length, and the others are missing.
-    pub fn align(&mut self, sent: impl Iterator<Item = usize>, rows: Option<usize>) -> Result<()> {
+    pub fn end_columns(&mut self, sent: impl Iterator<Item = usize>, rows: Option<usize>) -> Result<()> {
         let (features, mut first) = (&self.rules.features.all, None);
         self.rows = rows.unwrap_or(0);
         for position in sent {
@@ -182,16 +182,16 @@ impl<'a> Table<'a> {
     /// Whether the context gave this feature a value.
     pub fn context_holds(&self, name: &str) -> bool {
         let found = self.context.as_ref().zip(self.rules.features.positions.get(name));
-        found.is_some_and(|(context, position)| context[*position].sent(0).is_some())
+        found.is_some_and(|(context, position)| context[*position].items_sent(0).is_some())
     }
 
     pub fn finish(mut self, place: Place<'_>) -> Result<Columns> {
         if let Some(context) = self.context.take() {
-            self.share(context, place)?;
+            self.apply_context(context, place)?;
         }
         self.check_whole_rows(place)?;
         let columns = Columns::new(&self.rules.features, self.columns, self.text, self.rows);
-        check_held(columns.size.values, &self.rules.limits).map(|()| columns)
+        check_request_values(columns.size.values, &self.rules.limits).map(|()| columns)
     }
 
     pub fn no_known_feature<T>(&self) -> Result<T> {
@@ -199,7 +199,7 @@ impl<'a> Table<'a> {
     }
 
     fn reserve(&mut self, times: usize) {
-        let times = (times + times / 8).min(MOST_RESERVED_VALUES / (self.held + self.text.len() / 8).max(1));
+        let times = (times + times / 8).min(MOST_RESERVED_VALUES / (self.held_values + self.text.len() / 8).max(1));
         self.columns.iter_mut().for_each(|column| column.reserve(times));
         self.text.reserve(times * self.text.len());
     }
@@ -212,15 +212,15 @@ impl<'a> Table<'a> {
         position
     }
 
-    fn allows(&self, key: Value<'_>) -> bool {
+    fn is_kept_or_ignored(&self, key: Value<'_>) -> bool {
         let Value::Str(name) = key else { return false };
         self.kept.iter().any(|kept| kept == name) || self.rules.features.ignored.contains(name)
     }
 
     #[inline]
-    fn charge(&mut self, values: usize) -> Result<()> {
-        self.held = self.held.saturating_add(values);
-        check_held(self.held, &self.rules.limits)
+    fn hold_values(&mut self, values: usize) -> Result<()> {
+        self.held_values = self.held_values.saturating_add(values);
+        check_request_values(self.held_values, &self.rules.limits)
     }
 
     /// Calls `read` at each feature's value. Returns whether any key was a feature's, or none for an empty object.
@@ -243,7 +243,7 @@ impl<'a> Table<'a> {
                 let Some(key) = input.key(index - 1)? else { break };
                 match if let Value::Str(name) = key { features.positions.get(name) } else { None } {
                     Some(position) => self.note_follower(next, *position),
-                    None if self.rules.ignore_unknown || self.allows(key) => {
+                    None if self.rules.ignore_unknown || self.is_kept_or_ignored(key) => {
                         input.skip()?;
                         continue;
                     }
@@ -272,13 +272,15 @@ impl<'a> Table<'a> {
     }
 
     /// Puts the context's values in place of the rows' own, which must be missing.
-    fn share(&mut self, context: Vec<Column>, place: Place<'_>) -> Result<()> {
-        let shared: Vec<_> = context.into_iter().enumerate().filter(|(_, column)| column.sent(0).is_some()).collect();
+    fn apply_context(&mut self, context: Vec<Column>, place: Place<'_>) -> Result<()> {
+        let shared: Vec<_> =
+            context.into_iter().enumerate().filter(|(_, column)| column.items_sent(0).is_some()).collect();
         for row in 0..self.rows {
-            if let Some((position, _)) = shared.iter().find(|(position, _)| self.columns[*position].sent(row).is_some())
+            if let Some((position, _)) =
+                shared.iter().find(|(position, _)| self.columns[*position].items_sent(row).is_some())
             {
                 let (Place::Rows(outer) | Place::Columns(outer)) = place;
-                return self.at(fault!("also_in_context"), Place::Rows(outer), row, *position);
+                return self.locate(fault!("also_in_context"), Place::Rows(outer), row, *position);
             }
         }
         for (position, mut column) in shared {
@@ -292,22 +294,24 @@ impl<'a> Table<'a> {
         let features = &*self.rules.features;
         for row in 0..self.rows {
             if let Some(position) =
-                features.required.iter().find(|position| self.columns[**position].sent(row).is_none())
+                features.required.iter().find(|position| self.columns[**position].items_sent(row).is_none())
             {
-                return self.at(fault!("required"), place, row, *position);
+                return self.locate(fault!("required"), place, row, *position);
             }
             // One weight too many would shift the weights of every later row in the batch.
             for &(listed, weights) in &features.weighted {
-                let [wanted, found] = [listed, weights].map(|position| self.columns[position].sent(row).unwrap_or(0));
+                let [wanted, found] =
+                    [listed, weights].map(|position| self.columns[position].items_sent(row).unwrap_or(0));
                 if found != wanted {
-                    return self.at(fault!("weights", found, &*features.all[listed].name, wanted), place, row, weights);
+                    let uneven = fault!("weights", found, &*features.all[listed].name, wanted);
+                    return self.locate(uneven, place, row, weights);
                 }
             }
         }
         Ok(())
     }
 
-    fn at(&self, fault: Result<()>, place: Place<'_>, row: usize, position: usize) -> Result<()> {
+    fn locate(&self, fault: Result<()>, place: Place<'_>, row: usize, position: usize) -> Result<()> {
         let name = &*self.rules.features.all[position].name;
         match place {
             Place::Rows(outer) => fault.within(name).within(row).within(outer),
@@ -316,12 +320,8 @@ impl<'a> Table<'a> {
     }
 }
 
-fn empty_columns(rules: &Rules) -> Vec<Column> {
-    rules.features.all.iter().map(|_| Column::default()).collect()
-}
-
 /// Whether the object here is a row. TF Serving's `{"b64": ...}` is a string, unless that is the feature's name.
-pub fn names_its_feature(input: &mut impl Input, name: &str) -> Result<bool> {
+pub fn is_named_row(input: &mut impl Input, name: &str) -> Result<bool> {
     let start = input.mark();
     let is_row = input.is_object()? && (name == "b64" || matches!(input.value(), Ok(Value::Object)));
     input.rewind(&start);

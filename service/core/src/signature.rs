@@ -94,8 +94,8 @@ pub struct Features {
     pub required: Vec<usize>,
     /// The position of each list that has weights, and of those.
     pub weighted: Vec<(usize, usize)>,
-    pub spreads: Vec<spreads::Input>,
-    pub repeats: Option<spreads::Input>,
+    pub spreads: Vec<spreads::OptionalInput>,
+    pub repeats: Option<spreads::OptionalInput>,
 }
 
 impl Features {
@@ -103,8 +103,13 @@ impl Features {
         Owned::List(self.all.iter().map(|feature| feature.name.as_str().into()).collect())
     }
 
+    /// The name of the feature, if there is just one. TF Serving's requests may leave it out.
+    pub fn only_name(&self) -> Option<&str> {
+        if let [only] = &self.all[..] { Some(&only.name) } else { None }
+    }
+
     /// Whether columns that were read for one mean the same to the other, as before and after fitting.
-    pub fn fits(&self, other: &Self) -> bool {
+    pub fn has_same_layout(&self, other: &Self) -> bool {
         let alike = |(one, other): (&Feature, &Feature)| {
             (one.layout, one.dtype, &one.shape) == (other.layout, other.dtype, &other.shape)
         };
@@ -138,8 +143,8 @@ impl Signature {
     #[new]
     fn new(
         all: Vec<Feature>,
-        spreads: Vec<spreads::Input>,
-        repeats: Option<spreads::Input>,
+        spreads: Vec<spreads::OptionalInput>,
+        repeats: Option<spreads::OptionalInput>,
         ignored: Vec<String>,
     ) -> Self {
         let numbers = |feature: &Feature| {
@@ -166,11 +171,11 @@ impl Signature {
         parts: Vec<Bound<'py, Columns>>,
         for_session: bool,
     ) -> PyResult<collate::Batch<'py>> {
-        contain(|| collate::tensors(py, &self.0, &self.own(&parts)?, for_session))
+        contain(|| collate::tensors(py, &self.0, &self.check_parts(&parts)?, for_session))
     }
 
     fn join(&self, parts: Vec<Bound<'_, Columns>>) -> PyResult<Columns> {
-        let parts = self.own(&parts)?;
+        let parts = self.check_parts(&parts)?;
         let rows = parts.iter().flat_map(|part| (0..part.size.rows).map(move |row| (*part, row)));
         contain(|| Ok(Columns::gather(&self.0, rows, None)))
     }
@@ -181,9 +186,9 @@ impl Signature {
 }
 
 impl Signature {
-    fn own<'a>(&self, parts: &'a [Bound<'_, Columns>]) -> PyResult<Vec<&'a Columns>> {
+    fn check_parts<'a>(&self, parts: &'a [Bound<'_, Columns>]) -> PyResult<Vec<&'a Columns>> {
         let parts: Vec<_> = parts.iter().map(Bound::get).collect();
-        if parts.iter().all(|part| self.0.fits(&part.features)) {
+        if parts.iter().all(|part| self.0.has_same_layout(&part.features)) {
             Ok(parts)
         } else {
             Err(PyValueError::new_err("these columns were read for other features"))

@@ -10,11 +10,11 @@ use crate::columns::Columns;
 use crate::signature::Features;
 
 /// An optional input's name, and the positions of the lists that it is about.
-pub type Input = (Py<PyString>, Vec<usize>);
+pub type OptionalInput = (Py<PyString>, Vec<usize>);
 
 /// Adds the inputs that this batch needs. With no list held once, it needs none.
 pub fn add(tensors: &Bound<'_, PyDict>, features: &Features, parts: &[&Columns]) -> PyResult<()> {
-    let is_needed = |(_, lists): &&Input| {
+    let is_needed = |(_, lists): &&OptionalInput| {
         parts.iter().any(|part| lists.iter().any(|position| part.holds_once(&features.all[*position], *position)))
     };
     for (name, lists) in features.spreads.iter().filter(is_needed) {

@@ -5,9 +5,11 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
-use crate::replies::count_and_sum;
+use crate::outputs::count_and_sum;
 
-/// Counters, summaries or histograms, side by side. A histogram has a cell for each bound, one for what is above them, and the sum.
+/// Counters, summaries or histograms, side by side.
+///
+/// A histogram has a cell for each bound, one for what is above them, and the sum.
 #[pyclass(frozen, module = "rawserve._core")]
 pub struct Tally {
     cells: Py<PyArray1<f64>>,

@@ -3,8 +3,8 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyList};
 
-use crate::element::spell_fraction;
 use crate::fault::Result;
+use crate::spelling::spell_fraction;
 
 /// The precision that a float was sent in, which says up to where it holds whole numbers exactly.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -79,7 +79,7 @@ impl<'a> Bags<'a> {
             #[inline(always)]
             || self.pool_portably(first, output),
         )
-        .ok_or_else(|| self.table.outside())
+        .ok_or_else(|| self.table.index_error())
     }
 
     /// None if an index is outside the table. Looking for one beforehand would add a tenth to a narrow table's time.
@@ -135,7 +135,7 @@ impl<'a> Bags<'a> {
         let (offsets, start, columns) = (&self.offsets[block.first..], block.columns.start, block.columns.len());
         assert!(columns >= LANES && columns >= (VECTORS - 1) * LANES, "so that the loop need not check it");
         let column_of = |vector: usize| if vector + 1 == VECTORS { columns - LANES } else { vector * LANES };
-        let part_of = table.parts(start, columns);
+        let part_of = table.part_reader(start, columns);
         let ask_for = |index: &i64| table.prefetch_part(*index, start, (VECTORS - 1) * LANES, columns);
         indices[offsets[0] as usize..].iter().take(ahead).for_each(ask_for);
         for (bounds, output) in offsets.windows(2).zip(block.output.chunks_exact_mut(table.width)) {

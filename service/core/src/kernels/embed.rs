@@ -13,7 +13,7 @@ impl Kernel for Embed {
     type Element = f32;
 
     fn new(attributes: &Attributes<'_>) -> Result<Self> {
-        Table::prepare(attributes);
+        Table::put_on_huge_pages(attributes);
         Ok(Self { firsts: attributes.integers("firsts")? })
     }
 
@@ -21,7 +21,7 @@ impl Kernel for Embed {
         let count = self.firsts.len();
         ensure!(count > 0 && call.inputs.len() == 1 + count, "it takes a table, and indices for each of its firsts");
         call.expect_outputs(1)?;
-        let (table, rows) = (Table::of(&call.inputs[0])?, call.inputs[1].len());
+        let (table, rows) = (Table::from_tensor(&call.inputs[0])?, call.inputs[1].len());
         let mut features = Vec::with_capacity(count);
         for (input, first) in call.inputs[1..].iter().zip(&self.firsts) {
             let (table, indices) = (table.starting_at(*first)?, input.vector("the indices")?);

@@ -19,13 +19,14 @@ impl Kernel for Pool {
         let poolings = attributes.text("poolings")?.split(',').map(Pooling::named).collect::<Result<Vec<_>>>()?;
         let firsts = attributes.integers("firsts")?;
         ensure!(poolings.len() == firsts.len(), "it has {} poolings but {} firsts", poolings.len(), firsts.len());
-        Table::prepare(attributes);
+        Table::put_on_huge_pages(attributes);
         Ok(Self { lists: poolings.into_iter().zip(firsts).collect() })
     }
 
     fn run(&self, call: &Call<'_>) -> Result<()> {
         let [table, spread, inputs @ ..] = &call.inputs[..] else { return Err("it has too few inputs".into()) };
-        let (table, spread, count) = (Table::of(table)?, spread.vector::<i64>("the spread")?, self.lists.len());
+        let (table, spread, count) =
+            (Table::from_tensor(table)?, spread.vector::<i64>("the spread")?, self.lists.len());
         ensure!([count, 2 * count, 3 * count].contains(&inputs.len()), "it takes one to three inputs for each list");
         call.expect_outputs(count)?;
         let mut lists = Vec::with_capacity(count);

@@ -28,7 +28,7 @@ impl<'a> Table<'a> {
         Self { values, len: values.len() / width, width, ahead, straddles }
     }
 
-    pub fn of(tensor: &Tensor<'a>) -> Result<Self> {
+    pub fn from_tensor(tensor: &Tensor<'a>) -> Result<Self> {
         let &[_, width @ (1..)] = tensor.shape else { return Err(format!("the table has shape {:?}", tensor.shape)) };
         Ok(Self::new(tensor.numbers("the table's values")?, width as usize))
     }
@@ -45,7 +45,7 @@ impl<'a> Table<'a> {
 
     pub fn check(&self, indices: &[i64]) -> Result<()> {
         let holds_all = vectorised(|| indices.iter().fold(true, |all, index| all & self.holds(*index)));
-        if holds_all { Ok(()) } else { Err(self.outside()) }
+        if holds_all { Ok(()) } else { Err(self.index_error()) }
     }
 
     #[inline(always)]
@@ -53,7 +53,7 @@ impl<'a> Table<'a> {
         (index as u64) < self.len as u64
     }
 
-    pub fn outside(&self) -> String {
+    pub fn index_error(&self) -> String {
         format!("an index is outside a table of {}", self.len)
     }
 
@@ -70,8 +70,8 @@ impl<'a> Table<'a> {
     }
 
     /// Puts a node's table, its first input, on huge pages if it is a stored one.
-    pub fn prepare(attributes: &Attributes<'_>) {
-        if let Some(Ok(table)) = attributes.constant_input(0).as_ref().map(Table::of) {
+    pub fn put_on_huge_pages(attributes: &Attributes<'_>) {
+        if let Some(Ok(table)) = attributes.constant_input(0).as_ref().map(Table::from_tensor) {
             use_huge_pages(table.values);
         }
     }
@@ -84,7 +84,7 @@ impl<'a> Table<'a> {
 
     /// As `part`, for a hot loop: one comparison stands for every bound. None for an index outside the table.
     #[inline(always)]
-    pub fn parts(self, start: usize, columns: usize) -> impl Fn(i64) -> Option<&'a [f32]> {
+    pub fn part_reader(self, start: usize, columns: usize) -> impl Fn(i64) -> Option<&'a [f32]> {
         let values = self.values.get(start..).unwrap_or_default();
         let places = (values.len() + 1).saturating_sub(columns);
         #[inline(always)]
@@ -105,7 +105,7 @@ impl<'a> Table<'a> {
         self.prefetch_part(index, 0, self.width - 1, self.width);
     }
 
-    /// Asks for what `parts` will read. `up_to` is under a cache line from its end; as a constant, it spares a loop.
+    /// Asks for a part before it is read. `up_to` is under a cache line from its end; as a constant, it spares a loop.
     #[inline(always)]
     pub fn prefetch_part(&self, index: i64, start: usize, up_to: usize, columns: usize) {
         let first = self.values.as_ptr().wrapping_add((index as usize).wrapping_mul(self.width).wrapping_add(start));

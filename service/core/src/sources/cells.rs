@@ -3,11 +3,12 @@
 use pyo3::prelude::*;
 
 use crate::builder::Builder;
-use crate::element::{Element, float_spelt_code};
+use crate::element::Element;
 use crate::fault::{Result, fault};
 use crate::signature::Layout;
 use crate::sources::json::Json;
 use crate::sources::python::Objects;
+use crate::spelling::float_spelt_code;
 use crate::text::strip;
 use crate::value::{Input, Value};
 

@@ -9,7 +9,7 @@ use crate::contain;
 use crate::sources::arrays::Array;
 
 /// A column's cells one after another, and where each ends.
-type Cells = (Vec<u8>, Vec<usize>);
+type TextColumn = (Vec<u8>, Vec<usize>);
 
 #[derive(Clone, Copy)]
 struct Dialect<'a> {
@@ -42,7 +42,7 @@ fn take_cell<'a>(line: &'a str, dialect: Dialect<'_>, out: &mut Vec<u8>) -> Opti
     }
 }
 
-fn split(lines: &[impl AsRef<str>], dialect: Dialect<'_>) -> Option<Vec<Cells>> {
+fn split(lines: &[impl AsRef<str>], dialect: Dialect<'_>) -> Option<Vec<TextColumn>> {
     let mut columns = Vec::new();
     for (row, line) in lines.iter().enumerate() {
         let (mut rest, mut width) = (line.as_ref().trim_end_matches(['\r', '\n']), 0);

@@ -5,5 +5,6 @@ pub mod cells;
 pub mod delimited;
 pub mod infer_request;
 pub mod json;
+pub mod pieces;
 pub mod python;
 pub mod request;

@@ -14,7 +14,7 @@ pub struct Objects<'py> {
     open: Vec<Open<'py>>,
     /// What the last value borrows from, where that is not the object itself.
     key: Option<Bound<'py, PyAny>>,
-    spare: Spare,
+    scratch: Scratch,
 }
 
 enum Open<'py> {
@@ -23,14 +23,14 @@ enum Open<'py> {
 }
 
 #[derive(Default)]
-struct Spare {
+struct Scratch {
     text: String,
     foreign: Option<Foreign>,
 }
 
 impl<'py> Objects<'py> {
     pub fn new(here: Bound<'py, PyAny>) -> Self {
-        Self { here, open: Vec::new(), key: None, spare: Spare::default() }
+        Self { here, open: Vec::new(), key: None, scratch: Scratch::default() }
     }
 }
 
@@ -39,7 +39,7 @@ impl<'py> Input for Objects<'py> {
 
     #[inline]
     fn value(&mut self) -> Result<Value<'_>> {
-        Ok(value_of(&self.here, &mut self.spare)?)
+        Ok(value_of(&self.here, &mut self.scratch)?)
     }
 
     fn item(&mut self, index: usize) -> Result<bool> {
@@ -70,7 +70,7 @@ impl<'py> Input for Objects<'py> {
             return Ok(None);
         };
         self.here = value;
-        Ok(Some(value_of(self.key.insert(key), &mut self.spare)?))
+        Ok(Some(value_of(self.key.insert(key), &mut self.scratch)?))
     }
 
     fn mark(&self) -> Self::Mark {
@@ -92,19 +92,19 @@ macro_rules! is_a {
 }
 
 #[inline]
-fn value_of<'a>(object: &'a Bound<'_, PyAny>, spare: &'a mut Spare) -> PyResult<Value<'a>> {
+fn value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyResult<Value<'a>> {
     Ok(if object.is_none() {
         Value::Null
     } else if object.is_exact_instance_of::<PyInt>() {
-        integer(object, spare)?
+        integer(object, scratch)?
     } else if let Ok(number) = object.cast_exact::<PyFloat>() {
         Value::Float(number.value(), Width::Double)
     } else if let Ok(string) = object.cast::<PyString>() {
         match string.to_str() {
             Ok(text) => Value::Str(text),
             Err(_) => {
-                spare.text = object.py().import("json")?.call_method1("dumps", (string,))?.extract()?;
-                Value::BrokenStr(&spare.text)
+                scratch.text = object.py().import("json")?.call_method1("dumps", (string,))?.extract()?;
+                Value::BrokenStr(&scratch.text)
             }
         }
     } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
@@ -112,15 +112,15 @@ fn value_of<'a>(object: &'a Bound<'_, PyAny>, spare: &'a mut Spare) -> PyResult<
     } else if object.is_instance_of::<PyDict>() {
         Value::Object
     } else {
-        rarer_value_of(object, spare)?
+        rarer_value_of(object, scratch)?
     })
 }
 
-fn rarer_value_of<'a>(object: &'a Bound<'_, PyAny>, spare: &'a mut Spare) -> PyResult<Value<'a>> {
+fn rarer_value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyResult<Value<'a>> {
     Ok(if object.is_instance_of::<PyBool>() || is_a!(object, "numpy", "bool") {
         Value::Bool(object.is_truthy()?)
     } else if object.is_instance_of::<PyInt>() || is_a!(object, "numpy", "integer") {
-        integer(object, spare)?
+        integer(object, scratch)?
     } else if is_a!(object, "numpy", "float32") {
         Value::Float(object.extract()?, Width::Single)
     } else if is_a!(object, "numpy", "float16") {
@@ -136,25 +136,30 @@ fn rarer_value_of<'a>(object: &'a Bound<'_, PyAny>, spare: &'a mut Spare) -> PyR
         let is_whole =
             number.is_some_and(|number| number.abs() < 1e38) && object.eq(object.call_method0("to_integral_value")?)?;
         let whole = is_whole.then(|| object.call_method0("__int__")?.extract()).transpose()?;
-        foreign(object, number, whole, spare)
+        foreign(object, number, whole, scratch)
     } else {
-        foreign(object, None, None, spare)
+        foreign(object, None, None, scratch)
     })
 }
 
-fn foreign<'a>(object: &Bound<'_, PyAny>, number: Option<f64>, whole: Option<i128>, spare: &'a mut Spare) -> Value<'a> {
-    Value::Foreign(spare.foreign.insert(Foreign { object: object.clone().unbind(), number, whole }))
+fn foreign<'a>(
+    object: &Bound<'_, PyAny>,
+    number: Option<f64>,
+    whole: Option<i128>,
+    scratch: &'a mut Scratch,
+) -> Value<'a> {
+    Value::Foreign(scratch.foreign.insert(Foreign { object: object.clone().unbind(), number, whole }))
 }
 
 #[inline]
-fn integer<'a>(object: &'a Bound<'_, PyAny>, spare: &'a mut Spare) -> PyResult<Value<'a>> {
+fn integer<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyResult<Value<'a>> {
     if let Ok(whole) = object.extract::<i64>().map(i128::from).or_else(|_| object.extract()) {
         return Ok(Value::Int(whole));
     }
     // Python refuses to spell an integer of thousands of digits.
-    let Ok(digits) = object.str() else { return Ok(foreign(object, Some(f64::INFINITY), None, spare)) };
-    spare.text = digits.extract()?;
-    Ok(Value::BigInt(&spare.text))
+    let Ok(digits) = object.str() else { return Ok(foreign(object, Some(f64::INFINITY), None, scratch)) };
+    scratch.text = digits.extract()?;
+    Ok(Value::BigInt(&scratch.text))
 }
 
 fn items_of<'py>(list: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyList>> {

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use crate::columns::Columns;
 use crate::fault::{Result, Within, fault};
 use crate::kept::Kept;
-use crate::rows::{Place, Rules, Table};
+use crate::rows::{Place, RequestRules, Table};
 use crate::sources::json::{Json, Mark};
 use crate::value::{Input, Owned, Value};
 
@@ -21,7 +21,7 @@ pub type Decoded = (Columns, bool, Option<Py<PyAny>>, Option<Kept>);
 ///
 /// `read_parameters` is the Python function that checks an envelope's parameters. With none, they are passed over.
 pub fn read_request(
-    rules: &Rules,
+    rules: &RequestRules,
     body: &[u8],
     tensorflow: bool,
     read_parameters: Option<&Py<PyAny>>,
@@ -36,7 +36,7 @@ pub fn read_request(
 }
 
 struct Request<'a> {
-    rules: &'a Rules,
+    rules: &'a RequestRules,
     json: Json<'a>,
     tensorflow: bool,
     read_parameters: Option<&'a Py<PyAny>>,
@@ -109,8 +109,7 @@ impl<'a> Request<'a> {
     }
 
     fn read_kept(&mut self, mut kept: Kept, by_column: bool, mark: Mark, context: Option<Mark>) -> Result<Kept> {
-        let features = &self.rules.features.all;
-        let unnamed = (self.tensorflow && features.len() == 1).then(|| &*features[0].name);
+        let unnamed = self.rules.features.only_name().filter(|_| self.tensorflow);
         self.json.rewind(&mark);
         if by_column {
             kept.read_columns(&mut self.json, unnamed).within(COLUMNS)?;
@@ -168,7 +167,7 @@ impl<'a> Request<'a> {
                     .read_column(json, 0, |builder, json| builder.read(json))
                     .within(&*features[0].name)
                     .within(COLUMNS)?;
-                table.align([0].into_iter(), None)?;
+                table.end_columns([0].into_iter(), None)?;
             }
             (true, _) => table.read_columns(json).within(COLUMNS)?,
             (false, true) => table.read_rows(json, unnamed).within(ROWS)?,

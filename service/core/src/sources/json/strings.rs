@@ -12,7 +12,7 @@ const BASE64: GeneralPurpose =
     GeneralPurpose::new(&base64::alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
 
 /// Where a string that was just read is.
-pub enum Found {
+pub enum FoundString {
     InText(usize, usize),
     Unescaped,
     Broken(usize, usize),
@@ -33,16 +33,16 @@ impl<'a> Json<'a> {
         &mut self,
         role: Role,
         read: impl for<'p> FnOnce(&'p mut Jiter<'a>) -> Parsed<Option<&'p str>>,
-    ) -> Result<Option<Found>> {
+    ) -> Result<Option<FoundString>> {
         let mut parser = Jiter::new(self.rest());
         let found = match read(&mut parser) {
             Ok(string) => string.map(|string| {
                 let start = string.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
                 if start < self.text.len() {
-                    return Found::InText(start, start + string.len());
+                    return FoundString::InText(start, start + string.len());
                 }
                 string.clone_into(&mut self.unescaped);
-                Found::Unescaped
+                FoundString::Unescaped
             }),
             Err(error) => return self.pass_broken_string(role).map(Some).ok_or_else(|| self.invalid(error)),
         };
@@ -53,7 +53,7 @@ impl<'a> Json<'a> {
     /// Half of a surrogate pair is valid JSON, and a fault only in a value that the model reads. The parser stops at
     /// one, so a copy is parsed in which `\uD800` has become `\u0800`.
     #[cold]
-    fn pass_broken_string(&mut self, role: Role) -> Option<Found> {
+    fn pass_broken_string(&mut self, role: Role) -> Option<FoundString> {
         let before = self.at;
         let start = before + self.text[before..].find('"')?;
         let (mut mended, mut bytes) = (self.text.as_bytes()[before..=start].to_vec(), self.text[start + 1..].bytes());
@@ -77,16 +77,16 @@ impl<'a> Json<'a> {
         let was_broken = mended[..end - before] != self.text.as_bytes()[before..end];
         (is_valid && was_broken).then(|| {
             self.at = end + colon;
-            Found::Broken(start, end)
+            FoundString::Broken(start, end)
         })
     }
 
     #[inline(always)]
-    pub(super) fn string(&self, found: Found) -> Value<'_> {
+    pub(super) fn string(&self, found: FoundString) -> Value<'_> {
         match found {
-            Found::InText(start, end) => Value::Str(&self.text[start..end]),
-            Found::Unescaped => Value::Str(&self.unescaped),
-            Found::Broken(start, end) => Value::BrokenStr(&self.text[start..end]),
+            FoundString::InText(start, end) => Value::Str(&self.text[start..end]),
+            FoundString::Unescaped => Value::Str(&self.unescaped),
+            FoundString::Broken(start, end) => Value::BrokenStr(&self.text[start..end]),
         }
     }
 
