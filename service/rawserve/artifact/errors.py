@@ -2,7 +2,19 @@
 
 
 class ModelError(RuntimeError):
-    """A file that cannot be served, or a model that failed on its input."""
+    """A model file that cannot be served, a device that cannot be used, or a model that failed on valid input.
+
+    `load` raises it for the first two, and `predict` and `answer` for the third, where the service replies with status
+    500, or with 503 if memory ran out. It is a `RuntimeError`.
+
+    Examples:
+        >>> import rawserve
+        >>> try:
+        ...     rawserve.load("absent.onnx", device="cpu")
+        ... except rawserve.ModelError as error:
+        ...     print(error)
+        absent.onnx: no such file
+    """
 
 
 class DeviceError(ModelError):

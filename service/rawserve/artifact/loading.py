@@ -26,11 +26,31 @@ def load(
     kernels: bool = True,
     check_rows: bool = True,
 ) -> Model:
-    """Open a model file for `predict` and `answer`.
+    """Open a model file, to score rows in this process exactly as `rawserve serve` does.
 
-    `device` is auto, cpu, cuda or cuda:N, and `threads` of 0 means every core. Without `kernels`, the CPU runs the
-    file's standard nodes, as stock ONNX Runtime does. With `check_rows`, a file whose rows affect each other runs a
-    row at a time.
+    The file is checked and warmed up before it is returned.
+
+    Args:
+        path: An ONNX file, from `rawmodel` or from any other tool.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if one works, and otherwise the CPU. The others
+            never fall back.
+        threads: How many threads run the model. `0` means one for each core that the process may use.
+        kernels: Whether the CPU looks up and pools with rawserve's own kernels. Without them it runs the file's
+            standard nodes, as stock ONNX Runtime does.
+        check_rows: Whether to test if one row's answer depends on the other rows of its batch. A model that fails
+            the test runs one row at a time.
+
+    Returns:
+        The model. Its public methods are `predict` and `answer`, and any thread may call them.
+
+    Raises:
+        ModelError: If the file is missing, damaged or cannot be served, or if the device cannot be used.
+
+    Examples:
+        >>> import rawserve
+        >>> model = rawserve.load("demo.onnx", device="cpu")
+        >>> [round(score, 3) for score in model.predict([{"country": "DE", "clicked": [17, 99]}])]
+        [0.517]
     """
     model = open_warm(Path(path), choose_device(device), threads, kernels, check_rows, {})
     model.version = content_version(model.path)

@@ -39,7 +39,7 @@ class Result(msgspec.Struct):
 
 
 class Model:
-    """A session with its manifest. Only `predict` and `answer` are public; the rest is for our own packages."""
+    """A model that is ready to score, as `rawserve.load` returns it. Only `predict` and `answer` are public."""
 
     def __init__(self, path: Path, device: Device, threads: int = 0, kernels: bool = True) -> None:
         self.path = path
@@ -85,7 +85,29 @@ class Model:
         ]
 
     def predict(self, rows: Rows, *, context: Row | None = None, ignore_unknown: bool = False) -> list[Any]:
-        """The predictions that `POST /predict` gives. Raises `InputError` for its 400, `ModelError` for its 500."""
+        """Score rows of raw values, and return the `predictions` that `POST /predict` would.
+
+        Args:
+            rows: Any number of rows, each a dict of feature names and raw values, or one such dict. A feature that
+                is left out or `None` is missing.
+            context: Features that all the rows share, such as the user whose candidates they are.
+            ignore_unknown: Whether to skip names that are not features of the model, instead of refusing them.
+
+        Returns:
+            One prediction for each row, in order: the output's value or, if the model has several outputs, a dict
+                of their values by name.
+
+        Raises:
+            InputError: If a row or the context holds something that the model cannot take.
+            ModelError: If the model fails on these rows, or gives NaN or infinity.
+
+        Examples:
+            >>> import rawserve
+            >>> model = rawserve.load("demo.onnx", device="cpu")
+            >>> scores = model.predict([{"price": 5}, {"price": 90}], context={"country": "DE"})
+            >>> [round(score, 3) for score in scores]
+            [0.812, 0.196]
+        """
         columns = Reader(self.signature, ignore_unknown=ignore_unknown).read_rows(_as_list(rows), context)
         predictions: list[Any] = [None] * len(columns)
         for positions, _, result in self._score(columns, BatchLimits()):
@@ -96,10 +118,35 @@ class Model:
         return predictions
 
     def answer(self, rows: Rows, context: Row | None = None, **parameters: Any) -> dict[str, Any]:
-        """The whole reply of `POST /predict`, with the parameters `top_k`, `rank_by`, `keep` and `explain`.
+        """Score, rank or explain rows, and return the whole reply that `POST /predict` would.
 
-        `model.answer(candidates, {"user_id": 7}, top_k=10, keep=["item_id"])` has the ten best `predictions`, their
-        `indices` among the candidates, and their ids under `kept`. It raises what `predict` does.
+        Args:
+            rows: As for `predict`. They may also hold the fields that `keep` names.
+            context: Features that all the rows share.
+            **parameters: Any of the request's four parameters.
+
+                - `top_k`: return only this many rows, the highest first.
+                - `rank_by`: the output that `top_k` ranks by. It is needed if several are one number a row.
+                - `keep`: a list of the names of fields to send back, such as an item's id.
+                - `explain`: whether to name each row's unknown and missing features, for up to 100 rows.
+
+        Returns:
+            A dict of `predictions`, `model` and `version`. `top_k` adds `indices`, the chosen rows' positions in
+                `rows`; `keep` adds `kept`, a list for each field; and `explain` adds `explained`.
+
+        Raises:
+            InputError: If a row, the context or a parameter holds something that the model cannot take.
+            ModelError: If the model fails on these rows, or gives NaN or infinity.
+
+        Examples:
+            >>> import rawserve
+            >>> model = rawserve.load("demo.onnx", device="cpu")
+            >>> offers = [{"offer": "a", "price": 30}, {"offer": "b", "price": 5}, {"offer": "c", "price": 90}]
+            >>> reply = model.answer(offers, {"country": "DE"}, top_k=2, keep=["offer"])
+            >>> reply["indices"], reply["kept"]
+            ([1, 0], {'offer': ['b', 'a']})
+            >>> [round(score, 3) for score in reply["predictions"]]
+            [0.812, 0.442]
         """
         outputs, raws = self.manifest.outputs, _as_list(rows)
         asked = read_parameters(parameters, outputs)

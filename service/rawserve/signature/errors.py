@@ -8,9 +8,28 @@ _SHOWN_CHARS = 60
 
 
 class InputError(ValueError):
-    """Input that the model cannot take. Reads as `place: cause`, and the cause ends with any remedy.
+    """Input that the model cannot take, such as a value of the wrong type or the name of an unknown feature.
 
-    A refusal by the core also has its `code`, the `value` at fault, and the place as a `path` of names and indices.
+    `predict` and `answer` raise it where the service replies with status 400. It is a `ValueError`, and its message
+    reads `place: cause`.
+
+    Args:
+        cause: What is wrong, followed by the remedy if there is one.
+        place: Where in the request it is, such as `instances[0].clicked[1]`.
+
+    Attributes:
+        code (str): The kind of fault, such as `not_an_id`, if it is in the rows or the context. Otherwise empty.
+        path (tuple[str | int, ...]): With a `code`, the place as names and indices.
+        value (object): With a `code`, the value at fault, if there is one.
+
+    Examples:
+        >>> import rawserve
+        >>> model = rawserve.load("demo.onnx", device="cpu")
+        >>> try:
+        ...     model.predict([{"clicked": [17, 1.5]}])
+        ... except rawserve.InputError as error:
+        ...     print(error)
+        instances[0].clicked[1]: 1.5 is not an integer id
     """
 
     code = ""
