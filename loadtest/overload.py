@@ -1,12 +1,13 @@
 """Offer the reference workload at several times its peak rate, and print how much of the peak is still served.
 
-Each round measures its own peak just before the overload, because a shared host's speed swings.
+A shared host's speed swings, so each overload is compared with the mean of the peaks just before and just after it.
 """
 
 import os
 import resource
 import sys
 from collections import Counter, defaultdict
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
@@ -66,11 +67,15 @@ def main(rounds: int = 7, seconds: float = 6, factor: float = 3, pool: int = 204
         }
         for _ in range(rounds):
             for size, target in targets.items():
-                peak = closed_loop(target, connections=PEAKS[size], seconds=seconds / 2).good_rate
-                flood = open_loop(target, rate=factor * peak, connections=pool, seconds=seconds)
-                results[f"{size}-row requests at {factor:g}x the peak", WANTED[size]].append(Round(peak, flood))
+                find_peak = partial(closed_loop, target, connections=PEAKS[size], seconds=seconds / 3)
+                before = find_peak().good_rate
+                flood = open_loop(target, rate=factor * before, connections=pool, seconds=seconds)
+                between = find_peak().good_rate
+                name = f"{size}-row requests at {factor:g}x the peak"
+                results[name, WANTED[size]].append(Round((before + between) / 2, flood))
                 if size > 1:
                     crowd = closed_loop(target, connections=CROWD, seconds=seconds)
+                    peak = (between + find_peak().good_rate) / 2
                     results[f"{size}-row requests on {CROWD} connections", 0.85].append(Round(peak, crowd))
         memory = server.resident_mb()
     print(f"Medians of {rounds} rounds of {seconds:g} s. Times count from sending, unless marked.")
