@@ -19,7 +19,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core proto test test-oldest image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
+.PHONY: serve install core proto docs test test-oldest image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -31,6 +31,14 @@ core: $(CORE)
 # The descriptor that the service loads. A test checks that it is that of the .proto file.
 proto: .venv-clients/installed
 	.venv-clients/bin/python -m grpc_tools.protoc -I service/rawserve/grpc -o service/rawserve/grpc/inference.binpb inference.proto
+
+# The manual, and the files that it links to.
+MANUAL = README.md CONTRIBUTING.md docs deploy models/recipes service/rawserve/_core.pyi service/rawserve/grpc/inference.proto
+
+docs: .venv-docs/installed
+	rm -rf build/manual && mkdir -p build/manual
+	tar -c $(MANUAL) | tar -x -C build/manual
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build
 
 # One thread each, because two test processes already fill two cores. The tests start hundreds of processes, each of
 # which would compile the source again where PYTHONDONTWRITEBYTECODE is set.
@@ -131,7 +139,7 @@ $(CORE): $(CRATE) setup.py | .venv-build/installed
 	$(BUILD_BIN)/pip install -q --disable-pip-version-check -r $<
 	touch $@
 
-.venv/pyvenv.cfg .venv-serve/pyvenv.cfg .venv-oldest/pyvenv.cfg .venv-clients/pyvenv.cfg .venv-peers/pyvenv.cfg:
+.venv/pyvenv.cfg .venv-serve/pyvenv.cfg .venv-oldest/pyvenv.cfg .venv-clients/pyvenv.cfg .venv-peers/pyvenv.cfg .venv-docs/pyvenv.cfg:
 	$(PYTHON) -m venv --without-pip $(@D)
 
 # KServe's client pins versions that clash with the service's.
@@ -141,6 +149,10 @@ $(CORE): $(CRATE) setup.py | .venv-build/installed
 
 .venv-peers/installed: loadtest/peers/requirements.txt | .venv-peers/pyvenv.cfg .venv-build/installed
 	$(UV) pip install -q -p $(@D) -r $<
+	touch $@
+
+.venv-docs/installed: tools/docs-requirements.txt | .venv-docs/pyvenv.cfg .venv-build/installed
+	$(INSTALL) -p $(@D) -r $<
 	touch $@
 
 # These wait for the core, because uv would compile it in silence.

@@ -7,6 +7,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[1]
+TUTORIAL = ROOT / "docs/tutorial.md"
 SHELLS = {"sh", "bash", "shell", "console"}
 
 
@@ -36,13 +37,18 @@ class Page:
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
+def steps_of(block):
+    """Each command of a console block, with its output. A command goes on for as long as its quote is open."""
+    return re.findall(r"^\$ ((?:[^'\n]|'[^']*')+)\n((?:(?!\$ ).*\n)*)", block.content, re.MULTILINE)
+
+
 def commands_of(block):
     """The words of each command in a shell block. In a console block, a line with no prompt is output."""
     if block.info not in SHELLS:
         return []
     lines = block.content.replace("\\\n", " ").splitlines()
     if block.info == "console":
-        lines = [line[2:] for line in lines if line.startswith("$ ")]
+        lines = [command for command, _ in steps_of(block)]
     return [words for line in lines for part in line.split(" && ") if (words := shlex.split(part, comments=True))]
 
 

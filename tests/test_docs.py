@@ -17,7 +17,7 @@ import rawmodel
 import rawmodel.cli
 import rawserve.cli.commands
 from tests.clicks import write_clicks, write_log
-from tests.manual import ROOT, SHELLS, Page, commands_of, pages
+from tests.manual import ROOT, SHELLS, TUTORIAL, Page, commands_of, pages
 from tests.server import COMMAND, serve, wait_for
 
 CLIENTS_PYTHON = ROOT / ".venv-clients/bin/python"
@@ -122,7 +122,7 @@ def inputs(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in pages() if page.blocks], ids=str)
+@pytest.mark.parametrize("page", [page for page in pages() if page.blocks and page.path != TUTORIAL], ids=str)
 def test_code_on_the_page_runs(page, demo, inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "reader"))
     reader = Reader(demo)

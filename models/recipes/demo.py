@@ -1,8 +1,10 @@
-"""The demo model: generate click data, and train on it.
+"""Made-up clicks: the tutorial's data file, and the demo model that is trained on such rows.
 
+python models/recipes/demo.py clicks.csv 5000
 python models/recipes/demo.py models/demo/demo.onnx
 """
 
+import csv
 import json
 import sys
 import tempfile
@@ -43,11 +45,23 @@ def clicks(count: int, seed: int = 0) -> Iterator[dict[str, Any]]:
         }
 
 
-def main(out: str, rows: str = "40000") -> None:
+def write_csv(path: Path, count: int) -> None:
+    rows = list(clicks(count))
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def write_model(path: Path, count: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "clicks.jsonl")
-        data.write_text("".join(json.dumps(row) + "\n" for row in clicks(int(rows))))
-        app(["train", str(data), "--label", "click", "--out", out, "--device", "cpu"])
+        data.write_text("".join(json.dumps(row) + "\n" for row in clicks(count)))
+        app(["train", str(data), "--label", "click", "--out", str(path), "--device", "cpu"])
+
+
+def main(out: str, rows: str = "40000") -> None:
+    (write_csv if out.endswith(".csv") else write_model)(Path(out), int(rows))
 
 
 if __name__ == "__main__":
