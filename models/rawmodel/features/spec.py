@@ -26,7 +26,23 @@ if TYPE_CHECKING:
 
 
 class Spec:
-    """Feature names and their kinds, in the order in which `Encoder` joins them."""
+    """A description of a model's inputs: the name of each feature, and its kind.
+
+    A spec has seen no data. Call `fit` to learn the vocabularies and statistics that a model needs.
+
+    Args:
+        kinds: Each feature's name and kind, such as `Id()`. `Encoder` joins the features in this order.
+
+    Raises:
+        SpecError: If there is no feature, a name or a kind is not valid, or `share` or `weights` names a feature that
+            does not fit.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> spec = rm.Spec({"user": rm.Id(dim=8), "price": rm.Number()})
+        >>> spec.fit([{"user": 7, "price": 1.5}, {"user": 8, "price": 20}])
+        <Features user: id of 2 keys, price: number>
+    """
 
     def __init__(self, kinds: Mapping[str, AnyKind]) -> None:
         check_kinds(kinds)
@@ -50,11 +66,37 @@ class Spec:
 
     @classmethod
     def from_dict(cls, document: object, folder: str | Path = "") -> Self:
-        """From a spec file's content: `{"features": {name: {"kind": ..., option: ...}}}`. Paths start at `folder`."""
+        """Make a spec from plain data, in the shape of a spec file.
+
+        Args:
+            document: A dict such as `{"features": {"user": {"kind": "id", "dim": 8}}}`. A `kind` is its class's name
+                in snake case, such as `id_list`, and the other keys are its options.
+            folder: Where the relative paths of `vocabulary` and `vectors` start.
+
+        Returns:
+            The spec.
+
+        Raises:
+            SpecError: If a kind or an option is unknown or not valid.
+
+        Examples:
+            >>> import rawmodel as rm
+            >>> rm.Spec.from_dict({"features": {"clicked": {"kind": "id_list", "pooling": "sum"}}})
+            Spec({'clicked': IdList(pooling='sum')})
+        """
         return cls(read_kinds(document, Path(folder)))
 
     def to_dict(self) -> dict[str, Any]:
-        """What `from_dict` reads, without the options that have their default."""
+        """Give the spec as plain data, to save as YAML or JSON.
+
+        Returns:
+            What `from_dict` reads, without the options that have their default.
+
+        Examples:
+            >>> import rawmodel as rm
+            >>> rm.Spec({"user": rm.Id(dim=8)}).to_dict()
+            {'features': {'user': {'kind': 'id', 'dim': 8}}}
+        """
         return write_kinds(self.kinds)
 
     def reader(self) -> Reader:
@@ -62,7 +104,21 @@ class Spec:
         return Reader(make_signature(self.resolved, {}), ignore_unknown=True)
 
     def fit(self, rows: Any) -> "Features":
-        """Learn vocabularies and statistics from dicts, a data frame or a file's path. Other columns are ignored."""
+        """Learn each feature's vocabulary and statistics, in one pass over the training rows.
+
+        The statistics of a `Number` come from a seeded sample of at most 65,536 values.
+
+        Args:
+            rows: An iterable of dicts; a pandas, polars or Arrow table; or the path of a CSV, JSON or Parquet file, or
+                of a folder of them, or a list of such paths. Columns that are not features are ignored.
+
+        Returns:
+            The fitted features. The spec itself does not change.
+
+        Raises:
+            SpecError: If there are no rows, or no dict has one of the features.
+            rawserve.InputError: If a value does not fit its feature, or a file or a table lacks a feature's column.
+        """
         return self.fit_clean(read_clean(rows, self.reader()))
 
     def fit_clean(self, chunks: Iterable[Columns]) -> "Features":
@@ -70,9 +126,21 @@ class Spec:
 
 
 class Features:
-    """A fitted spec: the vocabularies, the statistics, and the way from raw rows to a batch.
+    """A fitted spec, which knows each feature's values and turns raw rows into batches.
 
-    Made by `Spec.fit`, `load` or `extend`, and never changed afterwards.
+    Get one from `Spec.fit`, `Features.load` or `extend`. It never changes afterwards.
+
+    Attributes:
+        vocabularies (dict[str, Iterable]): The vocabulary of each feature that has one, by name. Iterate over it for
+            the keys at the indices 1 to V, or take its `len` for V. Ids are listed in their signed spelling.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> features = rm.Spec({"city": rm.Category()}).fit([{"city": "Oslo"}])
+        >>> features.save("cities.features")
+        >>> grown = rm.Features.load("cities.features").extend([{"city": "Lima"}])
+        >>> list(grown.vocabularies["city"])
+        ['Oslo', 'Lima']
     """
 
     def __init__(self, spec: Spec, vocabularies: dict[str, Vocabulary], statistics: dict[str, Statistics]) -> None:
@@ -90,20 +158,46 @@ class Features:
         return self  # Copies of a model share their vocabularies.
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one file, which replaces `path` only when it is whole. It holds given vocabularies and vectors too."""
+        """Write the features to one file, so that a later run can use the same vocabularies.
+
+        The file is a versioned zip with no pickle. It also holds any `vocabulary` and `vectors` that the spec gave.
+
+        Args:
+            path: The file to write. An old one is replaced only when the new one is whole.
+
+        Raises:
+            SpecError: If the file cannot be written.
+        """
         write_archive(Contents(self.spec.kinds, self.vocabularies, self.statistics), Path(path))
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Features":
-        """Reads what `save` wrote, in this release or an earlier one. It runs nothing from the file."""
+        """Read features that `save` wrote, in this release or an earlier one. No code in the file is run.
+
+        Args:
+            path: The file to read.
+
+        Returns:
+            The features.
+
+        Raises:
+            SpecError: If the file cannot be read, is damaged, or has a newer format.
+        """
         kinds, vocabularies, statistics = read_archive(Path(path))
         return Features(Spec(kinds), vocabularies, statistics)
 
     def extend(self, rows: Any) -> "Features":
-        """New features in which every known value keeps its row, and the new values of `rows` follow by falling count.
+        """Add the new values of later rows to the vocabularies, for retraining.
 
-        `rows` is whatever `Spec.fit` takes. `min_count` counts in these rows alone, and `max_size` caps the total.
-        Given vocabularies and number statistics stay as they are.
+        Every known value keeps its index, and the new ones follow, the most frequent first. `min_count` counts in
+        these rows alone. `max_size` caps the total, and never removes a key. A given `vocabulary`, and the statistics
+        and bins of a `Number`, stay as they are. Use `carry_weights` to move a trained model to the result.
+
+        Args:
+            rows: Anything that `Spec.fit` takes.
+
+        Returns:
+            New features. These ones do not change.
         """
         return self.extend_clean(read_clean(rows, self.spec.reader()))
 
@@ -122,7 +216,23 @@ class Features:
         return Features(self.spec, {name: grown[owners[name]] for name in self.vocabularies}, self.statistics)
 
     def collate(self, rows: Iterable[Mapping[str, Any]]) -> "Batch":
-        """Raw rows as a batch, for a DataLoader's `collate_fn`. The other columns go in `batch.columns`."""
+        """Check and clean raw rows, and make a batch of them. Pass it to a `DataLoader` as `collate_fn`.
+
+        Args:
+            rows: A dict for each row. A feature that a row lacks is missing.
+
+        Returns:
+            A batch on the CPU. Keys that are not features, such as the label, are in its `columns`.
+
+        Raises:
+            rawserve.InputError: If a value does not fit its feature. The message names the row and the feature.
+
+        Examples:
+            >>> import rawmodel as rm
+            >>> rows = [{"user": 7, "label": 1}, {"user": 8, "label": 0}]
+            >>> rm.Spec({"user": rm.Id()}).fit(rows).collate(rows)
+            <Batch of 2 rows: features ['user'], columns ['label']>
+        """
         from rawmodel.features.collation import make_batch, other_columns  # Fitting needs no torch.
 
         if isinstance(rows, Mapping):

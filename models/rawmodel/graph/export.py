@@ -27,11 +27,40 @@ from rawserve.signature.elements import ELEMENTS, ElementName
 def export(
     model: torch.nn.Module, path: str | os.PathLike[str], *, examples: Iterable[Mapping[str, Any]] | None = None
 ) -> None:
-    """Save a model whose `forward` takes a `Batch` and returns a tensor, or a dict of named tensors.
+    """Save a PyTorch model as one ONNX file that takes raw values, ready for `rawserve`.
 
-    The file is compared with PyTorch, with and without the CPU kernels, on made-up rows and on `examples`, before it
-    replaces `path`. Raises `ExportError` if they differ. The model stays on its device and in its mode. Past 2 GiB,
-    its tables go to a data file beside `path`.
+    The file replaces `path` only if it gives PyTorch's answers, with and without the CPU kernels, on made-up rows and
+    on `examples`. The model stays on its device and in its mode. Past 2 GiB, the tables go to a data file beside
+    `path`.
+
+    The service runs several requests in one batch, so a row's answer must not depend on other rows or on padding. In
+    `forward`, use `batch.rows` in place of `len(tensor)` and `torch.where` in place of `if`, and do not read
+    `batch.columns`.
+
+    Args:
+        model: A module that holds an `Encoder`. Its `forward` takes a `Batch` of B rows, and returns a tensor
+            `[B, ...]`, which is named `output`, or a dict of such tensors by name.
+        path: The file to write.
+        examples: Raw rows of your own, on which to compare the file with PyTorch as well.
+
+    Raises:
+        ExportError: If the model cannot be exported, or the file's answers differ from PyTorch's.
+
+    Examples:
+        >>> import torch
+        >>> import rawmodel as rm
+        >>> import rawserve
+        >>> class Total(torch.nn.Module):
+        ...     def __init__(self, features):
+        ...         super().__init__()
+        ...         self.encoder = rm.Encoder(features)
+        ...
+        ...     def forward(self, batch):
+        ...         return self.encoder(batch).concat().sum(1)
+        >>> rows = [{"sizes": [1, 2]}, {"sizes": [3, 4]}]
+        >>> rm.export(Total(rm.Spec({"sizes": rm.Vector(size=2)}).fit(rows)), "total.onnx")
+        >>> rawserve.load("total.onnx", device="cpu").predict(rows)
+        [3.0, 7.0]
     """
     export_model(model, path, examples=examples)
 

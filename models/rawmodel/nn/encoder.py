@@ -30,7 +30,21 @@ _LAYERS: dict[type[kinds.Kind], type[Layer]] = {
 
 
 class Encoded(Mapping[str, Tensor]):
-    """Each feature's float tensor [B, width], in the spec's order. A list with `pooling="none"` has none."""
+    """What an `Encoder` makes of a batch: a mapping from each feature's name to its encoding.
+
+    For B rows, `encoded[name]` is a float tensor `[B, encoder.widths[name]]`. The names are in the spec's order. A
+    list with `pooling="none"` has no entry, so read it with `sequence`.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> rows = [{"user": 7, "seen": [1, 2, 3]}, {"user": 8, "seen": [2]}]
+        >>> features = rm.Spec({"user": rm.Id(dim=8), "seen": rm.IdList(dim=4)}).fit(rows)
+        >>> encoded = rm.Encoder(features)(features.collate(rows))
+        >>> encoded["user"].shape, encoded.concat().shape
+        (torch.Size([2, 8]), torch.Size([2, 12]))
+        >>> encoded.sequence("seen").values.shape
+        torch.Size([2, 3, 4])
+    """
 
     def __init__(self, tensors: dict[str, Tensor], lists: Mapping[str, Items] | None = None) -> None:
         self._tensors = tensors
@@ -50,13 +64,35 @@ class Encoded(Mapping[str, Tensor]):
         return len(self._tensors)
 
     def concat(self) -> Tensor:
-        """All features side by side: [B, encoder.width]."""
+        """Join the encodings of all the features side by side, in the spec's order.
+
+        Returns:
+            A float tensor `[B, encoder.width]`.
+
+        Raises:
+            SpecError: If every feature has `pooling="none"`.
+        """
         if not self._tensors:
             raise SpecError("every feature has pooling 'none', so there is nothing to join; give one a pooling")
         return torch.cat(list(self._tensors.values()), 1)
 
     def sequence(self, name: str, length: int | None = None, side: Literal["left", "right"] = "right") -> Sequence:
-        """A list, padded with zeros on `side` to `length` or the batch's longest row. `overflow` cuts longer rows."""
+        """Read a list or text feature before its pooling, padded with zeros, for layers that need its order.
+
+        Args:
+            name: The feature's name.
+            length: The length L to pad to. The default is the batch's longest row, and at least 1. A longer row is
+                cut or refused, as the feature's `overflow` says.
+            side: Where the padding goes.
+
+        Returns:
+            A `Sequence` whose `values` are `[B, L, dim]` for embeddings, `[B, L, 1]` for a `NumberList`, and
+                `[B, L, *size]` for a `VectorList`.
+
+        Raises:
+            KeyError: If the feature is not a list or text.
+            rawserve.InputError: If a row is longer than `length`, and `overflow` is `"refuse"`.
+        """
         if name not in self._lists:
             hint = nearest(name, self._lists) if self._lists else "the spec has none"
             raise KeyError(f"{name!r} is not a list feature; {hint}")
@@ -64,10 +100,31 @@ class Encoded(Mapping[str, Tensor]):
 
 
 class Encoder(torch.nn.Module):
-    """Remaps, embeds and pools every feature.
+    """The first layer of a model, which looks up, embeds and pools every feature of a batch.
 
-    In training mode a share `unknown_dropout` of the values goes to row 0, so that the row for unknown values is
-    trained even when the vocabulary holds every value in the data. Tables start from N(0, `init_std`²).
+    Make it an attribute of your model, since `export` learns the model's inputs from it. Its `state_dict` holds the
+    vocabularies, and loads only into an encoder with the same ones.
+
+    Args:
+        features: What `Spec.fit` returned.
+        unknown_dropout: The share of values that are treated as unknown in training mode, from 0 to below 1. This
+            trains the embedding for unknown values, even if the vocabulary has every value in the data.
+        init_std: The standard deviation of the normal distribution from which the embeddings start.
+
+    Attributes:
+        features (Features): The features that it was built from.
+        widths (dict[str, int]): The width of each feature's encoding. It is 0 for a list with `pooling="none"`.
+        width (int): The sum of `widths`, which is the width of `Encoded.concat`.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> rows = [{"user": 7, "price": 1.5}, {"user": 8, "price": 20}]
+        >>> features = rm.Spec({"user": rm.Id(dim=8), "price": rm.Number(dim=4)}).fit(rows)
+        >>> encoder = rm.Encoder(features)
+        >>> encoder.widths
+        {'user': 8, 'price': 6}
+        >>> encoder(features.collate(rows)).concat().shape
+        torch.Size([2, 14])
     """
 
     def __init__(self, features: Features, unknown_dropout: float = 0.05, init_std: float = 0.01) -> None:
@@ -94,6 +151,14 @@ class Encoder(torch.nn.Module):
         self._groups = list(groups.values())
 
     def forward(self, batch: Batch) -> Encoded:
+        """Encode a batch. Call it as `encoder(batch)`.
+
+        Args:
+            batch: B rows from `Features.collate`, on the encoder's device.
+
+        Returns:
+            Each feature's encoding, `[B, widths[name]]`.
+        """
         if not isinstance(batch, Batch):
             raise TypeError(f"Encoder takes what `features.collate(rows)` returns, not a {type(batch).__name__}")
         dropout = self.unknown_dropout if self.training else 0.0
@@ -107,15 +172,46 @@ class Encoder(torch.nn.Module):
         return Encoded({name: results[name] for name in self.widths if results[name] is not None}, lists)
 
     def table(self, name: str) -> torch.nn.Embedding:
-        """The feature's V + 1 embeddings, then any unknown buckets. Row 0 is for unknown values."""
+        """Give a feature's table of embeddings, for example to score every item against a user.
+
+        Args:
+            name: The feature's name. Features that `share` have the same table.
+
+        Returns:
+            The table, whose `weight` is `[V + 1, dim]` for a vocabulary of V keys. Index 0 is for unknown values, and
+                any `unknown_buckets` follow the keys. With `buckets`, it is `[buckets, dim]`.
+
+        Raises:
+            KeyError: If there is no such feature, or it has no table.
+        """
         if (owner := self._owner(name)) is None or owner.table is None:
             raise KeyError(f"feature {name!r} has no vocabulary, and so no table")
         return owner.table
 
     def decode(self, name: str, rows: Tensor) -> Tensor:
-        """Rows of `table(name)` as raw ids. Strings stay rows in PyTorch, and are the strings in the file.
+        """Turn indices of a feature's table back into its keys, so that a model can answer with raw ids or strings.
 
-        A row for unknown values gives a key that the vocabulary lacks.
+        Index 0 and the unknown buckets give a value that the vocabulary lacks, so leave them out of a ranking.
+
+        Args:
+            name: The name of a feature that has a vocabulary.
+            rows: Indices of `table(name)`, as an integer tensor of any shape.
+
+        Returns:
+            A tensor of the same shape. Ids are uint64 if fitting saw some from 2^63 on and no negative one, and
+                otherwise int64. A tensor cannot hold strings, so they stay indices in PyTorch and become strings in
+                the exported file. For them, `decode` must be the model's last step.
+
+        Raises:
+            KeyError: If there is no such feature, or it has no vocabulary.
+            IndexError: If an index is outside the table.
+
+        Examples:
+            >>> import torch
+            >>> import rawmodel as rm
+            >>> encoder = rm.Encoder(rm.Spec({"item": rm.Id()}).fit([{"item": 500}, {"item": 900}]))
+            >>> encoder.decode("item", torch.tensor([2, 1]))
+            tensor([900, 500])
         """
         if (owner := self._owner(name)) is None or owner.vocabulary is None:
             raise KeyError(f"feature {name!r} has no vocabulary, so its rows cannot be decoded")

@@ -26,10 +26,27 @@ class _Growth(NamedTuple):
 
 
 def carry_weights(old: torch.nn.Module | Mapping[str, Any], new: torch.nn.Module) -> None:
-    """Loads `old`, a model or its state_dict, into `new`, the same model built from extended features.
+    """Copy a trained model's weights into the same model built from extended features, to go on training.
 
-    A new value's row starts as a copy of the row that it got while it was unknown, so every input is encoded as
-    before. A tensor of the model's own whose first axis has a table's rows grows alike. A refusal changes nothing.
+    Each new key starts from the embedding that it got while it was unknown, so every input is encoded as before. A
+    tensor of your own grows in the same way, if its first axis has an entry for each index of a table. Make a new
+    optimiser afterwards.
+
+    Args:
+        old: The trained model, or its `state_dict`.
+        new: The same model, built from what `Features.extend` returned. It is changed in place.
+
+    Raises:
+        SpecError: If the models differ in more than their new keys. `new` is then left as it was.
+
+    Examples:
+        >>> import torch
+        >>> import rawmodel as rm
+        >>> features = rm.Spec({"user": rm.Id()}).fit([{"user": 7}])
+        >>> old, new = rm.Encoder(features), rm.Encoder(features.extend([{"user": 8}]))
+        >>> rm.carry_weights(old, new)
+        >>> torch.equal(new.table("user").weight, old.table("user").weight[[0, 1, 0]])
+        True
     """
     saved = old.state_dict() if isinstance(old, torch.nn.Module) else old
     if not isinstance(saved, Mapping) or not isinstance(new, torch.nn.Module):

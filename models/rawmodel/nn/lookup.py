@@ -18,10 +18,24 @@ _MANY_IDS, _MANY_KEYS = 4096, 2**16
 
 
 class Lookup(torch.nn.Module):
-    """Maps int64 ids of any shape to 1..V in the order of `keys`, or by a dict of key to value; the rest to 0.
+    """A layer that maps raw ids to the indices of a table of your own. An id that it does not know gets 0.
 
-    It is a binary search on the tensor's own device, and never waits for that device. A module that holds one
-    exports with a plain `torch.onnx.export`.
+    It is a binary search on the ids' own device, and never waits for that device. Its keys are in the `state_dict`,
+    and a module that holds one exports with a plain `torch.onnx.export` too.
+
+    Args:
+        keys: V signed or unsigned 64-bit ids, which get the indices 1 to V in their order. Or a dict from each id to
+            its index.
+
+    Raises:
+        SpecError: If a key is given twice.
+
+    Examples:
+        >>> import torch
+        >>> import rawmodel as rm
+        >>> lookup = rm.Lookup([900, 17, 2**60])
+        >>> lookup(torch.tensor([[17, 2**60], [5, 900]])).tolist()
+        [[2, 3], [0, 1]]
     """
 
     keys: Tensor
@@ -39,6 +53,14 @@ class Lookup(torch.nn.Module):
         self.register_buffer("values", torch.from_numpy(values[order]))
 
     def forward(self, ids: Tensor) -> Tensor:
+        """Look up ids. Call it as `lookup(ids)`.
+
+        Args:
+            ids: An int64 tensor of any shape.
+
+        Returns:
+            Their indices, as an int64 tensor of the same shape on the same device.
+        """
         if ids.is_floating_point():
             raise TypeError(f"Lookup takes int64 ids, not {ids.dtype}, which cannot hold every id exactly")
         ids = ids.long()

@@ -14,10 +14,30 @@ _ONNX_GATE_ORDER = {"GRU": (1, 0, 2), "LSTM": (0, 3, 1, 2)}
 
 
 def recur(rnn: nn.GRU | nn.LSTM, sequence: Sequence) -> tuple[Tensor, Tensor]:
-    """Runs `rnn` over each row's real values, as `pack_padded_sequence` would, whatever its `batch_first`.
+    """Run a GRU or an LSTM over a padded sequence, and stop at each row's own length.
 
-    Gives `outputs` [B, L, H], which line up with the values and are zero in the padding, and `last` [B, H], the top
-    layer's final state, zero for an empty row. Both directions are joined in H.
+    It gives what `pack_padded_sequence` would, and unlike that, it can be exported. Below, B is the number of rows and
+    L the padded length. H is `rnn.hidden_size`, or twice that for a bidirectional layer.
+
+    Args:
+        rnn: The layer. Its `batch_first` does not matter. An LSTM with a `proj_size` cannot be exported.
+        sequence: A sequence whose `values` are `[B, L, rnn.input_size]`, padded on either side.
+
+    Returns:
+        outputs: The top layer's output at each value, `[B, L, H]`, with zeros in the padding.
+        last: The top layer's final state, `[B, H]`, with zeros for an empty row.
+
+    Examples:
+        >>> import torch
+        >>> import rawmodel as rm
+        >>> rows = [{"seen": [1, 2, 3]}, {"seen": [2]}]
+        >>> features = rm.Spec({"seen": rm.IdList(dim=4, pooling="none")}).fit(rows)
+        >>> sequence = rm.Encoder(features)(features.collate(rows)).sequence("seen")
+        >>> outputs, last = rm.recur(torch.nn.GRU(4, 8), sequence)
+        >>> outputs.shape, last.shape
+        (torch.Size([2, 3, 8]), torch.Size([2, 8]))
+        >>> torch.equal(last[1], outputs[1, 0])
+        True
     """
     if not isinstance(rnn, nn.GRU | nn.LSTM):
         raise TypeError(f"recur takes a torch.nn.GRU or a torch.nn.LSTM, not a {type(rnn).__name__}")

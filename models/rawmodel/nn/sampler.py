@@ -10,10 +10,24 @@ from rawmodel.errors import SpecError
 
 
 class BucketSampler(torch.utils.data.Sampler[list[int]]):
-    """For a DataLoader's `batch_sampler`. It yields indices, so targets stay with their rows.
+    """A sampler that puts rows of similar length in the same batch, so that little of a batch is padding.
 
-    Every epoch has each row once, in new batches and a new order, drawn from torch's random state. With `exact`, a
-    batch holds rows of one length only, and so may be small.
+    Pass it to a `DataLoader` as `batch_sampler`. It yields lists of row numbers. Every epoch has each row once, in new
+    batches and a new order, which are drawn from PyTorch's random state.
+
+    Args:
+        lengths: The length of each row of the data set, as whole numbers.
+        batch_size: The most rows in a batch.
+        exact: Put only rows of the same length in a batch, which may then be small.
+
+    Raises:
+        SpecError: If a length is not a whole number from 0 up, or `batch_size` is not one from 1 up.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> sampler = rm.BucketSampler([1, 90, 2, 80], batch_size=2)
+        >>> sorted(sorted(batch) for batch in sampler)
+        [[0, 2], [1, 3]]
     """
 
     def __init__(self, lengths: Any, batch_size: int, exact: bool = False) -> None:

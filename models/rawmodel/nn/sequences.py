@@ -20,9 +20,30 @@ Side = Literal["right", "left"]
 
 @dataclass(frozen=True, eq=False)
 class Sequence:
-    """`values` is [B, L, ...], `lengths` [B], and `rows` [B, L] where the values came from a table.
+    """The lists of B rows, padded with zeros to one length L, for layers that need their order.
 
-    `side` is where the padding is: `[[7, 2], [5]]` is `[[7, 2], [5, 0]]` on the right, `[[7, 2], [0, 5]]` on the left.
+    Get one from `Encoded.sequence`. A row's answer must not depend on its padding, so apply `mask` in every mean,
+    maximum and softmax, and run a GRU or an LSTM through `recur`.
+
+    Attributes:
+        values: The embeddings or numbers, `[B, L, ...]`.
+        lengths: How many real values each row has, int64 `[B]`.
+        rows: Each value's index in its table, int64 `[B, L]`, with 0 in the padding. It is `None` for a list of
+            numbers or vectors.
+        side: Where the padding is. `[[7, 2], [5]]` is `[[7, 2], [5, 0]]` on the right, and `[[7, 2], [0, 5]]` on the
+            left.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> rows = [{"dwell": [7, 2]}, {"dwell": [5]}]
+        >>> features = rm.Spec({"dwell": rm.NumberList(pooling="none")}).fit(rows)
+        >>> sequence = rm.Encoder(features)(features.collate(rows)).sequence("dwell", side="left")
+        >>> sequence.values[:, :, 0].tolist()
+        [[7.0, 2.0], [0.0, 5.0]]
+        >>> sequence.mask.tolist()
+        [[True, True], [False, True]]
+        >>> sequence.ragged().offsets
+        tensor([0, 2, 3])
     """
 
     values: Tensor
@@ -32,15 +53,29 @@ class Sequence:
 
     @property
     def mask(self) -> Tensor:
-        """[B, L], true at real values. It follows the lengths, so a vector of zeros is data like any other."""
+        """Which positions hold real values: bool `[B, L]`. It follows `lengths`, so a real zero is not padding."""
         return _depths(self.values.shape[1], self.side, self.lengths.device) < self.lengths[:, None]
 
     def with_values(self, values: Tensor) -> "Sequence":
-        """The same lengths and side around other values [B, L, ...], such as a layer's outputs."""
+        """Put other values in the sequence, such as a layer's outputs.
+
+        Args:
+            values: A tensor `[B, L, ...]`.
+
+        Returns:
+            A new sequence with these values, and the same `lengths`, `rows` and `side`.
+        """
         return replace(self, values=self._fitting(values))
 
     def ragged(self, values: Tensor | None = None) -> Ragged:
-        """The real entries of `values` [B, L, ...], or of the sequence's own, with no padding."""
+        """Remove the padding.
+
+        Args:
+            values: A tensor `[B, L, ...]`. The default is the sequence's own `values`.
+
+        Returns:
+            The N real entries, as `values` `[N, ...]` and `offsets` `[B + 1]`.
+        """
         values = self.values if values is None else self._fitting(values)
         real = values.flatten(0, 1).index_select(0, self.mask.flatten().nonzero()[:, 0])
         return Ragged(real, torch.cat([self.lengths.new_zeros(1), self.lengths.cumsum(0)]))

@@ -16,11 +16,30 @@ _STRATEGIES = ("mod", "div")
 
 
 class ShardedEmbedding(torch.nn.Module):
-    """Looks up ids of any shape in one table or a list of shards, and answers on the ids' device.
+    """A table of embeddings that is split into several tensors, its *shards*, which may be on different devices.
 
-    With n shards, `mod` keeps id i in row i // n of shard i % n, and `div` gives each shard a range of ids. Either
-    way, the first shards are one row longer. `max_norm` clips each result's L2 norm, and never changes the table.
-    `transform` then gets each shard's results, [count, ...] on that shard's device, and must treat rows one by one.
+    It works as TensorFlow's `embedding_lookup` does. Its ids are the indices of the whole table, from 0 up, so map raw
+    ids with a `Lookup` first. An exported file reads every shard for every id, so keep the shards few.
+
+    Args:
+        shards: One tensor `[size, ...]`, or a list of n that differ only in their size. The sizes must be as equal as
+            they can be, with the larger ones first.
+        strategy: With `"mod"`, id `i` is at index `i // n` of shard `i % n`. With `"div"`, each shard holds one
+            contiguous range of ids.
+        max_norm: Scale down each result to at most this L2 norm. The table itself does not change.
+        transform: A function or module to apply after `max_norm`. It gets several results as `[count, ...]`, on their
+            shard's device, and must treat each one on its own.
+
+    Raises:
+        SpecError: If the shards do not fit together, or an option is not valid.
+
+    Examples:
+        >>> import torch
+        >>> import rawmodel as rm
+        >>> even, odd = torch.tensor([[0.0], [20.0], [40.0]]), torch.tensor([[10.0], [30.0]])
+        >>> table = rm.ShardedEmbedding([even, odd], strategy="mod")
+        >>> table(torch.tensor([3, 4])).tolist()
+        [[30.0], [40.0]]
     """
 
     def __init__(
@@ -50,6 +69,17 @@ class ShardedEmbedding(torch.nn.Module):
         return [getattr(self, f"shard_{number}") for number in range(len(self._starts) - 1)]
 
     def forward(self, ids: Tensor) -> Tensor:
+        """Look up embeddings. Call it as `table(ids)`.
+
+        Args:
+            ids: An integer tensor of any shape.
+
+        Returns:
+            A tensor on the ids' device, with the shape of `ids` and then that of one embedding.
+
+        Raises:
+            IndexError: If an id is outside the table.
+        """
         if not isinstance(ids, Tensor) or ids.is_floating_point() or ids.dtype == torch.bool:
             raise TypeError(f"ShardedEmbedding takes a tensor of integer ids, not {getattr(ids, 'dtype', type(ids))}")
         flat = ids.long().reshape(-1)

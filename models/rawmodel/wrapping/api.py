@@ -26,17 +26,39 @@ def wrap(
     against: Any = None,
     tolerance: float = TOLERANCE,
 ) -> None:
-    """Put a model's preprocessing in front of it, and save one file that takes raw values.
+    """Save a model that you already have together with its preprocessing, as one ONNX file that takes raw values.
 
-    `model` is a `torch.nn.Module`, an `onnx.ModelProto` or an ONNX file's path. `spec` is a dict with `features` and
-    `inputs`, or the path of that in YAML. `check` is raw rows: dicts, a data frame or a file's path. `against` is
-    your own scores for them: an array, a column's name, or a dict of either by output.
+    A wrong spec usually still runs and gives wrong answers, so pass `check` and `against`. The file is then written
+    only if it gives your own scores. Without them, and for anything in the spec that looks like a mistake, `wrap`
+    gives a `UserWarning`.
 
-        rm.wrap(model, {"features": {"user": {"kind": "id", "vocabulary": users}}}, "raw.onnx", check=rows, against=y)
+    Args:
+        model: A `torch.nn.Module`, an `onnx.ModelProto`, or the path of an ONNX file.
+        spec: A wrap spec, as a dict or the path of a YAML file. Its `features` are what clients send, and its `inputs`
+            say what goes into each input of the model. An input with a feature's name needs no entry.
+        path: The file to write.
+        check: N raw rows, as dicts, a data frame or the path of a file.
+        against: Your own scores for those rows: an array `[N]` or `[N, ...]`, the name of a column of `check`, or a
+            dict of either by the output's name.
+        tolerance: How far an answer may be from its score. For a score over 1, it is a share of the score.
 
-    Raises `SpecError` if the spec does not fit the model, and `ExportError` with a report if a row's answer is more
-    than `tolerance` from its score, or that share of a score over 1. Neither writes a file. What only looks like a
-    mistake is a `UserWarning`.
+    Raises:
+        SpecError: If the spec is not valid, or does not fit the model.
+        ExportError: If the model cannot be wrapped, or a row's answer differs from its score. The message then shows
+            the worst rows, and any usual change of the spec that would mend them.
+
+    Examples:
+        >>> import torch
+        >>> import rawmodel as rm
+        >>> import rawserve
+        >>> class Prices(torch.nn.Module):
+        ...     def forward(self, plan):
+        ...         return torch.tensor([0.0, 5.0, 20.0])[plan]
+        >>> spec = {"features": {"plan": {"kind": "category", "vocabulary": {"basic": 1, "pro": 2}}}}
+        >>> rows = [{"plan": "pro"}, {"plan": "basic"}, {"plan": "new"}]
+        >>> rm.wrap(Prices(), spec, "prices.onnx", check=rows, against=[20, 5, 0])
+        >>> rawserve.load("prices.onnx", device="cpu").predict(rows)
+        [20.0, 5.0, 0.0]
     """
     if (check is None) != (against is None):
         raise SpecError("check and against go together: raw rows, and your own scores for them")

@@ -19,7 +19,52 @@ CODE_LIMIT = 2**24
 
 
 class Id(Keyed, frozen=True, kw_only=True, tag="id"):
-    """One 64-bit integer a row."""
+    """A feature that holds one 64-bit integer in each row, such as a user's id.
+
+    Fitting makes a *vocabulary* of the V known ids, its *keys*, and gives them the indices 1 to V in a table of
+    embeddings. The most frequent id comes first, and ties go by value. An unknown or missing id gets index 0. For a
+    batch of B rows, the encoding is `[B, dim]`.
+
+    Ids may be signed or unsigned. Both spellings of the same 64 bits are the same id: `18446744073709551615` and `-1`.
+
+    `Category`, `IdList`, `CategoryList` and `Text` take the options below too, but `unknown_buckets` is only for ids.
+
+    Keyword Args:
+        dim (int): The width of an embedding. The default is 16.
+        min_count (int): How often a value must occur to become a key. The default is 1.
+        max_size (int | None): The most keys to keep, from the most frequent down.
+        missing_values (list[str]): Strings that mean a missing value. `"-999"` also matches the number.
+        tidy (bool): For strings: trim the spaces around each, and normalise it to Unicode's NFC.
+        max_norm (float | None): Scale down each embedding that is looked up to at most this L2 norm. The table itself
+            does not change.
+        share (str | None): The name of another feature, whose vocabulary and table this one uses. The vocabulary is
+            fitted over both. Set the table's options on that feature; only `max_norm` may differ.
+        vocabulary (list | str | None): The keys for the indices 1 to V, in place of fitted ones: a list, or the path
+            of a `.txt` file with one key on each line.
+        vectors (ArrayLike | str | None): Embeddings to start from, one for each key of `vocabulary`: a `[V, dim]`
+            matrix, or the path of a `.npy` file. They set `dim`.
+        freeze (bool): Do not train `vectors`. The embedding at index 0 is then zeros.
+        sparse (bool): Give the table sparse gradients, as `torch.optim.SparseAdam` needs.
+        buckets (int | None): Use a table of this size and no vocabulary. The index is the id, or the value's `hash`,
+            modulo `buckets`. A missing value gets index 0.
+        hash (str | None): With `buckets`: `"murmur3_32"`, `"murmur3_64"`, `"fingerprint64"`, `"crc32"` or `"md5"`.
+            Strings need one.
+        unsigned (bool): With `buckets`: read an id, or a murmur hash, as unsigned before taking the modulo.
+        unknown_buckets (int | None): Spread unknown ids over this many extra embeddings. An unknown id then gets the
+            index `V + 1 + id % unknown_buckets`.
+
+    Raises:
+        SpecError: If an option has a bad value, or two options do not go together.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> rows = [{"user": user} for user in (42, 7, 7, 7, 42, 99)]
+        >>> features = rm.Spec({"user": rm.Id(dim=8, min_count=2)}).fit(rows)
+        >>> list(features.vocabularies["user"])
+        [7, 42]
+        >>> rm.Encoder(features).table("user")
+        Embedding(3, 8)
+    """
 
     _feature = features.Id
     key_type = np.int64
@@ -32,7 +77,25 @@ class Id(Keyed, frozen=True, kw_only=True, tag="id"):
 
 
 class Category(Keyed, frozen=True, kw_only=True, tag="category"):
-    """One string a row."""
+    """A feature that holds one string in each row, such as a country.
+
+    Each known string has its own embedding, and an unknown or missing one gets index 0. For a batch of B rows, the
+    encoding is `[B, dim]`. With `tidy`, `"12.0"` is also read as `"12"`.
+
+    It takes the options of `Id`, except `unknown_buckets`, and this one.
+
+    Keyword Args:
+        lower (bool): Put each string in lower case.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> rows = [{"city": city} for city in ("Oslo", " OSLO", "Lima")]
+        >>> features = rm.Spec({"city": rm.Category(tidy=True, lower=True)}).fit(rows)
+        >>> list(features.vocabularies["city"])
+        ['oslo', 'lima']
+        >>> features.collate([{"city": "LIMA"}, {"city": "Pune"}])["city"]
+        tensor([2, 0])
+    """
 
     _feature = features.Category
 
@@ -40,7 +103,34 @@ class Category(Keyed, frozen=True, kw_only=True, tag="category"):
 
 
 class Number(Embedded, frozen=True, kw_only=True, tag="number"):
-    """A quantity, and an embedding of its quantile bin. `codes` also embeds each whole value, as an id would be."""
+    """A feature that holds one quantity in each row, such as a price.
+
+    Its encoding has these parts, side by side:
+
+    1. The value as `sign(x) * log(1 + abs(x))`, standardised and clipped to ±5. A missing value gives 0.
+    2. A flag, which is 1 for a missing value and otherwise 0.
+    3. With `bins`, the embedding of the value's quantile bin, `dim` wide.
+    4. With `codes`, the embedding of the value itself, `dim` wide.
+
+    Keyword Args:
+        bins (int): The most quantile bins, up to 1024. The default is 16, and 0 turns them off.
+        codes (bool): Also embed each whole value between -2^24 and 2^24 as an id, for a number that may be a code.
+        dim (int): The width of each embedding. The default is 16.
+        missing_values (list[str]): Strings that mean a missing value. The default has `""`, `"NA"`,
+            `"N/A"`, `"n/a"`, `"NaN"`, `"nan"`, `"null"`, `"NULL"` and `"None"`.
+        min_count (int): As for `Id`. It needs `codes`.
+        max_size (int | None): As for `Id`. It needs `codes`.
+        max_norm (float | None): As for `Id`. It needs `bins` or `codes`.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> features = rm.Spec({"price": rm.Number(dim=4)}).fit([{"price": 1.5}, {"price": 80}])
+        >>> encoded = rm.Encoder(features)(features.collate([{"price": 80}, {"price": "NA"}]))["price"]
+        >>> encoded.shape
+        torch.Size([2, 6])
+        >>> encoded[:, :2].round().tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+    """
 
     _feature = features.Number
 
@@ -80,7 +170,27 @@ def _codes(numbers: NDArray[np.float32]) -> NDArray[np.int64]:
 
 
 class Datetime(Embedded, frozen=True, kw_only=True, tag="datetime"):
-    """An instant, embedded by its hour, weekday and month in UTC. One that fitting never met is unknown."""
+    """A feature that holds one date or time in each row.
+
+    A value is ISO 8601 text, which is in UTC if it has no offset, or a time from Python, NumPy or pandas. It may also
+    be a number: seconds since 1970, or from 10^11 on, milliseconds.
+
+    For a batch of B rows, the encoding is `[B, dim]`: the sum of the embeddings of the hour, the weekday and the month
+    in UTC. An hour, weekday or month that fitting never met gets the embedding for unknown values.
+
+    It takes `dim`, `min_count`, `max_size`, `max_norm` and `missing_values`, as `Id` does. By default, the usual marks
+    for a gap, such as `""` and `"NaT"`, are missing.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> rows = [{"at": "2025-03-04T09:30:00+01:00"}, {"at": 1741077000}]
+        >>> features = rm.Spec({"at": rm.Datetime(dim=4)}).fit(rows)
+        >>> batch = features.collate(rows)
+        >>> batch["at"]
+        tensor([1741077000, 1741077000])
+        >>> rm.Encoder(features)(batch)["at"].shape
+        torch.Size([2, 4])
+    """
 
     _feature = features.Datetime
 
@@ -96,7 +206,23 @@ class Datetime(Embedded, frozen=True, kw_only=True, tag="datetime"):
 
 
 class Vector(Kind, frozen=True, kw_only=True, tag="vector"):
-    """Exactly `size` numbers a row, which reach the network as they are."""
+    """A feature that holds a fixed number of numbers in each row, such as an embedding from another model.
+
+    The numbers reach the network as they were sent, so for a batch of B rows the encoding is `[B, size]`. A missing
+    vector is zeros.
+
+    Keyword Args:
+        size (int): How many numbers each row has. It is required.
+        separator (str | None): Also accept the numbers as one string, with this between them.
+        missing_values (list[str]): As for `Id`.
+
+    Examples:
+        >>> import rawmodel as rm
+        >>> rows = [{"place": [0.5, 2]}, {}]
+        >>> features = rm.Spec({"place": rm.Vector(size=2)}).fit(rows)
+        >>> rm.Encoder(features)(features.collate(rows))["place"].tolist()
+        [[0.5, 2.0], [0.0, 0.0]]
+    """
 
     _feature = features.Vector
 
