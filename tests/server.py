@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,9 +31,10 @@ def wait_for(condition, timeout_s=60):
 
 def sum_of(scrape, name, **labels):
     """The sum of the samples of `rawserve_<name>` that have these labels."""
+    lines = [line for line in scrape.splitlines() if line.startswith(f"rawserve_{name}")]  # The parser is slow.
     return sum(
         sample.value
-        for family in text_string_to_metric_families(scrape)
+        for family in text_string_to_metric_families("\n".join(lines))
         for sample in family.samples
         if sample.name == f"rawserve_{name}" and labels.items() <= sample.labels.items()
     )
@@ -44,7 +46,24 @@ class Server:
         self._log_path = log_path
         self.url, port = wait_for(self._address).groups()
         self.port = int(port)
-        self.client = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False)
+        self._clients = {}
+
+    @property
+    def client(self):
+        """One for each thread, because a shared pool may close a connection that another thread has just taken."""
+        if (thread := threading.get_ident()) not in self._clients:
+            self._clients[thread] = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False)
+        return self._clients[thread]
+
+    def close_clients(self):
+        while self._clients:
+            self._clients.popitem()[1].close()
+
+    def stop(self):
+        """Sends SIGTERM, and expects a clean exit. An idle connection would delay that by a second."""
+        self.close_clients()
+        self.process.terminate()
+        assert self.process.wait(60) == 0, self.log
 
     @property
     def log(self):
@@ -73,6 +92,10 @@ class Server:
     def worker_pids(self):
         return [int(pid) for pid in re.findall(r"\(pid (\d+)\) takes connections", self.log)]
 
+    def wait_for_workers(self, count):
+        """A lone process has no workers, and logs none."""
+        wait_for(lambda: count == 1 or len(self.worker_pids()) == count)
+
     def resident_bytes(self):
         return psutil.Process(self.process.pid).memory_info().rss
 
@@ -81,6 +104,7 @@ class Server:
         """Stops the process, so that all that is sent meanwhile is there at once when it goes on."""
         self.process.send_signal(signal.SIGSTOP)
         try:
+            wait_for(lambda: psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED)
             yield
         finally:
             self.process.send_signal(signal.SIGCONT)
@@ -96,11 +120,13 @@ def serve(*arguments, env=None, ready=True, command=COMMAND):
             process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
         try:
             server = Server(process, log_path)
-            with server.client:
+            try:
                 if ready:
                     wait_for(server.is_ready)
                 yield server
                 assert "Traceback" not in server.log, server.log
+            finally:
+                server.close_clients()
         finally:
             process.kill()
             process.wait()

@@ -10,7 +10,7 @@ from rawserve.artifact.parameters import rankable
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.features import Feature, Vector
-from rawserve.signature.lists import ListFeature, Text, VectorList
+from rawserve.signature.lists import ListFeature, VectorList, is_sent_as_list, vector_shape
 from rawserve.signature.reader import Reader
 
 _EDGES = [edge for bits in (7, 8, 15, 16, 31, 32, 63, 64) for edge in (2**bits - 1, -(2 ** (bits - 1)))]
@@ -19,7 +19,7 @@ _VALUES = ("a", 0.5, 1, -1, 2, *_EDGES, 1e5, 1e38, 1e300, "12", True, "2025-03-0
 
 
 class Change(NamedTuple):
-    """`name` is a feature's, or `outputs.NAME`."""
+    """One way in which a new version breaks clients. `name` is a feature's, or `outputs.NAME`."""
 
     name: str
     cause: str
@@ -69,17 +69,11 @@ def _narrowing(old: Feature, new: Feature) -> str | None:
     return None
 
 
-def _shape(feature: Feature) -> tuple[int, ...]:
-    return feature.shape if isinstance(feature, Vector | VectorList) else ()
-
-
-def _is_list(feature: Feature) -> bool:
-    return isinstance(feature, ListFeature) and not isinstance(feature, Text)
-
-
 def _layout(feature: Feature) -> str:
-    item = f"of shape {list(shape)}" if (shape := _shape(feature)) else ""
-    return f"a list {item and 'of vectors ' + item}".strip() if _is_list(feature) else f"one value {item}".strip()
+    shape = list(vector_shape(feature))
+    if is_sent_as_list(feature):
+        return f"a list of vectors of shape {shape}" if shape else "a list"
+    return f"one value of shape {shape}" if shape else "one value"
 
 
 def _most_values(feature: Feature) -> int | None:
@@ -96,11 +90,11 @@ def _reader(feature: Feature) -> Reader:
 def _samples(feature: Feature) -> Iterator[Any]:
     """The core has the rules for values, so the two features are asked, not compared."""
     for value in _VALUES:
-        item = [value] if _shape(feature) else value
-        yield [item] if _is_list(feature) else item
+        item = [value] if vector_shape(feature) else value
+        yield [item] if is_sent_as_list(feature) else item
     yield from feature.missing_values
     if isinstance(feature, Vector | ListFeature) and feature.separator:
-        yield "1" if _shape(feature) else f"1{feature.separator}2"
+        yield "1" if vector_shape(feature) else f"1{feature.separator}2"
 
 
 def _takes(reader: Reader, name: str, value: object) -> bool:

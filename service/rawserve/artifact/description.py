@@ -13,7 +13,10 @@ _EXACT_IN_JAVASCRIPT = 2**53
 
 
 def describe(model: Model) -> dict[str, Any]:
-    """`cpu_nodes` are the nodes that stay on the CPU under the CUDA provider. Under the CPU provider all do."""
+    """A model's device, features and outputs, as plain data.
+
+    `cpu_nodes` are the nodes that stay on the CPU under the CUDA provider. Under the CPU provider all do.
+    """
     manifest = model.manifest
     on_cpu = [node for node in model.nodes if node.provider == CPU and model.device.provider != CPU]
     return {

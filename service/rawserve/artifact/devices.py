@@ -21,7 +21,7 @@ _REMEDY = "in a container pass --gpus all, or use --device cpu"
 
 @dataclass(frozen=True)
 class Device:
-    """`card` is None for the CPU. Only a device that `auto` chose is `optional`."""
+    """Where a model runs, and why. `card` is None for the CPU. Only a device that `auto` chose is `optional`."""
 
     card: int | None
     reason: str
@@ -33,7 +33,7 @@ class Device:
 
 
 def choose_device(name: str, worker: int = 0) -> Device:
-    """Where no card is named, workers take the cards in turn."""
+    """The device for a `--device` value. Where no card is named, workers take the cards in turn."""
     if not re.fullmatch(DEVICE_PATTERN, name):
         raise DeviceError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
     if name == "cpu":

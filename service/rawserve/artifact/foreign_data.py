@@ -13,7 +13,10 @@ from rawserve.artifact.protobuf import data_locations, open_model
 
 
 class ForeignData(NamedTuple):
-    """Each file by the name that the graph gives it. `is_nested` if more than the main graph's weights are in them."""
+    """The data files of a model.
+
+    Each file by the name that the graph gives it. `is_nested` if more than the main graph's weights are in them.
+    """
 
     files: dict[str, Path]
     is_nested: bool

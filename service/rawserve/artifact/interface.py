@@ -11,7 +11,7 @@ from rawserve.artifact.manifest import PRIVATE_PREFIX, UNKNOWN_COUNTS, Manifest,
 from rawserve.signature.batch import AnyFeature
 from rawserve.signature.elements import ELEMENTS, ElementName
 from rawserve.signature.features import Category, Id, Number, Vector
-from rawserve.signature.lists import OFFSETS, VALUES, CategoryList, IdList, NumberList, VectorList
+from rawserve.signature.lists import OFFSETS, VALUES, CategoryList, IdList, NumberList, VectorList, list_name
 
 _ONNX_SPELLINGS = {"float": "float32", "double": "float64"}
 
@@ -35,7 +35,7 @@ def infer_manifest(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], 
 def _infer_features(inputs: Sequence[TensorInfo]) -> Iterator[AnyFeature]:
     names = {tensor.name for tensor in inputs}
     for tensor in inputs:
-        stem = tensor.name.removesuffix(VALUES).removesuffix(OFFSETS)
+        stem = list_name(tensor.name)
         if stem == tensor.name or stem + VALUES not in names or stem + OFFSETS not in names:
             yield _fixed_feature(tensor)
         elif tensor.name.endswith(VALUES):

@@ -60,7 +60,9 @@ def load(
 def open_warm(
     path: Path, device: Device, threads: int, kernels: bool, check_rows: bool, largest_rows: Mapping[str, int]
 ) -> Model:
-    """`largest_rows` is the batch to warm up with, by provider.
+    """Opens, warms up and checks a model, on the CPU if an optional GPU fails.
+
+    `largest_rows` is the batch to warm up with, by provider.
 
     A full or unsupported GPU fails in many ways, some only in a run. So the GPU is at fault if the CPU does better.
     """

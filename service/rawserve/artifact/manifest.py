@@ -24,10 +24,12 @@ _FunctionName = Annotated[str, msgspec.Meta(pattern=r"^\w+$", max_length=32)]
 
 
 class Output(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """`name` is what clients see and `tensor` what the graph calls it. `shape` is one row's; -1 is a free size.
+    """One output of a model.
 
-    `classes` is for an output that clients get as a map of class to number. `per_label` is for a graph that gives
-    a matrix [B, classes] for each label, in a list or along a first axis.
+    `name` is what clients see and `tensor` what the graph calls it. `shape` is one row's; -1 is a free size.
+
+    `classes` is for an output that clients get as a map of class to number. `per_label` is for a graph that gives a
+    matrix [B, classes] for each label, in a list or along a first axis.
     """
 
     name: str
@@ -36,6 +38,11 @@ class Output(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     shape: tuple[int, ...] = ()
     classes: tuple[str | int, ...] = ()
     per_label: bool = False
+
+    @property
+    def class_names(self) -> list[str]:
+        """The classes as the keys of a JSON object."""
+        return list(map(str, self.classes))
 
 
 class Label(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,7 +75,9 @@ class DataFile(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """`counted` names the features of the graph's `__unknown` output, an int64 vector, in its order.
+    """A model's features and outputs, and what else its graph cannot say.
+
+    `counted` names the features of the graph's `__unknown` output, an int64 vector, in its order.
 
     Each count is of the batch's values that the vocabulary lacks. That includes the stand-in for a missing scalar,
     which the service subtracts.

@@ -32,7 +32,10 @@ Rows = Iterable[Row] | Row
 
 
 class Result(msgspec.Struct):
-    """`unknown` has a count for each of the manifest's `counted` features, without the missing values."""
+    """What one batch gave.
+
+    `unknown` has a count for each of the manifest's `counted` features, without the missing values.
+    """
 
     arrays: Arrays
     unknown: list[int]

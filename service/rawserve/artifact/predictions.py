@@ -40,7 +40,7 @@ def by_row(outputs: Sequence[Output], arrays: Arrays) -> list[Any]:
 def _column(output: Output, array: NDArray[Any]) -> list[Any]:
     rows: list[Any] = array.tolist()
     if output.classes:
-        names = list(map(str, output.classes))
+        names = output.class_names
         return [dict(zip(names, row, strict=True)) for row in rows]
     return rows
 

@@ -36,7 +36,9 @@ class Session(NamedTuple):
 
 
 def open_session(path: Path, device: Device, threads: int, kernels: Sequence[str] = ()) -> Session:
-    """`threads` of 0 takes one for each core that the process may use.
+    """Loads a file into ONNX Runtime.
+
+    `threads` of 0 takes one for each core that the process may use.
 
     On the CPU, the core's kernels take the place of the functions that `kernels` names.
     """

@@ -12,7 +12,10 @@ from rawserve.bench.report import LOST
 
 
 class Target(NamedTuple):
-    """`requests` are whole, head and body, so that sending one is a single write."""
+    """Where the load goes, and what it is.
+
+    `requests` are whole, head and body, so that sending one is a single write.
+    """
 
     host: str
     port: int

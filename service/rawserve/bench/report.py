@@ -37,10 +37,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Report:
-    """`due` exceeds `sent` when the connections, or the generator, could not carry the rate.
+    """The counts and times of one run.
 
-    `good_in_time` leaves out the 200s that came after the run's end, which `outcomes` holds. `lag` is how late an
-    open loop noticed that requests were due, and `cpu_share` is the part of a core that the generator took.
+    `due` exceeds `sent` when the connections, or the generator, could not carry the rate.
+
+    `good_in_time` leaves out the 200s that came after the run's end, which `outcomes` holds. `lag` is how late an open
+    loop noticed that requests were due, and `cpu_share` is the part of a core that the generator took.
     """
 
     seconds: float

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import chain, count, cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -15,8 +15,8 @@ from rawserve.bench.errors import BenchError
 from rawserve.bench.service import ServedModel
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError, show
-from rawserve.signature.features import Datetime, Feature, Vector
-from rawserve.signature.lists import ListFeature, Text, VectorList
+from rawserve.signature.features import Datetime, Feature
+from rawserve.signature.lists import ListFeature, Text, vector_shape
 from rawserve.signature.reader import Reader
 from rawserve.signature.refusals import format_place
 
@@ -34,13 +34,13 @@ def _reader(model: ServedModel) -> Reader:
     return Reader(Signature(model.features, takes_nan=model.format is None))
 
 
-class _Maker:
+class _ValueMaker:
     """One feature's values. A graph with no row for unknown keys may fail on one, so it gets only the example's."""
 
     def __init__(self, feature: Feature, model: ServedModel, known: list[Any], random: Random) -> None:
         self._feature, self._random = feature, random
         self._takes_unknown = model.format is not None and not feature.required
-        self._shape: tuple[int, ...] = feature.shape if isinstance(feature, Vector | VectorList) else ()
+        self._shape = vector_shape(feature)
         self._known = known
 
     def value(self, length: int) -> Any:
@@ -74,11 +74,11 @@ def made_rows(model: ServedModel) -> Iterator[Row]:
     random = Random(0)
     example = _reader(model).read_rows(model.example["instances"][:1])
     makers = {
-        feature.name: _Maker(feature, model, example.present(position).ravel().tolist(), random)
+        feature.name: _ValueMaker(feature, model, example.present(position).ravel().tolist(), random)
         for position, feature in enumerate(model.features)
     }
     groups = _equal_lists(model)
-    for _ in count():
+    while True:
         lengths: dict[str, int] = {}
         for group in groups:
             longest = min(feature.max_length or LONGEST_LIST for feature in group)

@@ -37,7 +37,10 @@ class _Listing(msgspec.Struct):
 
 
 class Service:
-    """`http.client` uses no proxy and follows no redirect, so the key goes only where the load goes."""
+    """A running server, as seen from outside.
+
+    `http.client` uses no proxy and follows no redirect, so the key goes only where the load goes.
+    """
 
     def __init__(self, url: str, key: str | None) -> None:
         try:

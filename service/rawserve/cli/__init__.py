@@ -1,1 +1,1 @@
-"""The `rawserve` command, its settings and its processes."""
+"""The `rawserve` command."""

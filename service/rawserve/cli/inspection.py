@@ -26,9 +26,8 @@ def render(description: dict[str, Any]) -> Iterator[str]:
     if names := description["ignored"]:
         yield f"ignores    {', '.join(map(_printable, names))}"
     if label := description["label"]:
-        yield f"label      {_printable(label['column'])} ({label['task']}) {json.dumps(label['classes'] or '')}".rstrip(
-            '" '
-        )
+        classes = f" {json.dumps(label['classes'])}" if label["classes"] else ""
+        yield f"label      {_printable(label['column'])} ({label['task']}){classes}"
     yield "\nfeatures"
     rates = description["validation_unknown_rates"]
     yield from _table([_feature_cells(feature, rates) for feature in description["features"]])

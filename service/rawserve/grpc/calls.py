@@ -12,7 +12,7 @@ from rawserve.grpc.infer_messages import route_of
 from rawserve.grpc.messages import SERVICE
 from rawserve.serving.admission import Admission, Decoded
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.jobs import ROUTING_KEY, Body, Decoder, Job, RequestHeaders, Sent
+from rawserve.serving.jobs import ROUTING_KEY, Body, Decoder, Job, RequestHeaders, SentRequest
 from rawserve.serving.served import Route, Served
 from rawserve.serving.statuses import CLIENT_LEFT
 from rawserve.signature.errors import InputError
@@ -23,8 +23,8 @@ _ONE_MODELS_SHARE = 0.75
 """Of the calls, where there are several models, so that a slow one leaves room for the others."""
 
 
-class Call(Job):
-    """`outcome` gets the reply, or the error."""
+class InferCall(Job):
+    """One prediction over gRPC. `outcome` gets the reply, or the error."""
 
     __slots__ = ("headers", "outcome", "route", "served")
 
@@ -50,7 +50,7 @@ class Call(Job):
         self.answer(error)
 
 
-class Calls:
+class InferCalls:
     """A worker's predictions, which count as `unfinished` until their replies have left.
 
     Each takes its message as a stream of one, so that the key and that count are checked before it is read.
@@ -65,7 +65,7 @@ class Calls:
         self._logged_path = f"/{SERVICE}/ModelInfer" if logs_access else None
 
     async def infer(self, _: object, context: Context) -> bytes:
-        call, status = Call(context), 200
+        call, status = InferCall(context), 200
         try:
             self._admission.keys.check(call.headers.get(b"authorization", b""))
             if self.unfinished >= self._most:
@@ -85,7 +85,7 @@ class Calls:
         finish(context, call.headers, status, call.began, self._logged_path)
         return bytes(outcome)
 
-    def _submit(self, call: Call, body: bytes | None) -> None:
+    def _submit(self, call: InferCall, body: bytes | None) -> None:
         if body is None:
             raise InputError("the call has no message, or one that is over the limit (--max-body-bytes)")
         admission, size = self._admission, len(body)
@@ -95,20 +95,20 @@ class Calls:
         if (own := self._by_model[served.name]) >= _ONE_MODELS_SHARE * self._most and len(admission.registry.names) > 1:
             raise _overloaded(own)
         call.served, self._by_model[served.name] = served, own + 1
-        call.sent = Sent(body, call.headers, observers) if observers else None
+        call.sent = SentRequest(body, call.headers, observers) if observers else None
         if size < LARGE_BYTES:
             admission.submit(call, served, *decoder.decode(body, call.headers))
         else:
             admission.submit_large(call, served, partial(_decode, decoder, body, call.headers), size)
 
-    def _release(self, call: Call, _: Context) -> None:
+    def _release(self, call: InferCall, _: Context) -> None:
         self.unfinished -= 1
         if call.served is not None:
             self._by_model[call.served.name] -= 1
         if call.reply_room is not None:
             call.reply_room.set(0)
 
-    def _end_unanswered(self, call: Call, status: int) -> None:
+    def _end_unanswered(self, call: InferCall, status: int) -> None:
         if call.served is not None:
             call.served.batcher.cancel(call)
         if not call.is_answered:

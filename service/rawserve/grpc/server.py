@@ -13,11 +13,11 @@ from typing import Any
 
 import grpc
 
-from rawserve.grpc.calls import Calls
+from rawserve.grpc.calls import InferCalls
 from rawserve.grpc.messages import SERVICE
-from rawserve.grpc.questions import NEED_NO_KEY, QUESTIONS, answer
+from rawserve.grpc.metadata_methods import METADATA_METHODS, NEED_NO_KEY, answer_metadata
 from rawserve.grpc.small_calls import SmallCalls
-from rawserve.grpc.standard import StandardServices
+from rawserve.grpc.standard_services import StandardServices
 from rawserve.serving.admission import Admission
 
 _MOST_OPTION = 2**31 - 1
@@ -28,7 +28,7 @@ _IDLE_TIMEOUTS_A_LIFE = 4
 
 @dataclass(frozen=True, slots=True)
 class GrpcPolicy:
-    """Each field is named after its flag."""
+    """The gRPC server's limits. Each field is named after its flag."""
 
     max_grpc_calls: int
     max_header_bytes: int
@@ -41,11 +41,14 @@ class GrpcPolicy:
 
 
 class GrpcServer:
-    """Workers share the port, and the kernel deals out its connections. `pem` is a private key and its chain."""
+    """One worker's gRPC server.
+
+    Workers share the port, and the kernel deals out its connections. `pem` is a private key and its chain.
+    """
 
     def __init__(self, admission: Admission, policy: GrpcPolicy, pem: tuple[bytes, bytes] | None) -> None:
         self.pem = self._pem_in_use = pem
-        self._calls = Calls(admission, policy.max_grpc_calls, policy.body_timeout_s, policy.access_log)
+        self._calls = InferCalls(admission, policy.max_grpc_calls, policy.body_timeout_s, policy.access_log)
         self._standard = StandardServices(admission.registry)
         self._stopping: asyncio.Task[None] | None = None
         with _threads_that_wait_their_turn():
@@ -87,9 +90,10 @@ class GrpcServer:
 
     def _add_methods(self, admission: Admission, small: SmallCalls) -> None:
         handlers = self._standard.handlers(small)
-        for method in QUESTIONS:
+        for method in METADATA_METHODS:
             path = f"/{SERVICE}/{method}"
-            handlers[path] = small.request(path, method not in NEED_NO_KEY, partial(answer, admission.registry, method))
+            serve = partial(answer_metadata, admission.registry, method)
+            handlers[path] = small.request(path, method not in NEED_NO_KEY, serve)
         encode = methodcaller("SerializeToString")
         methods = {path: grpc.stream_stream_rpc_method_handler(each, None, encode) for path, each in handlers.items()}
         methods[f"/{SERVICE}/ModelInfer"] = grpc.stream_unary_rpc_method_handler(self._calls.infer)

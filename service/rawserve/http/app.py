@@ -10,9 +10,9 @@ from starlette.routing import Route
 from rawserve import __version__
 from rawserve.artifact.description import describe
 from rawserve.http import open_inference_routes, tfserving_routes
-from rawserve.http.asgi import as_response, json_response
 from rawserve.http.openapi import prediction_paths
 from rawserve.http.replies import error_reply
+from rawserve.http.route_support import as_response, json_response
 from rawserve.http.routes import HEALTH_PATHS, find_predict_route
 from rawserve.serving.admission import Admission
 from rawserve.serving.errors import UnauthorisedError, UnavailableError, UnknownModelError
@@ -76,7 +76,7 @@ def _add_operator_routes(app: FastAPI, registry: Registry) -> None:
 
     @app.get("/models", tags=["operate"], summary="Each model's version, provider and signature")
     async def models() -> Response:
-        return json_response({"models": [_entry(registry, served) for served in registry.served.values()]})
+        return json_response({"models": [_entry(registry, served) for served in registry.leads.values()]})
 
     @app.get("/metrics", tags=["operate"], summary="Prometheus metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:

@@ -1,15 +1,12 @@
-"""The way to the FastAPI app, which answers all but predictions, and what its routes share."""
+"""Calling the FastAPI app, which answers all but predictions, with no ASGI server in between."""
 
 import asyncio
 from urllib.parse import unquote
 
-from fastapi import Request, Response
 from starlette.types import ASGIApp, Message
 
-from rawserve.http.replies import Reply, error_reply, json_reply
+from rawserve.http.replies import Reply, error_reply
 from rawserve.serving.jobs import RequestHeaders
-from rawserve.serving.registry import Registry
-from rawserve.serving.served import Served
 
 
 async def ask_app(app: ASGIApp, method: bytes, url: bytes, headers: RequestHeaders) -> Reply:
@@ -41,23 +38,3 @@ async def ask_app(app: ASGIApp, method: bytes, url: bytes, headers: RequestHeade
     start, *pieces = sent
     kept = tuple((name, value) for name, value in start["headers"] if name != b"content-length")
     return Reply(start["status"], kept, b"".join(piece.get("body", b"") for piece in pieces))
-
-
-def addressed(registry: Registry, name: str, request: Request) -> Served:
-    """The model version that a path names."""
-    return registry.find(registry.resolve(name), request.path_params.get("version"))
-
-
-def listed(registry: Registry, name: str, request: Request) -> list[Served]:
-    """The model version that a path names, or all the live ones, with the lead first."""
-    named = addressed(registry, name, request)
-    others = () if "version" in request.path_params else registry.versions[name].values()
-    return [named, *(each for each in others if each is not named)]
-
-
-def as_response(reply: Reply) -> Response:
-    return Response(reply.body, reply.status, {name.decode(): value.decode() for name, value in reply.headers})
-
-
-def json_response(content: object, status: int = 200) -> Response:
-    return as_response(json_reply(content, status))

@@ -12,7 +12,9 @@ _LONGEST_HOLD_S = 3.0
 
 
 class Backoff:
-    """Refusals leave at once until they come too fast. Then they are spaced out, and their clients wait for them.
+    """Paces the 503s of a worker.
+
+    Refusals leave at once until they come too fast. Then they are spaced out, and their clients wait for them.
 
     Only the refused request is slow, so a proxy's next one on that connection, perhaps for another model, is not.
     """

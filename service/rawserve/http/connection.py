@@ -27,7 +27,9 @@ _FIRST_LINE_BYTES = 512
 
 
 class Connection(asyncio.Protocol):
-    """Has one exchange at a time, so replies keep their order. What follows it stays unread until it is answered.
+    """Reads a client's requests, and writes their replies.
+
+    Has one exchange at a time, so replies keep their order. What follows it stays unread until it is answered.
 
     Whatever changes its state ends with `_settle`, which decides what comes next. Times are on the context's clock.
     """

@@ -12,8 +12,8 @@ from rawserve.http.replies import Reply, error_reply
 from rawserve.serving.admission import Decoded
 from rawserve.serving.budget import SMALL_BYTES, Claim
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.jobs import Body, Headers, Job, Sent
-from rawserve.serving.registry import Target
+from rawserve.serving.jobs import Body, Headers, Job, SentRequest
+from rawserve.serving.registry import Destination
 from rawserve.serving.served import Served
 from rawserve.serving.statuses import CLIENT_LEFT
 
@@ -29,7 +29,9 @@ class Client(Protocol):
 
 
 class Exchange(Job):
-    """The connection calls `finish` with the body's last piece. If that is not its first, `open` and `add` come before.
+    """One request on a connection, and its reply.
+
+    The connection calls `finish` with the body's last piece. If that is not its first, `open` and `add` come before.
 
     The client gets one reply, unless it leaves first. A refusal may come before the request is `complete`.
     """
@@ -93,18 +95,18 @@ class Exchange(Job):
                 body = b"".join((self._upload[0], body)) if self._upload[0] else body
                 self._drop_upload()
             self.body_bytes = size = len(body)
-            served, decoder, observers = target = admission.admit(self, head.route, size)
+            served, decoder, observers = destination = admission.admit(self, head.route, size)
             self._served = served
             plain = body if size < LARGE_BYTES else None
             if head.encoding and plain is not None:
                 plain = decompress_if_small(body, head.encoding, admission.max_body_bytes)
             if plain is None:
-                admission.submit_large(self, served, partial(self._decode_large, target, body), size)
+                admission.submit_large(self, served, partial(self._decode_large, destination, body), size)
             else:
                 columns, form = decoder.decode(plain, head.headers)
                 self.body_bytes = len(plain)
                 if observers:
-                    self.sent = Sent(plain, head.headers, observers)
+                    self.sent = SentRequest(plain, head.headers, observers)
                 admission.submit(self, served, columns, form)
         except Exception as error:
             self.refuse(error)
@@ -154,10 +156,10 @@ class Exchange(Job):
         self._count(reply.status if 400 <= reply.status < 500 else None)  # A probe's 503 is its answer.
         self._client.respond(self, reply)
 
-    def _decode_large(self, target: Target, body: bytes) -> Decoded:
-        _, decoder, observers = target
+    def _decode_large(self, destination: Destination, body: bytes) -> Decoded:
+        _, decoder, observers = destination
         plain = decompress(body, self.head.encoding, self._client.context.admission.max_body_bytes)
-        self.sent = Sent(plain, self.head.headers, observers) if observers else None
+        self.sent = SentRequest(plain, self.head.headers, observers) if observers else None
         return *decoder.decode(plain, self.head.headers), len(plain)
 
     def _drop_upload(self) -> None:

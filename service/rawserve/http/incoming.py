@@ -7,7 +7,10 @@ _NO_HEAD = Head()
 
 
 class Incoming:
-    """`unread` has arrived and has not been looked at. A request that repeats the `checked_head` is not parsed."""
+    """The reading side of a connection.
+
+    `unread` has arrived and has not been looked at. A request that repeats the `checked_head` is not parsed.
+    """
 
     __slots__ = ("_chunks", "_left", "_max_header_bytes", "_parser", "checked_head", "unread")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from rawserve.http.asgi import addressed, json_response
+from rawserve.http.route_support import json_response, version_named
 from rawserve.protocols import open_inference_metadata as metadata
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.registry import Registry
@@ -37,24 +37,28 @@ def create_router(registry: Registry) -> APIRouter:
 
     async def model_ready(name: str, request: Request) -> Response:
         try:
-            problem = None if registry.is_ready(addressed(registry, name, request)) else f"model {name} is not ready"
+            problem = (
+                None if registry.is_ready(version_named(registry, name, request)) else f"model {name} is not ready"
+            )
         except UnavailableError as error:
             problem = str(error)
         return _health({"name": name, "ready": problem is None}, problem)
 
     async def model_metadata(name: str, request: Request) -> Response:
-        return json_response(metadata.of_model(registry, addressed(registry, name, request)))
+        return json_response(metadata.of_model(registry, version_named(registry, name, request)))
 
     async def model_config(name: str, request: Request) -> Response:
-        return json_response(metadata.config(addressed(registry, name, request)))
+        return json_response(metadata.config(version_named(registry, name, request)))
 
     @router.post("/v2/repository/index", summary="Every live version, as Triton lists them")
     async def repository_index() -> Response:
         return json_response(metadata.index(registry))
 
     for path in MODEL_PATHS:
-        listed = "{version}" not in path
-        router.get(path, summary="A model's inputs and outputs", include_in_schema=listed)(model_metadata)
-        router.get(f"{path}/ready", summary="Whether a model serves", include_in_schema=listed)(model_ready)
-        router.get(f"{path}/config", summary="Its Triton configuration", include_in_schema=listed)(model_config)
+        is_shown = "{version}" not in path
+        router.add_api_route(path, model_metadata, summary="A model's inputs and outputs", include_in_schema=is_shown)
+        router.add_api_route(f"{path}/ready", model_ready, summary="Whether a model serves", include_in_schema=is_shown)
+        router.add_api_route(
+            f"{path}/config", model_config, summary="Its Triton configuration", include_in_schema=is_shown
+        )
     return router

@@ -34,9 +34,9 @@ def prediction_paths(registry: Registry) -> dict[str, Schema]:
     """Names from a model file appear only as keys and values, never in a description, which is read as Markdown."""
     operations = {}
     with suppress(UnknownModelError):
-        if default := registry.served.get(registry.resolve(None)):
+        if default := registry.leads.get(registry.resolve(None)):
             operations["/predict"] = _native_operation(default)
-    for name, served in registry.served.items():
+    for name, served in registry.leads.items():
         model = f"/models/{quote(name, safe='')}"
         operations[f"{model}/predict"] = _native_operation(served)
         operations[f"/v1{model}:predict"] = _operation(
@@ -159,7 +159,7 @@ def _output_row(output: Output) -> Schema:
     kind = ELEMENTS[output.dtype].dtype.kind
     schema: Schema = {"type": {"f": "number", "b": "boolean", "O": "string"}.get(kind, "integer")}
     if output.classes:
-        return _object({str(name): schema for name in output.classes})
+        return _object(dict.fromkeys(output.class_names, schema))
     for _ in output.shape:
         schema = _array(schema)
     return schema

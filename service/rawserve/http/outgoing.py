@@ -13,7 +13,10 @@ _SLICE_BYTES = 2 * SMALL_BYTES
 
 
 class Outgoing:
-    """`blocked_since` is set while the transport takes no more. A large body, and its claim, wait here until then."""
+    """The writing side of a connection.
+
+    `blocked_since` is set while the transport takes no more. A large body, and its claim, wait here until then.
+    """
 
     __slots__ = ("_is_full", "_rest", "_room", "_then_close", "_written_ahead", "blocked_since", "transport")
 

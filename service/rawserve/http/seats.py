@@ -11,7 +11,10 @@ _MOST_SPARE = 512
 
 
 class Seats(Generic[Holder]):
-    """Up to `limit` connections are regular. One in a spare seat may only ask for health or metrics, once."""
+    """The open connections, each of which holds a seat.
+
+    Up to `limit` connections are regular. One in a spare seat may only ask for health or metrics, once.
+    """
 
     def __init__(self, max_connections: int) -> None:
         self._max_connections = self.limit = max_connections

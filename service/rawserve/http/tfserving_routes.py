@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from rawserve.http.asgi import addressed, json_response, listed
+from rawserve.http.route_support import json_response, version_named, versions_named
 from rawserve.protocols.tfserving import metadata
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.registry import Registry
@@ -30,19 +30,19 @@ def create_router(registry: Registry) -> APIRouter:
         return json_response({"models": registry.names})
 
     async def model_status(name: str, request: Request) -> Response:
-        versions = listed(registry, name, request)
+        versions = versions_named(registry, name, request)
         states = [_state(served.number, registry.is_ready(served)) for served in versions]
         ready = registry.is_ready(versions[0])
         content = {"model_version_status": states, "name": name, "ready": ready}
         return json_response(content, 200 if ready else 503)
 
     async def model_metadata(name: str, request: Request) -> Response:
-        return json_response(metadata(addressed(registry, name, request)))
+        return json_response(metadata(version_named(registry, name, request)))
 
     for path in MODEL_PATHS:
         is_shown = "{version}" not in path
-        router.get(path, summary="A model's state", include_in_schema=is_shown)(model_status)
-        router.get(f"{path}/metadata", summary="A model's inputs and outputs", include_in_schema=is_shown)(
-            model_metadata
+        router.add_api_route(path, model_status, summary="A model's state", include_in_schema=is_shown)
+        router.add_api_route(
+            f"{path}/metadata", model_metadata, summary="A model's inputs and outputs", include_in_schema=is_shown
         )
     return router

@@ -14,7 +14,10 @@ _TURN_S = 0.004
 
 
 class Turns:
-    """Until a turn `ends`, anyone may work. After that, work waits in its lane, and the lanes share the next turns."""
+    """Shares out the event loop's time.
+
+    Until a turn `ends`, anyone may work. After that, work waits in its lane, and the lanes share the next turns.
+    """
 
     def __init__(self) -> None:
         self.ends = -math.inf

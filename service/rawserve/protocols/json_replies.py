@@ -22,7 +22,7 @@ class JsonForm:
 
     def __init__(self, outputs: Sequence[Output], by_column: bool, **more: str) -> None:
         before = b'{"outputs":' if by_column else b'{"predictions":'
-        named = [(output.name, list(map(str, output.classes))) for output in outputs]
+        named = [(output.name, output.class_names) for output in outputs]
         self.end = b"," + msgspec.json.encode(more).removeprefix(b"{") if more else b"}"
         self.unended = Template(named, by_column, before, b"")
         self._template = Template(named, by_column, before, self.end)

@@ -13,7 +13,7 @@ from rawserve.serving.jobs import WantedRows
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Feature, Vector
 from rawserve.signature.limits import over_limit
-from rawserve.signature.lists import OFFSETS, VALUES, ListFeature, Text
+from rawserve.signature.lists import OFFSETS, VALUES, Text, is_sent_as_list, list_name
 from rawserve.signature.reader import Reader
 from rawserve.signature.refusals import no_known_feature, unknown_feature
 
@@ -21,7 +21,7 @@ SentTensors = list[tuple[InputTensor, bytes | memoryview | None]]
 """Each tensor with its bytes, if it is binary."""
 
 
-class Slot(NamedTuple):
+class TensorSlot(NamedTuple):
     """A tensor that the model takes. `suffix` is empty but for a list's two, and `item` is the shape past axis 0."""
 
     feature: Feature
@@ -30,15 +30,15 @@ class Slot(NamedTuple):
     item: tuple[int, ...]
 
 
-def slots(features: Iterable[Feature]) -> dict[str, Slot]:
+def slots(features: Iterable[Feature]) -> dict[str, TensorSlot]:
     found = {}
     for feature in features:
         if isinstance(feature, Text):
-            found[feature.name] = Slot(feature, "", feature.dtype, ())
+            found[feature.name] = TensorSlot(feature, "", feature.dtype, ())
         else:
             for tensor, (dtype, shape) in feature.tensor_shapes.items():
                 suffix = tensor.removeprefix(feature.tensor)
-                found[feature.name + suffix] = Slot(
+                found[feature.name + suffix] = TensorSlot(
                     feature, suffix, dtype if suffix == OFFSETS else feature.dtype, shape[1:]
                 )
     return found
@@ -125,10 +125,10 @@ class TensorReader:
 
     def _refuse_unless_ignored(self, name: str) -> None:
         signature = self._reader.signature
-        stem = name.removesuffix(VALUES).removesuffix(OFFSETS)
+        stem = list_name(name)
         if stem in signature.positions:
             feature = signature.features[signature.positions[stem]]
-            kind = "a list" if isinstance(feature, ListFeature) and not isinstance(feature, Text) else "not a list"
+            kind = "a list" if is_sent_as_list(feature) else "not a list"
             raise InputError(f"{stem} is {kind}; send it as {' and '.join(slots([feature]))}", f"inputs.{name}")
         is_allowed = self._reader.ignore_unknown or not signature.ignored.isdisjoint((name, stem))
         if not is_allowed and name not in signature.positions:

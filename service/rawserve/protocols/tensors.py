@@ -19,18 +19,18 @@ _ELEMENT_NAMES = {datatype: name for name, datatype in DATATYPES.items()}
 _LENGTH = struct.Struct("<I")
 MOST_AXES = 32
 
-Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class InputParameters(msgspec.Struct):
-    binary_data_size: Size | None = None
+    binary_data_size: _Count | None = None
 
 
 class InputTensor(msgspec.Struct):
     """One of a request's `inputs`. `data` is still the text of its JSON."""
 
     name: str
-    shape: Annotated[list[Size], msgspec.Meta(max_length=MOST_AXES)]
+    shape: Annotated[list[_Count], msgspec.Meta(max_length=MOST_AXES)]
     datatype: str
     data: bytes | None = None
     parameters: InputParameters | None = None

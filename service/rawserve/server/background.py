@@ -24,7 +24,7 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__} at\n{''.join(traceback.format_tb(error.__traceback__))}"
 
 
-class Background:
+class BackgroundPolls:
     """Repeats polls every `poll_s`, or only when asked if that is 0. A failure is counted, and the poll goes on."""
 
     def __init__(self, metrics: WorkerMetrics, poll_s: float, stuck_s: float) -> None:

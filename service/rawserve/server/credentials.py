@@ -35,7 +35,7 @@ def read_keys(settings: Settings, is_renewal: bool = False) -> list[str]:
 
 
 class Certificate(NamedTuple):
-    """For HTTP, and with `--grpc-port` also as the text of the key and the chain."""
+    """The TLS certificate. For HTTP, and with `--grpc-port` also as the text of the key and the chain."""
 
     context: ssl.SSLContext
     pem: tuple[bytes, bytes] | None
@@ -60,7 +60,7 @@ def read_certificate(settings: Settings) -> Certificate | None:
     return Certificate(context, pem)
 
 
-class Renewal(Generic[Value]):
+class FileWatcher(Generic[Value]):
     """Reads some files again once they have changed and then stood still for a poll. Make it before the first read."""
 
     def __init__(self, name: str, files: list[Path | None], read: Callable[[], Value]) -> None:

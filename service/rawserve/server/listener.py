@@ -42,7 +42,10 @@ class _Opening(NamedTuple):
 
 
 class Listener:
-    """`tls` may be replaced at any time, and holds for the connections after that."""
+    """Accepts connections, and keeps their number and their time within the limits.
+
+    `tls` may be replaced at any time, and holds for the connections after that.
+    """
 
     def __init__(self, listening: socket.socket, context: HttpContext, tls: ssl.SSLContext | None) -> None:
         self.tls = tls

@@ -16,14 +16,15 @@ from rawserve._core import release_free_memory
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
 from rawserve.http.app import create_app
-from rawserve.http.context import HttpContext
-from rawserve.server.background import Background
-from rawserve.server.credentials import Certificate, Renewal, read_certificate, read_keys
+from rawserve.http.context import ConnectionLimits, HttpContext
+from rawserve.server.assembly import make_admission, open_prediction_log, serving_policy
+from rawserve.server.background import BackgroundPolls
+from rawserve.server.credentials import Certificate, FileWatcher, read_certificate, read_keys
 from rawserve.server.grpc_port import GrpcServer, import_grpc, open_grpc
 from rawserve.server.listener import Listener
 from rawserve.server.logs import count_lost_lines
 from rawserve.server.settings import Settings
-from rawserve.serving.keys import Keys
+from rawserve.serving.keys import ApiKeys
 from rawserve.serving.memory import limit_kept_memory
 from rawserve.serving.metric_store import CellStore
 from rawserve.serving.metrics import Metrics
@@ -41,7 +42,7 @@ _TICK_S, _RELEASE_MEMORY_S = 0.1, 2
 _LAST_REPLIES_S, _LAST_LINES_S = 10, 3
 
 
-class Parent(Protocol):
+class SupervisorLink(Protocol):
     """The supervisor, to one of several workers."""
 
     def beat(self) -> None: ...
@@ -49,26 +50,30 @@ class Parent(Protocol):
 
 
 class Server:
-    """Making one checks the settings, the device and the path, so that a mistake shows before the port opens."""
+    """Serves models on one event loop.
+
+    Making one checks the settings, the device and the path, so that a mistake shows before the port opens.
+    """
 
     _listener: Listener
 
     def __init__(self, settings: Settings, store: CellStore, worker: int = 0) -> None:
         limit_kept_memory()
         self._settings = settings
-        self._prediction_log = settings.open_prediction_log()
-        self._registry = Registry(settings.policy(), Metrics(store), self._prediction_log)
+        self._prediction_log = open_prediction_log(settings)
+        self._registry = Registry(serving_policy(settings), Metrics(store), self._prediction_log)
         self._metrics = self._registry.metrics.worker
         count_lost_lines(self._metrics.record_lost_line)
         threads = settings.threads or settings.cores()
         device = choose_device(settings.device, worker)
         path = settings.model_path()
         self._reloader = Reloader(path, device, threads, self._registry, settings.kernels, settings.model_name)
-        self._new_keys = Renewal("keys", [settings.api_key_file], partial(read_keys, settings, is_renewal=True))
+        self._keys_watcher = FileWatcher("keys", [settings.api_key_file], partial(read_keys, settings, is_renewal=True))
         files = [settings.tls_cert_file, settings.tls_key_file]
-        self._new_certificate = Renewal("certificate", files, partial(read_certificate, settings))
-        admission = settings.admission(self._registry, Keys(read_keys(settings)))
-        self._http = HttpContext(admission, create_app(admission), settings.connection_limits(), settings.access_log)
+        self._certificate_watcher = FileWatcher("certificate", files, partial(read_certificate, settings))
+        admission = make_admission(settings, self._registry, ApiKeys(read_keys(settings)))
+        limits = settings.group(ConnectionLimits)
+        self._http = HttpContext(admission, create_app(admission), limits, settings.access_log)
         self._certificate = read_certificate(settings)
         self._grpc: GrpcServer | None = None
         if settings.grpc_port is not None:
@@ -78,7 +83,7 @@ class Server:
         self._release_memory_at = 0.0
         self.loop = new_event_loop()
 
-    def run(self, listening: socket.socket, parent: Parent | None = None) -> None:
+    def run(self, listening: socket.socket, parent: SupervisorLink | None = None) -> None:
         """A lone process loads behind its open port, so that /healthz answers meanwhile.
 
         One of several takes connections only once it is warm, and ends when it is past help.
@@ -106,8 +111,8 @@ class Server:
     def _ask_to_reload(self, number: int, frame: FrameType | None) -> None:
         self._is_asked_to_reload = True
 
-    async def _run(self, listening: socket.socket, parent: Parent | None) -> None:
-        background = Background(self._metrics, self._settings.poll_s, self._settings.stuck_s)
+    async def _run(self, listening: socket.socket, parent: SupervisorLink | None) -> None:
+        background = BackgroundPolls(self._metrics, self._settings.poll_s, self._settings.stuck_s)
         self._listener = Listener(listening, self._http, self._certificate and self._certificate.context)
         if parent is None:
             await self._open_ports()
@@ -136,15 +141,15 @@ class Server:
     def _has_clients(self) -> bool:
         return bool(self._http.seats) or (self._grpc is not None and self._grpc.is_busy)
 
-    async def _begin_serving(self, background: Background, parent: Parent | None) -> None:
+    async def _begin_serving(self, background: BackgroundPolls, parent: SupervisorLink | None) -> None:
         gc.freeze()
         # Requests rarely leave cycles, and each collection would walk all that are queued.
         gc.set_threshold(50_000)
         background.repeat("models", self._reloader.poll)
-        if self._new_keys.files:
-            background.repeat("keys", partial(self._new_keys.poll, self._use_keys))
-        if self._new_certificate.files:
-            background.repeat("certificate", partial(self._new_certificate.poll, self._use_certificate))
+        if self._keys_watcher.files:
+            background.repeat("keys", partial(self._keys_watcher.poll, self._use_keys))
+        if self._certificate_watcher.files:
+            background.repeat("certificate", partial(self._certificate_watcher.poll, self._use_certificate))
         log.info("ready" if (problem := self._registry.readiness_problem()) is None else f"not ready: {problem}")
         if parent is not None:
             await self._open_ports()

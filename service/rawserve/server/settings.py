@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,24 +12,12 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from rawserve.artifact.cpus import usable_cpus
 from rawserve.artifact.devices import CPU, CUDA
-from rawserve.http.context import ConnectionLimits
-from rawserve.serving.admission import Admission
-from rawserve.serving.batcher import BatchPolicy
-from rawserve.serving.keys import Keys
-from rawserve.serving.log_files import prepare_folder
-from rawserve.serving.prediction_log import LogPolicy, PredictionLog
-from rawserve.serving.registry import Policy, Registry
-from rawserve.signature.cutting import BatchLimits
 from rawserve.signature.errors import show
-from rawserve.signature.limits import Limits
 
 Group = TypeVar("Group", bound=Any)
 
-_BATCH_ROWS = {CPU: 1024, CUDA: 4096}
-_BATCH_VALUES = {CPU: 2**18, CUDA: 2**21}
-_ENOUGH_ROWS_A_THREAD = 256
-"""By then a run's fixed cost is small, and a larger batch's tensors would no longer fit the core's own cache."""
-
+BATCH_ROWS = {CPU: 1024, CUDA: 4096}
+BATCH_VALUES = {CPU: 2**18, CUDA: 2**21}
 _SERVICE_LINK = (
     "Kubernetes sets that for a Service named rawserve; set enableServiceLinks: false in the pod, or pass --port"
 )
@@ -84,10 +71,10 @@ class Settings(BaseSettings):
     fast_lane: bool = Field(True, description="Has no effect, on or off: every prediction takes the one path.")
 
     max_batch_rows: int | None = _count(
-        None, "Rows in one batch: {} on the CPU, {} on CUDA.".format(*_BATCH_ROWS.values())
+        None, "Rows in one batch: {} on the CPU, {} on CUDA.".format(*BATCH_ROWS.values())
     )
     max_batch_values: int | None = _count(
-        None, "Values in one batch, counting padding: {} on the CPU, {} on CUDA.".format(*_BATCH_VALUES.values())
+        None, "Values in one batch, counting padding: {} on the CPU, {} on CUDA.".format(*BATCH_VALUES.values())
     )
     max_wait_ms: float = Field(0, ge=0, description="How long an idle model waits for a fuller batch.")
     max_queue_rows: int = _count(16_384, "Rows that may wait for a model.")
@@ -130,62 +117,12 @@ class Settings(BaseSettings):
             raise SettingsError(f"--model-name is for one file, but {self.path} is a folder, which names its models")
         return self.path or demo_path()
 
-    def open_prediction_log(self) -> PredictionLog | None:
-        if (folder := self.prediction_log) is None:
-            return None
-        try:
-            prepare_folder(folder)
-        except OSError as error:
-            cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
-            raise SettingsError(f"cannot write to --prediction-log {folder}: {cause}") from None
-        limits = self.prediction_log_file_bytes, self.prediction_log_file_s
-        return PredictionLog(LogPolicy(folder, self.prediction_log_share, *limits))
-
     def cores(self) -> int:
-        """A worker's share."""
+        """How many cores each worker has to itself."""
         return max(1, usable_cpus() // self.workers)
 
-    def policy(self) -> Policy:
-        enough_rows = self.max_batch_rows or _ENOUGH_ROWS_A_THREAD * (self.threads or self.cores())
-        batching = {
-            provider: BatchPolicy(
-                BatchLimits(
-                    self.max_batch_rows or _BATCH_ROWS[provider], self.max_batch_values or _BATCH_VALUES[provider]
-                ),
-                self.max_queue_rows,
-                self.max_queue_values,
-                self.max_queue_bytes,
-                self.max_wait_ms,
-                self.cores(),
-                enough_rows if provider == CPU else math.inf,
-            )
-            for provider in (CPU, CUDA)
-        }
-        return Policy(
-            self.group(Limits),
-            batching,
-            self.ignore_unknown_features,
-            self.default_model,
-            self.stuck_s,
-            self.require_all_models,
-            self.check_rows,
-        )
-
-    def admission(self, registry: Registry, keys: Keys) -> Admission:
-        return Admission(
-            registry,
-            keys,
-            max_body_bytes=self.max_body_bytes,
-            max_upload_bytes=self.max_upload_bytes,
-            max_reply_bytes=self.max_reply_bytes,
-            timeout_s=self.timeout_ms / 1000,
-        )
-
-    def connection_limits(self) -> ConnectionLimits:
-        return self.group(ConnectionLimits)
-
     def group(self, group: type[Group]) -> Group:
-        """A dataclass whose fields are named after settings."""
+        """Fills in a dataclass whose fields are named after settings."""
         made: Group = group(**{field.name: getattr(self, field.name) for field in dataclasses.fields(group)})
         return made
 

@@ -7,11 +7,10 @@ from typing import NoReturn
 
 from rawserve.artifact.errors import ModelError
 from rawserve.server.logs import start_logging
-from rawserve.server.process import Server
 from rawserve.server.settings import Settings, SettingsError
 from rawserve.server.sockets import find_grpc_port, listen
 from rawserve.server.supervisor import Supervisor
-from rawserve.server.worker import leave
+from rawserve.server.worker import exit_now, make_server
 from rawserve.serving.metric_store import CellStore
 
 
@@ -21,12 +20,12 @@ def start(settings: Settings) -> NoReturn:
         if settings.grpc_port is not None:
             settings.grpc_port = find_grpc_port(settings, settings.grpc_port)
         if settings.workers == 1:
-            Server(settings, CellStore()).run(listen(settings))
+            make_server(settings, CellStore()).run(listen(settings))
         elif sys.platform == "win32":
             raise SettingsError("--workers needs Linux or macOS")
         else:
             asyncio.new_event_loop().run_until_complete(Supervisor(settings, listen(settings)).run())
     except (ModelError, SettingsError) as error:
         logging.getLogger("rawserve").error("%s", error)
-        leave(1)
-    leave(0)
+        exit_now(1)
+    exit_now(0)

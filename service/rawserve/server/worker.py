@@ -1,21 +1,24 @@
 """One of several serving processes. Its channel brings its assignment, and takes its signs of life and last words."""
 
 import ctypes
+import gc
 import logging
 import os
 import signal
 import socket
 import sys
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 
 from rawserve.artifact.errors import ModelError
 from rawserve.server.logs import start_logging
-from rawserve.server.process import Server
 from rawserve.server.settings import Settings, SettingsError
 from rawserve.serving.metric_store import CellStore
+
+if TYPE_CHECKING:
+    from rawserve.server.process import Server
 
 BEAT, WARM = b"\0", b"\1"
 """Anything else that a worker sends is why it ends."""
@@ -31,7 +34,19 @@ class Assignment(msgspec.Struct):
     regions: list[int]
 
 
-def leave(status: int) -> NoReturn:
+def make_server(settings: Settings, store: CellStore, worker: int = 0) -> "Server":
+    """Imports the serving code only now, since a supervisor and the other commands need none of it."""
+    # What the imports make lives as long as the process, so looking for garbage in it would only slow the start.
+    gc.disable()
+    try:
+        from rawserve.server.process import Server
+    finally:
+        gc.freeze()
+        gc.enable()
+    return Server(settings, store, worker)
+
+
+def exit_now(status: int) -> NoReturn:
     """Exit without waiting for a load or a run, which may never return."""
     logging.shutdown()
     with suppress(OSError):
@@ -64,7 +79,7 @@ def work(channel: socket.socket) -> NoReturn:
     settings, parent = Settings(**assignment.settings), _Channel(channel)
     start_logging(settings.log_format, assignment.number)
     try:
-        server = Server(settings, CellStore(assignment.regions, assignment.number), assignment.number)
+        server = make_server(settings, CellStore(assignment.regions, assignment.number), assignment.number)
 
         def orphaned() -> None:
             server.loop.remove_reader(channel)
@@ -74,8 +89,8 @@ def work(channel: socket.socket) -> NoReturn:
         server.run(socket.socket(fileno=assignment.listener), parent)
     except (ModelError, SettingsError) as error:
         parent.send(str(error).encode(errors="backslashreplace"))
-        leave(1)
-    leave(0)
+        exit_now(1)
+    exit_now(0)
 
 
 if __name__ == "__main__":

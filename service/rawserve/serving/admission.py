@@ -8,9 +8,9 @@ from rawserve._core import LARGE_BYTES, Columns
 from rawserve.serving.budget import SMALL_BYTES, Budget, Claim
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Job, ReplyForm
-from rawserve.serving.keys import Keys
+from rawserve.serving.keys import ApiKeys
 from rawserve.serving.offload import DECODING
-from rawserve.serving.registry import Registry, Target
+from rawserve.serving.registry import Destination, Registry
 from rawserve.serving.served import Route, Served
 from rawserve.signature.limits import over_limit
 
@@ -27,7 +27,7 @@ class Admission:
     def __init__(
         self,
         registry: Registry,
-        keys: Keys,
+        keys: ApiKeys,
         *,
         max_body_bytes: int,
         max_upload_bytes: int,
@@ -41,18 +41,18 @@ class Admission:
         self.uploads = Budget(max_upload_bytes, "too many bodies are arriving (--max-upload-bytes)")
         self.replies = Budget(max_reply_bytes, "too many large replies are on their way (--max-reply-bytes)")
 
-    def admit(self, job: Job, route: Route, size: int) -> Target:
+    def admit(self, job: Job, route: Route, size: int) -> Destination:
         """Where a request goes, unless it must be refused now. `size` is what its body announces, or has brought."""
         found = self.registry.routes.get(route)
         if found is None:
             self.registry.resolve(route.name)  # A 404 comes before a 413, and that before "not loaded yet".
         if size > self.max_body_bytes:
             raise self.body_too_large(size)
-        targets, split = found or self.registry.follow(route)
-        target = targets[0] if split is None else targets[split.pick(job.routing_key)]
-        job.metrics = target[0].metrics
-        target[0].batcher.check_room()
-        return target
+        destinations, split = found or self.registry.follow(route)
+        destination = destinations[0] if split is None else destinations[split.pick(job.routing_key)]
+        job.metrics = destination[0].metrics
+        destination[0].batcher.check_room()
+        return destination
 
     def admit_early(self, job: Job, route: Route, size: int) -> str:
         """As `admit`, for a request that will ask again, and must then be sent the same way. Returns its model."""

@@ -16,7 +16,7 @@ from rawserve.serving.inline import InlinePolicy
 from rawserve.serving.jobs import Body, Job
 from rawserve.serving.model_thread import ModelThread
 from rawserve.serving.offload import ENCODING
-from rawserve.serving.queue import Part, Queue, Split, request_of
+from rawserve.serving.queue import Part, Queue, SplitRequest, request_of
 from rawserve.serving.runs import Collated, Run, Runner, encode_replies, hand_out_copies
 from rawserve.serving.spare_time import SpareTime
 from rawserve.serving.version_metrics import VersionMetrics
@@ -74,7 +74,7 @@ class Batcher:
         self._alarm: asyncio.Handle | None = None
         self._alarm_at = math.inf
         self._retired = False
-        self._elsewhere: set[Job] = set()
+        self._watched: set[Job] = set()
         self._ahead_rows = math.inf if model.device.card is None else min(_AHEAD_ROWS, policy.batch.max_rows)
         self._gather_s = _GATHER_S if model.device.card is None and policy.cores <= 1 else 0
         self._inline = InlinePolicy(model, policy.cores)
@@ -110,12 +110,12 @@ class Batcher:
 
     def watch(self, job: Job) -> None:
         """While another thread decodes or encodes this job, its deadline holds and this version stays."""
-        self._elsewhere.add(job)
+        self._watched.add(job)
         if job.deadline < self._alarm_at:
             self._set_alarm(job.deadline)
 
     def unwatch(self, job: Job) -> None:
-        self._elsewhere.remove(job)
+        self._watched.remove(job)
         if self._retired:
             self._dispatch_soon()
 
@@ -148,7 +148,7 @@ class Batcher:
 
     def _expire(self) -> None:
         now, earliest = monotonic(), math.inf
-        for job in [*(request_of(job) for jobs, _ in self._running for job in jobs), *self._queue, *self._elsewhere]:
+        for job in [*(request_of(job) for jobs, _ in self._running for job in jobs), *self._queue, *self._watched]:
             if job.deadline <= now:
                 waited_ms = (now - job.received) * 1000
                 self._refuse(job, DeadlineError(f"no answer after {waited_ms:.0f} ms (--timeout-ms)"))
@@ -168,7 +168,7 @@ class Batcher:
                 self._start(*self._queue.take_batch())
         elif self._queue.rows:
             self._start_or_gather(now, seen_rows, gather_until)
-        elif self._retired and not self._elsewhere:
+        elif self._retired and not self._watched:
             self._set_alarm(math.inf)
             self._thread.stop()
         elif self.failing_since:
@@ -280,7 +280,7 @@ class Batcher:
             self.watch(split.whole)
             ENCODING.run(self._metrics.of_model.model, split.reply, on_done)
 
-    def _answer_split(self, split: Split, ran_at: float, answer: Body | Exception) -> None:
+    def _answer_split(self, split: SplitRequest, ran_at: float, answer: Body | Exception) -> None:
         self.unwatch(split.whole)
         times = split.collate_s, split.infer_s, monotonic() - ran_at
         self._answer(Run([split.whole], [answer], *times, arrays=split.arrays))

@@ -10,7 +10,10 @@ _OWN_SHARES = 16
 
 
 class Budget:
-    """Past the `limit`, an owner may still fill a sixteenth of it. A claim that is alone may be of any size."""
+    """A limit on bytes, which owners share.
+
+    Past the `limit`, an owner may still fill a sixteenth of it. A claim that is alone may be of any size.
+    """
 
     def __init__(self, limit: int, refusal: str) -> None:
         self.limit = limit

@@ -19,10 +19,12 @@ def _work(size: Size) -> tuple[float, ...]:
 
 
 class InlinePolicy:
-    """A slow run must never hold the loop, so a batch goes inline only if one of its size is known to be quick.
+    """Learns which sizes of batch are quick enough for the event loop.
 
-    That takes a graph on the CPU whose time follows from the size. With cores to spare, only a lone row goes inline:
-    a larger batch gains more from running while the loop reads the next requests.
+    A slow run must never hold the loop, so a batch goes inline only if one of its size is known to be quick.
+
+    That takes a graph on the CPU whose time follows from the size. With cores to spare, only a lone row goes inline: a
+    larger batch gains more from running while the loop reads the next requests.
     """
 
     def __init__(self, model: Model, cores: int) -> None:

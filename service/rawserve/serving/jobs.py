@@ -67,7 +67,7 @@ class Decoder(Protocol):
         """For a body that `decode` took, each row's fields as JSON: `"a":1,"b":[2],`. None if that is too large."""
 
 
-class Sent(msgspec.Struct):
+class SentRequest(msgspec.Struct):
     """A request as it came, decompressed, and who wants a copy once it is answered."""
 
     body: bytes
@@ -80,7 +80,7 @@ class Sent(msgspec.Struct):
         return len(self.body) + kept + _BOOKKEEPING_BYTES
 
 
-Observer = Callable[["Job", Sent, Arrays, int, int], None]
+Observer = Callable[["Job", SentRequest, Arrays, int, int], None]
 """Is called on the loop after the reply, with a batch's outputs, the job's first row in them, and how many it has."""
 
 
@@ -89,11 +89,13 @@ class RefusalMetrics(Protocol):
 
 
 class Job:
-    """A transport subclasses this, so that a request is one object from its first byte to its reply.
+    """One prediction request, from its arrival to its answer.
+
+    A transport subclasses this, so that a request is one object from its first byte to its reply.
 
     One of `answer` and `refuse` is called, once, on the event loop, unless the job is cancelled first. `rows` and
-    `values` are what still waits in the queue. Times are on `time.monotonic`: the request `began` with its first
-    byte, and was `received` with its last. The transport gives `reply_room` back once the reply has left.
+    `values` are what still waits in the queue. Times are on `time.monotonic`: the request `began` with its first byte,
+    and was `received` with its last. The transport gives `reply_room` back once the reply has left.
 
     `metrics` are those of its version, once one is chosen. `sent` is kept only while something observes that version.
     """
@@ -115,7 +117,7 @@ class Job:
     finished: bool
     routing_key: bytes | None
     metrics: RefusalMetrics | None
-    sent: Sent | None
+    sent: SentRequest | None
 
     def answer(self, body: Body) -> None:
         """The batcher has counted it as a 200."""

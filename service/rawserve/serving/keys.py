@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from rawserve.serving.errors import UnauthorisedError
 
 
-class Keys:
-    """If it is made with no keys, every request is let in."""
+class ApiKeys:
+    """Checks `Authorization` headers. If it is made with no keys, every request is let in."""
 
     def __init__(self, keys: Iterable[str] = ()) -> None:
         self.replace(keys)

@@ -34,7 +34,10 @@ def prepare_folder(folder: Path) -> None:
 
 
 class LogFile:
-    """Hidden while it is open, and locked, which tells it from one whose process has died. Only we may read it."""
+    """One file that is being written.
+
+    Hidden while it is open, and locked, which tells it from one whose process has died. Only we may read it.
+    """
 
     def __init__(self, folder: Path, model: str) -> None:
         self.opened_at, self.size = time.monotonic(), 0

@@ -18,7 +18,9 @@ Kind = Literal["counter", "gauge", "histogram", "summary"]
 
 
 class Family(NamedTuple):
-    """`labels` follow `model`, unless it is about a whole worker. A histogram's cells are its buckets, the overflow
+    """One metric's definition.
+
+    `labels` follow `model`, unless it is about a whole worker. A histogram's cells are its buckets, the overflow
     bucket, and the sum. A summary's are its count and its sum.
 
     `across_workers` is `maximum` for what each worker repeats, so that several look like one. A family that

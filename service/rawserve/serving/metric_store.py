@@ -28,7 +28,10 @@ Block = tuple[Series, ...]
 
 
 class Region:
-    """In 8-byte words: the number in use, then for each block its JSON's length in words, that JSON, and its cells."""
+    """One worker's metric cells, laid out so that other processes can read them.
+
+    In 8-byte words: the number in use, then for each block its JSON's length in words, that JSON, and its cells.
+    """
 
     def __init__(self, descriptor: int = -1) -> None:
         self._bytes = memoryview(mmap.mmap(descriptor, REGION_BYTES))
@@ -68,7 +71,7 @@ class Region:
 
 
 class CellStore:
-    """`descriptors` are the workers' shared files, of which this process writes number `own`."""
+    """Every worker's region. `descriptors` are the workers' shared files, of which this process writes number `own`."""
 
     def __init__(self, descriptors: Sequence[int] = (-1,), own: int = 0) -> None:
         self.regions = [Region(descriptor) for descriptor in descriptors]

@@ -17,7 +17,7 @@ from rawserve.serving.metric_families import FAMILIES, SECONDS, Family, series_o
 from rawserve.serving.metric_store import CellStore, Region
 from rawserve.serving.model_metrics import ModelMetrics
 from rawserve.serving.version_metrics import VersionMetrics
-from rawserve.serving.version_slots import VersionSlots, by_version
+from rawserve.serving.version_slots import VersionSlots, series_by_version
 
 _BUDGETS = ("uploads", "replies")
 _DROPS = ("handshake", "slow_reader")
@@ -73,7 +73,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         totals: dict[str, dict[tuple[str, ...], list[float]]] = defaultdict(dict)
-        for series, cells in by_version(self._store.regions):
+        for series, cells in series_by_version(self._store.regions):
             total = totals[series.metric].get(series.labels, 0.0)
             totals[series.metric][series.labels] = FAMILIES[series.metric].across_workers(total, cells).tolist()
         for name in ("model_info", "schema_changed"):

@@ -16,7 +16,7 @@ _THREADS = 2
 
 
 class Offload:
-    """Models take turns at the threads."""
+    """A small pool of threads. Models take turns at the threads."""
 
     def __init__(self, name: str) -> None:
         self._threads = ThreadPoolExecutor(_THREADS, name)

@@ -17,7 +17,7 @@ import numpy as np
 
 from rawserve._core import Template
 from rawserve.artifact.predictions import Arrays
-from rawserve.serving.jobs import JSON_VALUE_BYTES, Decoder, Job, Observer, Sent, WantedRows, request_id_of
+from rawserve.serving.jobs import JSON_VALUE_BYTES, Decoder, Job, Observer, SentRequest, WantedRows, request_id_of
 from rawserve.serving.log_files import LogFile
 from rawserve.serving.served import Served
 from rawserve.serving.spare_time import GilSharer
@@ -46,7 +46,7 @@ class _Source:
     def __init__(self, served: Served, decoder: Decoder) -> None:
         self.model, self.decoder, metrics = served.name, decoder, served.metrics.of_model
         self.names = msgspec.json.encode({"_model": served.name, "_version": served.version})[1:-1]
-        outputs = [(output.name, list(map(str, output.classes))) for output in served.model.manifest.outputs]
+        outputs = [(output.name, output.class_names) for output in served.model.manifest.outputs]
         self.template = Template(outputs, False, b"", b"")
         self.name_bytes = len(msgspec.json.encode(outputs)) + _OTHER_LINE_BYTES
         self.written = metrics.cells("prediction_log_lines_total")
@@ -57,7 +57,7 @@ class _Source:
 
 class _Entry(NamedTuple):
     source: _Source
-    sent: Sent
+    sent: SentRequest
     reply_id: str
     time: float
     arrays: Arrays
@@ -65,7 +65,10 @@ class _Entry(NamedTuple):
 
 
 class PredictionLog:
-    """A request is logged whole or not at all. Each model has its own files."""
+    """Takes answered requests from the event loop, and writes their rows on its own thread.
+
+    A request is logged whole or not at all. Each model has its own files.
+    """
 
     def __init__(self, policy: LogPolicy) -> None:
         self._policy = policy
@@ -81,7 +84,7 @@ class PredictionLog:
     def observer(self, served: Served, decoder: Decoder) -> Observer:
         source, share, draw = _Source(served, decoder), self._policy.share, random.random
 
-        def take(job: Job, sent: Sent, arrays: Arrays, first: int, rows: int) -> None:
+        def take(job: Job, sent: SentRequest, arrays: Arrays, first: int, rows: int) -> None:
             if draw() >= share:
                 return
             if self._taken_bytes - self._done_bytes >= _MOST_HELD_BYTES:

@@ -13,7 +13,7 @@ from rawserve.signature.batch import Size, measure
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, Piece, cut
 
 
-class Split:
+class SplitRequest:
     """A request that runs a piece at a time, since it fits no batch or is to be explained.
 
     As the pieces' reply form, it keeps their outputs, of which `reply` makes the whole's `arrays`.
@@ -47,7 +47,7 @@ class Split:
 class Part(Job):
     """One piece of a split request, which is a batch by itself. `positions` are its rows' in the request."""
 
-    def __init__(self, split: Split, piece: Piece) -> None:
+    def __init__(self, split: SplitRequest, piece: Piece) -> None:
         self.split = self.form = split
         self.columns, self.positions = piece
         self.rows, self.values = len(self.columns), self.columns.values
@@ -70,7 +70,7 @@ class Queue:
         self._gauge = gauge
         self._limits = limits
         self._enough_rows = min(enough_rows, limits.max_rows)
-        self._jobs: dict[Job, Split | None] = {}
+        self._jobs: dict[Job, SplitRequest | None] = {}
 
     def __iter__(self) -> Iterator[Job]:
         return iter(self._jobs)
@@ -80,7 +80,7 @@ class Queue:
         return self.rows >= self._enough_rows or self.values >= self._limits.max_values
 
     def add(self, job: Job) -> None:
-        self._jobs[job] = None if job.form.explanations is None else Split(job, ONE_ROW)
+        self._jobs[job] = None if job.form.explanations is None else SplitRequest(job, ONE_ROW)
         self.rows += job.rows
         self.values += job.values
         self.body_bytes += job.body_bytes
@@ -143,7 +143,7 @@ class Queue:
 
     def _take_part(self) -> Part:
         job = next(iter(self._jobs))
-        split = self._jobs.pop(job) or Split(job, self._limits)
+        split = self._jobs.pop(job) or SplitRequest(job, self._limits)
         part = Part(split, next(split.pieces))
         # A context's list that is pooled once is in every part, but was counted once.
         values = job.values if part.is_last else min(job.values, part.values)

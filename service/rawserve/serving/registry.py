@@ -21,14 +21,14 @@ from rawserve.signature.errors import show
 from rawserve.signature.limits import Limits
 from rawserve.signature.reader import Reader
 
-Target = tuple[Served, Decoder, tuple[Observer, ...]]
+Destination = tuple[Served, Decoder, tuple[Observer, ...]]
 """A version that a route leads to, how it reads the route's protocol, and who gets a copy of what it answers."""
-Targets = tuple[list[Target], TrafficSplit | None]
+Destinations = tuple[list[Destination], TrafficSplit | None]
 """With no split, there is one."""
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class ServingPolicy:
     limits: Limits
     batching: Mapping[str, BatchPolicy]  # By provider.
     ignore_unknown_features: bool = False
@@ -39,21 +39,23 @@ class Policy:
 
 
 class Registry:
-    """For the event loop's thread only. `names` also holds the models that have not loaded.
+    """Finds the versions that a request may go to, and knows whether they are healthy.
 
-    `versions` has each model's live versions, and `served` the lead among them. `routes` remembers what `follow` has
+    For the event loop's thread only. `names` also holds the models that have not loaded.
+
+    `versions` has each model's live versions, and `leads` the lead among them. `routes` remembers what `follow` has
     found, until a rollout changes. `awaited` are the models that were there at the start and have never loaded.
     """
 
-    def __init__(self, policy: Policy, metrics: Metrics, prediction_log: PredictionLog | None = None) -> None:
+    def __init__(self, policy: ServingPolicy, metrics: Metrics, prediction_log: PredictionLog | None = None) -> None:
         self.policy = policy
         self.metrics = metrics
         self.names: list[str] = []
         self.awaited: set[str] = set()
-        self.served: dict[str, Served] = {}
+        self.leads: dict[str, Served] = {}
         self.versions: dict[str, dict[str, Served]] = {}
         self.rollouts: dict[str, Rollout] = {}
-        self.routes: dict[Route, Targets] = {}
+        self.routes: dict[Route, Destinations] = {}
         self.started = self.draining = False
         self._prediction_log = prediction_log
         self._shadows: dict[str, Shadow] = {}
@@ -103,22 +105,22 @@ class Registry:
         if versions is None:
             raise UnavailableError(f"model {name} is not loaded yet; retry later")
         if version is None:
-            return self.served[name]
+            return self.leads[name]
         for served in versions.values():
             if version in (served.version, served.number):
                 return served
         raise UnknownModelError(f"model {name} serves version {' and '.join(versions)}, not {show(version)}")
 
-    def follow(self, route: Route) -> Targets:
+    def follow(self, route: Route) -> Destinations:
         """A request that names its version is neither split nor shadowed."""
         named = self.find(self.resolve(route.name), route.version)
         if route.version is not None:
-            found: Targets = [self._target(route, named, None)], None
+            found: Destinations = [self._destination(route, named, None)], None
         else:
             split = TrafficSplit(named.name, self.rollouts[named.name].shares)
             versions, shadow = self.versions[named.name], self._shadows.get(named.name)
-            targets = [self._target(route, versions[version], shadow) for version in split.versions]
-            found = targets, split if len(targets) > 1 else None
+            destinations = [self._destination(route, versions[version], shadow) for version in split.versions]
+            found = destinations, split if len(destinations) > 1 else None
         self.routes[route] = found
         return found
 
@@ -134,7 +136,7 @@ class Registry:
             version: kept.get(version) or self._serve(name, version, model) for version, model in models.items()
         }
         self._replace(name, versions, rollout.shadow)
-        self.versions[name], self.served[name], self.rollouts[name] = versions, versions[rollout.lead], rollout
+        self.versions[name], self.leads[name], self.rollouts[name] = versions, versions[rollout.lead], rollout
         if name not in self.names:
             self.names.append(name)
         for version, served in versions.items():
@@ -143,7 +145,7 @@ class Registry:
     def forget(self, name: str) -> None:
         self.names = [other for other in self.names if other != name]
         self._replace(name, {}, None)
-        for table in (self.versions, self.served, self.rollouts):
+        for table in (self.versions, self.leads, self.rollouts):
             table.pop(name, None)
 
     def _serve(self, name: str, version: str, model: Model) -> Served:
@@ -170,7 +172,7 @@ class Registry:
                 wanted, self.policy.batching[wanted.model.device.provider].batch, self.policy.stuck_s
             )
 
-    def _target(self, route: Route, served: Served, shadow: Shadow | None) -> Target:
+    def _destination(self, route: Route, served: Served, shadow: Shadow | None) -> Destination:
         decoder, observers = route.protocol(served), []
         if shadow is not None and shadow.served is not served:
             observers.append(shadow.observer(served, route.protocol(shadow.served)))

@@ -53,8 +53,8 @@ class Reloader:
         """Load each model. Fails if that leaves nothing to serve, or not the default model."""
         registry = self._registry
         failures = {name: await self._update(name, found, found) for name, found in self._found.items()}
-        needed = registry.policy.default_model or next(iter(registry.served or self._found))
-        if needed not in registry.served:
+        needed = registry.policy.default_model or next(iter(registry.leads or self._found))
+        if needed not in registry.leads:
             raise ModelError(failures[needed][0])
         for causes in failures.values():
             _report(causes)
@@ -64,8 +64,8 @@ class Reloader:
 
     async def poll(self, is_asked: bool = False) -> None:
         """When an operator asks, it waits neither for files to stand still nor for a retry to be due."""
-        if self._switcher.is_untidy:
-            self._switcher.is_untidy = False
+        if self._switcher.has_freed_memory:
+            self._switcher.has_freed_memory = False
             await asyncio.to_thread(release_memory)
         try:
             found = await asyncio.to_thread(self._look)
@@ -109,7 +109,7 @@ class Reloader:
         self._scan_errors[cause] += 1
         if self._scan_errors[cause] == 2 or is_asked:
             log.error("the loaded models keep serving, but %s", cause)
-            for name in self._registry.served:
+            for name in self._registry.leads:
                 self._registry.metrics.of(name).record_load("failure")
 
     def _drop_absent_models(self, least_polls: int) -> None:
@@ -118,7 +118,7 @@ class Reloader:
         gone = {*registry.names, *registry.awaited} - self._found.keys()
         self._absent = Counter({name: self._absent[name] + 1 for name in gone})
         for name, polls in self._absent.items():
-            if polls >= least_polls and (name not in registry.served or registry.served.keys() - gone):
+            if polls >= least_polls and (name not in registry.leads or registry.leads.keys() - gone):
                 log.info("%s is dropped, because its files are gone", name)
                 self._switcher.drop(name)
 

@@ -12,8 +12,11 @@ class _Failure(NamedTuple):
     pause_s: float
 
 
-class Retries:
-    """The pause doubles with each failure. A file that changes is a new candidate, and starts afresh."""
+class LoadRetries:
+    """Remembers failed loads.
+
+    The pause doubles with each failure. A file that changes is a new candidate, and starts afresh.
+    """
 
     def __init__(self) -> None:
         self._failures: dict[Hashable, _Failure] = {}

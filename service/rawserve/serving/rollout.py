@@ -21,7 +21,7 @@ _EXAMPLE = "traffic = { 7 = 95, 8 = 5 }"
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
-    """`shares` has every live version, and adds up to 1."""
+    """How a model's versions share its traffic. `shares` has every live version, and adds up to 1."""
 
     shares: Mapping[str, float]
     shadow: str | None = None

@@ -24,7 +24,7 @@ class SchemaChanges(NamedTuple):
         cls, registry: Registry, name: str, models: Mapping[str, Model], rollout: Rollout, new: Sequence[str]
     ) -> "SchemaChanges":
         """Before a deployment: for the versions that are `new`, and those that start to take traffic."""
-        if (lead := registry.served.get(name)) is None:  # The oldest version is the one that clients know.
+        if (lead := registry.leads.get(name)) is None:  # The oldest version is the one that clients know.
             (old_version, old), rising = next(iter(models.items())), []
         else:
             old_version, old, shares = lead.version, lead.model, registry.rollouts[name].shares

@@ -18,7 +18,7 @@ from rawserve._core import Columns, all_finite
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.predictions import Arrays, in_order
 from rawserve.serving.differences import Differences, LiveAnswer, Pairs, add_differences, pair_outputs
-from rawserve.serving.jobs import Decoder, Job, Observer, Sent
+from rawserve.serving.jobs import Decoder, Job, Observer, SentRequest
 from rawserve.serving.served import Served
 from rawserve.serving.spare_time import GilSharer
 from rawserve.serving.version_metrics import ShadowMetrics, SkipReason
@@ -36,7 +36,7 @@ _GROUP_ROWS = 256
 
 
 class _Copy(NamedTuple):
-    sent: Sent
+    sent: SentRequest
     decoder: Decoder
     rows: int
     live: LiveAnswer
@@ -54,7 +54,9 @@ class _Outcome:
 
 
 class Shadow:
-    """Takes only as many rows as it has time for. The rest, and those that it cannot score, are counted.
+    """A version that scores copies of requests, and whose answers no client gets.
+
+    Takes only as many rows as it has time for. The rest, and those that it cannot score, are counted.
 
     It has no part in the version's own queue, so its rows are in none of the model's metrics.
     """
@@ -101,7 +103,7 @@ class Shadow:
         self._is_retired = True
 
     def _take(
-        self, decoder: Decoder, pairs: Pairs, job: Job, sent: Sent, arrays: Arrays, first: int, rows: int
+        self, decoder: Decoder, pairs: Pairs, job: Job, sent: SentRequest, arrays: Arrays, first: int, rows: int
     ) -> None:
         if (
             self._waiting_rows * self._row_s >= _MOST_WAITING_S

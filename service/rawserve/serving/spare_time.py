@@ -12,7 +12,10 @@ _STRETCH_S = 0.0003
 
 
 class SpareTime:
-    """A worker is busy while any request waits for its answer, or while its event loop works. For the loop's thread."""
+    """Measures how long a worker has been idle.
+
+    A worker is busy while any request waits for its answer, or while its event loop works. For the loop's thread.
+    """
 
     def __init__(self, now: float) -> None:
         self._settled_at = self._busy_until = now

@@ -14,7 +14,7 @@ from rawserve.artifact.loading import open_warm
 from rawserve.artifact.model import Model
 from rawserve.serving.registry import Registry
 from rawserve.serving.repository import Candidate
-from rawserve.serving.retries import Retries
+from rawserve.serving.retries import LoadRetries
 from rawserve.serving.rollout import Rollout, RolloutFile
 from rawserve.serving.schema_changes import SchemaChanges
 
@@ -34,16 +34,19 @@ class _Loaded(NamedTuple):
 
 
 class Switcher:
-    """Each cause of a failure is counted and returned once. `is_untidy` is set when memory may have been freed."""
+    """Loads versions, and deploys them to the registry.
+
+    Each cause of a failure is counted and returned once. `has_freed_memory` is set when memory may have been freed.
+    """
 
     def __init__(self, device: Device, threads: int, kernels: bool, registry: Registry) -> None:
-        self.is_untidy = False
+        self.has_freed_memory = False
         self._device = device
         self._threads = threads
         self._kernels = kernels
         self._registry = registry
         self._live: dict[str, dict[str, _Loaded]] = {}
-        self._retries = Retries()
+        self._retries = LoadRetries()
 
     def live_files(self, name: str) -> list[Candidate]:
         return [loaded.candidate for loaded in self._live.get(name, {}).values()]
@@ -55,7 +58,7 @@ class Switcher:
     def drop(self, name: str) -> None:
         self._registry.forget(name)
         self._live.pop(name, None)
-        self.is_untidy = True
+        self.has_freed_memory = True
 
     async def serve_best(self, name: str, files: ModelFiles, candidates: Iterable[Candidate]) -> list[str]:
         """Serve the first of these that loads, and return what is new about why those before it did not."""
@@ -126,8 +129,8 @@ class Switcher:
         version = await asyncio.to_thread(candidate.version)
         if candidate.number is None and version in live:
             return version, _Loaded(candidate, live[version].model)
-        self.is_untidy = True
-        model, lead = await asyncio.to_thread(self._open, candidate), self._registry.served.get(name)
+        self.has_freed_memory = True
+        model, lead = await asyncio.to_thread(self._open, candidate), self._registry.leads.get(name)
         if lead and lead.model.warm and not model.warm and not may_be_cold:
             raise ModelError(f"{candidate.path}: it fails on made-up values, which the serving version takes")
         # Once `auto` has settled on a provider, a reload may not move to another.
@@ -151,7 +154,7 @@ class Switcher:
         if new or rollout != registry.rollouts.get(name):
             schemas = await SchemaChanges.find(registry, name, models, rollout, new)
             registry.deploy(name, models, rollout)
-            self.is_untidy |= not before.keys() <= versions.keys()
+            self.has_freed_memory |= not before.keys() <= versions.keys()
             for version in new:
                 registry.metrics.of(name).record_load("success")
                 device = models[version].device

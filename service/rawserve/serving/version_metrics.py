@@ -15,16 +15,19 @@ from rawserve.serving.jobs import Job
 from rawserve.serving.metric_families import SECONDS, STAGES, USUAL_STATUSES
 from rawserve.serving.metric_store import Cells, Series
 from rawserve.serving.model_metrics import ModelMetrics
-from rawserve.serving.version_slots import Slot
+from rawserve.serving.version_slots import VersionSlot
 from rawserve.signature.batch import Batch
 
 SkipReason = Literal["busy", "refused", "failed"]
 
 
 class VersionMetrics:
-    """Series that a batch records together lie side by side, so that the core adds to them in one call."""
+    """The metric cells that one version's batches add to.
 
-    def __init__(self, model: ModelMetrics, slot: Slot, manifest: Manifest) -> None:
+    Series that a batch records together lie side by side, so that the core adds to them in one call.
+    """
+
+    def __init__(self, model: ModelMetrics, slot: VersionSlot, manifest: Manifest) -> None:
         self.of_model = model
         self.queue_rows = model.cells("queue_rows")
         self.output_names = [output.name for output in manifest.outputs]

@@ -17,8 +17,8 @@ Key = tuple[str, ...]
 """A model, and a slot's number or a version."""
 
 
-class Slot:
-    """It is free for another version once nothing refers to it."""
+class VersionSlot:
+    """The place of one version's series. It is free for another version once nothing refers to it."""
 
     def __init__(self, model: str, number: str) -> None:
         self._key = model, number
@@ -30,9 +30,9 @@ class Slot:
 class VersionSlots:
     def __init__(self, store: CellStore) -> None:
         self._store = store
-        self._taken: WeakValueDictionary[Key, Slot] = WeakValueDictionary()
+        self._taken: WeakValueDictionary[Key, VersionSlot] = WeakValueDictionary()
 
-    def take(self, model: str, version: str) -> Slot:
+    def take(self, model: str, version: str) -> VersionSlot:
         """A version that comes back, as in a worker's replacement, carries on with any counts that it left."""
         spelt = {key: name for key, name in _versions(self._store.own).items() if key[0] == model}
         key = next((key for key, name in spelt.items() if name == version), None)
@@ -45,10 +45,10 @@ class VersionSlots:
             spelling = self._store.cells(Series(_SPELLING, key, _MOST_CHARS))
             for at, character in enumerate(version.ljust(_MOST_CHARS, "\0")):
                 spelling[at] = ord(character)
-        return self._taken.setdefault(key, Slot(*key))
+        return self._taken.setdefault(key, VersionSlot(*key))
 
 
-def by_version(regions: Sequence[Region]) -> Iterator[tuple[Series, list[float]]]:
+def series_by_version(regions: Sequence[Region]) -> Iterator[tuple[Series, list[float]]]:
     """Every worker's series, with versions in place of slots, and without the versions that are live in no worker.
 
     A worker may give a slot to a new version while its cells are copied. That slot then waits for the next scrape.

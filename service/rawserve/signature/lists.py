@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from rawserve.signature.elements import ElementName
-from rawserve.signature.features import Feature, Shape, array_schema, check_shape
+from rawserve.signature.features import Feature, Shape, Vector, array_schema, check_shape
 from rawserve.signature.rules import Rules
 
 VALUES, OFFSETS = "__values", "__offsets"
@@ -116,3 +116,18 @@ class Text(ListFeature, frozen=True, kw_only=True, tag="text"):
 
     def placeholder(self) -> str:
         return "a"
+
+
+def is_sent_as_list(feature: Feature) -> bool:
+    """Text is a list only in the graph."""
+    return isinstance(feature, ListFeature) and not isinstance(feature, Text)
+
+
+def vector_shape(feature: Feature) -> tuple[int, ...]:
+    """The shape of a vector, or of each vector in a list of them. Any other kind has an empty one."""
+    return feature.shape if isinstance(feature, Vector | VectorList) else ()
+
+
+def list_name(tensor: str) -> str:
+    """`tags` for `tags__values` or `tags__offsets`. Any other name stays as it is."""
+    return tensor.removesuffix(VALUES).removesuffix(OFFSETS)

@@ -5,12 +5,13 @@ import pytest
 
 import rawserve
 from rawserve.artifact.devices import Device
+from rawserve.server.assembly import make_admission
 from rawserve.server.settings import Settings
 from rawserve.serving.batcher import Batcher, BatchPolicy
-from rawserve.serving.keys import Keys
+from rawserve.serving.keys import ApiKeys
 from rawserve.serving.metric_store import CellStore
 from rawserve.serving.metrics import Metrics
-from rawserve.serving.registry import Policy, Registry
+from rawserve.serving.registry import Registry, ServingPolicy
 from rawserve.serving.rollout import Rollout
 from rawserve.serving.spare_time import SpareTime
 from rawserve.signature.cutting import BatchLimits
@@ -111,9 +112,9 @@ def test_batch_waits_while_requests_keep_coming(model, monkeypatch, cores, max_q
 
 def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(model):
     async def scenario():
-        registry = Registry(Policy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
+        registry = Registry(ServingPolicy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
         registry.deploy("m", {"1": model}, Rollout.of("1"))
-        admission, release = Settings().admission(registry, Keys()), threading.Event()
+        admission, release = make_admission(Settings(), registry, ApiKeys()), threading.Event()
         large, answered = job_of(model, 4)
 
         def decode():
@@ -133,11 +134,11 @@ def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(model)
 
 def test_deadline_holds_while_a_body_is_being_decoded(model):
     async def scenario():
-        registry = Registry(Policy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
+        registry = Registry(ServingPolicy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
         registry.deploy("m", {"1": model}, Rollout.of("1"))
         release, (large, refused) = threading.Event(), job_of(model, 4)
         large.deadline = 0.0
-        Settings().admission(registry, Keys()).submit_large(large, registry.find("m"), release.wait, 700)
+        make_admission(Settings(), registry, ApiKeys()).submit_large(large, registry.find("m"), release.wait, 700)
         assert "--timeout-ms" in str(await refused)
         release.set()
 

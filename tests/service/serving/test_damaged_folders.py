@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from rawserve.serving.retries import Retries
+from rawserve.serving.retries import LoadRetries
 from tests.graphs import graph_bytes, save_graph, scaled
 from tests.server import UNPRIVILEGED, serve, wait_for
 
@@ -75,7 +75,7 @@ def test_odd_files_are_passed_over_and_reloading_goes_on(models):
         (models / "m/8").mkdir()
         os.mkfifo(models / "m/8/model.onnx")
         (models / "m/9").symlink_to("9")
-        wait_for(lambda: server.log.count("with a NAME in UTF-8") == 2 and failures(server), 20)
+        wait_for(lambda: server.log.count("with a NAME in UTF-8") == 2 and failures(server))
         save_graph(models / "m/3/model.onnx", scaled(3))
         wait_for(lambda: version(server) == "3")
 
@@ -90,7 +90,7 @@ def test_poll_that_fails_in_any_way_is_counted_and_the_next_one_runs(models):
     starting, switch = faulty_server(models, "rawserve.serving.reloading.scan")
     with starting as server:
         switch.touch()
-        wait_for(lambda: server.metric("task_failures_total", task="models") > 2, 20)
+        wait_for(lambda: server.metric("task_failures_total", task="models") > 2)
         assert server.log.count("checking the models failed") == 1
         save_graph(models / "m/3/model.onnx", scaled(3))
         switch.unlink()
@@ -104,11 +104,11 @@ def test_load_that_failed_for_a_cause_that_passes_is_tried_again(models):
         save_graph(models / "m/3/model.onnx", scaled(3))
         wait_for(lambda: failures(server) == 1)
         switch.unlink()
-        wait_for(lambda: version(server) == "3", 20)
+        wait_for(lambda: version(server) == "3")
 
 
 def test_pause_between_tries_doubles_up_to_ten_minutes_and_only_a_new_cause_is_news():
-    retries, tries, news = Retries(), [], []
+    retries, tries, news = LoadRetries(), [], []
     for now in range(2300):
         if retries.is_due("file", now):
             tries.append(now)
@@ -120,7 +120,7 @@ def test_pause_between_tries_doubles_up_to_ten_minutes_and_only_a_new_cause_is_n
 def test_readiness_may_need_every_model_that_was_there_at_the_start(models):
     (models / "other.onnx").write_text("damaged")
     with serve(models, "--poll-s=0.02", env={"RAWSERVE_REQUIRE_ALL_MODELS": "true"}, ready=False) as server:
-        wait_for(lambda: "ready" in server.log)
+        wait_for(lambda: "not ready" in server.log)
         assert "--require-all-models" in server.client.get("/readyz").text
         assert (server.is_ready(), server.client.get("/healthz").status_code, version(server)) == (False, 200, "2")
         save_graph(models / "other.onnx", scaled(1))
@@ -134,7 +134,7 @@ def test_removal_rolls_back_even_to_a_version_that_refuses_made_up_values(models
     save_graph(models / "m/1/model.onnx", COLD)
     with serve(models, "--poll-s=0.02") as server:
         shutil.rmtree(models / "m/2")
-        wait_for(lambda: version(server) == "1", 20)
+        wait_for(lambda: version(server) == "1")
 
 
 def test_last_model_that_serves_stays_when_only_a_broken_one_is_left(models):
@@ -150,7 +150,7 @@ def test_last_model_that_serves_stays_when_only_a_broken_one_is_left(models):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sighup_reloads_and_ends_nothing(models, workers):
     with serve(models, "--poll-s=0", "--workers", workers) as server:
-        wait_for(lambda: workers == 1 or len(server.worker_pids()) == 2)
+        server.wait_for_workers(workers)
         save_graph(models / "m/3/model.onnx", scaled(3))
         (models / "other.onnx").unlink()
         server.process.send_signal(signal.SIGHUP)

@@ -6,8 +6,9 @@ import httpx
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.model import Model
 from rawserve.http.app import create_app
+from rawserve.server.assembly import make_admission, serving_policy
 from rawserve.server.settings import Settings
-from rawserve.serving.keys import Keys
+from rawserve.serving.keys import ApiKeys
 from rawserve.serving.metric_store import CellStore
 from rawserve.serving.metrics import Metrics
 from rawserve.serving.registry import Registry
@@ -28,9 +29,9 @@ def test_alive_but_not_ready_until_the_largest_batch_has_run(plain_folder, monke
         return [reply.status_code for reply in await asyncio.gather(*replies)]
 
     async def scenario():
-        registry = Registry(Settings(max_batch_rows=77).policy(), Metrics(CellStore()))
+        registry = Registry(serving_policy(Settings(max_batch_rows=77)), Metrics(CellStore()))
         loading = asyncio.create_task(Reloader(plain_folder / "root.onnx", choose_device("cpu"), 1, registry).start())
-        transport = httpx.ASGITransport(create_app(Settings().admission(registry, Keys())))
+        transport = httpx.ASGITransport(create_app(make_admission(Settings(), registry, ApiKeys())))
         async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
             assert await asyncio.to_thread(reached.wait, 30)
             assert await statuses(client) == [200, 503, 503]

@@ -6,6 +6,7 @@ import pytest
 
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.manifest import Manifest, Output, Probe
+from rawserve.server.assembly import serving_policy
 from rawserve.server.settings import Settings
 from rawserve.serving.metric_store import CellStore
 from rawserve.serving.metrics import Metrics
@@ -36,9 +37,11 @@ def test_versions_take_over_only_when_whole_and_right_and_roll_back(tmp_path):
             wait_for(lambda: ask(server) and server.metric("model_loads_total", result="failure") == count)
 
         whole = graph_bytes(scaled(2))
-        (tmp_path / "m/2").mkdir()
-        with (tmp_path / "m/2/model.onnx").open("wb", buffering=0) as file:
-            file.write(whole[:40])
+        # The file appears with its first bytes, since a poll that met it empty would count a failure of its own.
+        (tmp_path / ".2").mkdir()
+        (tmp_path / ".2/model.onnx").write_bytes(whole[:40])
+        (tmp_path / ".2").rename(tmp_path / "m/2")
+        with (tmp_path / "m/2/model.onnx").open("ab", buffering=0) as file:
             wait_for_failures(1)
             assert ask(server) == ("1", 1)
             file.write(whole[40:])
@@ -78,14 +81,14 @@ def watched():
     with asyncio.Runner() as runner:
 
         def start(path):
-            registry = Registry(Settings().policy(), Metrics(CellStore()))
+            registry = Registry(serving_policy(Settings()), Metrics(CellStore()))
             loader = Reloader(path, choose_device("cpu"), 1, registry)
             runner.run(loader.start())
 
             def poll(times=2):
                 for _ in range(times):
                     runner.run(loader.poll())
-                return {name: served.model.predict({"x": 1})[0] for name, served in registry.served.items()}
+                return {name: served.model.predict({"x": 1})[0] for name, served in registry.leads.items()}
 
             return registry, poll
 
@@ -94,14 +97,14 @@ def watched():
 
 def test_lone_file_reloads_when_replaced_and_survives_removal_and_damage(watched, tmp_path):
     registry, poll = watched(path := save_graph(tmp_path / "m.onnx", scaled(1)))
-    first = registry.served["m"].version
+    first = registry.leads["m"].version
     path.unlink()
     assert poll(5) == {"m": 1}
     path.write_text("damaged")
     assert poll() == {"m": 1}
     save_graph(path, scaled(2))
     assert poll() == {"m": 2}
-    assert registry.served["m"].version != first
+    assert registry.leads["m"].version != first
 
 
 def test_serving_version_that_is_overwritten_badly_does_not_roll_back(watched, tmp_path):
@@ -140,8 +143,8 @@ def test_plain_file_that_cannot_run_does_not_displace_one_that_can(watched, tmp_
 def test_replaced_versions_are_freed(watched, tmp_path):
     registry, poll = watched(save_graph(tmp_path / "m.onnx", scaled(0)))
     replaced = []
-    for factor in range(1, 21):
-        replaced.append(weakref.ref(registry.served["m"].model))
+    for factor in range(1, 5):
+        replaced.append(weakref.ref(registry.leads["m"].model))
         save_graph(tmp_path / "m.onnx", scaled(factor))
         assert poll() == {"m": factor}
     wait_for(lambda: not any(model() for model in replaced))

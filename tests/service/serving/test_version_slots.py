@@ -1,7 +1,7 @@
 import pytest
 
 from rawserve.serving.metric_store import CellStore
-from rawserve.serving.version_slots import VersionSlots, by_version
+from rawserve.serving.version_slots import VersionSlots, series_by_version
 
 
 class Interrupted:
@@ -26,7 +26,7 @@ def test_a_scrape_never_shows_a_new_version_under_another_name(number, is_reused
         store.cells(slots.take("m", version).series("model_info", "cpu"))[0] = value
 
     def shown(region):
-        return {series.labels[1] for series, _ in by_version([region])}
+        return {series.labels[1] for series, _ in series_by_version([region])}
 
     if is_reused:
         set_live("100", 0)

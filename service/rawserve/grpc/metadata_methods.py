@@ -13,13 +13,13 @@ from rawserve.serving.served import Served
 NEED_NO_KEY = ("ServerLive", "ServerReady")
 
 
-def _addressed(registry: Registry, request: Any) -> Served:
+def _version_named(registry: Registry, request: Any) -> Served:
     return registry.find(registry.resolve(request.name), request.version or None)
 
 
 def _model_ready(registry: Registry, request: Any) -> dict[str, Any]:
     try:
-        return {"ready": registry.is_ready(_addressed(registry, request))}
+        return {"ready": registry.is_ready(_version_named(registry, request))}
     except UnavailableError:
         return {"ready": False}
 
@@ -28,17 +28,17 @@ def _index(registry: Registry, request: Any) -> dict[str, Any]:
     return {"models": [each for each in metadata.index(registry) if each["state"] == "READY" or not request.ready]}
 
 
-QUESTIONS: dict[str, Callable[[Registry, Any], dict[str, Any]]] = {
+METADATA_METHODS: dict[str, Callable[[Registry, Any], dict[str, Any]]] = {
     "ServerLive": lambda registry, _: {"live": registry.liveness_problem() is None},
     "ServerReady": lambda registry, _: {"ready": registry.readiness_problem() is None},
     "ServerMetadata": lambda _, __: metadata.SERVER,
     "ModelReady": _model_ready,
-    "ModelMetadata": lambda registry, request: metadata.of_model(registry, _addressed(registry, request)),
-    "ModelConfig": lambda registry, request: {"config": metadata.config(_addressed(registry, request))},
+    "ModelMetadata": lambda registry, request: metadata.of_model(registry, _version_named(registry, request)),
+    "ModelConfig": lambda registry, request: {"config": metadata.config(_version_named(registry, request))},
     "RepositoryIndex": _index,
 }
 
 
-async def answer(registry: Registry, method: str, body: bytes, context: Context) -> None:
-    fields = QUESTIONS[method](registry, parse(message_class(f"{method}Request"), body))
+async def answer_metadata(registry: Registry, method: str, body: bytes, context: Context) -> None:
+    fields = METADATA_METHODS[method](registry, parse(message_class(f"{method}Request"), body))
     await context.write(message_class(f"{method}Response")(**fields))
