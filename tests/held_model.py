@@ -7,6 +7,7 @@ from pathlib import Path
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.model import Model
 from rawserve.cli.commands import main
+from rawserve.serving.inline import InlinePolicy
 from rawserve.serving.version_metrics import VersionMetrics
 
 SWITCHES = Path(os.environ["SWITCHES"])
@@ -35,4 +36,5 @@ def run(model, batch):
 
 
 Model.run, VersionMetrics.record_batch = run, record
+InlinePolicy.allows = lambda policy, size: False  # A run that is held on the event loop would hold the whole server.
 main()

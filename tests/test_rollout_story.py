@@ -4,20 +4,23 @@ import json
 import random
 import subprocess
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 
 import httpx
 import pytest
+from rawmodel.cli import app
 from typer.testing import CliRunner
 
 import rawserve
-from rawmodel.cli import app
 from tests.graphs import save_rollout
 from tests.server import COMMAND, serve, wait_for
 
 USERS = [2**64 - 1, 2**64 - 2, 2**53, 2**53 + 1, -(2**63), 7]
 LIKING = set(USERS[::2])
 CLIENTS = 3
+KEYS = [str(number) for number in range(60)]
 
 
 def made_up_row(draw):
@@ -46,15 +49,20 @@ class Load:
 
     def send(self, url, seed):
         draw = random.Random(seed)
+        keys = cycle(draw.sample(KEYS, len(KEYS)))
         with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
             while not self.stop.is_set():
-                rows, key, step = [made_up_row(draw) for _ in range(3)], str(draw.randrange(200)), self.step
+                rows, key, step = [made_up_row(draw) for _ in range(3)], next(keys), self.step
                 headers = {"x-routing-key": key, "connection": draw.choice(["keep-alive"] * 9 + ["close"])}
                 reply = client.post("/predict", json=rows, headers=headers).raise_for_status().json()
                 self.answers.append((step if step == self.step else None, key, rows, reply))
 
     def versions(self, step):
         return [(key, reply["version"]) for own, key, _, reply in self.answers if own == step]
+
+    def has_every_key_twice(self, step):
+        counts = Counter(key for key, _ in self.versions(step))
+        return all(counts[key] >= 2 for key in KEYS)
 
 
 def test_story(tmp_path):
@@ -67,7 +75,7 @@ def test_story(tmp_path):
     save_rollout(folder, "traffic = { 1 = 100 }")
     flags = "--workers=2", "--poll-s=0.05", "--drain-s=0", "--device=cpu", "--prediction-log", log
     with serve(folder.parent, *flags) as server, ThreadPoolExecutor(CLIENTS) as threads:
-        wait_for(lambda: len(server.worker_pids()) == 2)
+        server.wait_for_workers(2)
         load = Load()
         clients = [threads.submit(load.send, server.url, seed) for seed in range(CLIENTS)]
 
@@ -77,7 +85,7 @@ def test_story(tmp_path):
                 save_rollout(folder, text)
                 wait_for(lambda: server.log.count("clicks sends") == before + 2)
             load.step = name
-            wait_for(lambda: len(load.versions(name)) >= 300 or any(client.done() for client in clients))
+            wait_for(lambda: load.has_every_key_twice(name) or any(client.done() for client in clients))
             return {version for _, version in load.versions(name)}
 
         try:
@@ -98,8 +106,7 @@ def test_story(tmp_path):
             == server.metric("version_requests_total", status="200")
             == len(load.answers)
         )
-        server.process.terminate()
-        assert server.process.wait(30) == 0
+        server.stop()
 
     canary = set(load.versions("canary"))
     assert len(canary) == len(dict(canary))

@@ -1,9 +1,11 @@
 import resource
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
 
+from rawserve.cli.commands import main
 from tests.graphs import ECHO, ROOT, SLOW, TABLE, save_graph
 from tests.server import serve
 from tests.wire import Wire
@@ -39,6 +41,19 @@ def demo():
 
 
 @pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a `rawserve` command that serves nothing in this process, and gives its exit code, stdout and stderr."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["rawserve", *map(str, arguments)])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return end.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
 def connect():
     """Opens as many `Wire`s as a test needs, and closes them after it."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -54,7 +69,8 @@ def make_certificate(tmp_path):
     def make():
         cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
         subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-        command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", key, "-out", cert]
+        new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes"]
+        command = ["openssl", "req", "-x509", *new_key, *subject, "-keyout", key, "-out", cert]
         subprocess.run(command, check=True, capture_output=True)
         return cert, key
 

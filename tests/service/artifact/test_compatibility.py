@@ -104,14 +104,14 @@ def test_output_that_a_client_would_miss_is_a_change(old, new, expected):
     assert changes([], [], old, new) == [f'"outputs.y" {cause}' for cause in expected]
 
 
-def test_inspect_tells_a_pipeline_by_its_exit_status(tmp_path):
+def test_inspect_tells_a_pipeline_by_its_exit_status(command, tmp_path):
     old, same, renamed = (save_graph(tmp_path / f"{at}.onnx", scaled(at, name)) for at, name in enumerate("xxz"))
 
     def inspect(*arguments):
-        done = subprocess.run([*COMMAND, "inspect", *arguments, "--against", old], capture_output=True, text=True)
-        return done.returncode, done.stdout
+        return command("inspect", *arguments, "--against", old)[:2]
 
     assert inspect(same) == (0, f"{same} takes every request that {old} takes\n")
     assert inspect(renamed) == (3, '"x" is gone\n')
     assert json.loads(inspect(renamed, "--json")[1]) == {"changes": [{"feature": "x", "cause": "is gone"}]}
-    assert inspect(tmp_path / "absent.onnx") == (1, "")
+    done = subprocess.run([*COMMAND, "inspect", tmp_path / "absent.onnx", "--against", old], capture_output=True)
+    assert (done.returncode, done.stdout) == (1, b"")

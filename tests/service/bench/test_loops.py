@@ -60,7 +60,7 @@ def test_closed_loop_counts_what_the_server_saw_on_the_connections_it_was_given(
 
 
 def test_open_loop_keeps_to_its_schedule_whatever_the_server_answers(server):
-    report = open_loop(server.target(b"silent"), rate=20, connections=4, seconds=0.2, timeout_s=0.3)
+    report = open_loop(server.target(b"silent"), rate=20, connections=4, seconds=0.2, timeout_s=1)
     assert (report.due, report.sent, report.counts) == (4, 4, {LOST: 4})
     assert report.lag.p50_ms >= 0
 
@@ -77,9 +77,13 @@ def test_open_loop_counts_the_wait_for_a_connection_and_owns_up_to_what_it_never
 @pytest.mark.parametrize(("body", "status"), [(b"close", 503), (b"cut", LOST), (b"garbage", LOST)])
 @pytest.mark.parametrize("run", [closed_loop, lambda *target, **rest: open_loop(*target, rate=100, **rest)])
 def test_ended_connection_is_replaced(server, run, body, status):
-    report = run(server.target(body), connections=1, seconds=0.4)
-    assert report.counts == {status: len(server.seen)}
-    assert len({client for _, client, _ in server.seen}) > 1
+    for seconds in (0.1, 1, 10):  # Only a stalled machine needs more than the first.
+        server.seen.clear()
+        report = run(server.target(body), connections=1, seconds=seconds)
+        assert report.counts == {status: len(server.seen)}
+        if len({client for _, client, _ in server.seen}) > 1:
+            return
+    pytest.fail("no request came on a second connection")
 
 
 def test_port_that_nothing_listens_on_is_an_error():

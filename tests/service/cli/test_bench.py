@@ -1,7 +1,6 @@
 import json
 import socket
 import subprocess
-import sys
 from itertools import islice
 
 import pytest
@@ -10,21 +9,14 @@ from rawserve.bench.report import LOST, Outcome, Percentiles, Report
 from rawserve.bench.rows import file_bodies, made_rows
 from rawserve.bench.service import ServedModel
 from rawserve.bench.summary import figures
-from rawserve.cli.commands import main
 from rawserve.signature.features import Category, Id, Number, Vector
 from rawserve.signature.lists import CategoryList, IdList, NumberList, Text, VectorList
 from tests.server import serve
 
 
 @pytest.fixture
-def bench(monkeypatch, capsys):
-    def run(url, *flags):
-        monkeypatch.setattr(sys, "argv", ["rawserve", "bench", url, "--duration", "0.2", *map(str, flags)])
-        with pytest.raises(SystemExit) as end:
-            main()
-        return end.value.code, *capsys.readouterr()
-
-    return run
+def bench(command):
+    return lambda url, *flags: command("bench", url, "--duration", 0.2, *flags)
 
 
 @pytest.fixture(scope="module")

@@ -3,14 +3,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 import rawserve
 from rawserve.artifact.devices import choose_device
 from rawserve.server.settings import demo_path
 from tests.graphs import FOR_EVER
-from tests.server import COMMAND, serve
+from tests.server import COMMAND, serve, wait_for
+from tests.wire import post
 
 without_card = pytest.mark.skipif(choose_device("auto").card is not None, reason="needs a machine with no GPU")
 
@@ -43,10 +43,11 @@ def test_metrics_count_what_was_sent_and_nothing_else():
         assert 'le="5e-05"' in server.client.get("/metrics").text
 
 
-def test_stuck_model_blocks_neither_health_nor_metrics(plain_folder):
-    with serve(plain_folder / "slow.onnx") as server:
-        with pytest.raises(httpx.ReadTimeout):
-            server.client.post("/predict", json={"steps": FOR_EVER}, timeout=0.2)
+def test_stuck_model_blocks_neither_health_nor_metrics(plain_folder, connect):
+    """It takes a real run, since a held one would not show that ONNX Runtime lets go of the GIL."""
+    with serve(plain_folder / "slow.onnx", "--max-batch-rows=1") as server:
+        connect(server, post([{"steps": FOR_EVER}, {"steps": 1}]))
+        wait_for(lambda: server.metric("queue_rows") == 1)
         assert server.metric("batch_rows_count") == 0
         assert server.client.get("/healthz").status_code == 200
 
@@ -61,13 +62,13 @@ def test_docs_example_gets_the_answer_that_load_gives(demo):
     assert demo.predict(example["instances"]) == pytest.approx(expected, abs=1e-5)
 
 
-def test_inspect_and_models_describe_the_same_file(demo):
+def test_inspect_and_models_describe_the_same_file(command, demo):
     (served,) = demo.client.get("/models").json()["models"]
-    inspected = json.loads(run("inspect", demo_path(), "--json").stdout)
+    inspected = json.loads(command("inspect", demo_path(), "--json")[1])
     live = {"version": served["version"], "traffic": {served["version"]: 1}, "shadow": None}
     assert served == {"name": "demo", **live, **inspected}
     assert {feature["name"]: feature["kind"] for feature in served["features"]}["clicked"] == "id_list"
-    assert "id_list" in run("inspect", demo_path()).stdout
+    assert "id_list" in command("inspect", demo_path())[1]
 
 
 @without_card
@@ -108,6 +109,14 @@ def test_every_flag_is_also_a_variable(plain_folder):
         assert server.predict([{"x": 4, "other": 1}]) == [2]
 
 
-def test_serving_imports_no_training_package():
-    code = "import sys, rawserve.cli.commands; print([m for m in ('torch', 'onnx', 'rawmodel') if m in sys.modules])"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+@pytest.mark.parametrize(
+    ("modules", "unwanted"),
+    [
+        ("rawserve.cli.commands, rawserve.server.process", {"torch", "onnx", "rawmodel"}),
+        ("rawserve.cli.commands, rawserve.server.supervisor", {"fastapi"}),
+    ],
+    ids=["a server and training", "a supervisor and the web framework"],
+)
+def test_process_does_not_import_what_it_has_no_use_for(modules, unwanted):
+    imported = subprocess.check_output([sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"], text=True)
+    assert not unwanted.intersection(imported.split())

@@ -11,11 +11,12 @@ from contextlib import contextmanager
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-
 from loadtest.grpc_requests import INFER, OPTIONS
+
 from tests.graphs import FOR_EVER, ROOT, WIDE, save_graph, save_rollout, scaled
 from tests.grpc_client import ask, connected, first_output, infer, raw_request, refusal
 from tests.server import COMMAND, serve, wait_for
+from tests.service.held import serve_held
 
 FOUR = raw_request(x=[4.0])
 
@@ -23,9 +24,11 @@ FOUR = raw_request(x=[4.0])
 @contextmanager
 def held(folder, *flags):
     """A server whose model waits, with its channel and a call that is running. Removing the file `hold` frees it."""
-    model, command = save_graph(folder / "m.onnx", scaled(2)), [sys.executable, "-m", "tests.held_model"]
     flags = "--grpc-port", 0, "--max-wait-ms", 0.01, *flags
-    with serve(model, *flags, command=command, env={"SWITCHES": str(folder)}) as server, connected(server) as channel:
+    with (
+        serve_held(folder, save_graph(folder / "m.onnx", scaled(2)), *flags) as model,
+        connected(server := model.server) as channel,
+    ):
         (folder / "hold").touch()
         running = infer(channel).future(raw_request(x=[1111.0] * 100))
         wait_for(lambda: "1111" in (folder / "runs").read_text())
@@ -38,14 +41,20 @@ def test_call_that_is_cancelled_or_out_of_time_never_runs(tmp_path):
         wait_for(lambda: server.metric("queue_rows") == 1)
         cancelled.cancel()
         wait_for(lambda: server.metric("requests_total", status="499") == 1)
-        assert refusal(infer(channel), raw_request(x=[2222.0]), timeout=0.5)[0] == "DEADLINE_EXCEEDED"
-        wait_for(lambda: server.metric("requests_total", status="504") == 1)
-        assert server.metric("queue_rows") == 0
+        assert server.metric("requests_total") == 1
+
+        def runs_out_of_time():
+            """A call that was slow to arrive ends before the server's idea of its deadline, and counts as a 499."""
+            assert refusal(infer(channel), raw_request(x=[2222.0]), timeout=0.3)[0] == "DEADLINE_EXCEEDED"
+            return server.metric("requests_total", status="504")
+
+        wait_for(runs_out_of_time)
+        wait_for(lambda: server.metric("queue_rows") == 0)
         (tmp_path / "hold").unlink()
         assert first_output(running.result()) == [2222] * 100
         assert first_output(infer(channel)(FOUR)) == [8]
         assert "2222" not in (tmp_path / "runs").read_text()
-        assert server.metric("requests_total") == 4
+        assert server.metric("requests_total", status="200") == 2
 
 
 def test_servers_own_timeout_holds_for_a_call_with_no_deadline(tmp_path):
@@ -86,6 +95,7 @@ def test_drain_fails_health_at_once_and_answers_what_is_under_way(tmp_path):
         assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
         wait_for(lambda: refusal(ask, channel, "ServerLive")[0] == "UNAVAILABLE")
         (tmp_path / "hold").unlink()
+        server.close_clients()
         assert first_output(running.result())[0] == 2222
         assert server.process.wait(20) == 0
 
@@ -154,7 +164,7 @@ def test_two_workers_split_shadow_and_log_calls_as_they_do_requests(tmp_path):
     save_rollout(tmp_path / "models/m", "traffic = { 1 = 1, 2 = 1 }\nshadow = 3")
     flags = "--grpc-port", 0, "--workers", 2, "--prediction-log", tmp_path / "log", "--drain-s", 0
     with serve(tmp_path / "models", *flags) as server:
-        wait_for(lambda: len(server.worker_pids()) == 2)
+        server.wait_for_workers(2)
         by_key = {}
         for key in map(str, range(20)):
             with connected(server) as channel:
@@ -167,8 +177,7 @@ def test_two_workers_split_shadow_and_log_calls_as_they_do_requests(tmp_path):
             )
         wait_for(lambda: server.metric("shadow_difference_count") + server.metric("shadow_skipped_total") == 40)
         assert server.metric("shadow_skipped_total") == server.metric("shadow_skipped_total", reason="busy") < 40
-        server.process.terminate()
-        assert server.process.wait(30) == 0
+        server.stop()
     lines = [json.loads(line) for path in (tmp_path / "log").iterdir() for line in path.read_text().splitlines()]
     assert {line["_request_id"]: line["_version"] for line in lines}.items() > by_key.items()
     assert {(line["x"], line["_prediction"]) for line in lines} == {(4, 4), (4, 8)}

@@ -86,16 +86,6 @@ def test_bodies_that_wait_for_their_turn_are_no_reason_to_refuse_those_before_th
         assert [wire.read().status for _ in range(10)] == [200] * 10
 
 
-def test_length_may_be_padded_with_zeros(plain_folder):
-    head = b"POST /predict HTTP/1.1\r\nhost: t\r\nexpect: 100-continue\r\ncontent-length: %b7 \r\n\r\n" % (b"0" * 5000)
-    with serve(plain_folder / "root.onnx") as server, Wire(server, head) as wire:
-        assert wire.read().status == 100
-        wire.send(b'{"x":9}')
-        assert wire.read().json()["predictions"] == [3]
-        wire.send(head.replace(b"7 ", b"999999999"))
-        assert wire.read().status == 413
-
-
 def test_expect_gets_a_go_ahead_or_the_refusal_before_the_body(server):
     request = post({"x": 4}, "/predict", "expect: 100-continue")
     with Wire(server, request[:-8]) as wire:
@@ -193,6 +183,7 @@ def test_slow_reader_holds_back_its_own_requests_and_no_memory(tmp_path):
         memory = psutil.Process(server.process.pid).memory_info
         before = memory().rss
         wire.send(post({"x": 0.1}) * 200)  # 80 MB of replies.
+        wait_for(lambda: server.metric("held_bytes", use="replies") and server.metric("requests_total"))
         counts = [-1]
         wait_for(lambda: counts.append(server.metric("requests_total")) or counts[-5:] == [counts[-1]] * 5)
         assert counts[-1] < 100

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import resource
 import socket
 import ssl
@@ -29,6 +30,14 @@ def two_models(tmp_path_factory):
     return folder
 
 
+def answered_up_to_the_last_other(server, others):
+    """The paths that were answered since the flood's own connections were opened. None until the others all are."""
+    paths = re.findall(r'path="(\S+)"', server.log)
+    paths = [path for path in paths if path != "/readyz"][FLOOD:]
+    places = [place for place, path in enumerate(paths) if path in ("/models/root/predict", "/healthz", "/metrics")]
+    return paths[: places[-1] + 1] if len(places) == others else None
+
+
 @pytest.mark.parametrize(
     "flooding",
     [
@@ -40,7 +49,7 @@ def two_models(tmp_path_factory):
     ids=["costly and refused", "decoded on a thread", "pipelined", "for the app"],
 )
 def test_probe_scrape_and_quiet_model_go_ahead_of_a_flood(two_models, connect, flooding):
-    with serve(two_models) as server:
+    with serve(two_models, "--access-log") as server:
         flood = [connect(server, get("/healthz")) for _ in range(FLOOD)]
         assert {wire.read().status for wire in flood} == {200}
         with server.held():
@@ -51,18 +60,16 @@ def test_probe_scrape_and_quiet_model_go_ahead_of_a_flood(two_models, connect, f
             others = [post({"x": 4}, "/models/root/predict"), get("/healthz"), get("/metrics")]
             others.append(post(gzip.compress(b"[]".ljust(2**19)), "/models/root/predict", "content-encoding: gzip"))
             others = [connect(server, request) for request in others]
-        answers = [wire.read() for wire in others]
-        answered = sum(wire.has_reply() for wire in flood)
-        assert {answer.status for answer in answers} == {200}
-        if flooding.count(b"POST") > 1:
-            assert sum_of(answers[2].body.decode(), "requests_total", model="echo") < 100 * FLOOD / 2
-        else:
-            assert answered < FLOOD / 2
+        assert {wire.read().status for wire in others} == {200}
+        # The log has the order in which the server answered, however late this process is to look.
+        paths = wait_for(lambda: answered_up_to_the_last_other(server, len(others)))
+        assert len(paths) < max(flooding.count(b"POST /"), 1) * FLOOD / 2
 
 
 def test_request_that_came_in_time_while_the_loop_was_held_is_answered_and_the_lag_shows(plain_folder, connect):
     timeouts = [f"--{name}-timeout-s=1" for name in ("header", "body", "idle")]
     with serve(plain_folder / "root.onnx", *timeouts) as server:
+        server.close_clients()  # The server may close an idle connection just as it is used again.
         request = post({"x": 4})
         cuts = [0, 20, len(request) - 2]
         wires = [connect(server, request[:cut]) for cut in cuts]

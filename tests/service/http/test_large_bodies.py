@@ -52,7 +52,8 @@ def test_client_that_leaves_during_the_decoding_holds_no_upload_bytes(plain_fold
     with serve(plain_folder / "echo.onnx", "--max-upload-bytes", 1000) as server:
         Wire(server, post(rows(10_000))).close()
         wait_for(lambda: server.metric("requests_total") == 1)
-        wait_for(lambda: server.client.post("/predict", json=rows(1)).status_code == 200)
+        # A body this far over the budget is let in only while nothing else holds any of it.
+        wait_for(lambda: server.client.post("/predict", json=rows(2000)).status_code == 200)
         assert server.metric("queue_rows") == 0
 
 

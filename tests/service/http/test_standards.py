@@ -48,6 +48,16 @@ def test_expect_means_nothing_in_http_1_0(server):
         assert wire.read().status == 200
 
 
+def test_length_may_be_padded_with_zeros(server):
+    head = b"POST /predict HTTP/1.1\r\nhost: t\r\nexpect: 100-continue\r\ncontent-length: %b7 \r\n\r\n" % (b"0" * 5000)
+    with Wire(server, head) as wire:
+        assert wire.read().status == 100
+        wire.send(b'{"x":9}')
+        assert wire.read().json()["predictions"] == [3]
+        wire.send(head.replace(b"7 ", b"999999999"))
+        assert wire.read().status == 413
+
+
 def test_http_1_0_stays_open_if_it_asks_and_needs_no_host(server):
     request = b'POST /predict HTTP/1.0\r\nConnection: Keep-Alive\r\nContent-length: 7\r\n\r\n{"x":9}'
     with Wire(server) as wire:

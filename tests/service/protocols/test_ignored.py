@@ -1,10 +1,10 @@
 """Columns that training left out, which clients may still send."""
 
 import pytest
-
-import rawmodel as rm
 from rawmodel.graph.export import export_model
 from tests.models.networks import Network, score
+
+import rawmodel as rm
 from tests.server import serve
 
 ROW = {"user": 7}

@@ -26,14 +26,14 @@ def status(wire, request):
 def test_revoked_key_stops_working_on_every_open_connection(plain_folder, tmp_path, connect, workers, poll_s):
     (keys := tmp_path / "keys").write_text("old\n")
     with serve(plain_folder / "root.onnx", "--api-key-file", keys, "--workers", workers, "--poll-s", poll_s) as server:
-        wait_for(lambda: workers == 1 or len(server.worker_pids()) == 2)
+        server.wait_for_workers(workers)
         wires = [connect(server) for _ in range(20)]
 
         def change(action, words, times):
             action()
             if not poll_s:
                 server.process.send_signal(signal.SIGHUP)
-            wait_for(lambda: server.log.count(words) == times * workers, 20)
+            wait_for(lambda: server.log.count(words) == times * workers)
 
         def statuses(key):
             return {status(wire, asking(key)) for wire in wires}
@@ -55,9 +55,10 @@ def test_every_worker_takes_up_a_renewed_certificate_but_not_a_broken_one(plain_
         def shown():
             return {ssl.get_server_certificate(("127.0.0.1", server.port)) for _ in range(20)}
 
-        wait_for(lambda: len(server.worker_pids()) == 2)
+        server.wait_for_workers(2)
         make_certificate()
-        wait_for(lambda: server.log.count("took up the new certificate") == 2, 20)
+        # A worker that looked between the writing of the two files takes them up twice.
+        wait_for(lambda: all(f"took up the new certificate worker={number}" in server.log for number in (0, 1)))
         assert shown() == {renewed := cert.read_text()}
         before = server.metric("task_failures_total", task="certificate")
         cert.write_text("half a certificate")

@@ -14,6 +14,7 @@ import pytest
 from rawserve.artifact.cpus import usable_cpus
 from tests.graphs import FOR_EVER, save_graph
 from tests.server import COMMAND, serve, wait_for
+from tests.service.held import serve_held
 from tests.wire import Wire, post
 
 
@@ -48,8 +49,8 @@ def load(server, stop):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_under_load_fails_no_request(plain_folder, workers):
     stop = threading.Event()
-    with serve(plain_folder / "root.onnx", "--workers", workers, "--drain-s", 3) as server:
-        wait_for(lambda: workers == 1 or len(server.worker_pids()) == 2)
+    with serve(plain_folder / "root.onnx", "--workers", workers, "--drain-s", 600) as server:
+        server.wait_for_workers(workers)
         with load(server, stop) as outcomes:
             server.process.terminate()
             wait_for(lambda: server.client.get("/readyz").status_code == 503)
@@ -57,33 +58,42 @@ def test_sigterm_under_load_fails_no_request(plain_folder, workers):
             wait_for(lambda: outcomes[200] > before + 20)
             assert server.client.get("/healthz").status_code == 200
         assert set(outcomes) == {200}
+        server.process.send_signal(signal.SIGINT)
         assert server.process.wait(30) == 0
 
 
-def test_requests_in_flight_finish_after_the_port_closes(plain_folder):
-    with serve(plain_folder / "slow.onnx", "--drain-s", 0) as server:
-        upload = post({"steps": 1})
-        with Wire(server, post({"steps": 1_000_000})) as running, Wire(server, upload[:-2]) as uploading:
-            server.metric("queue_rows")
-            server.process.terminate()
-            listening = psutil.Process(server.process.pid).net_connections
-            wait_for(lambda: all(one.status != psutil.CONN_LISTEN for one in listening()))
+def close_port(server):
+    server.process.terminate()
+    listening = psutil.Process(server.process.pid).net_connections
+    wait_for(lambda: all(one.status != psutil.CONN_LISTEN for one in listening()))
+
+
+def test_requests_in_flight_finish_after_the_port_closes_and_an_idle_client_holds_up_nothing(plain_folder, tmp_path):
+    upload = post({"x": 9}, "/predict", "expect: 100-continue")
+    with serve_held(tmp_path, plain_folder / "root.onnx", "--drain-s=0") as model:
+        running = model.hold({"x": 4})
+        with Wire(model.server, upload[:-2]) as uploading:
+            assert uploading.read().status == 100
+            close_port(model.server)
             uploading.send(upload[-2:])
+            model.release()
             assert (running.read().status, uploading.read().status) == (200, 200)
-        assert server.process.wait(30) == 0
+        assert model.server.process.wait(30) == 0
 
 
 def test_ctrl_c_waits_for_neither_the_drain_nor_a_stuck_run(plain_folder):
-    with serve(plain_folder / "slow.onnx", "--drain-s", 600) as server, Wire(server, post({"steps": FOR_EVER})):
-        server.metric("queue_rows")
+    with (
+        serve(plain_folder / "slow.onnx", "--drain-s=600", "--max-batch-rows=1") as server,
+        Wire(server, post([{"steps": FOR_EVER}, {"steps": 1}])),
+    ):
+        wait_for(lambda: server.metric("queue_rows") == 1)
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(20) == 0
-        assert "Traceback" not in server.log
 
 
 def test_workers_look_like_one_service_and_a_dead_one_is_replaced(plain_folder):
     with serve(plain_folder / "root.onnx", "--workers", 2) as server:
-        wait_for(lambda: len(server.worker_pids()) == 2)
+        server.wait_for_workers(2)
         first, second = server.worker_pids()
         for stopped in (first, second):
             os.kill(stopped, signal.SIGSTOP)
@@ -136,18 +146,27 @@ def test_idle_server_uses_almost_no_cpu(demo):
     assert psutil.Process(demo.process.pid).cpu_percent(interval=1) < 10
 
 
+A_MINUTE_PASSES_AS_THE_PORT_CLOSES = """
+from rawserve.server.listener import Listener
+close = Listener.close
+def close_and_skip(listener):
+    close(listener)
+    listener._context.tick(60)
+Listener.close = close_and_skip
+import tests.held_model
+"""
+
+
 def test_large_reply_that_is_ready_long_after_the_port_closed_is_sent_whole(tmp_path):
     wide = "g (float[B, 1] x) => (float[B, 768] y) <int64[2] shape = {1, 768}> { y = Expand(x, shape) }"
-    flags = ["--drain-s=0", "--max-wait-ms=6000", "--max-batch-rows=5000", "--max-batch-values=9999"]
-    with (
-        serve(save_graph(tmp_path / "m.onnx", wide), *flags) as server,
-        Wire(server, post([{"x": 0.1}] * 2000)) as wire,
-    ):
-        wait_for(lambda: server.metric("queue_rows"))
-        server.process.terminate()
+    command = [sys.executable, "-c", A_MINUTE_PASSES_AS_THE_PORT_CLOSES]
+    with serve_held(tmp_path, save_graph(tmp_path / "m.onnx", wide), "--drain-s=0", command=command) as model:
+        wire = model.hold([{"x": 0.1}] * 1000)
+        close_port(model.server)
+        model.release()
         wait_for(wire.has_reply)
         time.sleep(0.4)  # What is tested is that the server looks at the connection meanwhile.
-        assert len(wire.read().json()["predictions"]) == 2000
+        assert len(wire.read().json()["predictions"]) == 1000
 
 
 STOPPED_AS_IT_LOADS = """

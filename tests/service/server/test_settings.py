@@ -1,12 +1,10 @@
 import re
-import subprocess
 from pathlib import Path
 
-import pytest
 import yaml
 
 from rawserve.server.settings import VARIABLES_ONLY, Settings, flag_of
-from tests.server import COMMAND, serve
+from tests.server import serve
 
 ROOT = Path(__file__).parents[3]
 PAGE = ROOT / "docs/settings.md"
@@ -24,10 +22,10 @@ def test_settings_page_lists_every_setting_as_the_code_has_it():
     assert [line for line in PAGE.read_text().splitlines() if line.startswith("| `")] == list(table_rows())
 
 
-@pytest.mark.parametrize("flag", ["--fast-lane", "--no-fast-lane"])
-def test_flag_that_has_no_effect_is_still_taken_and_listed(plain_folder, flag):
-    assert flag in subprocess.check_output([*COMMAND, "serve", "--help"], text=True)
-    with serve(plain_folder / "root.onnx", flag) as server:
+def test_flags_that_have_no_effect_are_still_taken_and_listed(command, plain_folder):
+    flags = "--fast-lane", "--no-fast-lane"
+    assert set(flags) <= set(command("serve", "--help")[1].split())
+    with serve(plain_folder / "root.onnx", *flags) as server:
         assert server.predict([{"x": 4}]) == [2]
 
 

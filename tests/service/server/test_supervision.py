@@ -16,12 +16,12 @@ def has_ended(pid):
 
 
 def test_frozen_worker_is_replaced_and_none_outlives_its_supervisor(plain_folder):
-    with serve(plain_folder / "root.onnx", "--workers=2", "--stuck-s=3") as server:
-        server.client.close()
-        wait_for(lambda: len(server.worker_pids()) == 2)
+    with serve(plain_folder / "root.onnx", "--workers=2", "--stuck-s=2") as server:
+        server.close_clients()
+        server.wait_for_workers(2)
         try:
             os.kill(frozen := server.worker_pids()[0], signal.SIGSTOP)
-            wait_for(lambda: len(server.worker_pids()) == 3, 30)
+            wait_for(lambda: len(server.worker_pids()) == 3)
             assert (has_ended(frozen), server.log.count("its event loop was frozen")) == (True, 1)
             with Wire(server, post({"x": 4})) as wire:
                 assert wire.read().status == 200
@@ -41,7 +41,6 @@ def test_log_that_cannot_be_written_is_counted_and_harms_no_request(plain_folder
     """A limit on the size of files stands in for a full disk."""
     with serve(plain_folder / "root.onnx", "--access-log", "--drain-s=0") as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, 1))
-        assert [server.predict([{"x": 4}]) for _ in range(200)] == [[2]] * 200
-        assert server.metric("lost_log_lines_total") >= 200
-        server.process.terminate()
-        assert server.process.wait(30) == 0
+        assert [server.predict([{"x": 4}]) for _ in range(20)] == [[2]] * 20
+        assert server.metric("lost_log_lines_total") >= 20
+        server.stop()

@@ -30,13 +30,12 @@ def test_claims_share_the_limit_but_a_lone_a_small_or_a_modest_one_passes():
 
 
 def test_stalled_uploads_keep_out_neither_small_requests_nor_another_model(plain_folder, connect):
-    with serve(plain_folder) as server:
-        size = 31 * MIB // 2
-        large, stalled = padded(size), []
-        for count in range(1, 18):
-            stalled.append(connect(server, large[:-1]))
-            held = min(count, 16) * (size - 1)
-            wait_for(lambda held=held: server.metric("held_bytes", use="uploads") == held)
+    with serve(plain_folder, "--max-upload-bytes", 32 * MIB) as server:
+        size = 31 * MIB // 16
+        large = padded(size)
+        stalled = [connect(server, large[:-1]) for _ in range(16)]
+        wait_for(lambda: server.metric("held_bytes", use="uploads") == 16 * (size - 1))
+        stalled.append(connect(server, large[:-1]))
         assert "--max-upload-bytes" in stalled[-1].read().json()["error"]
         assert server.predict([{"x": 4}], "/models/root/predict") == [2]
         assert connect(server, post(b'{"id": 1}'.ljust(size), "/models/table/predict")).read().status == 200
@@ -66,12 +65,13 @@ def port(request, make_certificate):
 
 
 def test_unread_replies_are_bounded_and_keep_out_no_small_request(tmp_path, connect, port):
-    with serve(save_graph(tmp_path / "wide.onnx", WIDE), *port) as server:
+    """Each reply has 30 MB, so three fit."""
+    with serve(save_graph(tmp_path / "wide.onnx", WIDE), "--max-reply-bytes", 100 * MIB, *port) as server:
         before, slow = server.resident_bytes(), []
-        for count in range(1, 7):
-            slow.append(connect(server, post([{"x": 0.1}] * 10_000, "/predict", "connection: close")))
+        for count in range(1, 13):
+            slow.append(connect(server, post([{"x": 0.1}] * 2000, "/predict", "connection: close")))
             wait_for(lambda count=count: server.metric("requests_total") == count)
-        assert server.resident_bytes() - before < 750e6
+        assert server.resident_bytes() - before < 250e6
         assert len(server.predict([{"x": 1}])[0]) == 768
         assert "--max-reply-bytes" in slow[-1].read().json()["error"]
         answer = slow[0].read()
@@ -81,15 +81,18 @@ def test_unread_replies_are_bounded_and_keep_out_no_small_request(tmp_path, conn
         wait_for(lambda: server.metric("held_bytes") == 0)
 
 
-@pytest.mark.parametrize("graph", [WIDE, WIDE_IN_SECRET], ids=["declared", "not declared"])
-def test_reply_past_the_limit_is_refused_before_it_is_made_and_a_slow_reader_is_cut_off(tmp_path, connect, port, graph):
-    flags = ["--max-reply-bytes", 100 * MIB, "--body-timeout-s", 1]
-    with serve(save_graph(tmp_path / "wide.onnx", graph), *flags, *port) as server:
-        refusal = connect(server, post([{"x": 0.1}] * 10_000)).read()
-        assert (refusal.status, "--max-reply-bytes" in refusal.json()["error"]) == (413, True)
+def test_reply_past_the_limit_is_refused_before_it_is_made_and_a_slow_reader_is_cut_off(tmp_path, connect, port):
+    graphs = {"declared": WIDE, "secret": WIDE_IN_SECRET}
+    for name, graph in graphs.items():
+        save_graph(tmp_path / f"models/{name}.onnx", graph)
+    with serve(tmp_path / "models", "--max-reply-bytes", 100 * MIB, "--body-timeout-s", 1, *port) as server:
+        for name in graphs:
+            refusal = connect(server, post([{"x": 0.1}] * 10_000, f"/models/{name}/predict")).read()
+            assert (refusal.status, "--max-reply-bytes" in refusal.json()["error"]) == (413, True)
         assert server.metric("batch_rows_count") == 0
-        connect(server, post([{"x": 0.1}] * 2000))
-        wait_for(lambda: server.metric("dropped_connections_total", reason="slow_reader") == 1)
+        for name in graphs:
+            connect(server, post([{"x": 0.1}] * 2000, f"/models/{name}/predict"))
+        wait_for(lambda: server.metric("dropped_connections_total", reason="slow_reader") == 2)
         wait_for(lambda: server.metric("held_bytes") == 0)
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import rawserve
 from rawserve.server.settings import demo_path
-from tests.graphs import ECHO, WIDE, save_graph
+from tests.graphs import ECHO, ROOT, WIDE, save_graph
 from tests.server import COMMAND, serve, wait_for
 
 OWN = ["_time", "_model", "_version", "_request_id", "_row", "_prediction"]
@@ -23,11 +23,12 @@ ROW = {"user_id": BIG, "country": 'a\n"\u2028é', "clicked": [-(2**63), 2**53 + 
 HUNG_DISK = """
 import time
 from rawserve.cli.commands import main
+from rawserve.server import process
 from rawserve.serving.log_files import LogFile
 def write(file, lines):
     print("the disk hangs", flush=True)
     time.sleep(3600)
-LogFile.write = write
+LogFile.write, process._LAST_LINES_S = write, 0.1
 main()
 """
 
@@ -39,11 +40,6 @@ def no_constant(name):
 def lines_in(folder):
     texts = [line for path in sorted(folder.glob("*.jsonl")) for line in path.read_bytes().splitlines()]
     return [json.loads(text, parse_constant=no_constant) for text in texts]
-
-
-def stop(server):
-    server.process.terminate()
-    assert server.process.wait(30) == 0
 
 
 @contextmanager
@@ -162,12 +158,13 @@ def test_a_stop_finishes_private_files_for_each_model_with_only_what_was_answere
     save_graph(tmp_path / "models/_echo.onnx", ECHO)
     save_graph(tmp_path / "models/one.onnx", "g (string[B] s) => (string[B] t) { t = Identity(s) }")
     with logging(folder := tmp_path / "new/log", tmp_path / "models", "--workers", 2) as server:
+        server.wait_for_workers(2)
         (answer,) = server.predict([{"id": 7, "word": "w"}], "/models/_echo/predict")
         server.predict(["a", {"b64": "Yg=="}, {"s": "c"}], "/v1/models/one:predict")
         assert server.client.post("/models/one/predict", json={"s": []}).status_code == 400
         wait_for(lambda: server.metric("prediction_log_lines_total") == 4)
         assert lines_in(folder) == []
-        stop(server)
+        server.stop()
     assert [path.name.split("-")[0] for path in sorted(folder.iterdir())] == ["echo", "one"]
     assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())] == [0o700, 0o600, 0o600]
     assert [line["_prediction"] for line in lines_in(folder)] == [answer, "a", "b", "c"]
@@ -178,7 +175,7 @@ def test_a_share_of_whole_requests_is_logged_in_files_of_a_size(tmp_path):
     with logging(tmp_path, "--prediction-log-share", 0.25, "--prediction-log-file-bytes", 2000) as server:
         for _ in range(400):
             server.predict([ROW, ROW])
-        stop(server)
+        server.stop()
     assert 50 < len(lines := lines_in(tmp_path)) / 2 < 150
     assert np.bincount([line["_row"] for line in lines]).tolist() == [len(lines) / 2] * 2
     assert max(path.stat().st_size for path in tmp_path.iterdir()) < 5000
@@ -222,20 +219,18 @@ def test_hung_disk_delays_no_request_and_no_stop(tmp_path):
         for _ in range(80):
             assert server.client.post("/predict", content=b'{"price": 1}' + b" " * 2**20).status_code == 200
         assert server.metric("prediction_log_dropped_total", reason="slow") > 0
-        stop(server)
+        server.stop()
         assert "the prediction log is cut short" in server.log
 
 
-def test_context_that_would_make_huge_lines_is_dropped_and_counted(tmp_path):
-    with logging(tmp_path, "--ignore-unknown-features") as server:
-        server.predict([{"price": 1}] * 5000, context={"note": "x" * 2**22})
-        wait_for(lambda: server.metric("prediction_log_dropped_total", reason="too_large") == 5000)
-
-
-def test_predictions_that_would_make_huge_lines_are_dropped_and_counted(tmp_path):
-    with logging(tmp_path / "log", save_graph(tmp_path / "m.onnx", WIDE), "--max-batch-rows=2") as server:
-        assert server.client.post("/predict", json=[{"x": 0}] * 2).status_code == 200
-        wait_for(lambda: server.metric("prediction_log_dropped_total", reason="too_large") == 2)
+def test_context_or_predictions_that_would_make_huge_lines_are_dropped_and_counted(tmp_path):
+    save_graph(tmp_path / "models/root.onnx", ROOT)
+    save_graph(tmp_path / "models/wide.onnx", WIDE)
+    with logging(tmp_path / "log", tmp_path / "models", "--ignore-unknown-features", "--max-batch-rows=2") as server:
+        server.predict([{"x": 1}] * 100, "/models/root/predict", context={"note": "x" * 2**20})
+        wait_for(lambda: server.metric("prediction_log_dropped_total", model="root", reason="too_large") == 100)
+        assert server.client.post("/models/wide/predict", json=[{"x": 0}] * 2).status_code == 200
+        wait_for(lambda: server.metric("prediction_log_dropped_total", model="wide", reason="too_large") == 2)
 
 
 def test_folder_that_cannot_be_written_is_refused_at_the_start(tmp_path):
