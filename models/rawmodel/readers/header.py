@@ -14,6 +14,8 @@ from rawserve.signature.errors import InputError, show
 
 SEARCH_LINES = 100
 
+_MOST_EXTRA_CHARS = 200
+"""A cell that is so much longer than every wanted name spells none of them, and would be slow to compare."""
 _DELIMITERS = (",", "\t", ";", "|", "::", "\x01")
 _LONG_DELIMITER = "\udfff"
 """Stands for one of several characters, which `csv` does not take. No decoded text holds it."""
@@ -49,15 +51,16 @@ def find_start(top: list[str], wanted: Sequence[str], dialect: Dialect, origin: 
     cuttings = [Cutting(each, dialect.quotes and len(each) == 1) for each in delimiters]
     if dialect.columns:
         return max(cuttings, key=lambda each: _rank_widths(each, top, len(dialect.columns))), 0
-    keys = set(map(_letters, wanted))
+    keys, longest = set(map(_letters, wanted)), max(map(len, wanted), default=0) + _MOST_EXTRA_CHARS
     best, best_rank = (cuttings[0], 0), (-1, False, 0, 0)
     for cutting in cuttings:
         reader, start = cutting.records(top), 0
         with suppress(csv.Error):  # The strict pass reports it, with its line.
             for cells in reader:
-                names = [_letters(cell) for cell in cells if cell.strip()]
+                names = [cell for cell in cells if cell.strip()]
+                found = keys.intersection(_letters(name) for name in names if len(name.strip()) <= longest)
                 # The header names the most wanted columns. A title of one cell may be the label's name.
-                rank = (len(keys.intersection(names)), bool(keys) and len(names) > 1, -start, len(names))
+                rank = (len(found), bool(keys) and len(names) > 1, -start, len(names))
                 if names and rank > best_rank:
                     best, best_rank = (cutting, start), rank
                 start = reader.line_num

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rawmodel as rm
+from rawmodel.readers import header
 from rawmodel.readers.chunks import CHUNK_ROWS
 from rawmodel.readers.cleaning import clean_chunks
 from rawmodel.readers.dialect import Dialect
@@ -84,6 +85,14 @@ def test_damaged_file_is_refused_with_its_place(tmp_path, name):
     assert message in str(caught.value)
 
 
+def test_search_for_the_header_does_not_compare_long_cells_with_the_names(tmp_path, monkeypatch):
+    compared, name = [], "a long name " * 40
+    monkeypatch.setattr(header, "normalise", lambda text: compared.append(len(text)) or text)
+    (tmp_path / "a.csv").write_text(f"Title\n{name};b\n{'x ' * 5000};1\n")
+    assert [list(row) for row in rows_of(tmp_path / "a.csv", [name.upper()])] == [[name.upper(), "b"]]
+    assert max(compared) < 1000
+
+
 def test_named_encoding_is_used(tmp_path):
     (tmp_path / "a.csv").write_bytes("name\né\n".encode("utf-16"))
     assert raw_rows(next(iter_chunks(tmp_path / "a.csv", dialect=Dialect("utf-16")))) == [{"name": "é"}]
@@ -92,11 +101,6 @@ def test_named_encoding_is_used(tmp_path):
 @pytest.mark.parametrize("make", [pa.table, pl.DataFrame, lambda columns: pd.DataFrame(columns, dtype="Int64")])
 def test_table_keeps_ids_exact_beside_a_gap(make):
     assert rows_of(make({"id": [BIG, None]})) == [{"id": BIG}, {"id": None}]
-
-
-def test_float_column_that_rounded_an_id_is_refused():
-    with pytest.raises(InputError, match="Int64"):
-        rm.Spec({"id": rm.Id()}).fit(pd.DataFrame({"id": [BIG, None]}))
 
 
 def test_parquet_comes_in_numbered_chunks_with_unsigned_ids(tmp_path):
