@@ -37,7 +37,7 @@ class ExportError(ValueError):
 
 
 class MismatchError(ExportError):
-    """A wrapped model that does not give the team's own scores. The message is a report of several lines."""
+    """A wrapped model that does not give the user's own scores. The message is a report of several lines."""
 
 
 def nearest(name: object, known: Iterable[object]) -> str:

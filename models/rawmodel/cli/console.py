@@ -14,13 +14,13 @@ from rawserve import InputError, ModelError
 _TRAIN_EXTRA = {"torch", "onnx", "onnx_ir", "onnxscript", "pyarrow", "yaml", "rich"}
 
 
-def leads() -> bool:
+def is_leader() -> bool:
     """Under `torchrun`, the first process speaks and writes for all."""
     return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"
 
 
 def say(line: str, file: TextIO | None = None) -> None:
-    if leads():
+    if is_leader():
         print(line, file=file, flush=True)
 
 

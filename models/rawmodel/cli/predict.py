@@ -45,7 +45,7 @@ def predict(
     loaded = rawserve.load(model, device=device, kernels=kernels)
     scorer = Scorer(loaded, data, make_dialect(encoding, delimiter, columns, no_quotes), split_names(keep))
     with replacing(out, InputError) as draft, writing(out, InputError):
-        write(draft, list(scorer.kept), loaded.manifest.outputs, scorer)
+        write(draft, scorer.kept.titles, loaded.manifest.outputs, scorer)
     for warning in scorer.warnings():
         print(f"warning: {warning}", file=sys.stderr)
     if score := scorer.score():

@@ -17,7 +17,7 @@ from rawmodel.cli.arguments import (
     make_dialect,
     split_names,
 )
-from rawmodel.cli.console import leads, say
+from rawmodel.cli.console import is_leader, say
 from rawmodel.features.profiling.survey import Survey, TrainingData
 from rawmodel.readers.dialect import DEFAULT_ENCODING
 from rawmodel.readers.parts import find_parts
@@ -70,12 +70,12 @@ def train(
     from rawmodel.training.reporting.report import write_report
 
     journal, processor = Journal(say), workers.training_device(device)
-    flags = planning.Flags(spec, init, validation or (), task.value if task else None, positive, seed)
+    flags = planning.TrainFlags(spec, init, validation or (), task.value if task else None, positive, seed)
     plan = planning.make_plan(file, flags, journal)
     say(summary.describe_task(plan.target.label))
-    with workers.joined(processor) as members:
+    with workers.join_workers(processor) as members:
         trained = trainer.train(plan, members, journal)
-    if not leads():
+    if not is_leader():
         return
     trained.save(out)
     summary.print_result(trained)

@@ -33,7 +33,7 @@ def wrap(
     """Put a model's preprocessing in front of it, so that it takes raw values."""
     from rawmodel.wrapping.assembly import SpecMaker, wrap_file
     from rawmodel.wrapping.check import UNVERIFIED, Check
-    from rawmodel.wrapping.flags import Flags
+    from rawmodel.wrapping.flags import VocabularyFlags
     from rawmodel.wrapping.spec import load_wrap_spec
 
     if spec is not None and any([vocabulary, offsets, keys, first_row, unknown_row, padding_row]):
@@ -49,7 +49,7 @@ def wrap(
         raise SpecError(f"--keys takes ids or strings, not {wrong.pop()!r}")
     rows = {"--first-row": first_row, "--unknown-row": unknown_row, "--padding-row": padding_row}
     starts = _pairs("--offsets", offsets, "ITS_OFFSETS", files)
-    flags = Flags(files, starts, kinds, *(_rows(flag, given, files) for flag, given in rows.items()))
+    flags = VocabularyFlags(files, starts, kinds, *(_rows(flag, given, files) for flag, given in rows.items()))
     written = None if spec is None else load_wrap_spec(spec)
     make_spec: SpecMaker = flags.spec_for if written is None else lambda _: written
     proof = Check(check, _columns(against or []), tolerance, encoding) if check else None

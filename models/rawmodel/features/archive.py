@@ -1,7 +1,7 @@
 """Fitted features as one zip file, with no pickle.
 
 `header.json` holds the format, the spec and the number statistics, and names the other members: ids and vectors
-are .npy files (uint64 for ids that were spelt unsigned), and strings are JSON lists. Keys are in their rows' order.
+are .npy files (uint64 for ids that were spelt unsigned), and strings are JSON lists. Keys are in their indices' order.
 """
 
 import io
@@ -46,7 +46,10 @@ class _Version(msgspec.Struct):
 
 
 class _Header(_Version):
-    """`vocabularies` lists each fitted one under its owner. A given one is an option in `features`."""
+    """The content of `header.json`.
+
+    `vocabularies` lists each fitted one under its owner. A given one is an option in `features`.
+    """
 
     features: dict[str, dict[str, Any]]
     vocabularies: dict[str, str]

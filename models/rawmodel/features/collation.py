@@ -21,7 +21,7 @@ def make_batch(
 ) -> Batch:
     arrays = signature.collate(rows).tensors
     for name, tensor in string_tensors(signature).items():
-        arrays[tensor] = vocabularies[name].rows(arrays[tensor])
+        arrays[tensor] = vocabularies[name].indices(arrays[tensor])
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     return Batch(by_feature(signature, tensors), columns)
 

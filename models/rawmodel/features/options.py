@@ -10,7 +10,7 @@ from rawmodel.errors import SpecError
 
 Pooling = Literal["sum", "mean", "max", "sqrtn", "attention", "gru", "lstm", "transformer", "none"]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1, description="a whole number, 1 or more")]
-Rows = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1, description="a whole number from 1 to 2^31-1")]
+BucketCount = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1, description="a whole number from 1 to 2^31-1")]
 Bins = Annotated[int, msgspec.Meta(ge=0, le=1024, description="a whole number from 0 to 1024")]
 Norm = Annotated[float, msgspec.Meta(ge=1e-18, le=1e18, description="a number above 0")]
 Flag = Annotated[bool, msgspec.Meta(description="true or false")]

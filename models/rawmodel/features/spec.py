@@ -251,6 +251,6 @@ class Features:
         counts = {}
         for position, (name, kind) in enumerate(self.spec.kinds.items()):
             if isinstance(kind, Keyed | Number) and name in self.vocabularies:
-                found = self.vocabularies[name].rows(kind.keys(rows.present(position)))
+                found = self.vocabularies[name].indices(kind.keys(rows.present(position)))
                 counts[name] = (len(found) - int(np.count_nonzero(found)), len(found))
         return counts

@@ -62,7 +62,10 @@ class StringTally:
 
 
 class Statistics(NamedTuple):
-    """`centre` and `scale` are of the signed log1p. A value's bin is the number of raw `edges` below it."""
+    """How a number is standardised and binned.
+
+    `centre` and `scale` are of the signed log1p. A value's bin is the number of raw `edges` below it.
+    """
 
     centre: float
     scale: float

@@ -1,4 +1,4 @@
-"""The known values of a feature, and their rows."""
+"""The known values of a feature, and their indices in its table."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Rows = NDArray[np.int64]
+Indices = NDArray[np.int64]
 
 UNLIKELY_ID = 0x1A2B_3C4D_5E6F_7081
-"""Stands for a missing id where that has a row of its own, and so must not be an id that anyone sends."""
+"""Stands for a missing id where that has an embedding of its own, and so must not be an id that anyone sends."""
 CELL_BOOLEANS = frozenset({"True", "False", "TRUE", "FALSE"})
 """As pandas and spreadsheets write them."""
 BOOLEAN_DOUBT = "it holds True or False, and JSON's true and false are read in lower case; give it lower: true"
 
 
 class IdSpelling:
-    """Ids are `unsigned` if some were written as 2^63 or more, and none with a minus sign."""
+    """Finds whether a feature's ids were written as signed or unsigned, so that a decode can spell them alike.
+
+    Ids are `unsigned` if some were written as 2^63 or more, and none with a minus sign.
+    """
 
     def __init__(self) -> None:
         self._large = self._negative = False
@@ -33,7 +36,10 @@ class IdSpelling:
 
 
 class Vocabulary:
-    """`keys[i]` has row i + 1, and every other value has row 0. Ids are int64; strings are an object array."""
+    """A feature's known values, its keys. `keys[i]` has index i + 1, and every other value has index 0.
+
+    Ids are int64, and strings are an object array.
+    """
 
     def __init__(self, keys: NDArray[Any], unsigned: bool = False) -> None:
         self.keys = keys
@@ -52,10 +58,10 @@ class Vocabulary:
         return f"<Vocabulary of {len(self)} keys>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.keys, self.unsigned)  # Without the cached index, which is several times larger.
+        return type(self), (self.keys, self.unsigned)  # Without the cached `_search`, which is several times larger.
 
-    def rows(self, values: NDArray[Any]) -> Rows:
-        """The row of each clean value."""
+    def indices(self, values: NDArray[Any]) -> Indices:
+        """The index of each clean value."""
         raise NotImplementedError
 
     def absent_key(self) -> Any:
@@ -64,32 +70,32 @@ class Vocabulary:
 
     def extended(self, fresh: "Vocabulary", max_size: int | None) -> "Vocabulary":
         """These keys, then the others of `fresh` in their order, up to `max_size` in all."""
-        keys = np.concatenate([self.keys, fresh.keys[self.rows(fresh.keys) == 0]])[:max_size]
+        keys = np.concatenate([self.keys, fresh.keys[self.indices(fresh.keys) == 0]])[:max_size]
         if len(keys) == len(self):
             return self
         # A known id decodes as it did, so new ids settle the spelling only if no known one depends on it.
         settled = self.keys.dtype == object or (self.keys < 0).any() or not (keys < 0).any()
         return type(self)(keys, self.unsigned if settled else fresh.unsigned)
 
-    def by_row(self, rows: int = 0) -> NDArray[Any]:
-        """The key of each row, of V + 1 or of `rows`. A row for unknown values has the absent key."""
-        keys = np.full(max(rows, len(self) + 1), self.absent_key(), self.keys.dtype)
+    def keys_by_index(self, table_size: int) -> NDArray[Any]:
+        """The key at each index of its table. An index for unknown values has the absent key."""
+        keys = np.full(max(table_size, len(self) + 1), self.absent_key(), self.keys.dtype)
         keys[1 : len(self) + 1] = self.keys
         return keys.view(np.uint64) if self.unsigned else keys
 
 
 class IdVocabulary(Vocabulary):
     @cached_property
-    def _index(self) -> tuple[Rows, Rows]:
+    def _search(self) -> tuple[Indices, Indices]:
         order = np.argsort(self.keys)
         return self.keys[order], order + 1
 
-    def rows(self, values: NDArray[Any]) -> Rows:
+    def indices(self, values: NDArray[Any]) -> Indices:
         if not len(self):
             return np.zeros(values.shape, np.int64)
-        keys, rows = self._index
+        keys, indices = self._search
         at = np.minimum(np.searchsorted(keys, values), len(keys) - 1)
-        return np.where(keys[at] == values, rows[at], 0)
+        return np.where(keys[at] == values, indices[at], 0)
 
     def absent_key(self, start: int = 0) -> int:
         taken = np.zeros(len(self) + 1, bool)
@@ -103,14 +109,14 @@ class StringVocabulary(Vocabulary):
         return cls(np.fromiter(keys, object))
 
     @cached_property
-    def _index(self) -> dict[str, int]:
+    def _search(self) -> dict[str, int]:
         return dict(zip(self.keys.tolist(), count(1)))
 
-    def rows(self, values: NDArray[Any]) -> Rows:
-        return np.fromiter(map(self._index.get, values.tolist(), repeat(0)), np.int64, len(values))
+    def indices(self, values: NDArray[Any]) -> Indices:
+        return np.fromiter(map(self._search.get, values.tolist(), repeat(0)), np.int64, len(values))
 
     def absent_key(self) -> str:
         key = ""
-        while key in self._index:
+        while key in self._search:
             key += "?"
         return key

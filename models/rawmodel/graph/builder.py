@@ -34,7 +34,10 @@ def stored_pairs(keys: NDArray[Any], indices: NDArray[Any]) -> tuple[ir.TensorPr
 
 
 class Builder:
-    """Python integers and lists of them become int64 constants. The caller sorts the graph when it is done."""
+    """Call it with an operator and its operands, to append that node and get its output.
+
+    Python integers and lists of them become int64 constants. The caller sorts the graph when it is done.
+    """
 
     def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph

@@ -8,14 +8,16 @@ import onnx_ir as ir
 
 from rawmodel.graph.builder import Builder, replace
 from rawmodel.graph.functions import Functions
-from rawmodel.graph.pooling import Pass, pool, pool_weighted, with_spares
+from rawmodel.graph.pooling import PoolingPass, pool, pool_weighted, with_spares
 
 
-class Place(NamedTuple):
-    """A feature's embeddings start at index `first` of `table`.
+class TablePlace(NamedTuple):
+    """Where a feature's embeddings are, once tables have been fused.
 
-    The body of `Pool` needs an embedding of zeros. It is `stored` as the table's last, or is `added` to a copy of
-    the table when the file loads, or to what was `gathered` from the table in each run.
+    A feature's embeddings start at index `first` of `table`.
+
+    The body of `Pool` needs an embedding of zeros. It is `stored` as the table's last, or is `added` to a copy of the
+    table when the file loads, or to what was `gathered` from the table in each run.
     """
 
     table: ir.Value
@@ -23,7 +25,7 @@ class Place(NamedTuple):
     zeros: Literal["stored", "added", "gathered"] = "gathered"
 
 
-def embed(functions: Functions, nodes: Sequence[Any], places: Sequence[Place]) -> None:
+def embed(functions: Functions, nodes: Sequence[Any], places: Sequence[TablePlace]) -> None:
     """Replaces gathers of one index a row, all from the same table."""
     firsts, width = [place.first for place in places], nodes[0].inputs[0].shape[1]
 
@@ -41,7 +43,9 @@ def embed(functions: Functions, nodes: Sequence[Any], places: Sequence[Place]) -
         replace(node, piece)
 
 
-def pool_together(functions: Functions, nodes: Sequence[Any], places: Sequence[Place], spread: ir.Value | None) -> None:
+def pool_together(
+    functions: Functions, nodes: Sequence[Any], places: Sequence[TablePlace], spread: ir.Value | None
+) -> None:
     """Replaces pooling placeholders that read the same table. A list with weights, or with no table, comes alone."""
     firsts, poolings = [place.first for place in places], [node.attributes["pooling"].as_string() for node in nodes]
     width, dtype = nodes[0].attributes["width"].as_int(), nodes[0].outputs[0].dtype.numpy()
@@ -50,7 +54,7 @@ def pool_together(functions: Functions, nodes: Sequence[Any], places: Sequence[P
 
     def body(op: Builder, inputs: Sequence[ir.Value]) -> Sequence[ir.Value]:
         table, own_spread, *lists = inputs
-        plan = Pass(lists[::each], poolings, width, dtype, None if spread is None else own_spread)
+        plan = PoolingPass(lists[::each], poolings, width, dtype, None if spread is None else own_spread)
         if each == 1:
             return pool(op, table, None, plan)
         indices = [op.shifted(part, first) for part, first in zip(lists[1::each], firsts, strict=True)]

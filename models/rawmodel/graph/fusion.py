@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from rawmodel.graph.builder import Builder, replace
-from rawmodel.graph.embeddings import Place, embed, pool_together
+from rawmodel.graph.embeddings import TablePlace, embed, pool_together
 from rawmodel.graph.functions import Functions
 from rawmodel.graph.spreads import Spreads
 from rawmodel.nn.tracing import POOL, REMAP, placeholders
@@ -51,16 +51,16 @@ def find_readers(graph: ir.Graph, signature: Signature) -> list[Any]:
     return readers
 
 
-def lower_tables(functions: Functions, readers: Sequence[Any], spreads: Spreads) -> dict[ir.Value, Place]:
+def lower_tables(functions: Functions, readers: Sequence[Any], spreads: Spreads) -> dict[ir.Value, TablePlace]:
     """Fuses `readers`, and gives every other pool a pass of its own. Returns where the lists' indices point."""
     pools = placeholders(functions.op.graph, POOL)
     places = _store(functions.op, readers, pools)
 
-    def place(node: Any) -> Place:
+    def place(node: Any) -> TablePlace:
         """A table that something else reads is stored once, so it has no zeros. Only a small one may be copied."""
         table = node.inputs[0]
         is_small = len(node.inputs) > 2 and _bytes(table) <= _LARGEST_COPY_BYTES
-        return places.get(table, Place(table, 0, "added" if is_small else "gathered"))
+        return places.get(table, TablePlace(table, 0, "added" if is_small else "gathered"))
 
     gathers: dict[ir.Value, list[Any]] = defaultdict(list)
     for node in readers:
@@ -99,7 +99,7 @@ def skip_splits(graph: ir.Graph) -> None:
             replace(node, ir.node("Concat", inputs, {"axis": axis or 0}, graph=graph).outputs[0])
 
 
-def _store(op: Builder, readers: Sequence[Any], pools: Sequence[Any]) -> dict[ir.Value, Place]:
+def _store(op: Builder, readers: Sequence[Any], pools: Sequence[Any]) -> dict[ir.Value, TablePlace]:
     """Joins the tables of each width that only these nodes read. Any other reader needs its table as it is."""
     known = {*readers, *(node for node in pools if len(node.inputs) > 2)}
     by_width: dict[Hashable, list[Any]] = defaultdict(list)
@@ -123,7 +123,7 @@ def _store(op: Builder, readers: Sequence[Any], pools: Sequence[Any]) -> dict[ir
     return places
 
 
-def _join(op: Builder, tables: Sequence[Any]) -> dict[ir.Value, Place]:
+def _join(op: Builder, tables: Sequence[Any]) -> dict[ir.Value, TablePlace]:
     parts, dtype, width = [table.const_value for table in tables], tables[0].dtype, tables[0].shape[1]
     *firsts, total = np.cumsum([0, *(part.shape[0] for part in parts)]).tolist()
 
@@ -131,7 +131,7 @@ def _join(op: Builder, tables: Sequence[Any]) -> dict[ir.Value, Place]:
         return ir.tensor(np.concatenate([*(part.numpy() for part in parts), np.zeros((1, width), dtype.numpy())]))
 
     fused = op.initializer(f"table_{width}", ir.LazyTensor(joined, dtype, ir.Shape([total + 1, width])))
-    return {table: Place(fused, first, "stored") for table, first in zip(tables, firsts, strict=True)}
+    return {table: TablePlace(fused, first, "stored") for table, first in zip(tables, firsts, strict=True)}
 
 
 def _bytes(table: ir.Value) -> int:

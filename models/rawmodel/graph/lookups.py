@@ -8,9 +8,10 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from rawmodel.graph.builder import Builder, replace, stored_pairs
-from rawmodel.graph.embeddings import Place
+from rawmodel.graph.embeddings import TablePlace
 from rawmodel.graph.functions import Functions
 from rawmodel.nn.tracing import REMAP, Pairs, placeholders
+from rawserve.artifact.manifest import UNKNOWN_COUNTS
 
 # Counting lists together compares every value with each list's mark for unknown values.
 _MOST_COUNTED_TOGETHER = 8
@@ -82,14 +83,17 @@ def look_up(functions: Functions, vocabularies: Sequence[tuple[KeyPairs, Sequenc
     return functions.call("Lookup", [value for _, inputs in vocabularies for value in inputs], attributes, body)
 
 
-def count_unknown(
+def add_unknown_counts(
     functions: Functions,
     scalars: Sequence[ir.Value],
     lists: Sequence[ir.Value],
     repeats: ir.Value,
-    places: Mapping[ir.Value, Place],
-) -> ir.Value:
-    """The zeros among each feature's indices. A list's value counts as often as its entry in `repeats` says."""
+    places: Mapping[ir.Value, TablePlace],
+) -> None:
+    """Adds the output that counts the zeros among each feature's indices.
+
+    A list's value counts as often as its entry in `repeats` says.
+    """
 
     def body(op: Builder, inputs: Sequence[ir.Value]) -> list[ir.Value]:
         parts = []
@@ -100,10 +104,13 @@ def count_unknown(
             parts += _count_in_lists(op, inputs[len(scalars) : -1], inputs[-1], _marks(lists, places))
         return [op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]]
 
-    return functions.call("Count", [*scalars, *lists, repeats], {"scalars": len(scalars)}, body)[0]
+    (counts,) = functions.call("Count", [*scalars, *lists, repeats], {"scalars": len(scalars)}, body)
+    counts.name, counts.type = UNKNOWN_COUNTS, ir.TensorType(ir.DataType.INT64)
+    counts.shape = ir.Shape([len(scalars) + len(lists)])
+    functions.op.graph.outputs.append(counts)
 
 
-def _marks(lists: Sequence[ir.Value], places: Mapping[ir.Value, Place]) -> NDArray[np.int64]:
+def _marks(lists: Sequence[ir.Value], places: Mapping[ir.Value, TablePlace]) -> NDArray[np.int64]:
     """Shifts that keep the lists' indices apart. Those of a fused table cost nothing, since `Pool` adds them too."""
     own = [places[indices] for indices in lists if indices in places]
     if len({place.table for place in own}) == 1 and len({place.first for place in own}) == len(lists):

@@ -1,7 +1,7 @@
 """Turns a traced graph into the file's: real nodes for the placeholders, unknown counts, and the final names."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
@@ -9,15 +9,15 @@ from onnx_ir.passes import common as passes
 from rawmodel.errors import ExportError
 from rawmodel.features.signature import spellings
 from rawmodel.graph.builder import Builder, replace, typed_like
-from rawmodel.graph.embeddings import Place
+from rawmodel.graph.embeddings import TablePlace
 from rawmodel.graph.functions import Functions
 from rawmodel.graph.fusion import find_readers, lower_tables, skip_splits
-from rawmodel.graph.lookups import count_unknown, lower_remaps
+from rawmodel.graph.lookups import add_unknown_counts, lower_remaps
 from rawmodel.graph.numbers import lower_numbers
 from rawmodel.graph.spreads import Spreads
 from rawmodel.graph.tracer import Traced
-from rawmodel.nn.tracing import DECODE, DOMAIN, Keys, placeholders
-from rawserve.artifact.manifest import FUNCTION_DOMAIN, UNKNOWN_COUNTS
+from rawmodel.nn.tracing import DECODE, DOMAIN, DecodedTable, placeholders
+from rawserve.artifact.manifest import FUNCTION_DOMAIN
 from rawserve.signature.batch import Signature
 from rawserve.signature.lists import ListFeature
 from rawserve.signature.spreads import Spread
@@ -74,21 +74,21 @@ def lower(
 def _lower_decodes(op: Builder, traced: Traced) -> dict[str, ir.Value]:
     """Returns the outputs by name, and fills `traced.decoded` with those that are strings."""
     stored: dict[int, ir.Value] = {}
-    strings: dict[ir.Value, Keys] = {}
+    strings: dict[ir.Value, DecodedTable] = {}
     for node in placeholders(op.graph, DECODE):
-        keys = cast(Keys, traced.remaps[node.attributes["index"].as_int()])
-        are_strings = keys.vocabulary.keys.dtype == object
-        if id(keys.vocabulary) not in stored:
-            array = keys.vocabulary.by_row(keys.rows)
-            stored[id(keys.vocabulary)] = op.strings(array.tolist()) if are_strings else op.initializer("keys", array)
+        table = traced.decodes[node.attributes["index"].as_int()]
+        are_strings = table.vocabulary.keys.dtype == object
+        if id(table.vocabulary) not in stored:
+            array = table.vocabulary.keys_by_index(table.size)
+            stored[id(table.vocabulary)] = op.strings(array.tolist()) if are_strings else op.initializer("keys", array)
         if not are_strings:
-            replace(node, op("Gather", stored[id(keys.vocabulary)], node.inputs[0]))
+            replace(node, op("Gather", stored[id(table.vocabulary)], node.inputs[0]))
             continue
         copies = node.outputs[0].consumers()
         if any(each.op_type != "Identity" or each.outputs[0].uses() for each in copies):
             raise ExportError("the model computes with decoded strings; make `decode` its last step, and return that")
-        replace(node, rows := ir.node("Identity", node.inputs, graph=op.graph).outputs[0])
-        strings.update(dict.fromkeys([rows, *(each.outputs[0] for each in copies)], keys))
+        replace(node, indices := ir.node("Identity", node.inputs, graph=op.graph).outputs[0])
+        strings.update(dict.fromkeys([indices, *(each.outputs[0] for each in copies)], table))
     outputs = dict(zip(traced.output_names, op.graph.outputs, strict=True))
     for name, value in outputs.items():
         if value in strings:
@@ -107,7 +107,7 @@ def _add_counts(
     functions: Functions,
     signature: Signature,
     counted: Mapping[str, ir.Value],
-    places: Mapping[ir.Value, Place],
+    places: Mapping[ir.Value, TablePlace],
     spreads: Spreads,
 ) -> tuple[str, ...]:
     """Returns the features of the output that counts unknown values, in its order."""
@@ -116,10 +116,7 @@ def _add_counts(
     scalars = [feature.name for feature in features if not isinstance(feature, ListFeature)]
     if features:
         of_scalars, of_lists = ([counted[name] for name in names] for names in (scalars, lists))
-        counts = count_unknown(functions, of_scalars, of_lists, spreads.repeats_for(lists), places)
-        counts.name, counts.shape = UNKNOWN_COUNTS, ir.Shape([len(features)])
-        counts.type = ir.TensorType(ir.DataType.INT64)
-        functions.op.graph.outputs.append(counts)
+        add_unknown_counts(functions, of_scalars, of_lists, spreads.repeats_for(lists), places)
     return (*scalars, *lists)
 
 

@@ -14,7 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from rawmodel.errors import ExportError
 
-FROZEN = (
+FIXED_SIZE_MESSAGE = (
     "the model fixes the size of {what}, so its file would be wrong for other batches; use `x.shape[0]` or "
     "`batch.rows` in place of `len(x)`, and do not branch on a size or loop over rows in Python"
 )
@@ -102,10 +102,10 @@ def is_about_a_size(error: BaseException) -> bool:
     return "specialized" in str(error) or "Constraints violated" in str(error)
 
 
-def explained(error: BaseException) -> ExportError:
+def as_export_error(error: BaseException) -> ExportError:
     """An error of PyTorch's exporter, in one line."""
     if is_about_a_size(error := root_cause(error)):
-        return ExportError(FROZEN.format(what="the batch"))
+        return ExportError(FIXED_SIZE_MESSAGE.format(what="the batch"))
     cause = _first_line(error)
     if "data-dependent" in str(error):
         cause += "; Python cannot branch on a tensor's value in a file, so use `torch.where`"
@@ -114,7 +114,7 @@ def explained(error: BaseException) -> ExportError:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Also collects garbage less often, which is otherwise a quarter of a trace's time."""
+    """Silences PyTorch's exporter. It also collects garbage less often, which otherwise takes a quarter of a trace."""
     level, thresholds = logging.root.manager.disable, gc.get_threshold()
     logging.disable(logging.CRITICAL)
     gc.set_threshold(100_000)

@@ -40,7 +40,10 @@ _READ_PADDING = (
 
 
 class Parity:
-    """`decoded` names the outputs that are a vocabulary's rows in PyTorch, and its strings in the file."""
+    """Runs the same rows through a module and its saved file, and raises `ExportError` if they differ.
+
+    `decoded` names the outputs that are a vocabulary's indices in PyTorch, and its strings in the file.
+    """
 
     def __init__(
         self,
@@ -134,7 +137,7 @@ class Parity:
             answers[name] = np.array(classes, object)[answers[name]]
         for name, vocabulary in self._decoded.items():
             size = max(len(vocabulary), answers[name].max(initial=0)) + 1
-            answers[name] = vocabulary.by_row(size)[answers[name]]
+            answers[name] = vocabulary.keys_by_index(size)[answers[name]]
         return answers, ties.rows.numpy()
 
 

@@ -24,7 +24,7 @@ _POWERS = {"sum": 0.0, "sqrtn": 0.5, "mean": 1.0}
 _MINUS_ONE = ir.tensor(np.array([-1], np.float32))
 
 
-class Pass(NamedTuple):
+class PoolingPass(NamedTuple):
     """Lists that are pooled together, which are all `max` or none. A `spread` may name the bag of each row."""
 
     offsets: Sequence[ir.Value]
@@ -34,9 +34,9 @@ class Pass(NamedTuple):
     spread: ir.Value | None
 
 
-def with_spares(op: Builder, *rows: ir.Value) -> ir.Value:
+def with_spares(op: Builder, *indices: ir.Value) -> ir.Value:
     """Never empty, which also keeps reductions over empty tensors, a weak spot of CUDA, out of the graph."""
-    return op("Concat", *rows, [_SPARE] * _SPARES, axis=0)
+    return op("Concat", *indices, [_SPARE] * _SPARES, axis=0)
 
 
 def bags_of_rows(op: Builder, spread: ir.Value, bags: ir.Value) -> ir.Value:
@@ -44,7 +44,7 @@ def bags_of_rows(op: Builder, spread: ir.Value, bags: ir.Value) -> ir.Value:
     return op("Concat", spread, op("Range", op("Size", spread), bags, 1), axis=0)
 
 
-def pool_weighted(op: Builder, embedded: ir.Value, weights: ir.Value, plan: Pass) -> ir.Value:
+def pool_weighted(op: Builder, embedded: ir.Value, weights: ir.Value, plan: PoolingPass) -> ir.Value:
     """One list. Its `mean` is the weighted sum over Σw, and its `sqrtn` over √Σw². Both are zeros where that is 0."""
     weights = op("Unsqueeze", weights, [1])
     values, (pooling,), width = op("Mul", embedded, weights), plan.poolings, plan.width
@@ -57,17 +57,17 @@ def pool_weighted(op: Builder, embedded: ir.Value, weights: ir.Value, plan: Pass
     return op("Where", op("Equal", totals, zero), zero, op("Div", sums, divisors))
 
 
-def pool(op: Builder, table: ir.Value, rows: ir.Value | None, plan: Pass) -> Sequence[ir.Value]:
+def pool(op: Builder, table: ir.Value, indices: ir.Value | None, plan: PoolingPass) -> Sequence[ir.Value]:
     """Each list's result is [B, width], and exact zeros for an empty bag.
 
-    `table` ends with a row of zeros, and `rows` is what `with_spares` made of the lists' rows. With no `rows`, the
-    table holds one list's own values, in order, and nothing else.
+    `table` ends with a row of zeros, and `indices` is what `with_spares` made of the lists' indices. With no
+    `indices`, the table holds one list's own values, in order, and nothing else.
     """
     offsets, poolings, width, dtype, spread = plan
     starts, ends = _bounds(op, offsets)
-    if rows is None:
+    if indices is None:
         table = op("Concat", table, np.zeros((_SPARES, width), dtype), axis=0)
-    size = op("Squeeze", op("Shape", table, end=1)) if rows is None else op("Size", rows)
+    size = op("Squeeze", op("Shape", table, end=1)) if indices is None else op("Size", indices)
     # Later piece j belongs to the bag that holds value 8j + 7. Counting the bags that end after that value gives the
     # bag, as an index from the end. The count is in floats, since CUDA's scatter adds any 8 bytes as a double.
     limits = op("Range", _SLOTS, size, _SLOTS)
@@ -87,7 +87,7 @@ def pool(op: Builder, table: ir.Value, rows: ir.Value | None, plan: Pass) -> Seq
         origins = op("Concat", starts, bag_starts, axis=0)
         filler = op("Where", op("Less", origins, stops), origins, _SPARE)
     slots = op("Where", op("Less", positions, stops), positions, filler)
-    embedded = op("Gather", table, slots if rows is None else op("Gather", rows, slots))
+    embedded = op("Gather", table, slots if indices is None else op("Gather", indices, slots))
 
     if is_max:
         pieces = op("ReduceMax", embedded, [0], keepdims=0)

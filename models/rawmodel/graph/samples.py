@@ -19,7 +19,10 @@ _UNKNOWN_SHARE = _MISSING_SHARE = 0.1
 
 
 class Samples:
-    """The same features always give the same rows. `served` is the file's signature, where its limits are tighter."""
+    """Makes up raw rows for some features.
+
+    The same features always give the same rows. `served` is the file's signature, where its limits are tighter.
+    """
 
     def __init__(self, features: Features, served: Sequence[Feature] | None = None) -> None:
         self._features = features

@@ -18,10 +18,10 @@ from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.graph.builder import OPSET
 from rawmodel.graph.modules import (
-    FROZEN,
+    FIXED_SIZE_MESSAGE,
     LARGEST_SIZE,
     LEAST_FREE_SIZE,
-    explained,
+    as_export_error,
     input_shapes,
     is_about_a_size,
     is_free,
@@ -31,8 +31,8 @@ from rawmodel.graph.modules import (
 from rawmodel.graph.samples import Samples
 from rawmodel.graph.sequences import as_padded, compute_lengths
 from rawmodel.graph.simplifying import simplify
-from rawmodel.nn.sequences import Paddings, noting
-from rawmodel.nn.tracing import Pairs, Trace, recording
+from rawmodel.nn.sequences import Paddings, recording_paddings
+from rawmodel.nn.tracing import DecodedTable, Pairs, Trace, recording
 from rawserve.artifact.manifest import PRIVATE_PREFIX
 from rawserve.signature.features import Feature
 from rawserve.signature.lists import ListFeature
@@ -40,7 +40,7 @@ from rawserve.signature.lists import ListFeature
 # The tracer takes sizes of 0 and 1 for constants, so the example has neither.
 _EXAMPLE_ROWS, _EXAMPLE_LENGTH = 5, 7
 _LEAST_FREE_LENGTH = 2
-_FROZEN_LENGTH = (
+_FIXED_LENGTH_MESSAGE = (
     "the model depends on the padded length of {names}, which follows the longest row in a batch, so a row's answer "
     "would change with its neighbours; do not branch on that length, run a GRU or an LSTM through `rawmodel.recur`, "
     "give a table of positions a `max_length` that fits it, or pad to a fixed `length`"
@@ -48,7 +48,9 @@ _FROZEN_LENGTH = (
 
 
 class Traced(NamedTuple):
-    """`features` is the signature for the manifest. `lower` fills `decoded`: the outputs that are strings.
+    """A traced graph, with what `lower` needs to replace its placeholders.
+
+    `features` is the signature for the manifest. `lower` fills `decoded`: the outputs that are strings.
 
     The graph's last inputs stand in for the spreads of the `learnt` lists.
     """
@@ -56,6 +58,7 @@ class Traced(NamedTuple):
     model: ir.Model
     output_names: list[str]
     remaps: list[Pairs]
+    decodes: list[DecodedTable]
     features: tuple[Feature, ...]
     learnt: list[str]
     decoded: dict[str, Vocabulary]
@@ -103,7 +106,7 @@ class _Root(torch.nn.Module):
             tensors[tensor] = self.trace.remap(tensors[tensor], pairs, counted_as=name)
         self.trace.inputs = values = by_feature(signature, tensors)
         self.trace.spreads = dict(zip(_learnt_lists(self.features), spreads, strict=True))
-        with noting(Paddings()) as paddings:
+        with recording_paddings(Paddings()) as paddings:
             paddings.stand_ins = stand_ins
             return [*run_model(self.model, values).values(), *paddings.longest]
 
@@ -127,7 +130,7 @@ def trace_model(model: torch.nn.Module, features: Features) -> Traced:
     """`model` is on the CPU and in evaluation mode."""
     batch = features.collate(Samples(features).rows(_EXAMPLE_ROWS, _EXAMPLE_LENGTH))
     values = {name: batch[name] for name in batch}
-    with noting(Paddings()) as paddings:
+    with recording_paddings(Paddings()) as paddings:
         outputs = run_model(model, values)
     for name, output in outputs.items():
         if output.shape[:1] != (_EXAMPLE_ROWS,):
@@ -154,9 +157,9 @@ def trace_model(model: torch.nn.Module, features: Features) -> Traced:
     except ExportError:
         raise
     except Exception as error:  # The exporter's exceptions share no base class.
-        raise _explained(error, paddings.names) from error
+        raise _as_export_error(error, paddings.names) from error
     compute_lengths(exported.model.graph, len(stand_ins))
-    return Traced(exported.model, list(outputs), trace.remaps, served, learnt, {})
+    return Traced(exported.model, list(outputs), trace.remaps, trace.decodes, served, learnt, {})
 
 
 def _parts(value: Tensor | Ragged) -> tuple[Tensor, ...]:
@@ -170,15 +173,15 @@ def _refuse_bounds(
     max_lengths = {feature.name: feature.max_length for feature in served if isinstance(feature, ListFeature)}
     for name, size in zip(padded, sizes[len(names) :], strict=True):
         if not is_free(program, size, _LEAST_FREE_LENGTH, max_lengths.get(name) or LARGEST_SIZE):
-            raise ExportError(_FROZEN_LENGTH.format(names=repr(name)))
+            raise ExportError(_FIXED_LENGTH_MESSAGE.format(names=repr(name)))
     for name, size in zip(names, sizes, strict=False):
         if not is_free(program, size, LEAST_FREE_SIZE, LARGEST_SIZE):
-            raise ExportError(FROZEN.format(what=f"the batch (input {name!r})"))
+            raise ExportError(FIXED_SIZE_MESSAGE.format(what=f"the batch (input {name!r})"))
 
 
-def _explained(error: BaseException, padded: list[str]) -> ExportError:
+def _as_export_error(error: BaseException, padded: list[str]) -> ExportError:
     cause = root_cause(error)
     names = [repr(name) for slot, name in enumerate(padded) if f"['stand_ins'][{slot}]" in str(cause)]
     if names and is_about_a_size(cause):
-        return ExportError(_FROZEN_LENGTH.format(names=" and ".join(names)))
-    return explained(cause)
+        return ExportError(_FIXED_LENGTH_MESSAGE.format(names=" and ".join(names)))
+    return as_export_error(cause)

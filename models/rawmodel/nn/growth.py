@@ -18,10 +18,10 @@ _REMEDY = "build the new model as the old one was built, from `features.extend(r
 
 
 class _Growth(NamedTuple):
-    """`sources` has the old row that each row of `table` starts from."""
+    """How one table grew. `sources` has, for each index of `table`, the old index that it starts from."""
 
     table: Tensor
-    old_rows: int
+    old_size: int
     sources: Tensor
 
 
@@ -77,8 +77,8 @@ def _growth(layer: TableLayer, saved: Mapping[str, Any], prefix: str) -> _Growth
     if not np.array_equal(keys[: len(old)], old.keys):
         raise SpecError(f"feature {layer.name!r}: the new vocabulary does not keep the old one's rows; {_REMEDY}")
     buckets = layer.embedding.num_embeddings - len(keys) - 1
-    old_rows = len(old) + 1 + buckets
-    if len(saved[prefix + "table.weight"]) != old_rows:
+    old_size = len(old) + 1 + buckets
+    if len(saved[prefix + "table.weight"]) != old_size:
         raise SpecError(f"feature {layer.name!r}: the two models differ in unknown_buckets; {_REMEDY}")
     added = keys[len(old) :]
     unknown = np.zeros(len(added), np.int64)
@@ -86,15 +86,15 @@ def _growth(layer: TableLayer, saved: Mapping[str, Any], prefix: str) -> _Growth
         feature = layer.kind.feature(layer.name, layer.name, old)
         missing = feature.missing if isinstance(feature, IdFeature) else None
         unknown = np.where(added == missing, 0, len(old) + 1 + added % buckets)
-    sources = np.concatenate([np.arange(len(old) + 1), unknown, np.arange(len(old) + 1, old_rows)])
-    return _Growth(layer.embedding.weight, old_rows, torch.from_numpy(sources))
+    sources = np.concatenate([np.arange(len(old) + 1), unknown, np.arange(len(old) + 1, old_size)])
+    return _Growth(layer.embedding.weight, old_size, torch.from_numpy(sources))
 
 
 def _saved_vocabulary(layer: TableLayer, saved: Mapping[str, Any], prefix: str) -> Vocabulary:
     if layer.lookup is None:
         return StringVocabulary.of(msgspec.json.decode(saved[prefix + "strings"].cpu().numpy().tobytes()))
-    keys, rows = (saved[f"{prefix}lookup.{entry}"].cpu().numpy() for entry in ("keys", "values"))
-    return IdVocabulary(keys[np.argsort(rows)])
+    keys, indices = (saved[f"{prefix}lookup.{entry}"].cpu().numpy() for entry in ("keys", "values"))
+    return IdVocabulary(keys[np.argsort(indices)])
 
 
 def _carried(key: str, saved: Any, own: Any, growths: list[_Growth]) -> Any:
@@ -104,7 +104,7 @@ def _carried(key: str, saved: Any, own: Any, growths: list[_Growth]) -> Any:
     fitting = [
         each.sources
         for each in growths
-        if (saved.shape, own.shape) == ((each.old_rows, *rest), (len(each.sources), *rest))
+        if (saved.shape, own.shape) == ((each.old_size, *rest), (len(each.sources), *rest))
     ]
     if not fitting:
         raise SpecError(f"{key!r} was {list(saved.shape)} and is {list(own.shape)}, unlike any table; {_REMEDY}")

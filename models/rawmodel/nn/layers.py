@@ -16,13 +16,15 @@ from rawmodel.features.calendar import FIRST_SECOND, calendar_keys
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import IdVocabulary
 from rawmodel.nn.lookup import Lookup
-from rawmodel.nn.tracing import Keys, active_trace
+from rawmodel.nn.tracing import DecodedTable, active_trace
 from rawserve.signature.features import Id as IdFeature
 
 CLIP_DEVIATIONS = 5.0
 
 
 class Layer(torch.nn.Module):
+    """Encodes one feature. Whole models are pickled with these classes' names and attributes, so those must stay."""
+
     width: int
     table: torch.nn.Embedding | None
 
@@ -77,12 +79,12 @@ class TableLayer(Layer):
         self._missing = feature.missing if isinstance(feature, IdFeature) else None
         self._owners: tuple[TableLayer, ...] = ()
         self._keys_by_row: Tensor | None = None
-        rows = self._buckets if vocabulary is None else len(vocabulary) + 1 + (self._unknown_buckets or 0)
-        self.width = kind.dim if rows else 0
+        size = self._buckets if vocabulary is None else len(vocabulary) + 1 + (self._unknown_buckets or 0)
+        self.width = kind.dim if size else 0
         self.table, self.lookup = None, None
-        if not rows or kind.shares_with:
+        if not size or kind.shares_with:
             return
-        self.table = _embedding(rows, self.width, init_std)
+        self.table = _embedding(size, self.width, init_std)
         self.table.sparse = isinstance(kind, kinds.Keyed) and kind.sparse
         if isinstance(kind, kinds.Keyed) and (vectors := kind.vectors) is not None:
             weight = self.table.weight.detach().numpy()
@@ -110,47 +112,47 @@ class TableLayer(Layer):
         return table
 
     def forward(self, value: Any, dropout: float) -> Any:
-        return self._embed(self._rows(value, value, dropout))
+        return self._embed(self._indices(value, value, dropout))
 
-    def decode(self, rows: Tensor) -> Tensor:
+    def decode(self, indices: Tensor) -> Tensor:
         assert self.vocabulary is not None
         size = self.embedding.num_embeddings
         if trace := active_trace():
             # A negative index would count from the end, and name a real key. Past the end, the run fails.
-            return trace.decode(rows.masked_fill(rows < 0, size), Keys(self.vocabulary, size))
-        if ((rows < 0) | (rows >= size)).any():
+            return trace.decode(indices.masked_fill(indices < 0, size), DecodedTable(self.vocabulary, size))
+        if ((indices < 0) | (indices >= size)).any():
             raise IndexError(f"feature {self.name!r} has rows 0..{size - 1}, and decode was given one outside them")
         if not isinstance(self.vocabulary, IdVocabulary):
-            return rows
-        if self._keys_by_row is None or self._keys_by_row.device != rows.device:
-            self._keys_by_row = torch.from_numpy(self.vocabulary.by_row(size).view("int64")).to(rows.device)
-        ids = self._keys_by_row[rows]
+            return indices
+        if self._keys_by_row is None or self._keys_by_row.device != indices.device:
+            self._keys_by_row = torch.from_numpy(self.vocabulary.keys_by_index(size).view("int64")).to(indices.device)
+        ids = self._keys_by_row[indices]
         return ids.view(torch.uint64) if self.vocabulary.unsigned else ids
 
     def vocabulary_state(self) -> dict[str, Tensor]:
         named = self.named_buffers()
         return {name: tensor for name, tensor in named if name in ("strings", "lookup.keys", "lookup.values")}
 
-    def _embed(self, rows: Tensor) -> Tensor:
-        return _clip(self.embedding(rows), self.kind.max_norm)
+    def _embed(self, indices: Tensor) -> Tensor:
+        return _clip(self.embedding(indices), self.kind.max_norm)
 
-    def _rows(self, keys: Tensor, value: Tensor | Ragged, dropout: float) -> Tensor:
+    def _indices(self, keys: Tensor, value: Tensor | Ragged, dropout: float) -> Tensor:
         if self._buckets:
             return _bucket(keys, self._buckets, self.kind.unsigned)
-        rows = keys
+        indices = keys
         if (lookup := self.owner.lookup) is not None:
             trace = active_trace()
-            rows = trace.remap(keys, lookup.pairs, trace.source(self.name, value)) if trace else lookup(keys)
+            indices = trace.remap(keys, lookup.pairs, trace.source(self.name, value)) if trace else lookup(keys)
         if isinstance(self.kind, kinds.Keyed) and self.kind.freeze:
-            return rows  # Row 0 cannot learn, so there is no reason to send it values.
-        rows = _drop(rows, dropout)
+            return indices  # Index 0 cannot learn, so there is no reason to send it values.
+        indices = _drop(indices, dropout)
         if not self._unknown_buckets:
-            return rows
+            return indices
         buckets = _modulo(keys, self._unknown_buckets) + (self.embedding.num_embeddings - self._unknown_buckets)
         if self._missing is not None:
             buckets = buckets.masked_fill(keys == self._missing, 0)
-        # Row 0 gets an even part of what dropout hid.
-        return torch.where(rows == 0, _drop(buckets, dropout and 1 / (self._unknown_buckets + 1)), rows)
+        # Index 0 gets an even part of what dropout hid.
+        return torch.where(indices == 0, _drop(buckets, dropout and 1 / (self._unknown_buckets + 1)), indices)
 
 
 class NumberLayer(TableLayer):
@@ -169,8 +171,8 @@ class NumberLayer(TableLayer):
         self.bins = _embedding(bins + 1, self.kind.dim, init_std) if bins else None
         self.width += 2 + (self.kind.dim if bins else 0)
         self.register_buffer("moments", torch.tensor([centre, scale], dtype=torch.float32))
-        # Every number is above the first edge and NaN is above none, so row 0 is for missing values. The edges
-        # are finite, so that averaging two models' buffers leaves them as they are.
+        # Every number is above the first edge and NaN is above none, so index 0 is for missing values. The
+        # edges are finite, so that averaging two models' buffers leaves them as they are.
         largest = torch.finfo(torch.float32).max
         padded = [-largest, *edges, *[largest] * bins][:bins]
         self.register_buffer("edges", torch.tensor(padded, dtype=torch.float32))
@@ -206,16 +208,16 @@ class NumberLayer(TableLayer):
         parts = [clipped.masked_fill(missing, 0.0), missing.to(numbers.dtype)]
         if bins:
             edges, table = bins
-            rows = _drop((numbers > edges).to(numbers.dtype).sum(2).long(), dropout)
-            firsts = torch.arange(len(values), device=rows.device) * (edges.shape[1] + 1)
-            parts.append(_clip(functional.embedding(rows + firsts, table), self.kind.max_norm))
+            indices = _drop((numbers > edges).to(numbers.dtype).sum(2).long(), dropout)
+            firsts = torch.arange(len(values), device=indices.device) * (edges.shape[1] + 1)
+            parts.append(_clip(functional.embedding(indices + firsts, table), self.kind.max_norm))
         return torch.cat(parts, 2).flatten(1)
 
     def forward(self, value: Tensor, dropout: float) -> Tensor:
         """The code's embedding. Fractions, NaN and huge values all become a key that no vocabulary has."""
         limit = float(kinds.CODE_LIMIT)
         codes = torch.where(value == value.floor(), value, limit).clamp(-limit, limit).long()
-        return self._embed(self._rows(codes, value, dropout))
+        return self._embed(self._indices(codes, value, dropout))
 
 
 class DatetimeLayer(TableLayer):
@@ -224,7 +226,7 @@ class DatetimeLayer(TableLayer):
     def forward(self, value: Tensor, dropout: float) -> Tensor:
         missing = value < FIRST_SECOND
         parts = (keys.masked_fill(missing, -1) for keys in calendar_keys(value.masked_fill(missing, 0), _divide))
-        hour, weekday, month = (self._embed(self._rows(keys, keys, dropout)) for keys in parts)
+        hour, weekday, month = (self._embed(self._indices(keys, keys, dropout)) for keys in parts)
         return hour + weekday + month
 
 
@@ -252,9 +254,9 @@ def _bucket(ids: Tensor, count: int, unsigned: bool) -> Tensor:
     return _modulo(buckets + (ids < 0).long() * unsigned_shift(count), count) if unsigned else buckets
 
 
-def _embedding(rows: int, dim: int, std: float) -> torch.nn.Embedding:
-    return torch.nn.Embedding(rows, dim, _weight=torch.empty(rows, dim).normal_(std=std))
+def _embedding(size: int, dim: int, std: float) -> torch.nn.Embedding:
+    return torch.nn.Embedding(size, dim, _weight=torch.empty(size, dim).normal_(std=std))
 
 
-def _drop(rows: Tensor, share: float) -> Tensor:
-    return rows * (torch.rand(rows.shape, device=rows.device) >= share) if share else rows
+def _drop(indices: Tensor, share: float) -> Tensor:
+    return indices * (torch.rand(indices.shape, device=indices.device) >= share) if share else indices

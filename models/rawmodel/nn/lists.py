@@ -22,10 +22,10 @@ class Items:
     Under `export`, `source` is the feature's name if these are the graph's inputs for it.
     """
 
-    def __init__(self, layer: Layer, make: Callable[[], Tensor], bags: Ragged, rows: Tensor | None = None) -> None:
+    def __init__(self, layer: Layer, make: Callable[[], Tensor], bags: Ragged, indices: Tensor | None = None) -> None:
         self._name, self._kind, self._make = layer.name, layer.kind, make
         self._values: Tensor | None = None
-        self.offsets, self.rows = bags.offsets, rows
+        self.offsets, self.indices = bags.offsets, indices
         self.source = trace.source(layer.name, bags) if (trace := active_trace()) else ""
         self.pooled: Tensor | None = None
 
@@ -40,7 +40,7 @@ class Items:
             self._name,
             self.values.flatten(1) if flat else self.values,
             self.offsets,
-            rows=self.rows,
+            rows=self.indices,
             length=length,
             side=side,
             overflow=self._kind.overflow,
@@ -82,17 +82,19 @@ class BagLayer(TableLayer):
 
     def forward(self, value: tuple[Ragged, Tensor | None], dropout: float) -> Items:
         (bags, weights), pooling, table = value, self.kind.pooling, self.embedding
-        rows = self._rows(bags.values, bags, dropout)
+        indices = self._indices(bags.values, bags, dropout)
         scales = None if weights is None else weights[:, None]
-        items = Items(self, lambda: self._embed(rows) if scales is None else self._embed(rows) * scales, bags, rows)
+        items = Items(
+            self, lambda: self._embed(indices) if scales is None else self._embed(indices) * scales, bags, indices
+        )
         reads_table = pooling in BAG_POOLINGS and not self.kind.max_norm
         if reads_table and (trace := active_trace()):
-            lookups = [rows] if weights is None else [rows, weights]
+            lookups = [indices] if weights is None else [indices, weights]
             items.pooled = trace.pool(table.weight, bags.offsets, *lookups, pooling=pooling, source=items.source)
         elif scales is not None and pooling in ("mean", "sqrtn"):
             items.pooled = _weighted(items, scales, pooling)
         elif reads_table and weights is None and not table.sparse:
-            items.pooled = _pool(table.weight, rows, bags.offsets, pooling)
+            items.pooled = _pool(table.weight, indices, bags.offsets, pooling)
         else:
             items.pool(self.pooling)
         return items
@@ -114,9 +116,9 @@ def _pool_values(values: Tensor, items: Items, pooling: str) -> Tensor:
     return _pool(table, torch.arange(values.shape[0], device=values.device), items.offsets, pooling)
 
 
-def _pool(table: Tensor, rows: Tensor, offsets: Tensor, pooling: str) -> Tensor:
+def _pool(table: Tensor, indices: Tensor, offsets: Tensor, pooling: str) -> Tensor:
     mode = "sum" if pooling == "sqrtn" else pooling
-    pooled = functional.embedding_bag(rows, table, offsets, mode=mode, include_last_offset=True)
+    pooled = functional.embedding_bag(indices, table, offsets, mode=mode, include_last_offset=True)
     return pooled / offsets.diff().clamp(min=1).to(pooled.dtype).sqrt()[:, None] if pooling == "sqrtn" else pooled
 
 

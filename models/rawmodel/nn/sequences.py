@@ -119,7 +119,7 @@ _paddings: ContextVar[Paddings | None] = ContextVar("paddings", default=None)
 
 
 @contextmanager
-def noting(paddings: Paddings) -> Iterator[Paddings]:
+def recording_paddings(paddings: Paddings) -> Iterator[Paddings]:
     token = _paddings.set(paddings)
     try:
         yield paddings

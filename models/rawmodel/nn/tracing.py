@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -18,24 +17,24 @@ REMAP, POOL, SPREAD, NUMBERS, DECODE = "Remap", "Pool", "Spread", "Numbers", "De
 
 
 class Pairs(Protocol):
-    """Gives keys and their rows. Called after the trace, because a module's tensors hold no data during it."""
+    """Gives keys and their indices. Called after the trace, because a module's tensors hold no data during it."""
 
     def __call__(self) -> tuple[NDArray[Any], NDArray[Any]]: ...
 
 
-class Keys(NamedTuple):
-    """What a decode reads: the vocabulary of a table with this many rows. It stands in `Trace.remaps` too."""
+class DecodedTable(NamedTuple):
+    """What a decode reads: the vocabulary of a table of `size` embeddings."""
 
     vocabulary: Vocabulary
-    rows: int
-
-    def __call__(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        return self.vocabulary.keys, np.arange(1, len(self.vocabulary) + 1)
+    size: int
 
 
 class Trace:
+    """Emits the placeholders of one export, and remembers what their attributes point at."""
+
     def __init__(self) -> None:
         self.remaps: list[Pairs] = []
+        self.decodes: list[DecodedTable] = []
         self.inputs: Mapping[str, Tensor | Ragged] = {}
         self.spreads: Mapping[str, Tensor] = {}
 
@@ -50,11 +49,12 @@ class Trace:
             f"{DOMAIN}::{REMAP}", [values], attributes, dtype=torch.int64, shape=values.shape, version=1
         )
 
-    def decode(self, rows: Tensor, keys: Keys) -> Tensor:
-        self.remaps.append(keys)
-        dtype = torch.uint64 if keys.vocabulary.unsigned else torch.int64
+    def decode(self, indices: Tensor, table: DecodedTable) -> Tensor:
+        self.decodes.append(table)
+        attributes: dict[str, Any] = {"index": len(self.decodes) - 1}
+        dtype = torch.uint64 if table.vocabulary.unsigned else torch.int64
         return torch.onnx.ops.symbolic(
-            f"{DOMAIN}::{DECODE}", [rows], {"index": len(self.remaps) - 1}, dtype=dtype, shape=rows.shape, version=1
+            f"{DOMAIN}::{DECODE}", [indices], attributes, dtype=dtype, shape=indices.shape, version=1
         )
 
     def pool(self, table: Tensor, offsets: Tensor, *lookups: Tensor, pooling: str, source: str) -> Tensor:

@@ -6,7 +6,10 @@ DEFAULT_ENCODING = "utf-8"
 
 
 class Dialect(NamedTuple):
-    """With no `delimiter`, it is found from the first lines. `columns` are the names for a file with no header."""
+    """How a text file is written.
+
+    With no `delimiter`, it is found from the first lines. `columns` are the names for a file with no header.
+    """
 
     encoding: str = DEFAULT_ENCODING
     delimiter: str | None = None

@@ -12,7 +12,10 @@ _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 
 
 class JsonArray:
-    """`pieces` is the text, cut anywhere."""
+    """Iterate for the array's items.
+
+    `pieces` is the text, cut anywhere.
+    """
 
     def __init__(self, pieces: Iterator[str], origin: str) -> None:
         self._pieces, self._origin = pieces, origin

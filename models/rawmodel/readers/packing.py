@@ -19,7 +19,10 @@ _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 class Content(NamedTuple):
-    """`suffix` is that of the name without its packing, and `start` is the first four bytes."""
+    """An unpacked file.
+
+    `suffix` is that of the name without its packing, and `start` is the first four bytes.
+    """
 
     stream: Any
     suffix: str

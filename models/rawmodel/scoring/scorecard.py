@@ -18,7 +18,10 @@ _LOGIT_BINS, _LARGEST_LOGIT = 2**18, 32.0
 
 
 class Scorecard:
-    """AUC comes from a histogram of logits: two scores in one bin, 0.00024 wide, count as a tie."""
+    """Compares a model's answers with the labels, a batch at a time.
+
+    AUC comes from a histogram of logits: two scores in one bin, 0.00024 wide, count as a tie.
+    """
 
     def __init__(self, label: Label) -> None:
         self.label, self.output = label, _OUTPUTS[label.task]

@@ -22,6 +22,8 @@ _KEEP_VALUES = {"Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "
 
 
 class UnknownValues:
+    """Counts each feature's unknown values, and keeps a sample of those that are notable."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self._values: Counter[str] = Counter()

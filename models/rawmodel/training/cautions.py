@@ -9,12 +9,12 @@ from rawmodel.features.kinds import Datetime
 from rawmodel.features.profiling.survey import Survey
 from rawmodel.features.spec import Features, Spec
 from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
-from rawmodel.readers.times import misread_times
+from rawmodel.readers.doubts import misread_times
 from rawmodel.training.evaluation import Evaluation
 from rawmodel.training.planning import Plan
 from rawmodel.training.splitting.copies import fingerprint
 from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE
-from rawmodel.training.splitting.sides import Side
+from rawmodel.training.splitting.sides import SideSummary
 from rawmodel.training.splitting.split import Split
 from rawserve.signature.errors import show
 
@@ -42,7 +42,7 @@ def split_notes(split: Split, plan: Plan) -> Iterator[str]:
         yield f"{share:.0%} of the rows are held out, since those of one {show(survey.data.split_by)} stay together"
 
 
-def data_warnings(split: Split, plan: Plan, training: Side, validation: Side) -> Iterator[str]:
+def data_warnings(split: Split, plan: Plan, training: SideSummary, validation: SideSummary) -> Iterator[str]:
     spec, is_inferred = plan.spec, plan.survey.data.features is None  # Inference names the empty columns itself.
     for name, missing in training.missing.items():
         before, after = missing / training.rows, validation.missing[name] / validation.rows

@@ -28,7 +28,10 @@ _HEADER = "checkpoint.json"
 
 
 class _Header(msgspec.Struct):
-    """`mean`, `deviation` and `skewed` say how a regression's output is scaled."""
+    """The content of `checkpoint.json`.
+
+    `mean`, `deviation` and `skewed` say how a regression's output is scaled.
+    """
 
     format: int
     label: Label
@@ -42,7 +45,10 @@ class _Header(msgspec.Struct):
 
 
 class Checkpoint(NamedTuple):
-    """`ignored` are the columns that were no features, and `weight` is the one that `--weight` named."""
+    """A trained network, and how it was trained.
+
+    `ignored` are the columns that were no features, and `weight` is the one that `--weight` named.
+    """
 
     network: Network
     settings: Settings

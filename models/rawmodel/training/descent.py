@@ -46,7 +46,7 @@ class Descent:
             rows, weight = rows + len(block.rows), weight + float(block.weights.sum())
         self._batch_weight = schedule.batch_rows * weight / rows
         self._network = network.to(workers.device).train()
-        workers.copy_leaders(network)
+        workers.copy_leaders_weights(network)
         self._shuffler = workers.shuffler()
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self._tables = _table_descents(network, self.averaged, schedule, learnt)

@@ -17,7 +17,10 @@ _BINS, _LEAST_BIN_ROWS = 10, 20
 
 
 class Evaluation(NamedTuple):
-    """`importances` has how much the loss rises when a feature's values are shuffled between the rows."""
+    """How a network does on the validation rows.
+
+    `importances` has how much the loss rises when a feature's values are shuffled between the rows.
+    """
 
     scores: list[Score]
     loss: float

@@ -27,7 +27,9 @@ class Sums(NamedTuple):
 
 
 class Network(nn.Module):
-    """Starts at the task's prior, so that a feature which says nothing leaves the answer there.
+    """The network that `rawmodel train` trains.
+
+    Starts at the task's prior, so that a feature which says nothing leaves the answer there.
 
     Checkpoints store its parameters by name.
     """

@@ -40,8 +40,8 @@ class Plan:
         return [name for name in names if name not in used and not is_log_field(name)]
 
 
-class Flags(NamedTuple):
-    """Those that are not about the training data itself."""
+class TrainFlags(NamedTuple):
+    """The flags of `rawmodel train` that are not about the training data itself."""
 
     spec: Path | None
     init: Path | None
@@ -51,7 +51,7 @@ class Flags(NamedTuple):
     seed: int
 
 
-def make_plan(data: TrainingData, flags: Flags, journal: Journal) -> Plan:
+def make_plan(data: TrainingData, flags: TrainFlags, journal: Journal) -> Plan:
     _check_flags(data, flags.validation)
     start = read_checkpoint(flags.init) if flags.init else None
     spec, settings = _read_spec(flags.spec, data, start.settings if start else Settings())
@@ -121,7 +121,9 @@ def _read_spec(path: Path | None, data: TrainingData, base: Settings) -> tuple[S
         raise SpecError(f"{path}: {error}") from None
 
 
-def _check_start(start: Checkpoint, spec: Spec | None, settings: Settings, data: TrainingData, flags: Flags) -> None:
+def _check_start(
+    start: Checkpoint, spec: Spec | None, settings: Settings, data: TrainingData, flags: TrainFlags
+) -> None:
     """A daily job may repeat the flags of its first day, but the network cannot change."""
     target, kinds = start.network.task.target, start.features.spec.kinds
     label = target.label

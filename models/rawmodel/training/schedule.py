@@ -22,7 +22,10 @@ class Round(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """For a run on `rows` rows, which is `resumed` if it starts from a checkpoint. With no `epochs`, it stops early."""
+    """The sizes and rates of one run, and the rule for when it stops.
+
+    For a run on `rows` rows, which is `resumed` if it starts from a checkpoint. With no `epochs`, it stops early.
+    """
 
     rows: int
     batch_rows: int

@@ -18,7 +18,10 @@ _Widths = Annotated[
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """With no `epochs`, training stops early. With no `batch_rows`, the number of rows sets it."""
+    """The options of a run that a spec file may set.
+
+    With no `epochs`, training stops early. With no `batch_rows`, the number of rows sets it.
+    """
 
     epochs: _Epochs | None = None
     batch_rows: _BatchRows | None = None

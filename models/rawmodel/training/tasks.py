@@ -10,7 +10,10 @@ from rawmodel.training.measures import area_under_curve, average_precision
 
 
 class Score(NamedTuple):
-    """`baseline` is what the best constant answer for the training rows gets."""
+    """One measure of a model, such as its AUC.
+
+    `baseline` is what the best constant answer for the training rows gets.
+    """
 
     name: str
     value: float
@@ -33,7 +36,9 @@ class Truth(NamedTuple):
 
 
 class Task:
-    """`logits` are the network's last layer, [B, len(prior)].
+    """The loss, the outputs and the scores for one sort of label.
+
+    `logits` are the network's last layer, [B, len(prior)].
 
     `shares` are those of the classes in the training rows, by weight. A regression has their mean there instead.
     """

@@ -22,7 +22,7 @@ from rawmodel.training.resuming import drift_notes
 from rawmodel.training.schedule import Round, Schedule, make_schedule
 from rawmodel.training.splitting.blocks import Block, temporary_spool
 from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE
-from rawmodel.training.splitting.sides import Side
+from rawmodel.training.splitting.sides import SideSummary
 from rawmodel.training.splitting.split import BLOCK_ROWS, Split
 from rawmodel.training.tasks import Score, Task
 from rawmodel.training.workers import Workers
@@ -32,7 +32,9 @@ from rawserve.signature.errors import InputError, show
 
 @dataclass(frozen=True)
 class Trained:
-    """`evaluation` and `curve` are from before the validation rows joined the training, if they did (`refit`).
+    """The result of a run: the network, and what its summary and report show.
+
+    `evaluation` and `curve` are from before the validation rows joined the training, if they did (`refit`).
 
     `earlier` are the checkpoint's scores on the same rows. `cut` is the time from which rows were held out.
     """
@@ -42,8 +44,8 @@ class Trained:
     evaluation: Evaluation
     curve: list[Round]
     kept: Round
-    training: Side
-    validation: Side
+    training: SideSummary
+    validation: SideSummary
     refit: bool
     earlier: list[Score]
     cut: str | None
@@ -74,7 +76,9 @@ def train(plan: Plan, workers: Workers, journal: Journal) -> Trained:
         split = Split(survey, plan.validation_file, signature, plan.target, spool, plan.seed)
         keys = learnt and list(map(len, learnt.vocabularies.values()))
         workers.check_same((plan.target.counts, split.digest, plan.settings, keys), survey.data.name)
-        training, held_out = (Side(each, signature, plan.target) for each in (split.training(), [split.validation]))
+        training, held_out = (
+            SideSummary(each, signature, plan.target) for each in (split.training(), [split.validation])
+        )
         _check_sides(plan, training, held_out)
         journal.note(*cautions.split_notes(split, plan))
         journal.warn(*cautions.data_warnings(split, plan, training, held_out))
@@ -97,14 +101,14 @@ def train(plan: Plan, workers: Workers, journal: Journal) -> Trained:
     return Trained(plan, descent.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut)
 
 
-def _describe_sides(split: Split, training: Side, validation: Side, workers: Workers) -> str:
+def _describe_sides(split: Split, training: SideSummary, validation: SideSummary, workers: Workers) -> str:
     where = f"{workers.device}" + f" in {workers.size} processes" * (workers.size > 1)
     which = f" of {split.held_out_rows:,}" * (split.held_out_rows > validation.rows)
     which += f" from {split.cut} on" if split.cut else ""
     return f"training on {training.rows:,} rows and validating on {validation.rows:,}{which}, on {where}"
 
 
-def _check_sides(plan: Plan, training: Side, validation: Side) -> None:
+def _check_sides(plan: Plan, training: SideSummary, validation: SideSummary) -> None:
     data = plan.survey.data
     for name, side in (("training", training), ("validation", validation)):
         if not side.weight:

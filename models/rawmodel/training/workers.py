@@ -20,7 +20,10 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Workers:
-    """Each process reads all the data, fits the same vocabularies and takes its own part of every batch."""
+    """This process's place among those that train together, and what they exchange.
+
+    Each process reads all the data, fits the same vocabularies and takes its own part of every batch.
+    """
 
     device: torch.device
     rank: int = 0
@@ -41,7 +44,7 @@ class Workers:
             cause = f"process {differing[0]} read other rows, settings or vocabularies than process 0"
             raise InputError(f"{cause}; give each the same files", place)
 
-    def copy_leaders(self, module: nn.Module) -> None:
+    def copy_leaders_weights(self, module: nn.Module) -> None:
         """Gives every process the first one's weights."""
         for parameter in module.parameters() if self.size > 1 else ():
             distributed.broadcast(parameter.data, 0)
@@ -93,7 +96,7 @@ def training_device(name: str) -> torch.device:
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[Workers]:
+def join_workers(device: torch.device) -> Iterator[Workers]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Workers(device)
         return

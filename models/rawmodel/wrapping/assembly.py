@@ -15,9 +15,9 @@ from rawmodel.wrapping import trials
 from rawmodel.wrapping.check import Check
 from rawmodel.wrapping.doubts import doubts
 from rawmodel.wrapping.fitness import check_fitness
-from rawmodel.wrapping.front import Front
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number
 from rawmodel.wrapping.layout import Layout, fit_layout
+from rawmodel.wrapping.nodes import PreprocessingNodes
 from rawmodel.wrapping.original import Original
 from rawmodel.wrapping.served import served_features
 from rawmodel.wrapping.source import GraphInput, forgets_gaps, graph_inputs, read_graph
@@ -77,14 +77,14 @@ def _attach(model: ir.Model, layout: Layout, features: tuple[Any, ...], original
     graph, kept = model.graph, {output.tensor for output in original.outputs}
     for value in [each for each in graph.outputs if each.name not in kept]:
         graph.outputs.remove(value)
-    front = Front(model, layout, features)
+    nodes = PreprocessingNodes(model, layout, features)
     graph.sort()
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
     passes.ClearMetadataAndDocStringPass()(model)  # It holds stack traces, with the user's paths and source lines.
     try:
         return Manifest(
-            format=FORMAT, features=features, outputs=original.outputs, counted=front.counted, kernels=front.kernels
+            format=FORMAT, features=features, outputs=original.outputs, counted=nodes.counted, kernels=nodes.kernels
         )
     except ValueError as error:
         raise SpecError(str(error)) from None

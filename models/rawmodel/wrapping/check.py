@@ -1,4 +1,4 @@
-"""The proof of a wrapped file: the team's raw rows go through it, and must get the team's own scores."""
+"""The proof of a wrapped file: the user's raw rows go through it, and must get the user's own scores."""
 
 import heapq
 import math
@@ -36,7 +36,10 @@ _KEPT_CASES = 100
 
 @dataclass(frozen=True)
 class Check:
-    """`against` has a column's name, or the scores themselves, for each output. The key None picks the output."""
+    """The user's raw rows and own scores, with which a wrapped file must agree.
+
+    `against` has a column's name, or the scores themselves, for each output. The key None picks the output.
+    """
 
     rows: Any
     against: Mapping[str | None, Any]

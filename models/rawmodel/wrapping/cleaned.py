@@ -16,6 +16,8 @@ _AS_SENT = {"hashing": None, "max_length": None, "column": False}
 
 
 class Cleaner:
+    """Gives checked rows as dicts of Python values."""
+
     def __init__(self, features: Iterable[Feature]) -> None:
         self.signature = Signature(map(_as_sent, features))
 

@@ -1,4 +1,4 @@
-"""Why rows differ from the team's scores: what the worst ones share, and which change of the spec would mend them."""
+"""Why rows differ from the user's scores: what the worst ones share, and which change of the spec would mend them."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -39,47 +39,54 @@ def outer_rows(layout: Layout, name: str) -> Iterator[tuple[float, str, str]]:
 
 
 def _check_part(layout: Layout, feed: Feed, part: Part) -> None:
-    kind, port = layout.kinds[part.feature], feed.input
+    kind, graph_input = layout.kinds[part.feature], feed.input
     if part.role != "values":
         longest = kind.max_length if isinstance(kind, ListKind) and part.role == "length" else None
-        if port.dtype == "string" or (part.role != "mask" and _exact_range(port)[1] < (longest or 2**24)):
-            raise SpecError(f"{port.dtype} cannot hold its {part.role}")
+        if graph_input.dtype == "string" or (part.role != "mask" and _exact_range(graph_input)[1] < (longest or 2**24)):
+            raise SpecError(f"{graph_input.dtype} cannot hold its {part.role}")
     elif isinstance(kind, Numeric):
-        if not port.is_float and (kind.is_scaled or isinstance(kind, Number) or feed.form == "packed"):
-            raise SpecError(f"the input is {port.dtype}, which would cut off fractions; send whole numbers as kind id")
-        if port.dtype == "string" and part.feature in layout.paddings:
+        if not graph_input.is_float and (kind.is_scaled or isinstance(kind, Number) or feed.form == "packed"):
+            remedy = "send whole numbers as kind id"
+            raise SpecError(f"the input is {graph_input.dtype}, which would cut off fractions; {remedy}")
+        if graph_input.dtype == "string" and part.feature in layout.paddings:
             raise SpecError("the input takes strings")
-        if isinstance(kind, Number) and not ELEMENTS[port.dtype].holds(kind.encode([None])[0]):
-            raise SpecError(f"{port.dtype} cannot hold its default")
+        if isinstance(kind, Number) and not ELEMENTS[graph_input.dtype].holds(kind.encode([None])[0]):
+            raise SpecError(f"{graph_input.dtype} cannot hold its default")
     elif isinstance(kind, Keyed) and kind.has_rows:
-        if port.dtype == "string":
+        if graph_input.dtype == "string":
             raise SpecError("the input takes strings, so leave out the vocabulary or the buckets")
     elif isinstance(kind, Keyed):
-        _check_passed(kind, port, is_padded=part.feature in layout.paddings)
+        _check_passed(kind, graph_input, is_padded=part.feature in layout.paddings)
     if part.role == "values":
         for row, what, remedy in outer_rows(layout, part.feature):
-            _check_row(port, row, what, remedy, is_alone=len(feed.parts) == 1)
+            _check_row(graph_input, row, what, remedy, is_alone=len(feed.parts) == 1)
 
 
-def _check_passed(kind: Keyed, port: GraphInput, is_padded: bool) -> None:
-    if kind.strings and (port.dtype != "string" or is_padded):
-        raise SpecError(f"the input is {'padded' if is_padded else port.dtype}, so strings need a vocabulary or a hash")
-    if not kind.strings and (port.is_float or port.dtype == "string"):
-        raise SpecError(f"{port.dtype} cannot hold every id exactly; give a vocabulary or buckets, or another kind")
+def _check_passed(kind: Keyed, graph_input: GraphInput, is_padded: bool) -> None:
+    if kind.strings and (graph_input.dtype != "string" or is_padded):
+        form = "padded" if is_padded else graph_input.dtype
+        raise SpecError(f"the input is {form}, so strings need a vocabulary or a hash")
+    if not kind.strings and (graph_input.is_float or graph_input.dtype == "string"):
+        remedy = "give a vocabulary or buckets, or another kind"
+        raise SpecError(f"{graph_input.dtype} cannot hold every id exactly; {remedy}")
 
 
-def _exact_range(port: GraphInput) -> tuple[int, int]:
-    if port.is_float:
-        most = 2 ** (np.finfo(port.dtype).nmant + 1)
+def _exact_range(graph_input: GraphInput) -> tuple[int, int]:
+    if graph_input.is_float:
+        most = 2 ** (np.finfo(graph_input.dtype).nmant + 1)
         return -most, most
-    return (0, 1) if port.dtype == "bool" else (int(np.iinfo(port.dtype).min), int(np.iinfo(port.dtype).max))
+    return (
+        (0, 1)
+        if graph_input.dtype == "bool"
+        else (int(np.iinfo(graph_input.dtype).min), int(np.iinfo(graph_input.dtype).max))
+    )
 
 
-def _check_row(port: GraphInput, row: float, what: str, remedy: str, is_alone: bool) -> None:
+def _check_row(graph_input: GraphInput, row: float, what: str, remedy: str, is_alone: bool) -> None:
     """On CUDA a row past a table's end gives zeros in silence, and anywhere a negative one counts from its end."""
-    low, high = _exact_range(port)
-    if not (low <= row <= high or (math.isnan(row) and port.is_float)):
-        raise SpecError(f"{what} row {row}, and {port.dtype} holds only the whole numbers {low}..{high} exactly")
-    for table, rows in port.tables if is_alone else ():
+    low, high = _exact_range(graph_input)
+    if not (low <= row <= high or (math.isnan(row) and graph_input.is_float)):
+        raise SpecError(f"{what} row {row}, and {graph_input.dtype} holds only the whole numbers {low}..{high} exactly")
+    for table, rows in graph_input.tables if is_alone else ():
         if not 0 <= row < rows:
             raise SpecError(f"{what} row {row}, and the table {table!r} has rows 0..{rows - 1}; {remedy}")

@@ -1,7 +1,7 @@
 """The features of a wrap spec: their options, and in plain Python what each one makes of its values.
 
-`front.py` does the same with nodes, but for a hash, which the core computes for both.
-Every wrapped file is compared with this, and `diagnosis.py` tries changes on it.
+`nodes.py` does the same with nodes, but for a hash, which the core computes for both.
+Every wrapped file is compared with this, and `repairs.py` tries changes on it.
 """
 
 import math

@@ -34,7 +34,10 @@ class Padding(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """`closed` names the inputs of offsets that end with the total, as with `include_last_offset`."""
+    """How a spec's features fill the inputs of one graph.
+
+    `closed` names the inputs of offsets that end with the total, as with `include_last_offset`.
+    """
 
     spec: WrapSpec
     feeds: tuple[Feed, ...]
@@ -94,36 +97,38 @@ def fit_layout(spec: WrapSpec, inputs: Mapping[str, GraphInput]) -> Layout:
     return layout
 
 
-def _feed(spec: WrapSpec, port: GraphInput) -> Feed:
-    parts = parts_of(spec, port.name)
+def _feed(spec: WrapSpec, graph_input: GraphInput) -> Feed:
+    parts = parts_of(spec, graph_input.name)
     if parts is None:
-        raise SpecError(f"input {port.name!r} is left out; give it a line under inputs, or a feature of that name")
-    (name, role, _), shape = parts[0], port.row_shape
+        raise SpecError(
+            f"input {graph_input.name!r} is left out; give it a line under inputs, or a feature of that name"
+        )
+    (name, role, _), shape = parts[0], graph_input.row_shape
     kind = spec.kinds[name]
     item = kind.item_shape if role == "values" else ()
     is_padded = isinstance(kind, ListKind) and role in ("values", "mask")
     if len(parts) == 1:
         if is_padded and role == "values" and shape == item and name in lists_with_offsets(spec):
-            return Feed(port, parts, "flat")
+            return Feed(graph_input, parts, "flat")
         if len(shape) == is_padded + len(item) and shape[is_padded:] == item:
-            return Feed(port, parts, "whole")
+            return Feed(graph_input, parts, "whole")
         if is_padded and not shape:
             remedy = (
                 f"name the input of its offsets, as {{offsets: {name}}}" if role == "values" else "a mask is [B, L]"
             )
-            raise SpecError(f"{port}, and {name!r} is a list; {remedy}")
+            raise SpecError(f"{graph_input}, and {name!r} is a list; {remedy}")
     if any(part.role == "offsets" for part in parts):
-        raise SpecError(f"{port}, and offsets need an input of their own with one axis")
+        raise SpecError(f"{graph_input}, and offsets need an input of their own with one axis")
     if len(shape) != 1:
-        raise SpecError(f"{port}, which does not fit {', '.join(repr(part.feature) for part in parts)}")
-    return Feed(port, parts, "packed")
+        raise SpecError(f"{graph_input}, which does not fit {', '.join(repr(part.feature) for part in parts)}")
+    return Feed(graph_input, parts, "packed")
 
 
 def _padded_sizes(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> Iterator[int | str | None]:
     """Of each input that is this list alone, padded, or its mask."""
-    for port, ((feature, role, _), *_), form in feeds:
+    for graph_input, ((feature, role, _), *_), form in feeds:
         if isinstance(kind, ListKind) and feature == name and form == "whole" and role in ("values", "mask"):
-            yield port.row_shape[0]
+            yield graph_input.row_shape[0]
 
 
 def _fixed_size(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> int | None:

@@ -130,9 +130,11 @@ def _export(root: _ByName, layout: Layout, rows: Rows, outputs: list[str], path:
                 program, input_names=root.names, output_names=outputs, dynamo=True, opset_version=OPSET, verbose=False
             )
     except Exception as error:  # The exporter's exceptions share no base class.
-        raise modules.explained(error) from error
+        raise modules.as_export_error(error) from error
     for name, shape, free in zip(root.names, modules.input_shapes(program), axes, strict=True):
         if not all(modules.is_free(program, shape[at], modules.LEAST_FREE_SIZE, modules.LARGEST_SIZE) for at in free):
-            raise ExportError(modules.FROZEN.format(what=f"input {name!r}") + "; a padded list may need a max_length")
+            raise ExportError(
+                modules.FIXED_SIZE_MESSAGE.format(what=f"input {name!r}") + "; a padded list may need a max_length"
+            )
     assert exported is not None
     exported.save(path)

@@ -17,7 +17,10 @@ from rawserve.artifact.session import open_session, runtime_message
 
 
 class Original:
-    """`outputs` are those that clients get: the `wanted` ones, or all."""
+    """Runs the model as it was before wrapping.
+
+    `outputs` are those that clients get: the `wanted` ones, or all.
+    """
 
     def __init__(self, path: Path, wanted: tuple[str, ...] | None) -> None:
         self._session, nodes = open_session(path, choose_device("cpu"), 1)

@@ -1,4 +1,4 @@
-"""The search for a change of the spec under which the checked rows get the team's scores.
+"""The search for a change of the spec under which the checked rows get the user's scores.
 
 It tries the usual mistakes on the original graph, one at a time, and keeps the one that helps most.
 """
@@ -31,6 +31,8 @@ _GAP_KEYS = ("", "nan", "None")
 
 
 class Repair(NamedTuple):
+    """One change of the spec, in words, and the layout that it gives."""
+
     features: tuple[str, ...]
     text: str
     layout: Layout

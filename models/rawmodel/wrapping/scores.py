@@ -1,4 +1,4 @@
-"""The team's own score for a row, and how far a file's answer is from it."""
+"""The user's own score for a row, and how far a file's answer is from it."""
 
 import math
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ Scores = Mapping[int, NDArray[Any]]
 
 
 class Case(NamedTuple):
-    """A checked row: where it is, its clean values, the team's scores and the file's."""
+    """A checked row: where it is, its clean values, the user's scores and the file's."""
 
     place: str
     values: dict[str, Any]

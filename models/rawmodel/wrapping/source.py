@@ -23,10 +23,12 @@ _PICK_VALUES = {"Gather", "Slice", "Split"}
 
 @dataclass(frozen=True)
 class GraphInput:
-    """`row_shape` is past the first axis, and a free size in it is its name or None.
+    """One input of the user's graph, and how the graph uses it.
 
-    `tables` has the name and rows of each table that the input indexes. `is_index` and `is_divided` say that some
-    part of it goes, unchanged, into a table or into a modulo.
+    `row_shape` is past the first axis, and a free size in it is its name or None.
+
+    `tables` has the name and rows of each table that the input indexes. `is_index` and `is_divided` say that some part
+    of it goes, unchanged, into a table or into a modulo.
     """
 
     name: str

@@ -26,7 +26,10 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class WrapSpec:
-    """`packed` names the inputs that were written as a list. `from_flags` only changes how messages name an option."""
+    """A wrap spec whose names and options have been checked.
+
+    `packed` names the inputs that were written as a list. `from_flags` only changes how messages name an option.
+    """
 
     kinds: dict[str, AnyKind]
     inputs: dict[str, tuple[Part, ...]] = field(default_factory=dict)

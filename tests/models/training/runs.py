@@ -8,7 +8,7 @@ import torch
 
 from rawmodel.features.profiling.survey import TrainingData
 from rawmodel.training.journal import Journal
-from rawmodel.training.planning import Flags, make_plan
+from rawmodel.training.planning import TrainFlags, make_plan
 from rawmodel.training.trainer import Trained, train
 from rawmodel.training.workers import Workers
 
@@ -40,7 +40,9 @@ def plan(folder, rows, journal=None, spec=None, init=None, validation=None, **fl
     if spec:
         (folder / "spec.yaml").write_text(spec)
     apart = [write_rows(folder / "apart.jsonl", validation)] if validation else []
-    return make_plan(data, Flags(spec and folder / "spec.yaml", init, apart, None, None, 0), journal or Journal(say))
+    return make_plan(
+        data, TrainFlags(spec and folder / "spec.yaml", init, apart, None, None, 0), journal or Journal(say)
+    )
 
 
 def say(line, file):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rawmodel.errors import SpecError
 from rawmodel.features.buckets import check_buckets, hashing_of
-from rawmodel.features.options import Flag, Name, Norm, Positive, Rows, Strings, check_options
+from rawmodel.features.options import BucketCount, Flag, Name, Norm, Positive, Strings, check_options
 from rawmodel.features.pretrained import ProvidedArray, read_vectors, read_vocabulary
 from rawmodel.features.tallies import IdTally, Statistics, StringTally
 from rawmodel.features.vocabulary import IdSpelling, Vocabulary
@@ -23,18 +23,25 @@ _TABLE_OPTIONS = (
 
 
 class Learnt(NamedTuple):
+    """What fitting found for one feature."""
+
     vocabulary: Vocabulary | None = None
     statistics: Statistics | None = None
 
 
 class Learner(NamedTuple):
-    """`add` takes one chunk after another, with the position of a feature to learn from."""
+    """Fits one feature.
+
+    `add` takes one chunk after another, with the position of a feature to learn from.
+    """
 
     add: Callable[[Columns, int], None]
     finish: Callable[[], Learnt]
 
 
 class Kind(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", omit_defaults=True, repr_omit_defaults=True):
+    """What every kind of feature does: check its options, learn from data, and give its entry in the signature."""
+
     _feature: ClassVar[type[features.Feature]]
 
     tidy: Flag = False
@@ -102,7 +109,7 @@ class Keyed(Embedded, frozen=True, kw_only=True):
     vectors: Any = None
     freeze: Flag = False
     sparse: Flag = False
-    buckets: Rows | None = None
+    buckets: BucketCount | None = None
     hash: HashFunction | None = None
     unsigned: Flag = False
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rawmodel.errors import SpecError
 from rawmodel.features.kinds.base import Keyed, Kind
-from rawmodel.features.options import Flag, Name, Pooling, Positive, Rows, Separator, Size
+from rawmodel.features.options import BucketCount, Flag, Name, Pooling, Positive, Separator, Size
 from rawserve.signature import features, lists
 from rawserve.signature.lists import Overflow, Tokeniser
 
@@ -68,7 +68,7 @@ class IdList(Bag, frozen=True, kw_only=True, tag="id_list"):
     _feature = lists.IdList
     key_type = np.int64
 
-    unknown_buckets: Rows | None = None
+    unknown_buckets: BucketCount | None = None
     separator: Separator | None = None
     weights: Name | None = None
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rawmodel.errors import SpecError
 from rawmodel.features.calendar import calendar_keys
 from rawmodel.features.kinds.base import Embedded, Keyed, Kind, Learner, Learnt
-from rawmodel.features.options import Bins, Flag, Positive, Rows, Separator, Strings
+from rawmodel.features.options import Bins, BucketCount, Flag, Positive, Separator, Strings
 from rawmodel.features.tallies import IdTally, NumberTally
 from rawmodel.features.vocabulary import UNLIKELY_ID
 from rawserve._core import Columns
@@ -69,10 +69,10 @@ class Id(Keyed, frozen=True, kw_only=True, tag="id"):
     _feature = features.Id
     key_type = np.int64
 
-    unknown_buckets: Rows | None = None
+    unknown_buckets: BucketCount | None = None
 
     def _stand_in(self, vocabulary: Any) -> Any:
-        # The stand-in gets row 0 and no bucket, so it should not be an id that anyone sends.
+        # The stand-in gets index 0 and no bucket, so it should not be an id that anyone sends.
         return vocabulary.absent_key(UNLIKELY_ID if self.unknown_buckets else 0)
 
 

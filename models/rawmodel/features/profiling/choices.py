@@ -15,7 +15,10 @@ _OR_SPEC = "or set the column's kind in a spec file (--spec), or --exclude it"
 
 
 class Choice(NamedTuple):
-    """`entry` is the feature as a spec file gives it, or None for a column that is left out."""
+    """What to make of a column.
+
+    `entry` is the feature as a spec file gives it, or None for a column that is left out.
+    """
 
     entry: dict[str, Any] | None
     note: str = ""

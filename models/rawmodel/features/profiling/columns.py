@@ -44,6 +44,8 @@ _NEVER_ROUNDED_BELOW = 2**24
 
 
 class Form(IntEnum):
+    """How a value is written, which is the evidence for its column's kind."""
+
     GAP_MARK = auto()
     WHOLE = auto()
     DECIMAL = auto()
@@ -147,7 +149,10 @@ class ValueSample:
 
 
 class Profile:
-    """`forms` counts the rows in each form, and `first` has the place and value of each form's first row."""
+    """What one column holds, gathered a chunk at a time.
+
+    `forms` counts the rows in each form, and `first` has the place and value of each form's first row.
+    """
 
     def __init__(self) -> None:
         self.forms: Counter[Form] = Counter()

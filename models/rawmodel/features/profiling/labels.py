@@ -46,7 +46,10 @@ def _label_values(chunk: Chunk, column: str) -> list[Any]:
 
 @dataclass(frozen=True)
 class Target:
-    """`counts` has the rows of each class, or of the whole set for a regression, which the moments describe."""
+    """What a model is trained to predict: the task, and how to read each row's label.
+
+    `counts` has the rows of each class, or of the whole set for a regression, which the moments describe.
+    """
 
     label: Label
     counts: tuple[int, ...]
@@ -74,6 +77,8 @@ class Target:
 
 
 class LabelProfile:
+    """What the label column holds, gathered a chunk at a time. `target` infers the task from it."""
+
     def __init__(self, column: str) -> None:
         self.column = column
         self._forms: Counter[Form] = Counter()

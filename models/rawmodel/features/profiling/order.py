@@ -9,8 +9,11 @@ _SAMPLED_VALUES = 32
 _LEAST_STEPS = 4
 
 
-class Order:
-    """Looks at spaced rows, so that events which were logged a little late do not hide the order."""
+class SortDetector:
+    """Finds whether one column only rises or only falls.
+
+    Looks at spaced rows, so that events which were logged a little late do not hide the order.
+    """
 
     def __init__(self) -> None:
         self.may_be_sorted = True

@@ -9,7 +9,7 @@ from typing import Any
 from rawmodel.features.profiling.choices import choose
 from rawmodel.features.profiling.columns import NUMERIC, Profile
 from rawmodel.features.profiling.labels import LabelProfile
-from rawmodel.features.profiling.order import Order
+from rawmodel.features.profiling.order import SortDetector
 from rawmodel.readers.chunks import NAME_THE_COLUMNS, Chunk, is_log_field, no_such_column
 from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
 from rawmodel.readers.doubts import Doubts
@@ -22,7 +22,9 @@ MAX_COLUMNS = 5000
 
 @dataclass(frozen=True)
 class TrainingData:
-    """`features` are those of a spec file, or None to infer them from every other column but those in `exclude`.
+    """Where the training rows are, and the role of each column.
+
+    `features` are those of a spec file, or None to infer them from every other column but those in `exclude`.
 
     The column of each row's `weight`, and the prediction log's own fields, are never inferred to be features.
     """
@@ -51,7 +53,10 @@ class TrainingData:
 
 
 class Survey:
-    """`columns` has every name that some row has. Of the data's named columns, only the `optional` may be absent."""
+    """Reads the training data once as it is made, and holds what it found.
+
+    `columns` has every name that some row has. Of the data's named columns, only the `optional` may be absent.
+    """
 
     def __init__(self, data: TrainingData, optional: Container[str | None] = ()) -> None:
         self.data = data
@@ -60,7 +65,7 @@ class Survey:
         self.columns: dict[str, None] = {}
         self._required = [name for name in data.named if name not in optional]
         self._profiles: dict[str, Profile] = {}
-        self._orders: dict[str, Order] = defaultdict(Order)
+        self._sort_detectors: dict[str, SortDetector] = defaultdict(SortDetector)
         self._doubts = Doubts()
         self._untyped = False
         for chunk in data.chunks():
@@ -76,7 +81,7 @@ class Survey:
 
     def ordered_columns(self) -> list[str]:
         """Those of numbers or times by which the rows are sorted, either way."""
-        return [name for name, order in self._orders.items() if order.is_sorted and name != self.data.label]
+        return [name for name, each in self._sort_detectors.items() if each.is_sorted and name != self.data.label]
 
     def warnings(self) -> Iterator[str]:
         yield from self._doubts
@@ -105,11 +110,11 @@ class Survey:
         self._doubts.add(chunk)
         self.label.add(chunk)
         for name in names:
-            is_ordered = name in chunk.columns and self._orders[name].may_be_sorted
+            is_ordered = name in chunk.columns and self._sort_detectors[name].may_be_sorted
             is_profiled = name == data.split_by or (data.features is None and data.may_be_feature(name))
             values = chunk.column(name).values() if is_ordered or is_profiled else []
             if is_ordered:
-                self._orders[name].add(values)
+                self._sort_detectors[name].add(values)
             if is_profiled:
                 self._profiles.setdefault(name, Profile()).add(values, partial(chunk.place, column=name))
 

@@ -18,7 +18,10 @@ Floats = NDArray[np.float64]
 
 
 class Block(NamedTuple):
-    """`times` are the values of the column that the rows are split by, and NaN where there is none."""
+    """Some checked rows, with each one's label, weight and time.
+
+    `times` are the values of the column that the rows are split by, and NaN where there is none.
+    """
 
     rows: Columns
     targets: Floats

@@ -16,7 +16,10 @@ Marks = NDArray[np.bool_]
 
 
 class HoldOut(NamedTuple):
-    """`share` is about how many of the rows it takes, and `first_time` the earliest, if it takes the latest."""
+    """A rule that marks the validation rows of each block.
+
+    `share` is about how many of the rows it takes, and `first_time` the earliest, if it takes the latest.
+    """
 
     takes: Callable[[Block], Marks]
     share: float

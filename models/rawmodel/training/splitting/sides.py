@@ -13,8 +13,11 @@ from rawmodel.training.tasks import Task, task_for
 from rawserve.signature.batch import Signature
 
 
-class Side:
-    """`missing` counts each feature's rows with no value. `class_rows` has one entry for a regression."""
+class SideSummary:
+    """The counts of the training rows, or of the validation rows.
+
+    `missing` counts each feature's rows with no value. `class_rows` has one entry for a regression.
+    """
 
     def __init__(self, blocks: Iterable[Block], signature: Signature, target: Target) -> None:
         self._target = target

@@ -23,7 +23,9 @@ _VALIDATION, _UNUSED = 0, -1
 
 
 class Split:
-    """Every training block is a random sample of the training side, however the file was sorted.
+    """Reads the labelled rows as it is made, and parts them into training blocks and validation rows.
+
+    Every training block is a random sample of the training side, however the file was sorted.
 
     The validation rows are those of `validation_file`, or the latest ones, or random ones. Of a large validation side,
     a sample is kept. `has_copies` says that rows were found to be copies of each other. `cut` is the time from which
@@ -100,7 +102,7 @@ class Split:
             return hold_outs.by_content(len(self._signature.features), share, self._random)
         return hold_outs.by_class(target.counts, share, self._random)
 
-    def _put(self, chunk: Block, is_held_out: NDArray[np.bool_], held_out: float) -> None:
+    def _put(self, block: Block, is_held_out: NDArray[np.bool_], held_out: float) -> None:
         blocks = self._random.integers(1, self.blocks + 1, len(is_held_out))
         blocks[is_held_out] = _VALIDATION
         if held_out > self._most_validation_rows:
@@ -111,7 +113,7 @@ class Split:
         numbers, starts = np.unique(blocks[order], return_index=True)
         for number, positions in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
             if number != _UNUSED:
-                dumped = chunk.take(positions).dump()
+                dumped = block.take(positions).dump()
                 self._offsets[number] = self._spool.put((self._offsets[number], dumped))
                 self.digest = zlib.crc32(dumped[1], zlib.crc32(dumped[0], self.digest))
 

@@ -10,19 +10,18 @@ import onnx_ir as ir
 
 from rawmodel.features.buckets import unsigned_shift
 from rawmodel.graph.functions import Functions
-from rawmodel.graph.lookups import KeyPairs, count_unknown, look_up, same_pairs
+from rawmodel.graph.lookups import KeyPairs, add_unknown_counts, look_up, same_pairs
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number, Numeric, OneKey
 from rawmodel.wrapping.layout import Feed, Layout
 from rawmodel.wrapping.served import NO_BUCKET
 from rawmodel.wrapping.spec import Part
-from rawserve.artifact.manifest import UNKNOWN_COUNTS
 from rawserve.signature.elements import ElementName
 
 _END = 2**62
 
 
-class Front:
-    """Making one changes the model. `counted` and `kernels` are for its manifest."""
+class PreprocessingNodes:
+    """Adds the nodes to `model` as it is made. `counted` and `kernels` are then for the manifest."""
 
     def __init__(self, model: ir.Model, layout: Layout, features: Sequence[Any]) -> None:
         self._functions, self._layout = Functions(model), layout
@@ -76,10 +75,7 @@ class Front:
         lists = [name for name in names if name not in scalars]
         if names:
             of_scalars, of_lists = ([self._indices[name] for name in each] for each in (scalars, lists))
-            counts = count_unknown(self._functions, of_scalars, of_lists, self._op.constant([1]), {})
-            counts.name, counts.type = UNKNOWN_COUNTS, ir.TensorType(ir.DataType.INT64)
-            counts.shape = ir.Shape([len(names)])
-            self._op.graph.outputs.append(counts)
+            add_unknown_counts(self._functions, of_scalars, of_lists, self._op.constant([1]), {})
         return (*scalars, *lists)
 
     def _feed(self, feed: Feed) -> ir.Value:
@@ -178,6 +174,7 @@ class Front:
 
 
 def _lift(kind: Keyed) -> int:
+    """1 if a key has row 0, which `Lookup` keeps for unknown values, and otherwise 0."""
     assert kind.known
     return int(kind.first == 0 and kind.known.key_at(0) is not None)
 
