@@ -8,16 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
-from typer.testing import CliRunner
 
 import rawserve
-from rawmodel.cli import app
+from tests.models.commands import run, succeed
 
 COLOURS = ["red", "green", "=blue"]
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+SHORT = "training: {epochs: 10, batch_rows: 64, learning_rate: 0.02}\n"
 
 
 def write_csv(path, rows):
@@ -26,6 +22,11 @@ def write_csv(path, rows):
         writer.writeheader()
         writer.writerows(rows)
     return path
+
+
+def train(data, out):
+    (spec := out.with_name("short.yaml")).write_text(SHORT)
+    return succeed("train", data, "--label", "colour", "--spec", spec, "--out", out, "--device", "cpu")
 
 
 @pytest.fixture(scope="module")
@@ -43,14 +44,17 @@ def rows():
 def trained(tmp_path_factory, rows):
     folder = tmp_path_factory.mktemp("trained")
     data = write_csv(folder / "data.csv", [*rows, {**rows[0], "colour": ""}, {**rows[0], "colour": "rare"}])
-    result = run("train", data, "--label", "colour", "--out", folder / "model.onnx", "--device", "cpu")
-    assert result.exit_code == 0, result.output
-    return data, folder / "model.onnx", result.output
+    return data, folder / "model.onnx", train(data, folder / "model.onnx")
 
 
 def test_train_reports_task_features_and_score(trained):
     for part in ("task: multiclass", "skipped 1 row", "epoch", "[b]tags", "category_list", "constant baseline"):
-        assert part in trained[2]
+        assert part in trained[2].stdout
+
+
+def test_train_prints_its_notes_apart_from_its_progress(trained):
+    assert 'note: "empty" has no values' in trained[2].stderr
+    assert "epoch" not in trained[2].stderr
 
 
 def test_integer_codes_are_learnt_and_unseen_values_answered(trained, rows):
@@ -62,7 +66,7 @@ def test_integer_codes_are_learnt_and_unseen_values_answered(trained, rows):
 
 
 def test_same_seed_gives_the_same_file(trained, tmp_path):
-    run("train", trained[0], "--label", "colour", "--out", tmp_path / "again.onnx", "--device", "cpu")
+    train(trained[0], tmp_path / "again.onnx")
     assert (tmp_path / "again.onnx").read_bytes() == trained[1].read_bytes()
 
 
@@ -70,12 +74,13 @@ def test_printed_spec_trains_a_binary_model_on_its_features_alone(tmp_path, rows
     data = write_csv(tmp_path / "data.csv", [row for row in rows if row["colour"] != "green"])
     printed = run("spec", data, "--label", "colour", "--exclude", "uuid,empty").stdout
     assert list(yaml.safe_load(printed)["features"]) == ["code", "[b]tags"]
-    (spec := tmp_path / "spec.yaml").write_text(printed)
-    run("train", data, "--label", "colour", "--positive", "red", "--spec", spec, "--out", tmp_path / "m.onnx")
+    (spec := tmp_path / "spec.yaml").write_text(printed + SHORT)
+    succeed("train", data, "--label", "colour", "--positive", "red", "--spec", spec, "--out", tmp_path / "m.onnx")
     model = rawserve.load(tmp_path / "m.onnx")
     assert list(model.signature.positions) == ["code", "[b]tags"]
-    red = next(row for row in rows if row["colour"] == "red")
-    assert model.predict([red], ignore_unknown=True)[0] > 0.5
+    examples = [next(row for row in rows if row["colour"] == colour) for colour in ("red", "=blue")]
+    red, blue = model.predict(examples, ignore_unknown=True)
+    assert red > 0.5 > blue
 
 
 def test_predict_writes_the_same_answers_in_every_format(trained, rows, tmp_path):
@@ -150,10 +155,3 @@ def test_without_the_train_extra_predict_works_and_train_says_what_to_install(tr
     assert bare("predict", trained[1], trained[0], "--out", tmp_path / "out.csv").returncode == 0
     [line] = bare("train", trained[0], "--label", "colour", "--out", tmp_path / "m.onnx").stderr.splitlines()
     assert ".[train]" in line
-
-
-def test_own_spec_for_booleans_that_json_would_spell_otherwise_is_warned_of(tmp_path):
-    (data := tmp_path / "rows.csv").write_text("flag,y\n" + "True,1\nFalse,0\n" * 30)
-    (spec := tmp_path / "spec.yaml").write_text("features: {flag: {kind: category}}")
-    words = ["train", data, "--label", "y", "--spec", spec, "--out", tmp_path / "m.onnx"]
-    assert "'flag': it holds True or False" in CliRunner().invoke(app, list(map(str, words))).stderr

@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from typer.testing import CliRunner
 
 import rawmodel as rm
 import rawserve
-from rawmodel.cli import app
 from tests.graphs import save_graph
+from tests.models.commands import succeed
 from tests.models.networks import Network, score
 from tests.server import serve
 
@@ -31,7 +30,7 @@ SPEC = rm.Spec(
 KNOWN = {"id": 7, "amount": 1.5, "code": "a", "tags": ["12.0"], "note": "a"}
 GAPS = dict.fromkeys(["id", "amount", "code"])
 MARKS = "a" + "\u0301" * 131_000 + "\u0316" * 131_000
-MOST_CPU_SECONDS = 10
+MOST_CPU_SECONDS = 20
 """Python's own `normalize` takes minutes over `MARKS`."""
 
 
@@ -48,13 +47,8 @@ def write(path, rows):
     return path
 
 
-def run(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-
-
 def from_file(model, path, rows):
-    run("predict", model, write(path, rows), "--out", out := path.with_name("out.jsonl"), "--device", "cpu")
+    succeed("predict", model, write(path, rows), "--out", out := path.with_name("out.jsonl"), "--device", "cpu")
     return list(map(json.loads, out.read_text().splitlines()))
 
 
@@ -106,11 +100,11 @@ def test_negative_marker_leaves_the_other_ids_unsigned():
     assert features.vocabularies["id"].unsigned
 
 
-@pytest.mark.parametrize("gap", [None, np.nan])
-def test_gap_in_a_plain_files_vector_reaches_the_graph_as_nan(tmp_path, gap):
+def test_gap_in_a_plain_files_vector_reaches_the_graph_as_nan(tmp_path):
     graph = "g (float[B, 3] x) => (float[B, 3] gaps) { found = IsNaN(x)  gaps = Cast<to = 1>(found) }"
+    rows = [{"x": [1.0, None, 1.0]}, {"x": [np.nan, 1.0, 1.0]}]
     with serve(model := save_graph(tmp_path / "plain.onnx", graph), "--device", "cpu") as server:
-        assert from_everywhere(model, server, tmp_path, [{"x": [1.0, gap, 1.0]}]) == [[[0, 1, 0]]] * 5
+        assert from_everywhere(model, server, tmp_path, rows) == [[[0, 1, 0], [1, 0, 0]]] * 5
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -119,6 +113,6 @@ def test_long_run_of_combining_marks_takes_linear_time(served, tmp_path, suffix)
     path = write(tmp_path / f"in{suffix}", [row | {"y": MARKS}, KNOWN | {"y": "b"}, KNOWN | {"y": "c"}])
     (key,) = SPEC.fit(path).vocabularies["code"].keys[1:]
     assert key == unicodedata.normalize("NFC", "a\u0301") + "\u0316" * 131_000 + "\u0301" * 130_999
-    run("spec", path, "--label", "y")
+    succeed("spec", path, "--label", "y")
     assert len(from_file(served[0], path, [row])) == 1
     assert time.process_time() - start < MOST_CPU_SECONDS

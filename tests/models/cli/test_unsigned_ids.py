@@ -7,20 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from typer.testing import CliRunner
 
-from rawmodel.cli import app
+from tests.models.commands import succeed
 from tests.server import serve
 
 # Neighbours have opposite labels, so a reader that rounds an id through a float cannot learn them.
 LABELS = {start + step: step % 2 for start in (0, 2**53, 2**63 - 2, 2**64 - 4) for step in range(4)}
 UNSIGNED = list(LABELS)
 SIGNED = np.array(UNSIGNED, np.uint64).view(np.int64).tolist()
-
-
-def run(*arguments):
-    result = CliRunner().invoke(app, [*map(str, arguments), "--device", "cpu"], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
 
 
 def make_rows(ids):
@@ -48,13 +42,15 @@ def write(path, rows):
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
 def test_a_model_trained_on_unsigned_ids_knows_them_in_both_spellings(tmp_path, suffix):
     model, out = tmp_path / "model.onnx", tmp_path / "out.jsonl"
-    run("train", write(tmp_path / f"train{suffix}", make_rows(UNSIGNED) * 30), "--label", "click", "--out", model)
+    (spec := tmp_path / "spec.yaml").write_text("training: {epochs: 4, learning_rate: 0.02}")
+    data = write(tmp_path / f"train{suffix}", make_rows(UNSIGNED) * 30)
+    succeed("train", data, "--label", "click", "--spec", spec, "--out", model, "--device", "cpu")
 
     answers = []
     with serve(model, "--device", "cpu") as server:
         for ids in (UNSIGNED, SIGNED):
             rows = make_rows(ids)
-            run("predict", model, write(tmp_path / f"new{suffix}", rows), "--out", out)
+            succeed("predict", model, write(tmp_path / f"new{suffix}", rows), "--out", out, "--device", "cpu")
             answers.append([json.loads(line) for line in out.read_text().splitlines()])
             for spell in (int, str):
                 sent = [{"user": spell(each), "seen": []} for each in ids] + [{"seen": [spell(each)]} for each in ids]

@@ -70,10 +70,14 @@ def test_kernels_bodies_and_pytorch_agree(bags_model, files, name):
     assert_all_agree(bags_model, files, BATCHES[name], 2e-2 if "larger" in name else 1e-4)
 
 
-@settings(max_examples=40)
-@given(st.lists(st.fixed_dictionaries({}, optional=VALUES), min_size=1, max_size=4))
-def test_they_agree_on_any_rows(bags_model, files, rows):
-    assert_all_agree(bags_model, files, rows, 1e-4)
+def test_they_agree_on_any_rows(bags_model, files):
+    # Hypothesis would spell out each fixture that it passed on, and these are large.
+    @settings(max_examples=40)
+    @given(st.lists(st.fixed_dictionaries({}, optional=VALUES), min_size=1, max_size=4))
+    def agree(rows):
+        assert_all_agree(bags_model, files, rows, 1e-4)
+
+    agree()
 
 
 def test_stock_onnx_runtime_needs_only_the_inputs_of_format_1(bags_path):

@@ -7,13 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from typer.testing import CliRunner
 
 import rawmodel as rm
 import rawserve
-from rawmodel.cli import app
 from rawmodel.features.calendar import calendar_keys
 from rawmodel.readers.cleaning import clean_chunks
+from tests.models.commands import succeed
 from tests.models.networks import Network, assert_same, by_name, every_output, pytorch_answers
 from tests.server import serve
 from tests.stock import assert_portable
@@ -111,7 +110,7 @@ def test_the_file_answers_as_pytorch_does_in_every_spelling(tmp_path):
     assert_portable(path, rows)
     for days, words in [(45720.5, '"at" is always near 1970'), (2025030409, '"at" looks like dates in digits')]:
         (data := tmp_path / "days.csv").write_text(f"at\n{days}\n")
-        assert words in CliRunner().invoke(app, ["predict", str(path), str(data), "--out", f"{data}.jsonl"]).stderr
+        assert words in succeed("predict", path, data, "--out", f"{data}.jsonl").stderr
     with serve(path) as server:
         assert_same(by_name(server.predict(rows)), pytorch_answers(model, rows))
         for datatype, value in [("BYTES", TEXTS[3]), ("INT64", SECONDS)]:

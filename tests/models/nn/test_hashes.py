@@ -6,14 +6,13 @@ import random
 import numpy as np
 import pytest
 import torch
-from typer.testing import CliRunner
 
 import rawmodel as rm
 import rawserve
-from rawmodel.cli import app
 from rawmodel.readers.values import hash_values
 from rawserve.signature.hashing import Hashing
 from tests.hashes import FUNCTIONS, bucket
+from tests.models.commands import succeed
 from tests.server import serve
 from tests.stock import assert_portable
 
@@ -101,11 +100,10 @@ def test_pytorch_the_file_and_every_protocol_give_the_hashed_rows(tmp_path):
 def test_train_learns_from_a_hashed_column(tmp_path):
     lines = (json.dumps({"site": f"site{at % 8}", "y": at % 2}) + "\n" for at in range(400))
     (tmp_path / "rows.jsonl").write_text("".join(lines))
-    (tmp_path / "spec.yaml").write_text("features:\n  site: {kind: category, hash: crc32, buckets: 1000}\n")
-    paths = [str(tmp_path / name) for name in ("rows.jsonl", "spec.yaml", "m.onnx")]
-    result = CliRunner().invoke(app, ["train", paths[0], "--label", "y", "--spec", paths[1], "--out", paths[2]])
-    assert result.exit_code == 0, result.output
-    scores = np.array(rawserve.load(paths[2]).predict([{"site": f"site{at}"} for at in range(8)]))
+    spec = tmp_path / "spec.yaml"
+    spec.write_text("features: {site: {kind: category, hash: crc32, buckets: 1000}}\ntraining: {epochs: 5}")
+    succeed("train", tmp_path / "rows.jsonl", "--label", "y", "--spec", spec, "--out", out := tmp_path / "m.onnx")
+    scores = np.array(rawserve.load(out).predict([{"site": f"site{at}"} for at in range(8)]))
     assert scores[1::2].min() > scores[::2].max()
 
 

@@ -46,7 +46,10 @@ def test_bucketing_removes_most_of_the_padding_of_skewed_lengths(draw):
     assert padding(BucketSampler(lengths, 64)) < 0.2 * padding(np.array_split(np.arange(20_000), 20_000 // 64))
 
 
-@pytest.mark.parametrize(("lengths", "size"), [([1.5], 1), ([-1], 1), ([[1]], 1), ([1], 0)])
-def test_bad_arguments_are_refused(lengths, size):
-    with pytest.raises(SpecError):
+@pytest.mark.parametrize(
+    ("lengths", "size", "named"),
+    [([1.5], 1, "lengths"), ([-1], 1, "lengths"), ([[1]], 1, "lengths"), ([1], 0, "batch_size")],
+)
+def test_a_bad_argument_is_named(lengths, size, named):
+    with pytest.raises(SpecError, match=f"^{named} "):
         BucketSampler(lengths, size)

@@ -1,8 +1,4 @@
-"""Writes a test's files, and runs `rawmodel` on them."""
-
-from typer.testing import CliRunner
-
-from rawmodel.cli import app
+"""Writes a test's files."""
 
 
 def save(path, content):
@@ -13,7 +9,3 @@ def save(path, content):
     else:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

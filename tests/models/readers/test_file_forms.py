@@ -18,8 +18,9 @@ from rawmodel.features.profiling.survey import Survey, TrainingData
 from rawmodel.readers.cleaning import clean_chunk
 from rawserve import InputError
 from tests.models.columns import clean_rows
+from tests.models.commands import run
 from tests.models.networks import Network, score
-from tests.models.readers.files import run, save
+from tests.models.readers.files import save
 
 BIG = 4873214862074861313
 ROWS = [

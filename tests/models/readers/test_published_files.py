@@ -18,8 +18,9 @@ import yaml
 
 import rawmodel as rm
 import rawserve
+from tests.models.commands import run
 from tests.models.networks import Network, score
-from tests.models.readers.files import run, save
+from tests.models.readers.files import save
 from tests.server import wait_for
 
 TITLES = ['"Heat', "Up", 'TV 24"']

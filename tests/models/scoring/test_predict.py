@@ -7,10 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from typer.testing import CliRunner
 
 import rawserve
-from rawmodel.cli import app
 from rawmodel.readers.arrow import ArrowColumn
 from rawmodel.readers.chunks import Chunk, ObjectColumn
 from rawmodel.readers.cleaning import clean_chunk
@@ -25,6 +23,7 @@ from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category, Id, Number, Vector
 from rawserve.signature.lists import CategoryList, IdList, NumberList, Text, VectorList
 from tests.graphs import TABLE, save_graph
+from tests.models.commands import run
 from tests.models.wrapping.graphs import echo, wrap
 
 GRAPH = """
@@ -52,9 +51,7 @@ def predict(tmp_path, monkeypatch):
     # A missing x is NaN, which warm-up passes through and no test sends.
     save_graph(tmp_path / "m.onnx", GRAPH, manifest)
     monkeypatch.chdir(tmp_path)
-    return lambda words: CliRunner().invoke(
-        app, ["predict", "m.onnx", *words.split(), "--device", "cpu"], catch_exceptions=False
-    )
+    return lambda words: run("predict", "m.onnx", *words.split(), "--device", "cpu")
 
 
 def save(path, **columns):

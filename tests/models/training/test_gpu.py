@@ -3,10 +3,9 @@ import json
 import numpy as np
 import pytest
 import torch
-from typer.testing import CliRunner
 
 import rawserve
-from rawmodel.cli import app
+from tests.models.commands import succeed
 
 
 @pytest.mark.gpu
@@ -18,9 +17,7 @@ def test_train_takes_the_gpu_and_its_file_is_right_on_the_cpu(tmp_path):
         for user in np.random.default_rng(0).integers(0, 50, 1000).tolist()
     ]
     (data := tmp_path / "data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    command = ["train", str(data), "--label", "y", "--out", str(tmp_path / "model.onnx")]
-    result = CliRunner().invoke(app, command, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    result = succeed("train", data, "--label", "y", "--out", tmp_path / "model.onnx")
     assert "on cuda:0" in result.output
     scores = rawserve.load(tmp_path / "model.onnx", device="cpu").predict(rows, ignore_unknown=True)
     assert [round(score) for score in scores] == [row["y"] for row in rows]

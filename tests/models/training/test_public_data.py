@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
-from rawmodel.cli import app
+from tests.models.commands import succeed
 from tests.server import serve
 from tests.stock import assert_portable
 
@@ -62,8 +61,7 @@ def accuracy(scores, labels):
 def test_defaults_reach_the_score(public_data, tmp_path, load, measure, least):
     examples, data, model = load(public_data), tmp_path / "train.jsonl", tmp_path / "model.onnx"
     data.write_text("".join(json.dumps({**row, "y": label}) + "\n" for row, label, held in examples if not held))
-    result = CliRunner().invoke(app, ["train", str(data), "--label", "y", "--out", str(model)], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    succeed("train", data, "--label", "y", "--out", model)
     rows, labels = zip(*((row, label) for row, label, held in examples if held), strict=True)
     with serve(model) as server:
         scores = [score for start in range(0, len(rows), 500) for score in server.predict(rows[start : start + 500])]

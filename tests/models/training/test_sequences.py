@@ -5,11 +5,10 @@ import random
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import rawserve
-from rawmodel.cli import app
 from rawmodel.training.measures import area_under_curve
+from tests.models.commands import succeed
 
 
 def ordered_rows(count, seed):
@@ -25,10 +24,9 @@ def ordered_rows(count, seed):
 def test_only_a_pooling_that_sees_order_learns_it(pooling, least, most, tmp_path):
     data, spec, out = tmp_path / "rows.jsonl", tmp_path / "spec.yaml", tmp_path / "model.onnx"
     data.write_text("\n".join(map(json.dumps, ordered_rows(2000, seed=0))))
-    spec.write_text(f"features:\n  items: {{kind: id_list, pooling: {pooling}, max_length: 8}}\n")
-    command = ["train", data, "--label", "label", "--spec", spec, "--out", out, "--device", "cpu"]
-    result = CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    features = f"features: {{items: {{kind: id_list, pooling: {pooling}, max_length: 8}}}}"
+    spec.write_text(f"{features}\ntraining: {{epochs: 6, batch_rows: 64, learning_rate: 0.01}}")
+    succeed("train", data, "--label", "label", "--spec", spec, "--out", out, "--device", "cpu")
     rows = ordered_rows(1000, seed=1)
     scores = rawserve.load(out, device="cpu", threads=1).predict(rows, ignore_unknown=True)
     assert least <= area_under_curve(np.array(scores), np.array([row["label"] for row in rows], bool)) <= most

@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -7,7 +6,8 @@ import numpy as np
 import pytest
 
 import rawserve
-from tests.models.readers.files import run
+from rawmodel.training import schedule
+from tests.models.training.runs import fit
 
 # torchrun's store listens on every interface, so it gets a network of its own that has only loopback.
 ISOLATED = ["unshare", "--map-root-user", "--net"]
@@ -16,11 +16,16 @@ LOOPBACK_UP = (
     "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sh22x', b'lo', 1));"
     "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
 )
+# The runs stop early by their own rule, but with little patience, since every step in two processes is slow.
+SETTINGS = "training: {batch_rows: 256, learning_rate: 0.01}"
+PATIENCE = {"_PATIENCE_ROUNDS": 2, "_PATIENCE_STEPS": 0}
 # A thread of the process group that is still there at the end aborts the process, but only now and then.
 RAWMODEL_THEN_THREADS = (
     "import atexit, pathlib, runpy;"
     "threads = lambda: [path.read_text() for path in pathlib.Path('/proc/self/task').glob('*/comm')];"
     "atexit.register(lambda: print('threads at the end:', threads()));"
+    "from rawmodel.training import schedule;"
+    f"vars(schedule).update({PATIENCE});"
     "runpy.run_module('rawmodel', run_name='__main__')"
 )
 
@@ -34,18 +39,18 @@ def clicks(count, seed):
     ]
 
 
-def auc(path, rows):
-    scores = np.array(rawserve.load(path).predict(rows, ignore_unknown=True))
+def auc(scores, rows):
     positive = np.array([row["y"] for row in rows], bool)
     return (scores[positive][:, None] > scores[~positive]).mean()
 
 
-def test_two_processes_write_one_file_as_good_as_one_process_does(tmp_path):
+def test_two_processes_write_one_file_as_good_as_one_process_does(tmp_path, monkeypatch):
     if subprocess.run(["sh", "-c", " ".join([*ISOLATED, "true"])], capture_output=True).returncode:
         pytest.skip("needs a network namespace (unshare)")
-    (data := tmp_path / "clicks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in clicks(5000, 1)))
-    options = ["--label", "y", "--device", "cpu", "--out"]
-    assert run("train", data, *options, tmp_path / "one.onnx").exit_code == 0
+    for name, value in PATIENCE.items():
+        monkeypatch.setattr(schedule, name, value)
+    alone = fit(tmp_path, clicks(5000, 1), spec=SETTINGS)
+    data, options = tmp_path / "data.jsonl", ["--label=y", "--spec", tmp_path / "spec.yaml", "--device=cpu", "--out"]
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29500"]
     worker = ["--no-python", sys.executable, "-c", RAWMODEL_THEN_THREADS, "train", data, *options]
     command = [*ISOLATED, sys.executable, "-c", LOOPBACK_UP, *torchrun, *worker, tmp_path / "two.onnx"]
@@ -54,8 +59,10 @@ def test_two_processes_write_one_file_as_good_as_one_process_does(tmp_path):
     assert result.stdout.count("in 2 processes") == result.stdout.count("wrote ") == 1
     assert result.stdout.count("threads at the end:") == 2
     assert "gloo" not in result.stdout
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["clicks.jsonl", "one.onnx", "two.onnx"]
-    one, two = (auc(tmp_path / name, clicks(4000, 2)) for name in ("one.onnx", "two.onnx"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.jsonl", "spec.yaml", "two.onnx"]
+    rows = clicks(4000, 2)
+    one = auc(alone.answers(rows), rows)
+    two = auc(np.array(rawserve.load(tmp_path / "two.onnx").predict(rows, ignore_unknown=True)), rows)
     print(f"AUC {one:.4f} in one process, {two:.4f} in two")
     assert one > 0.75
     assert two == pytest.approx(one, abs=0.01)

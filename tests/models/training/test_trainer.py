@@ -6,6 +6,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import rawserve
 from rawmodel.errors import SpecError
+from rawmodel.training import schedule
 from rawmodel.training.measures import area_under_curve, average_precision
 from rawmodel.training.splitting import split as splitting
 from rawmodel.training.splitting.blocks import temporary_spool
@@ -38,9 +39,12 @@ def test_sorted_file_is_split_by_class_and_mixed_into_bounded_blocks(tmp_path, m
     assert sorted(pairs) == [(x, x // 1000) for x in range(2001)]
 
 
-def test_label_that_only_a_pair_of_features_decides_is_learnt(tmp_path):
+def test_label_that_only_a_pair_of_features_decides_is_learnt(tmp_path, monkeypatch):
+    """The loss stalls at first, which must not stop the run. It then falls for long after the AUC is reached."""
+    monkeypatch.setattr(schedule, "_MAX_ROUNDS", 40)
     pairs = np.random.default_rng(0).integers(0, 20, (1500, 2)).tolist()
-    area = fit(tmp_path, [{"a": f"a{a}", "b": f"b{b}", "y": (a + b) % 2} for a, b in pairs]).scores["AUC"]
+    rows = [{"a": f"a{a}", "b": f"b{b}", "y": (a + b) % 2} for a, b in pairs]
+    area = fit(tmp_path, rows[:1275], validation=rows[1275:]).scores["AUC"]
     assert area.value > 0.95
     assert area.baseline == 0.5
 
@@ -68,8 +72,11 @@ def test_long_tailed_amounts_are_right_at_both_ends(tmp_path):
     assert all(0.5 < ratio < 3 for ratio in ratios)
 
 
-def test_four_rows_are_enough_to_train(tmp_path):
-    low, high = fit(tmp_path, [{"x": "ab"[y], "y": y} for y in (0, 1, 0, 1)]).answers([{"x": "a"}, {"x": "b"}])
+def test_four_rows_are_enough_to_train_and_a_run_whose_loss_keeps_falling_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr(schedule, "_MAX_ROUNDS", 3)
+    run = fit(tmp_path, [{"x": "ab"[y], "y": y} for y in (0, 1, 0, 1)])
+    low, high = run.answers([{"x": "a"}, {"x": "b"}])
+    assert len(run.trained.curve) == 3
     assert low < high
 
 

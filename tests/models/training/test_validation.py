@@ -149,13 +149,15 @@ def test_users_who_come_back_are_not_taken_for_copies(tmp_path, is_noisy):
         (lambda at, row: {"item": None}, {"spec": "features: {item: {kind: id}}"}, '"item" is empty in every training'),
         (lambda at, row: {"time": 20250101 + at % 9}, {"spec": "features: {time: {kind: datetime}}"}, "near 1970"),
         (lambda at, row: {"time": 2025030400 + at % 24}, {"spec": "features: {time: {kind: datetime}}"}, "in digits"),
+        (lambda at, row: {"item": str(at % 2 == 0)}, {"spec": "features: {item: {kind: category}}"}, "True or False"),
         (lambda at, row: {"y": at % 30 == 0}, {}, "only 2 row.s. of one class"),
         (lambda at, row: {"user": 1, "item": "a", "time": 1}, {}, "no better than a constant"),
         (lambda at, row: {"paid": row["y"] * 9.5}, {"spec": "training: {epochs: 9}"}, 'chiefly through "paid"'),
     ],
 )
 def test_what_may_mislead_is_said(tmp_path, change, flags, words):
-    flags = flags | {"spec": f"{BRIEF}\n{flags.get('spec', '')}" if "epochs" not in str(flags) else flags["spec"]}
+    spec = flags.get("spec", "")
+    flags = flags | {"spec": spec if "epochs" in spec else f"{BRIEF}\n{spec}"}
     assert re.search(words, fit(tmp_path, [row | change(at, row) for at, row in enumerate(clicks(300))], **flags).said)
 
 

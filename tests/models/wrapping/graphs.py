@@ -4,12 +4,11 @@ import warnings
 
 import onnx
 import onnx.parser
-from typer.testing import CliRunner
 
 import rawmodel as rm
 import rawserve
-from rawmodel.cli import app
 from tests.graphs import HEADER
+from tests.models.commands import run
 
 
 def parse(graph):
@@ -34,5 +33,4 @@ def wrap(folder, model, features, inputs=None, outputs=None, device="cpu", **opt
 def command(folder, graph, spec, *options):
     onnx.save(parse(graph) if isinstance(graph, str) else graph, folder / "plain.onnx")
     (folder / "wrap.yaml").write_text(spec, encoding="utf-8")
-    words = ["wrap", folder / "plain.onnx", "--spec", folder / "wrap.yaml", "--out", folder / "out.onnx", *options]
-    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    return run("wrap", folder / "plain.onnx", "--spec", folder / "wrap.yaml", "--out", folder / "out.onnx", *options)

@@ -1,9 +1,11 @@
-"""The recipes that start from a model trained without rawmodel: on generated ratings, and on MovieLens itself."""
+"""The recipes that start from a model trained without rawmodel: on MovieLens, or without it on generated ratings."""
 
 import copy
 import json
+import os
 import random
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -35,11 +37,20 @@ def generated_ratings(folder):
     return folder
 
 
-@pytest.fixture(scope="module", params=["generated", "public"])
+def some_public_ratings(source, folder):
+    """A quarter is enough, since no test here asks for a good model."""
+    header, *ratings = (source / "ratings.csv").read_text().splitlines(keepends=True)
+    (folder / "ratings.csv").write_text(header + "".join(ratings[::4]))
+    shutil.copy(source / "movies.csv", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
 def ratings(request, tmp_path_factory):
-    if request.param == "public":
-        return request.getfixturevalue("public_data") / "movielens"
-    return generated_ratings(tmp_path_factory.mktemp("ratings"))
+    folder = tmp_path_factory.mktemp("ratings")
+    if os.environ.get("RAWMODEL_TEST_DATA"):
+        return some_public_ratings(request.getfixturevalue("public_data") / "movielens", folder)
+    return generated_ratings(folder)
 
 
 @pytest.fixture(scope="module", params=CASES)

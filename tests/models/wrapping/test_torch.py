@@ -50,6 +50,7 @@ def test_a_module_is_exported_with_the_inputs_of_its_spec_and_keeps_its_mode(tmp
     keys = {"kind": "category_list", "vocabulary": ["a", "b", "c"]}
     features = {"seen": keys, "tags": keys, "price": {"kind": "number"}}
     inputs = {"mask": {"mask": "seen"}, "starts": {"offsets": "tags"}, "dense": ["price"]}
+    torch.manual_seed(0)
     module = Mixed(include_last_offset)
     model = wrap(tmp_path, module, features, inputs, outputs=["score"])
     found = model.predict([{"seen": ["c"] * 20, "tags": ["a", "z"], "price": 2}, {"price": 1}])

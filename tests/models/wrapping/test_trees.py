@@ -17,11 +17,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from typer.testing import CliRunner
 
 import rawmodel as rm
 import rawserve
-from rawmodel.cli import app
+from tests.models.commands import succeed
 from tests.models.wrapping.graphs import wrap
 from tests.stock import assert_portable
 
@@ -90,7 +89,7 @@ def test_lightgbm_with_its_own_categories_and_its_default_export(tmp_path, task)
 
 @pytest.mark.parametrize("native", [False, True], ids=["codes", "categories"])
 @pytest.mark.parametrize("task", LABELS)
-def test_xgboost(tmp_path, task, native):
+def test_xgboost_gives_its_own_scores_from_codes_or_categories(tmp_path, task, native):
     kind = xgboost.XGBRegressor if task == "regression" else xgboost.XGBClassifier
     model = kind(n_estimators=20, enable_categorical=True, feature_types=["c", "c", "q"] if native else None)
     model.fit(as_codes(TRAIN), LABELS[task])
@@ -143,17 +142,8 @@ def test_a_pipeline_whose_columns_were_renamed_by_the_converter_takes_them_as_th
     wrapped = wrap(tmp_path, converted, features, outputs=["probabilities"], check=frame, against=scores)
     assert wrapped.predict(frame[:1].to_dict("records")) == [pytest.approx(scores[0], abs=1e-5)]
     assert list(rawserve.load(tmp_path / "plain.onnx").signature.positions) == ["home_town", "age__years_"]
-    frame.to_csv(tmp_path / "rows.csv", index=False, sep=";")
-    words = [
-        "predict",
-        tmp_path / "plain.onnx",
-        tmp_path / "rows.csv",
-        "--keep",
-        "home.town",
-        "--out",
-        tmp_path / "o.jsonl",
-    ]
-    assert CliRunner().invoke(app, list(map(str, words))).exit_code == 0
+    frame.to_csv(data := tmp_path / "rows.csv", index=False, sep=";")
+    succeed("predict", tmp_path / "plain.onnx", data, "--keep=home.town", "--out", tmp_path / "o.jsonl")
     written = pd.read_json(tmp_path / "o.jsonl", lines=True)
     np.testing.assert_allclose(written["probabilities"].tolist(), scores, atol=1e-5)
     assert written["home.town"].tolist() == frame["home.town"].tolist()

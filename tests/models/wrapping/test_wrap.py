@@ -6,12 +6,11 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from typer.testing import CliRunner
 
 import rawserve
-from rawmodel.cli import app
 from rawserve.signature.reader import Reader
 from tests.graphs import HEADER
+from tests.models.commands import run
 
 TABLE = "float[4] table = {0, 10, 20, 30}"
 SCALAR = f"g (int64[B] x) => (float[B] y) <{TABLE}> {{ y = Gather(table, x) }}"
@@ -42,12 +41,12 @@ def run_wrap(folder, graph, keys="a\nb\nc\n", *options):
 
 
 def invoke(model, keys, out, *options):
-    return CliRunner().invoke(app, ["wrap", str(model), "--vocabulary", f"x={keys}", "--out", str(out), *options])
+    return run("wrap", model, "--vocabulary", f"x={keys}", "--out", out, *options)
 
 
 def wrapped(folder, *arguments, device="cpu"):
     result = run_wrap(folder, *arguments)
-    assert result.exit_code == 0, result.output or result.exception
+    assert result.exit_code == 0, result.output
     return rawserve.load(folder / "out.onnx", device=device)
 
 
@@ -136,9 +135,8 @@ def test_a_row_that_is_shared_or_out_of_reach_is_named_with_the_option_that_mend
     tmp_path, keys, options, warning, mended
 ):
     assert re.search(f"{warning}.*{mended}", run_wrap(tmp_path, SCALAR, keys, *options).stderr)
-    assert (
-        "row" not in run_wrap(tmp_path, SCALAR, keys, *options, *mended.split()).stderr.partition("warning: the pre")[0]
-    )
+    [only_warning] = run_wrap(tmp_path, SCALAR, keys, *options, *mended.split()).stderr.splitlines()
+    assert "unverified" in only_warning
     assert answers(rawserve.load(tmp_path / "out.onnx"), ["a", "c", "z"]) == [0, 20, 30]
 
 
