@@ -10,10 +10,10 @@ from itertools import cycle
 
 import httpx
 import pytest
-from rawmodel.cli import app
 from typer.testing import CliRunner
 
 import rawserve
+from rawmodel.cli import app
 from tests.graphs import save_rollout
 from tests.server import COMMAND, serve, wait_for
 

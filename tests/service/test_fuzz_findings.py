@@ -2,9 +2,9 @@ import json
 from importlib import import_module
 
 import pytest
-from fuzz.subjects import stand_in
 
 from fuzz import TARGETS
+from fuzz.subjects import stand_in
 from rawserve._core import parse_json
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import decode_manifest

@@ -1,7 +1,11 @@
 """GPUs that cannot be used, and memory over many batches. The real CUDA provider runs over stand-in libraries."""
 
 import os
+import re
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -36,6 +40,17 @@ def test_damaged_file_is_not_blamed_on_the_gpu(gpu, tmp_path):
     (path := tmp_path / "m.onnx").write_text("damaged")
     result = subprocess.run([*COMMAND, "inspect", path], capture_output=True, text=True, env=os.environ | gpu)
     assert ("not an ONNX file" in result.stderr, "GPU" in result.stderr) == (True, False)
+
+
+def test_gpu_image_listens_on_every_address_and_finds_a_driver_where_gke_mounts_it(gpu, tmp_path):
+    """A folder stands in for the image's root, and holds a stand-in driver."""
+    env = dict(re.findall(r"(\w+)=(\S+)", (Path(__file__).parents[3] / "Dockerfile").read_text()))
+    assert env["RAWSERVE_HOST"] == "::"
+    (mounted := tmp_path / "usr/local/nvidia/lib64").mkdir(parents=True)
+    shutil.copy(Path(gpu["LD_LIBRARY_PATH"], "libcuda.so.1"), mounted)
+    search = ":".join(f"{tmp_path}{folder}" for folder in env["LD_LIBRARY_PATH"].split(":"))
+    command = [sys.executable, "-c", "from rawserve.artifact.devices import count_cards; print(count_cards())"]
+    assert subprocess.check_output(command, env=os.environ | {"LD_LIBRARY_PATH": search}) == b"1\n"
 
 
 def test_gpu_memory_levels_off_as_batches_grow(gpu, tmp_path):

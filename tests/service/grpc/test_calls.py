@@ -7,8 +7,8 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
-from loadtest.grpc_requests import INFER, Request
 
+from loadtest.grpc_requests import INFER, Request
 from tests.grpc_client import ask, connected, first_output, infer, raw_request, refusal
 from tests.server import serve, wait_for
 

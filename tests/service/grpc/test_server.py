@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from loadtest.grpc_requests import INFER, OPTIONS
 
+from loadtest.grpc_requests import INFER, OPTIONS
 from tests.graphs import FOR_EVER, ROOT, WIDE, save_graph, save_rollout, scaled
 from tests.grpc_client import ask, connected, first_output, infer, raw_request, refusal
 from tests.server import COMMAND, serve, wait_for

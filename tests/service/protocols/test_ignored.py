@@ -1,10 +1,10 @@
 """Columns that training left out, which clients may still send."""
 
 import pytest
-from rawmodel.graph.export import export_model
-from tests.models.networks import Network, score
 
 import rawmodel as rm
+from rawmodel.graph.export import export_model
+from tests.models.networks import Network, score
 from tests.server import serve
 
 ROW = {"user": 7}

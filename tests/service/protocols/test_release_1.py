@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from fuzz.parity import current
 from fuzz.parity.outcomes import outcome_of
-
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category, Id

@@ -2,8 +2,8 @@ import json
 from collections import Counter
 
 import pytest
-from fuzz.parity import cases, current, outcomes
 
+from fuzz.parity import cases, current, outcomes
 from rawserve.serving.jobs import WantedRows
 from rawserve.signature.errors import InputError
 from rawserve.signature.reader import Reader

@@ -1,14 +1,11 @@
 import os
-import re
 import shutil
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.placement import stand_in_libraries
 from tests.server import COMMAND
 
 # In a network of its own, which has nothing but loopback, it is safe to listen on every address.
@@ -40,14 +37,3 @@ def test_port_that_kubernetes_set_for_a_service_of_our_name_is_explained():
     env = os.environ | {"RAWSERVE_PORT": "tcp://127.0.0.1:8000"}
     result = subprocess.run([*COMMAND, "serve"], capture_output=True, text=True, timeout=60, env=env)
     assert (result.returncode, "enableServiceLinks: false" in result.stderr) == (1, True)
-
-
-def test_gpu_image_listens_on_every_address_and_finds_a_driver_where_gke_mounts_it(tmp_path):
-    """A folder stands in for the image's root, and holds a stand-in driver."""
-    env = dict(re.findall(r"(\w+)=(\S+)", (Path(__file__).parents[3] / "Dockerfile").read_text()))
-    assert env["RAWSERVE_HOST"] == "::"
-    (mounted := tmp_path / "usr/local/nvidia/lib64").mkdir(parents=True)
-    shutil.copy(Path(stand_in_libraries(tmp_path)["LD_LIBRARY_PATH"], "libcuda.so.1"), mounted)
-    search = ":".join(f"{tmp_path}{folder}" for folder in env["LD_LIBRARY_PATH"].split(":"))
-    command = [sys.executable, "-c", "from rawserve.artifact.devices import count_cards; print(count_cards())"]
-    assert subprocess.check_output(command, env=os.environ | {"LD_LIBRARY_PATH": search}) == b"1\n"

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+from itertools import count
 
 import pytest
 
@@ -52,32 +53,52 @@ def models(tmp_path):
     return tmp_path / "models"
 
 
-@pytest.mark.parametrize("hidden", ["m/2/model.onnx", "m/2", "m", "."])
-def test_what_cannot_be_read_goes_on_serving_and_is_one_failure_with_its_cause(models, hidden):
-    with serve(models, "--poll-s=0.02", command=UNPRIVILEGED) as server:
-        mode = (models / hidden).stat().st_mode
-        (models / hidden).chmod(0)
-        try:
-            wait_for(lambda: version(server) != "2" or failures(server))
-            if hidden != ".":
-                wait_for_polls(server, models)
-            assert (version(server), failures(server), server.log.count("Permission denied")) == ("2", 1, 1)
-        finally:
-            (models / hidden).chmod(mode)
-        save_graph(models / "m/3/model.onnx", scaled(3))
-        wait_for(lambda: version(server) == "3")
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    save_graph((folder := tmp_path_factory.mktemp("damaged")) / "other.onnx", scaled(1))
+    with serve(folder, "--poll-s=0.02", command=UNPRIVILEGED) as server:
+        yield server, folder, count()
 
 
-def test_odd_files_are_passed_over_and_reloading_goes_on(models):
-    with serve(models, "--poll-s=0.02") as server:
-        (models / os.fsdecode(b"caf\xe9.onnx")).write_bytes(graph_bytes(scaled(1)))
-        save_graph(models / os.fsdecode(b"\xff/1/model.onnx"), scaled(1))
-        (models / "m/8").mkdir()
-        os.mkfifo(models / "m/8/model.onnx")
-        (models / "m/9").symlink_to("9")
-        wait_for(lambda: server.log.count("with a NAME in UTF-8") == 2 and failures(server))
-        save_graph(models / "m/3/model.onnx", scaled(3))
-        wait_for(lambda: version(server) == "3")
+@pytest.fixture
+def served(shared, models):
+    """The module's server, and the folder of a new model there, which serves the second of its two versions."""
+    server, folder, numbers = shared
+    own = (models / "m").rename(folder / f"m{next(numbers)}")
+    wait_for(lambda: version(server, own.name) == "2")
+    yield server, own
+    own.rename(models / "m")
+    wait_for(lambda: not version(server, own.name))
+
+
+@pytest.mark.parametrize("hidden", ["2/model.onnx", "2", ".", ".."], ids=["file", "version", "model", "all models"])
+def test_what_cannot_be_read_goes_on_serving_and_is_one_failure_with_its_cause(served, hidden):
+    server, own = served
+    path, denials = (own / hidden).resolve(), server.log.count("Permission denied")
+    mode = path.stat().st_mode
+    path.chmod(0)
+    try:
+        wait_for(lambda: version(server, own.name) != "2" or failures(server, own.name))
+        if hidden != "..":
+            wait_for_polls(server, own.parent)
+        assert (version(server, own.name), failures(server, own.name)) == ("2", 1)
+        assert server.log.count("Permission denied") == denials + 1
+    finally:
+        path.chmod(mode)
+    save_graph(own / "3/model.onnx", scaled(3))
+    wait_for(lambda: version(server, own.name) == "3")
+
+
+def test_odd_files_are_passed_over_and_reloading_goes_on(served):
+    server, own = served
+    (own.parent / os.fsdecode(b"caf\xe9.onnx")).write_bytes(graph_bytes(scaled(1)))
+    save_graph(own.parent / os.fsdecode(b"\xff/1/model.onnx"), scaled(1))
+    (own / "8").mkdir()
+    os.mkfifo(own / "8/model.onnx")
+    (own / "9").symlink_to("9")
+    wait_for(lambda: server.log.count("with a NAME in UTF-8") == 2 and failures(server, own.name))
+    save_graph(own / "3/model.onnx", scaled(3))
+    wait_for(lambda: version(server, own.name) == "3")
 
 
 def faulty_server(models, place):
@@ -130,20 +151,20 @@ def test_readiness_may_need_every_model_that_was_there_at_the_start(models):
         assert server.is_ready()
 
 
-def test_removal_rolls_back_even_to_a_version_that_refuses_made_up_values(models):
-    save_graph(models / "m/1/model.onnx", COLD)
-    with serve(models, "--poll-s=0.02") as server:
-        shutil.rmtree(models / "m/2")
-        wait_for(lambda: version(server) == "1")
+def test_removal_rolls_back_even_to_a_version_that_refuses_made_up_values(served):
+    server, own = served
+    save_graph(own / "1/model.onnx", COLD)
+    shutil.rmtree(own / "2")
+    wait_for(lambda: version(server, own.name) == "1")
 
 
 def test_last_model_that_serves_stays_when_only_a_broken_one_is_left(models):
     (models / "other.onnx").write_text("damaged")
     with serve(models, "--poll-s=0.02") as server:
         shutil.rmtree(models / "m")
-        for count in range(2, 6):
-            (models / "other.onnx").write_text("damaged" * count)
-            wait_for(lambda count=count: failures(server, "other") >= count)
+        for times in range(2, 6):
+            (models / "other.onnx").write_text("damaged" * times)
+            wait_for(lambda times=times: failures(server, "other") >= times)
         assert version(server) == "2"
 
 
