@@ -29,7 +29,8 @@ plugins:
           paths: [service, models]
           options:
             heading_level: 3
-            members_order: source
+            members: false
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_root_full_path: false
