@@ -19,7 +19,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core proto docs test test-oldest image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
+.PHONY: serve install core proto docs test test-scores test-oldest image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -47,7 +47,11 @@ test: install .venv-clients/installed
 	$(BIN)/python -m compileall -q service/rawserve models/rawmodel
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
-# The same tests, with the oldest version that pyproject.toml allows of each library that the product needs.
+# Training on whole public data sets, which RAWMODEL_TEST_DATA names.
+test-scores: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m scores -rP $(ARGS)
+
+# The same tests as `test`, with the oldest version that pyproject.toml allows of each library that the product needs.
 test-oldest: core .venv-oldest/installed .venv-clients/installed
 	OMP_NUM_THREADS=1 .venv-oldest/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 

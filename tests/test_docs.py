@@ -2,10 +2,10 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import rawmodel
 import rawmodel.cli
 import rawserve.cli.commands
-from tests.clicks import write_clicks, write_log
+from tests.clicks import write_log
 from tests.manual import ROOT, SHELLS, TUTORIAL, Page, commands_of, pages
 from tests.server import COMMAND, serve, wait_for
 
@@ -47,13 +47,6 @@ def invoke(app, *arguments):
     return result.stdout
 
 
-@cache
-def train(*arguments):
-    """Training is the slowest step, so pages that print the same command share one run."""
-    invoke(rawmodel.cli.app, "train", *arguments, "--out", "trained.onnx")
-    return Path("trained.onnx").read_bytes()
-
-
 class Reader:
     """Keeps one page's Python names, and sends what is meant for port 8000 to the demo's port."""
 
@@ -72,8 +65,6 @@ class Reader:
 
     def shell(self, words):
         match words:
-            case ["rawmodel", "train", *arguments, "--out", file]:
-                Path(file).write_bytes(train(*arguments))
             case ["rawmodel", *arguments, ">", file]:
                 Path(file).write_text(invoke(rawmodel.cli.app, *arguments))
             case ["rawmodel", *arguments]:
@@ -105,7 +96,7 @@ def demo():
 def inputs(tmp_path_factory):
     """The files that the manual takes its reader to have."""
     folder = tmp_path_factory.mktemp("inputs")
-    write_clicks(folder / "clicks.csv", rows=60)
+    runpy.run_path(str(ROOT / "models/recipes/demo.py"))["write_csv"](folder / "clicks.csv", 60)
     write_log(folder / "monday.csv", "2025-03-03")
     write_log(folder / "tuesday.csv", "2025-03-04")
     (folder / "rows.jsonl").write_text(f"{json.dumps({'country': 'DE', 'clicked': [17, 99]})}\n" * 20)

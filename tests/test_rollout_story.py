@@ -1,6 +1,7 @@
 """A rollout from end to end, under load: serve, shadow, a tenth, all, back, and a next version from the log."""
 
 import json
+import math
 import random
 import subprocess
 import threading
@@ -10,16 +11,17 @@ from itertools import cycle
 
 import httpx
 import pytest
-from typer.testing import CliRunner
 
 import rawserve
-from rawmodel.cli import app
 from tests.graphs import save_rollout
+from tests.models.commands import succeed
 from tests.server import COMMAND, serve, wait_for
 
 USERS = [2**64 - 1, 2**64 - 2, 2**53, 2**53 + 1, -(2**63), 7]
 LIKING = set(USERS[::2])
 CLIENTS = 3
+# These labels have no noise, so training would go on improving for long.
+TRAINED_ROWS = 10_000
 KEYS = [str(number) for number in range(60)]
 
 
@@ -28,16 +30,12 @@ def made_up_row(draw):
     return {"user_id": draw.choice(USERS), "time": draw.choice(["day", "night"]), "tags": tags, "price": draw.random()}
 
 
-def rawmodel(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-
-
 def train(rows, is_clicked, out):
     out.parent.mkdir(parents=True, exist_ok=True)
     data = out.with_name("rows.jsonl")
     data.write_text("".join(json.dumps({**row, "click": int(is_clicked(row))}) + "\n" for row in rows))
-    rawmodel("train", data, "--label", "click", "--out", out)
+    (spec := out.with_name("spec.yaml")).write_text(f"training: {{epochs: {math.ceil(TRAINED_ROWS / len(rows))}}}")
+    succeed("train", data, "--label", "click", "--spec", spec, "--out", out)
     return rawserve.load(out, device="cpu")
 
 
@@ -65,7 +63,7 @@ class Load:
         return all(counts[key] >= 2 for key in KEYS)
 
 
-def test_story(tmp_path):
+def test_rollout_under_load_fails_no_request_and_its_log_trains_the_next_version(tmp_path):
     folder, log, draw = tmp_path / "models/clicks", tmp_path / "log", random.Random(0)
     rows = [made_up_row(draw) for _ in range(400)]
     models = {
@@ -122,17 +120,8 @@ def test_story(tmp_path):
     ]
     assert sorted((line["_version"], line["price"], line["_prediction"]) for line in lines) == sorted(answered)
 
-    rawmodel(
-        "predict",
-        folder / "1/model.onnx",
-        log,
-        "--keep",
-        "_prediction",
-        "--keep",
-        "_version",
-        "--out",
-        tmp_path / "again.jsonl",
-    )
+    kept = "--keep", "_prediction", "--keep", "_version"
+    succeed("predict", folder / "1/model.onnx", log, *kept, "--out", tmp_path / "again.jsonl")
     again = [line for line in map(json.loads, (tmp_path / "again.jsonl").open()) if line["_version"] == "1"]
     assert [line["score"] for line in again] == pytest.approx([line["_prediction"] for line in again], abs=1e-6)
 

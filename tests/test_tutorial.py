@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.manual import ROOT, TUTORIAL, Page, steps_of
-from tests.server import serve
+from tests.server import serve, wait_for
 
 DECIMAL = r"\d+\.\d+"
 # A time and a version differ from run to run.
@@ -38,6 +38,7 @@ def test_every_step_prints_what_the_page_shows(tmp_path, monkeypatch):
         for command, shown in steps:
             if command.startswith("rawserve serve "):
                 server = running.enter_context(serve(*command.split()[2:]))
+                wait_for(lambda server=server: "INFO ready" in server.log)
                 assert_shows(server.log.replace(server.url, "http://127.0.0.1:8000"), shown)
                 continue
             if "localhost:8000" in command:

@@ -71,9 +71,13 @@ def test_kernels_bodies_and_pytorch_agree(bags_model, files, name):
 
 
 def test_they_agree_on_any_rows(bags_model, files):
-    # Hypothesis would spell out each fixture that it passed on, and these are large.
+    # Hypothesis would spell out each fixture that it passed on, and each strategy, and these are large.
+    @st.composite
+    def row(draw):
+        return {name: draw(values) for name, values in VALUES.items() if draw(st.booleans())}
+
     @settings(max_examples=40)
-    @given(st.lists(st.fixed_dictionaries({}, optional=VALUES), min_size=1, max_size=4))
+    @given(st.lists(row(), min_size=1, max_size=4))
     def agree(rows):
         assert_all_agree(bags_model, files, rows, 1e-4)
 

@@ -87,6 +87,7 @@ def test_own_network_recipe_gives_named_outputs(recipe, movielens):
     assert liked["rating"] > disliked["rating"]
 
 
+@pytest.mark.scores
 def test_daily_recipe_prints_the_auc_that_each_version_reaches_over_http(public_data, tmp_path, capsys):
     runpy.run_path(str(MODELS / "recipes/daily_retraining.py"))["main"](public_data / "movielens", tmp_path / "work")
     printed = capsys.readouterr().out

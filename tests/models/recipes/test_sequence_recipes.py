@@ -34,6 +34,7 @@ def out(tmp_path):
     return tmp_path / "model.onnx"
 
 
+@pytest.mark.scores
 def test_next_movie_beats_most_popular_with_ten_unseen_raw_ids(recipe, out, public_data):
     ratings = public_data / "movielens/ratings.csv"
     users = recipe("next_movie.py", ratings, out)["histories"](ratings)

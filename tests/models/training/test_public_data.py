@@ -54,6 +54,7 @@ def accuracy(scores, labels):
     return np.mean((scores > 0.5) == labels)
 
 
+@pytest.mark.scores
 @pytest.mark.parametrize(
     ("load", "measure", "least"),
     [(movielens, auc, 0.785), (hashed_movielens, auc, 0.785), (tate, auc, 0.93), (sentences, accuracy, 0.79)],

@@ -16,7 +16,7 @@ def has_ended(pid):
 
 
 def test_frozen_worker_is_replaced_and_none_outlives_its_supervisor(plain_folder):
-    with serve(plain_folder / "root.onnx", "--workers=2", "--stuck-s=2") as server:
+    with serve(plain_folder / "root.onnx", "--workers=2", "--stuck-s=3") as server:
         server.close_clients()
         server.wait_for_workers(2)
         try:

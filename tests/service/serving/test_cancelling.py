@@ -47,7 +47,7 @@ def test_retired_version_ends_its_thread_once_the_last_body_has_left_the_decoder
         (thread,) = set(threading.enumerate()) - others
         batcher.watch(job)
         batcher.retire()
-        await asyncio.sleep(0)
+        await asyncio.to_thread(thread.join, 0.2)
         assert thread.is_alive()
         batcher.unwatch(job)
         await asyncio.to_thread(thread.join, 10)

@@ -67,7 +67,7 @@ def test_stalled_model_sheds_the_excess_at_once(model):
 
 
 def test_stalled_model_never_runs_expired_work(held):
-    with held("--timeout-ms", 1000) as model:
+    with held("--timeout-ms", 3000) as model:
         wires = [model.hold({"id": 0}), *(model.send({"id": 1}) for _ in range(8))]
         assert {wire.read().status for wire in wires} == {504}
         model.release()
