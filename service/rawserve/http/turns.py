@@ -10,7 +10,7 @@ from time import monotonic
 
 from rawserve.serving.lanes import Lanes
 
-_TURN_S = 0.004
+_TURN_S, _LONGEST_TURN_S = 0.004, 0.02
 
 
 class Turns:
@@ -53,7 +53,9 @@ class Turns:
             asyncio.get_running_loop().call_soon(self._take_turn)
 
     def _take_turn(self) -> None:
-        self.ends = monotonic() + _TURN_S
+        """It lasts twice as long as the loop has read past the last one, or unread bodies would pile up in memory."""
+        now = monotonic()
+        self.ends = now + min(max(2 * (now - self.ends), _TURN_S), _LONGEST_TURN_S)
         try:
             while self._waiting and monotonic() < self.ends:
                 self._waiting.take()()
