@@ -2,7 +2,6 @@
 
 import doctest
 import re
-import shutil
 
 import pytest
 
@@ -19,7 +18,7 @@ WITH_EXAMPLES = PUBLIC | {"the loaded model": rawserve.artifact.model.Model}
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
-    shutil.copy(ROOT / "models/demo/demo.onnx", tmp_path)
+    (tmp_path / "models").symlink_to(ROOT / "models")
     monkeypatch.chdir(tmp_path)
     runner, report = doctest.DocTestRunner(), []
     for test in doctest.DocTestFinder().find(WITH_EXAMPLES[name], name, globs={}):

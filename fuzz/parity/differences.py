@@ -26,6 +26,7 @@ def _rules(case: Case, old: Outcome, new: Outcome) -> Iterator[tuple[str, bool]]
     yield "words of a syntax error", was.startswith("not valid JSON") and now.startswith("not valid JSON")
     yield "a count or a bound in the message", refused and same_place and _COUNTS.sub("", was) == _COUNTS.sub("", now)
     yield "a context in a row has its own hint", same_place and 'feature "context"' in was and "goes beside" in now
+    yield "parameters in a row have theirs", same_place and 'feature "parameters"' in was and "go beside" in now
     yield "a NumPy value is shown as JSON", same_place and _is_shown_otherwise(was, now)
     yield "a broken string is not split", refused and "surrogate" in now and any("separator" in one for one in features)
     yield "nesting is limited in every body", "--max-nesting" in now and not was

@@ -48,7 +48,7 @@ def load(
 
     Examples:
         >>> import rawserve
-        >>> model = rawserve.load("demo.onnx", device="cpu")
+        >>> model = rawserve.load("models/demo/demo.onnx", device="cpu")
         >>> [round(score, 3) for score in model.predict([{"country": "DE", "clicked": [17, 99]}])]
         [0.517]
     """

@@ -106,7 +106,7 @@ class Model:
 
         Examples:
             >>> import rawserve
-            >>> model = rawserve.load("demo.onnx", device="cpu")
+            >>> model = rawserve.load("models/demo/demo.onnx", device="cpu")
             >>> scores = model.predict([{"price": 5}, {"price": 90}], context={"country": "DE"})
             >>> [round(score, 3) for score in scores]
             [0.812, 0.196]
@@ -143,7 +143,7 @@ class Model:
 
         Examples:
             >>> import rawserve
-            >>> model = rawserve.load("demo.onnx", device="cpu")
+            >>> model = rawserve.load("models/demo/demo.onnx", device="cpu")
             >>> offers = [{"offer": "a", "price": 30}, {"offer": "b", "price": 5}, {"offer": "c", "price": 90}]
             >>> reply = model.answer(offers, {"country": "DE"}, top_k=2, keep=["offer"])
             >>> reply["indices"], reply["kept"]

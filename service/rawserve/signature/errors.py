@@ -24,7 +24,7 @@ class InputError(ValueError):
 
     Examples:
         >>> import rawserve
-        >>> model = rawserve.load("demo.onnx", device="cpu")
+        >>> model = rawserve.load("models/demo/demo.onnx", device="cpu")
         >>> try:
         ...     model.predict([{"clicked": [17, 1.5]}])
         ... except rawserve.InputError as error:

@@ -109,6 +109,8 @@ def unknown_feature(name: object, known: list[str]) -> InputError:
     sought, lowered = str(name)[:100].lower(), {feature.lower(): feature for feature in known}
     if name == "context":
         hint = 'a context goes beside "instances" or "inputs", not in a row'
+    elif name == "parameters":
+        hint = 'parameters go beside "instances" or "inputs", not in a row'
     elif nearest := difflib.get_close_matches(sought, lowered, n=1):
         hint = f"the nearest known one is {show(lowered[nearest[0]])}"
     elif difflib.get_close_matches(sought, ["instances", "inputs"], cutoff=0.8):

@@ -164,3 +164,9 @@ def test_other_protocols_ignore_parameters_that_they_do_not_know(plain):
 def test_a_row_that_is_not_finite_fails_the_ranking(plain):
     reply = post(plain, {"top_k": 1}, [{"x": 4}, {"x": -1}], "/models/root/predict")
     assert (reply.status_code, reply.json()["error"]) == (500, "the model's output 'root' is not finite for row 1")
+
+
+def test_parameters_inside_a_row_are_told_where_they_go(demo):
+    reply = demo.client.post("/predict", json={"country": "DE", "parameters": {"explain": True}})
+    assert reply.status_code == 400
+    assert 'parameters go beside "instances"' in reply.json()["error"]
