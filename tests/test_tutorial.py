@@ -24,7 +24,7 @@ def assert_shows(printed, shown):
     parts = [f"({DECIMAL})".join(map(re.escape, re.split(DECIMAL, part))) for part in shown.split("...\n")]
     found = re.fullmatch(r"(?:.*\n)*?".join(parts), printed)
     assert found, f"the page shows:\n{shown}\nbut it printed:\n{printed}"
-    assert list(map(float, found.groups())) == pytest.approx(list(map(float, re.findall(DECIMAL, shown))), abs=0.1)
+    assert list(map(float, found.groups())) == pytest.approx(list(map(float, re.findall(DECIMAL, shown))), abs=0.05)
 
 
 def test_every_step_prints_what_the_page_shows(tmp_path, monkeypatch):
