@@ -1,7 +1,5 @@
 """Making the parts of a serving process from its settings."""
 
-import math
-
 from rawserve.artifact.devices import CPU, CUDA
 from rawserve.server.settings import BATCH_ROWS, BATCH_VALUES, Settings, SettingsError
 from rawserve.serving.admission import Admission
@@ -12,9 +10,6 @@ from rawserve.serving.prediction_log import LogPolicy, PredictionLog
 from rawserve.serving.registry import Registry, ServingPolicy
 from rawserve.signature.cutting import BatchLimits
 from rawserve.signature.limits import Limits
-
-_ENOUGH_ROWS_A_THREAD = 256
-"""By then a run's fixed cost is small, and a larger batch's tensors would no longer fit the core's own cache."""
 
 
 def serving_policy(settings: Settings) -> ServingPolicy:
@@ -30,8 +25,6 @@ def serving_policy(settings: Settings) -> ServingPolicy:
 
 
 def _batch_policy(settings: Settings, provider: str) -> BatchPolicy:
-    cores = settings.cores()
-    enough_rows = settings.max_batch_rows or _ENOUGH_ROWS_A_THREAD * (settings.threads or cores)
     return BatchPolicy(
         batch=BatchLimits(
             max_rows=settings.max_batch_rows or BATCH_ROWS[provider],
@@ -41,8 +34,7 @@ def _batch_policy(settings: Settings, provider: str) -> BatchPolicy:
         max_queue_values=settings.max_queue_values,
         max_queue_bytes=settings.max_queue_bytes,
         max_wait_ms=settings.max_wait_ms,
-        cores=cores,
-        enough_rows=enough_rows if provider == CPU else math.inf,
+        cores=settings.cores(),
     )
 
 

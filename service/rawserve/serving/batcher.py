@@ -36,10 +36,7 @@ _MOST_AHEAD_VALUES, _MOST_AHEAD_TEXT_BYTES = 2**18, 2**20
 
 @dataclass(frozen=True, slots=True)
 class BatchPolicy:
-    """The limits of a batch and of the queue, each named after its flag, and how many cores a worker has.
-
-    A batch that has `enough_rows` takes in no further request.
-    """
+    """The limits of a batch and of the queue, each named after its flag, and how many cores a worker has."""
 
     batch: BatchLimits
     max_queue_rows: int
@@ -47,7 +44,6 @@ class BatchPolicy:
     max_queue_bytes: int
     max_wait_ms: float = 0.0
     cores: int = 1
-    enough_rows: float = math.inf
 
 
 class Batcher:
@@ -68,7 +64,7 @@ class Batcher:
         self._metrics = metrics
         self._spare_time = spare_time
         self._loop = asyncio.get_running_loop()
-        self._queue = Queue(policy.batch, metrics.queue_rows, policy.enough_rows)
+        self._queue = Queue(policy.batch, metrics.queue_rows)
         self._running: deque[tuple[list[Job], Size]] = deque()
         self._wake: asyncio.Handle | None = None
         self._alarm: asyncio.Handle | None = None
@@ -178,7 +174,7 @@ class Batcher:
     def _start_or_gather(self, now: float, seen_rows: int, gather_until: float) -> None:
         """While several rows were read, others have probably come. The loop reads them if it gets another turn."""
         queue, policy = self._queue, self._policy
-        has_room = not self._retired and not queue.fills_a_batch
+        has_room = not self._retired and queue.rows < policy.batch.max_rows and queue.values < policy.batch.max_values
         if has_room and policy.max_wait_ms:
             if (wait_s := next(iter(queue)).queued_at + policy.max_wait_ms / 1000 - now) > 0:
                 self._set_wake(self._loop.call_later(wait_s, self._dispatch))

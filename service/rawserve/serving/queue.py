@@ -1,6 +1,5 @@
 """The requests that wait for one model version, and the decision of what joins the next batch."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -60,24 +59,16 @@ def request_of(job: Job) -> Job:
 
 
 class Queue:
-    """Jobs in order of arrival. `rows`, `values` and `body_bytes` are totals; `gauge` has every version's rows.
+    """Jobs in order of arrival. `rows`, `values` and `body_bytes` are totals; `gauge` has every version's rows."""
 
-    No further job joins a batch that has `enough_rows`, though one job may fill it up to the `limits`.
-    """
-
-    def __init__(self, limits: BatchLimits, gauge: Cells, enough_rows: float = math.inf) -> None:
+    def __init__(self, limits: BatchLimits, gauge: Cells) -> None:
         self.rows = self.values = self.body_bytes = self._rows_in_gauge = 0
         self._gauge = gauge
         self._limits = limits
-        self._enough_rows = min(enough_rows, limits.max_rows)
         self._jobs: dict[Job, SplitRequest | None] = {}
 
     def __iter__(self) -> Iterator[Job]:
         return iter(self._jobs)
-
-    @property
-    def fills_a_batch(self) -> bool:
-        return self.rows >= self._enough_rows or self.values >= self._limits.max_values
 
     def add(self, job: Job) -> None:
         self._jobs[job] = None if job.form.explanations is None else SplitRequest(job, ONE_ROW)
@@ -120,7 +111,7 @@ class Queue:
     def _front(self) -> list[Job]:
         """The whole jobs that the limits on rows and values have room for."""
         limits, jobs, rows, values = self._limits, [], 0, 0
-        if self.rows <= self._enough_rows and self.values <= limits.max_values and not any(self._jobs.values()):
+        if self.rows <= limits.max_rows and self.values <= limits.max_values and not any(self._jobs.values()):
             return list(self._jobs)
         for job, split in self._jobs.items():
             rows += job.rows
@@ -128,8 +119,6 @@ class Queue:
             if split or rows > limits.max_rows or values > limits.max_values:
                 break
             jobs.append(job)
-            if rows >= self._enough_rows:
-                break
         return jobs
 
     def _remove(self, job: Job) -> None:

@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,8 +18,8 @@ def job(lengths, signature=BAG):
     return PlainJob(signature, [{"ids": [0] * length} for length in lengths])
 
 
-def taken(jobs, limits, enough_rows=math.inf):
-    queue = Queue(limits, [0], enough_rows)
+def taken(jobs, limits):
+    queue = Queue(limits, [0])
     for each in jobs:
         queue.add(each)
     while queue.rows:
@@ -46,12 +44,6 @@ def test_a_context_that_is_in_every_part_leaves_the_queue_once():
 
 def test_small_requests_share_a_batch_in_order_of_arrival():
     assert batches([job([1] * 20), job([1] * 12), job([1])]) == [[(0, 0, 20), (1, 0, 12)], [(2, 0, 1)]]
-
-
-def test_a_batch_that_has_enough_rows_takes_no_further_request_but_splits_none_that_fits():
-    jobs = [job([1] * rows) for rows in (6, 3, 4, 30, 10, 1, 1)]
-    found = [[each.rows for each in batch] for batch in taken(jobs, LIMITS, enough_rows=10)]
-    assert found == [[6, 3, 4], [30], [10], [1, 1]]
 
 
 def test_large_request_is_split_and_takes_turns_with_small_ones():
