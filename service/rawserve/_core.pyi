@@ -155,6 +155,14 @@ def top_rows(scores: NDArray[Any], count: int) -> NDArray[np.int64]:
     """The positions of that many of the highest scores, highest first, and ties by position."""
 
 @final
+class Rendezvous:
+    """Spreads keys over choices, each a name and a share. Every process agrees, and a share that grows loses no key."""
+
+    def __new__(cls, choices: Sequence[tuple[str, float]]) -> Self: ...
+    def pick(self, key: bytes) -> int:
+        """The position of the key's choice."""
+
+@final
 class Tally:
     """Adds to a metric's cells. With `bounds`, a histogram has a cell for each, one for the rest, and the sum."""
 

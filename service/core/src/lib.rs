@@ -17,6 +17,7 @@ mod kept;
 mod kernels;
 mod outputs;
 mod reader;
+mod rendezvous;
 mod replies;
 mod rows;
 mod sent;
@@ -65,6 +66,8 @@ mod _core {
     use crate::outputs::{all_finite, top_rows};
     #[pymodule_export]
     use crate::reader::{Reader, parse_json};
+    #[pymodule_export]
+    use crate::rendezvous::Rendezvous;
     #[pymodule_export]
     use crate::replies::Template;
     #[pymodule_export]

@@ -1,10 +1,10 @@
-import hashlib
 import math
 import re
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
+import mmh3
 import pytest
 
 from rawserve import ModelError
@@ -78,9 +78,7 @@ def test_raising_a_share_moves_keys_only_to_that_version(raised):
 
 def test_the_hash_is_the_one_that_other_replicas_use():
     def wait(version, share, key):
-        own, other = (
-            int(hashlib.blake2b(text, digest_size=8).hexdigest(), 16) for text in (key, f"m/{version}".encode())
-        )
+        own, other = (mmh3.hash64(text, signed=False)[0] for text in (key, f"m/{version}".encode()))
         return -math.log((own * (other | 1) % 2**64 + 0.5) / 2**64) / share
 
     assert picks({"7": 3, "8": 1}) == ["7" if wait("7", 3, key) < wait("8", 1, key) else "8" for key in KEYS]
