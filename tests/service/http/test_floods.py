@@ -42,7 +42,8 @@ def answered_up_to_the_last_other(server, others):
     "flooding",
     [
         packed([*ROWS, {"id": 0.5}], "/models/echo/predict"),
-        packed(ROWS * 3, "/models/echo/predict"),
+        # Good rows would fill the queue, and the 503s after that cost so little that hundreds rightly go first.
+        packed([*ROWS * 10, {"id": 0.5}], "/models/echo/predict"),
         post({"id": 0.5}, "/models/echo/predict") * 100,
         get("/openapi.json"),
     ],
