@@ -81,9 +81,12 @@ def test_idle_connections_hold_neither_trailers_nor_many_headers(plain_folder):
 
 
 def test_bodies_that_wait_for_their_turn_are_no_reason_to_refuse_those_before_them(plain_folder):
-    requests = post(b'{"x": 4}' + b" " * 4000) * 10
-    with serve(plain_folder / "root.onnx", "--max-upload-bytes=10000") as server, Wire(server, requests) as wire:
-        assert [wire.read().status for _ in range(10)] == [200] * 10
+    # Together they are far more than a connection may hold uncounted, and the upload budget is always full.
+    request = post(b'{"x": 4}' + b" " * 4000)
+    with serve(plain_folder / "root.onnx", "--max-upload-bytes=10000") as server, Wire(server) as wire:
+        with server.held():
+            wire.send(request * 20)
+        assert [wire.read().status for _ in range(20)] == [200] * 20
 
 
 def test_expect_gets_a_go_ahead_or_the_refusal_before_the_body(server):
