@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -24,19 +25,19 @@ TABLES_LEAVE, KEYS_LEAVE_TOO = 8000, 2000
 
 
 class Network(torch.nn.Module):
-    def __init__(self, seed):
+    def __init__(self, seed, buckets=None):
         super().__init__()
         torch.manual_seed(seed)
-        self.features = rm.Spec({"item": rm.Id(dim=16)}).fit([{"item": each} for each in IDS])
+        self.features = rm.Spec({"item": rm.Id(dim=16, buckets=buckets)}).fit([{"item": each} for each in IDS])
         self.encoder = rm.Encoder(self.features)
 
     def forward(self, batch):
         return self.encoder(batch).concat()
 
 
-def export(path, seed, limit=TABLES_LEAVE):
+def export(path, seed, limit=TABLES_LEAVE, buckets=None):
     """Returns PyTorch's answers."""
-    model = Network(seed).eval()
+    model = Network(seed, buckets).eval()
     with mock.patch.object(saving, "LARGEST_FILE_BYTES", limit):
         rm.export(model, path)
     return model(model.features.collate(ROWS)).detach().numpy()
@@ -86,6 +87,16 @@ def test_kernels_read_a_table_where_the_data_file_is_mapped(copied):
     with data.open("r+b") as file:
         file.write(bytes(data.stat().st_size))
     assert not np.any(live.predict(ROWS))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_load_leaves_most_of_a_mapped_table_out_of_memory(tmp_path):
+    expected = export(tmp_path / "big.onnx", 0, buckets=2_000_003)
+    (data,) = tmp_path.glob("*.data")
+    live = rawserve.load(tmp_path / "big.onnx", device="cpu")
+    np.testing.assert_allclose(live.predict(ROWS), expected, atol=1e-6)
+    (mapping,) = (each for each in psutil.Process().memory_maps() if each.path == str(data))
+    assert mapping.rss < data.stat().st_size / 2
 
 
 @pytest.mark.parametrize(
