@@ -91,6 +91,7 @@ def test_kernels_read_a_table_where_the_data_file_is_mapped(copied):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_load_leaves_most_of_a_mapped_table_out_of_memory(tmp_path):
+    """It can fail only on a Linux and a file system that put a mapped file on huge pages when asked."""
     expected = export(tmp_path / "big.onnx", 0, buckets=2_000_003)
     (data,) = tmp_path.glob("*.data")
     live = rawserve.load(tmp_path / "big.onnx", device="cpu")

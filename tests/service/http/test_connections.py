@@ -80,12 +80,11 @@ def test_idle_connections_hold_neither_trailers_nor_many_headers(plain_folder):
         assert memory().rss - before < 20e6
 
 
-def test_bodies_that_wait_for_their_turn_are_no_reason_to_refuse_those_before_them(plain_folder):
-    # Together they are far more than a connection may hold uncounted, and the upload budget is always full.
+def test_lone_pipeline_of_small_requests_may_exceed_the_upload_budget(plain_folder):
     request = post(b'{"x": 4}' + b" " * 4000)
     with serve(plain_folder / "root.onnx", "--max-upload-bytes=10000") as server, Wire(server) as wire:
         with server.held():
-            wire.send(request * 20)
+            wire.send(request * 20)  # More than the 64 KiB that a connection may hold uncounted.
         assert [wire.read().status for _ in range(20)] == [200] * 20
 
 
