@@ -1,4 +1,4 @@
-"""Ten million keys, and then a model past 2 GiB: `python -m loadtest.large`. Needs 4 GB of memory and 3 GB of disk.
+"""Ten million keys, and then a model past 2 GiB: `python -m loadtest.large`. Needs 5 GB of memory and 3 GB of disk.
 
 Each stage has a process of its own, so that its peak memory is its own. Linux only.
 """
