@@ -75,10 +75,13 @@ impl Builder<'_> {
 
     #[inline(never)]
     fn read_any(&mut self, input: &mut impl Input) -> Result<()> {
-        let sent = match input.value()? {
-            Value::List => self.read_list(input)?,
-            scalar => self.read_scalar(scalar)?,
-        };
+        // The usual values are taken apart: copying a whole one, just written in parts, is a store-forwarding stall.
+        let sent = match input.value() {
+            Ok(Value::List) => self.read_list(input),
+            Ok(Value::Str(text)) => self.read_string(text),
+            Ok(Value::Float(number, width)) => self.read_scalar(Value::Float(number, width)),
+            other => self.read_scalar(other?),
+        }?;
         self.column.end_row(sent);
         Ok(())
     }

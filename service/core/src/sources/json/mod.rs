@@ -20,7 +20,8 @@ pub struct Json<'a> {
     text: &'a str,
     /// The next byte to read.
     pub at: usize,
-    depth: usize,
+    /// If it were as wide as `at`, a mark would load both at once: a store-forwarding stall, after a write to one.
+    depth: u32,
     max_nesting: usize,
     /// The last string, if it had escapes.
     unescaped: String,
@@ -31,7 +32,7 @@ pub struct Json<'a> {
 #[derive(Clone, Copy)]
 pub struct Mark {
     at: usize,
-    depth: usize,
+    depth: u32,
 }
 
 impl<'a> Json<'a> {
@@ -88,7 +89,7 @@ impl<'a> Json<'a> {
             }
             Owned::Object(entries) => {
                 while let Some(key) = self.key(entries.len())?.map(Owned::from) {
-                    let is_raw = matches!(&key, Owned::Str(name) if raw == Some((name, self.depth)));
+                    let is_raw = matches!(&key, Owned::Str(name) if raw == Some((name, self.depth as usize)));
                     let value = if is_raw && self.peek()? != Peek::Null {
                         Owned::Bytes(self.pass_raw()?.into())
                     } else {
@@ -138,7 +139,7 @@ impl<'a> Json<'a> {
     #[inline(always)]
     fn enter(&mut self) -> Result<()> {
         self.depth += 1;
-        match self.depth {
+        match self.depth as usize {
             depth if depth > self.max_nesting => fatal!("max_nesting", depth, self.max_nesting),
             depth if depth > DEEPEST => fatal!("json_too_deep"),
             _ => Ok(()),
@@ -179,6 +180,9 @@ impl Input for Json<'_> {
         }
         match peek {
             Peek::String => {
+                if let Some(string) = self.pass_plain_string() {
+                    return Ok(Value::Str(string));
+                }
                 let found = self.find_string(Role::Value, |parser| parser.known_str().map(Some))?;
                 Ok(found.map_or(Value::Null, |found| self.string(found)))
             }
@@ -198,7 +202,7 @@ impl Input for Json<'_> {
         }
         let is_item =
             self.parse(|parser| if index == 0 { parser.next_array() } else { parser.array_step() })?.is_some();
-        self.depth -= usize::from(!is_item);
+        self.depth -= u32::from(!is_item);
         Ok(is_item)
     }
 
@@ -211,7 +215,7 @@ impl Input for Json<'_> {
         let role = if index == 0 { Role::FirstKey } else { Role::LaterKey };
         let found =
             self.find_string(role, |parser| if index == 0 { parser.known_object() } else { parser.next_key() })?;
-        self.depth -= usize::from(found.is_none());
+        self.depth -= u32::from(found.is_none());
         Ok(found.map(|found| self.string(found)))
     }
 
@@ -240,7 +244,7 @@ impl Input for Json<'_> {
     #[inline(always)]
     fn pass_integers(&mut self, mut take: impl FnMut(i128) -> bool) -> bool {
         let mut rest = &self.rest()[1..];
-        while self.depth < self.max_nesting.min(DEEPEST)
+        while (self.depth as usize) < self.max_nesting.min(DEEPEST)
             && let Some((whole, after)) = plain_integer(rest)
             && take(whole)
         {
@@ -299,6 +303,26 @@ mod tests {
         assert_eq!(verdict(r#"{"\ud800": "\"\udc00", "a\uD800b" : [1]}"#), Ok(()));
         for text in [r#"["\ud800\x"]"#, r#"{"a": 1 "\ud800": 2}"#, r#"{"\ud800" x: 2}"#, r#"["\ud800"#, r#"["\ud8"]"#] {
             assert_eq!(verdict(text), Err("json_syntax"), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_short_cuts_take_and_refuse_what_the_parser_does() {
+        let ends = ["\"", "é\"", "\\n\"", "\\x\"", "\n\"", ""];
+        let strings = (0..75).flat_map(|length| ends.map(|end| format!("\"{}{end}", "a".repeat(length))));
+        let numbers = ["0.1", "-0.0", "1.", "1.-5", "01.5", "2.5e3", "2.5e", "0.12345678901234", "0.123456789012345"];
+        for start in strings.chain(numbers.map(String::from)) {
+            for text in [format!("{start},        "), start] {
+                let (mut ours, mut parser) = (Json::new(&text, 3), Jiter::new(text.as_bytes()));
+                let expected = if text.starts_with('"') {
+                    parser.next_str().ok().map(Value::Str)
+                } else {
+                    parser.next_float().ok().map(|number| Value::Float(number, crate::value::Width::Double))
+                };
+                let (found, expected) = (format!("{:?}", ours.value().ok()), format!("{expected:?}"));
+                assert_eq!(found, expected, "{text}");
+                assert!(found == "None" || ours.at == parser.current_index(), "{text}");
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! JSON's numbers. The usual integers are read here, and the parser reads or refuses the rest.
+//! JSON's numbers. The usual ones are read here, and the parser reads or refuses the rest.
 
 use jiter::Peek;
 
@@ -18,9 +18,10 @@ impl<'a> Json<'a> {
             [b'.', b'0', b',' | b']', ..] if is_plain => {
                 (Value::Float(i64::try_from(whole).ok()? as f64, Width::Double), length + 2)
             }
-            [b'.' | b'e' | b'E', ..] => {
-                return Some(Value::Float(self.parse(|parser| parser.known_float(peek)).ok()?, Width::Double));
-            }
+            [b'.' | b'e' | b'E', ..] => match short_decimal(rest, whole, length) {
+                Some((number, length)) => (Value::Float(number, Width::Double), length),
+                None => return Some(Value::Float(self.parse(|parser| parser.known_float(peek)).ok()?, Width::Double)),
+            },
             _ if is_plain => (Value::Int(whole), length),
             _ => return None,
         };
@@ -60,6 +61,24 @@ pub fn plain_integer(text: &[u8]) -> Option<(i128, &[u8])> {
     }
 }
 
+/// The number such as `12.75` that `text` starts with, and its length. The bytes before `point` spell `whole`.
+///
+/// None if it has an exponent or over 15 digits. Up to 15, and their power of ten, are exact in an `f64`, so one
+/// division rounds correctly.
+#[inline(always)]
+fn short_decimal(text: &[u8], whole: i128, point: usize) -> Option<(f64, usize)> {
+    const MOST_DIGITS: usize = 15;
+    let [b'.', fraction @ ..] = &text[point..] else { return None };
+    let ((part, places), minus) = (leading_integer(fraction)?, usize::from(text[0] == b'-'));
+    let is_valid = fraction[0] != b'-' && (text[minus] != b'0' || point == minus + 1);
+    if !is_valid || point - minus + places > MOST_DIGITS || matches!(fraction.get(places), Some(b'e' | b'E')) {
+        return None;
+    }
+    let scale = 10_i64.pow(places as u32);
+    let size = ((whole as i64).abs() * scale + part as i64) as f64 / scale as f64;
+    Some((f64::from_bits(size.to_bits() | (minus as u64) << 63), point + 1 + places))
+}
+
 /// A short cut for a flat list of `count` numbers, all written as `12` or all as `12.0`. Returns whether as `12.0`.
 pub fn whole_numbers(list: &[u8], count: usize) -> Option<(Vec<i64>, bool)> {
     let mut rest = list.strip_prefix(b"[")?;
@@ -80,6 +99,27 @@ pub fn whole_numbers(list: &[u8], count: usize) -> Option<(Vec<i64>, bool)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_short_decimal_has_the_bits_that_the_standard_library_reads() {
+        let read = |text: &str| {
+            let (whole, point) = leading_integer(text.as_bytes())?;
+            short_decimal(text.as_bytes(), whole, point).map(|(number, length)| (number.to_bits(), length))
+        };
+        assert_eq!(read("-0.0}"), Some(((-0.0_f64).to_bits(), 4)));
+        let mut digits = 1_u64;
+        for _ in 0..20_000 {
+            digits = digits.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let [before, after] = [digits >> 60, digits >> 56 & 15].map(|count| count as usize + 1);
+            let (whole, fraction) = ((digits >> 8) % 10_u64.pow(before as u32), format!("{:020}", digits / 7));
+            let text = format!("{}{whole}.{}", if digits & 256 == 0 { "" } else { "-" }, &fraction[..after]);
+            let expected = (whole.to_string().len() + after <= 15).then(|| text.parse::<f64>().unwrap().to_bits());
+            assert_eq!(read(&text), expected.map(|bits| (bits, text.len())), "{text}");
+        }
+        for text in ["1", "1.", ".5", "01.5", "-01.5", "00.5", "1.-5", "1.-0", "1.5e3", "1.5E-3", "1e3", "1.e3"] {
+            assert_eq!(read(text), None, "{text}");
+        }
+    }
 
     #[test]
     fn only_a_whole_flat_list_of_one_spelling_takes_the_short_cut() {

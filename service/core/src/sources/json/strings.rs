@@ -27,6 +27,14 @@ pub enum Role {
 }
 
 impl<'a> Json<'a> {
+    /// A short cut for the usual string, whose opening quote is here.
+    #[inline(always)]
+    pub(super) fn pass_plain_string(&mut self) -> Option<&'a str> {
+        let (start, length) = (self.at + 1, plain_length(&self.rest()[1..])?);
+        self.at = start + length + 1;
+        Some(&self.text[start..start + length])
+    }
+
     /// Runs the parser over a string, and notes where it is, so that the parser is free again.
     #[inline(always)]
     pub(super) fn find_string(
@@ -112,5 +120,43 @@ impl<'a> Json<'a> {
         }
         self.rewind(&start);
         Ok(false)
+    }
+}
+
+/// The bytes before the quote that ends a short string, unless it has an escape or a byte that needs one.
+#[inline(always)]
+fn plain_length(inside: &[u8]) -> Option<usize> {
+    const EACH_BYTE: u64 = u64::MAX / 0xff;
+    // Past this, the parser's vector instructions are quicker.
+    const MOST_WORDS: usize = 8;
+    // The lowest top bit that this sets is that of the first byte below `bound`.
+    let below = |word: u64, bound: u8| word.wrapping_sub(EACH_BYTE * u64::from(bound)) & !word & (EACH_BYTE * 0x80);
+    for (step, bytes) in inside.as_chunks().0.iter().take(MOST_WORDS).enumerate() {
+        let word = u64::from_le_bytes(*bytes);
+        let equal = |byte: u8| below(word ^ (EACH_BYTE * u64::from(byte)), 1);
+        if let special @ 1.. = equal(b'"') | equal(b'\\') | below(word, b' ') {
+            let length = 8 * step + special.trailing_zeros() as usize / 8;
+            return (inside[length] == b'"').then_some(length);
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_string_ends_at_its_first_quote_and_has_no_escape_or_control_byte() {
+        for (place, byte) in (0..40).flat_map(|place| (0..=255).map(move |byte: u8| (place, byte))) {
+            let mut inside = [[b'!'; 40], [b'"'; 40]].concat();
+            inside[place] = byte;
+            let expected = match byte {
+                b'"' => Some(place),
+                ..b' ' | b'\\' => None,
+                _ => Some(40),
+            };
+            assert_eq!(plain_length(&inside), expected, "{byte} at {place}");
+        }
     }
 }
