@@ -7,6 +7,7 @@ use std::hash::BuildHasher;
 use std::mem::replace;
 
 use foldhash::fast::RandomState;
+use smallvec::SmallVec;
 
 use super::processor::{prefetch, use_huge_pages, vectorised};
 
@@ -22,6 +23,16 @@ const AHEAD: usize = 32;
 struct Bucket {
     keys: [i64; SLOTS],
     numbers: [i64; SLOTS],
+}
+
+impl Bucket {
+    /// The key's number or 0, unless the key may have spilled into the next bucket.
+    #[inline(always)]
+    fn settle(&self, key: i64) -> Option<i64> {
+        let Self { keys, numbers } = self;
+        let found = (0..SLOTS).fold(0, |found, slot| found | (numbers[slot] & -i64::from(keys[slot] == key)));
+        ((found | i64::from(numbers[SLOTS - 1] == 0)) != 0).then_some(found)
+    }
 }
 
 /// The hash is seeded at random, so no vocabulary can be made to collide.
@@ -61,14 +72,31 @@ impl<H: BuildHasher + Default> KeyTable<H> {
                     prefetch(self.buckets.as_ptr().wrapping_add(home));
                     home
                 };
-                let mut homes = [0; AHEAD];
+                let (mut homes, mut spilled) = ([0; AHEAD], SmallVec::<[usize; AHEAD]>::new());
                 homes.iter_mut().zip(keys).for_each(|(home, key)| *home = ask(key));
-                for (at, (key, number)) in keys.iter().zip(numbers).enumerate() {
+                for (at, key) in keys.iter().enumerate() {
                     let home = replace(&mut homes[at % AHEAD], keys.get(at + AHEAD).map_or(0, ask));
-                    *number = self.find(home, *key);
+                    if let Some(found) = self.buckets[home].settle(*key) {
+                        numbers[at] = found;
+                        continue;
+                    }
+                    // The next bucket was not asked for, so this key is put off until it has come.
+                    if spilled.len() == AHEAD {
+                        self.get_some(spilled.drain(..), keys, numbers);
+                    }
+                    prefetch(self.buckets.as_ptr().wrapping_add(home + 1));
+                    spilled.push(at);
                 }
+                self.get_some(spilled.drain(..), keys, numbers);
             },
         );
+    }
+
+    #[inline(always)]
+    fn get_some(&self, positions: impl Iterator<Item = usize>, keys: &[i64], numbers: &mut [i64]) {
+        for at in positions {
+            numbers[at] = self.find(self.home(keys[at]), keys[at]);
+        }
     }
 
     #[inline(always)]
@@ -85,9 +113,7 @@ impl<H: BuildHasher + Default> KeyTable<H> {
     #[inline(always)]
     fn find(&self, mut at: usize, key: i64) -> i64 {
         loop {
-            let Bucket { keys, numbers } = &self.buckets[at];
-            let found = (0..SLOTS).fold(0, |found, slot| found | (numbers[slot] & -i64::from(keys[slot] == key)));
-            if (found != 0) | (numbers[SLOTS - 1] == 0) {
+            if let Some(found) = self.buckets[at].settle(key) {
                 return found;
             }
             at = self.after(at);

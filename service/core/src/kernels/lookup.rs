@@ -115,7 +115,12 @@ impl<H: BuildHasher + Default> StringTable<H> {
             let (hashes, key) = (&mut hashes[..indices.len()], |at| key(block * BLOCK + at));
             hashes.iter_mut().enumerate().for_each(|(at, hash)| *hash = self.hasher.hash_one(key(at)) as i64);
             self.starts.get_all(hashes, indices);
-            indices.iter().for_each(|start| prefetch(self.records.as_ptr().wrapping_add(*start as usize)));
+            // A record may cross a cache line, so both its ends are asked for.
+            for (at, start) in indices.iter().enumerate() {
+                let string = self.records.as_ptr().wrapping_add(*start as usize);
+                prefetch(string.wrapping_sub(2 * FIELD_BYTES));
+                prefetch(string.wrapping_add(key(at).len()));
+            }
             for (at, found) in indices.iter_mut().enumerate().filter(|(_, start)| **start != 0) {
                 *found = self.index_if_same(*found as usize, key(at));
             }

@@ -33,7 +33,7 @@ pub fn use_huge_pages<T>(values: &[T]) {
         }
         let skipped = start.align_offset(HUGE_BYTES);
         // One page a call, since every other thread's page faults wait for the call.
-        for page in 0..bytes.saturating_sub(skipped) / HUGE_BYTES {
+        for page in 0..(bytes - skipped) / HUGE_BYTES {
             let address = start.wrapping_add(skipped + page * HUGE_BYTES).cast_mut().cast();
             // SAFETY: the page is inside the slice, and this advice changes no byte of it.
             if unsafe { libc::madvise(address, HUGE_BYTES, MADV_COLLAPSE) } != 0 {
