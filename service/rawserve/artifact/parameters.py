@@ -87,12 +87,13 @@ def _ranked_output(name: object, outputs: Sequence[Output]) -> int:
     choices = rankable(outputs)
     if not choices:
         raise _refusal("top_k" if name is None else "rank_by", "no output of this model is one number a row")
+    chosen = choices[0] if name is None and len(choices) == 1 else name
+    if isinstance(chosen, str) and chosen in choices:
+        return [each.name for each in outputs].index(chosen)
     listing = ", ".join(map(show, choices))
-    if name is None and len(choices) > 1:
+    if name is None:
         raise _refusal("rank_by", f"is missing, and top_k needs it to choose between the outputs {listing}")
-    if name is not None and not (isinstance(name, str) and name in choices):
-        raise _refusal("rank_by", f"{show(name)} is not an output with one number a row; those are {listing}")
-    return [each.name for each in outputs].index(choices[0] if name is None else name)
+    raise _refusal("rank_by", f"{show(name)} is not an output with one number a row; those are {listing}")
 
 
 def _field_names(names: object) -> list[str]:
