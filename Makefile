@@ -45,7 +45,7 @@ docs: .venv-docs/installed
 test: install .venv-clients/installed
 	$(RUN_CARGO) test --locked -q
 	$(BIN)/python -m compileall -q service/rawserve models/rawmodel
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Training on whole public data sets, which RAWMODEL_TEST_DATA names.
 test-scores: install
@@ -53,7 +53,7 @@ test-scores: install
 
 # The same tests as `test`, with the oldest version that pyproject.toml allows of each library that the product needs.
 test-oldest: core .venv-oldest/installed .venv-clients/installed
-	OMP_NUM_THREADS=1 .venv-oldest/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 .venv-oldest/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 IMAGE_TESTS = tests/deploy/test_image.py tests/deploy/test_compose.py
 

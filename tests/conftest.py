@@ -15,6 +15,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_modifyitems(items):
+    """The files at the top have few tests but long ones. Last in the order, they would leave a core idle."""
+    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
+
+
 def pytest_collection_finish():
     """Saves minutes: the collector skips the imported libraries, and PyTorch lists its operators only once."""
     if "torch" in sys.modules:
@@ -22,6 +31,7 @@ def pytest_collection_finish():
 
         ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
     gc.freeze()
+    gc.enable()
 
 
 def pytest_runtest_setup(item):

@@ -15,6 +15,8 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.forking import Fork
+
 COMMAND = [sys.executable, "-m", "rawserve"]
 # Without these two rights, root is bound by permissions as any user is.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0) + COMMAND
@@ -97,7 +99,9 @@ class Server:
         wait_for(lambda: count == 1 or len(self.worker_pids()) == count)
 
     def resident_bytes(self):
-        return psutil.Process(self.process.pid).memory_info().rss
+        """Without the libraries' pages, which a fork gains as it first runs them."""
+        memory = psutil.Process(self.process.pid).memory_info()
+        return memory.rss - memory.shared
 
     @contextmanager
     def held(self):
@@ -110,14 +114,20 @@ class Server:
             self.process.send_signal(signal.SIGCONT)
 
 
+def _start(command, log_path, env):
+    """Forks where it can. With `env` it starts afresh, since the loader or an import may have to read that."""
+    with log_path.open("w") as log:
+        if env is None and command[:2] == [sys.executable, "-m"]:
+            return Fork(command[2:], log_path)
+        return subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
+
+
 @contextmanager
 def serve(*arguments, env=None, ready=True, command=COMMAND):
     """`arguments` are those of `rawserve serve`. Waits until the server is ready, unless told not to."""
     with tempfile.TemporaryDirectory() as folder:
         log_path = Path(folder, "log")
-        with log_path.open("w") as log:
-            command = [*command, "serve", "--port", "0", *map(str, arguments)]
-            process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
+        process = _start([*command, "serve", "--port", "0", *map(str, arguments)], log_path, env)
         try:
             server = Server(process, log_path)
             try:

@@ -2,7 +2,6 @@ import gzip
 import zlib
 from contextlib import ExitStack
 
-import psutil
 import pytest
 
 from tests.graphs import save_graph
@@ -74,10 +73,9 @@ def test_idle_connections_hold_neither_trailers_nor_many_headers(plain_folder):
         )
     )
     with serve(plain_folder / "root.onnx") as server, ExitStack() as wires:
-        memory = psutil.Process(server.process.pid).memory_info
-        before = memory().rss
+        before = server.resident_bytes()
         assert {wires.enter_context(Wire(server, request)).read().status for _ in range(50)} == {200}
-        assert memory().rss - before < 20e6
+        assert server.resident_bytes() - before < 20e6
 
 
 def test_lone_pipeline_of_small_requests_may_exceed_the_upload_budget(plain_folder):
@@ -182,14 +180,13 @@ def test_unknown_encoding_is_refused(server):
 
 def test_slow_reader_holds_back_its_own_requests_and_no_memory(tmp_path):
     with serve(save_graph(tmp_path / "wide.onnx", WIDE)) as server, Wire(server) as wire:
-        memory = psutil.Process(server.process.pid).memory_info
-        before = memory().rss
+        before = server.resident_bytes()
         wire.send(post({"x": 0.1}) * 200)  # 80 MB of replies.
         wait_for(lambda: server.metric("held_bytes", use="replies") and server.metric("requests_total"))
         counts = [-1]
         wait_for(lambda: counts.append(server.metric("requests_total")) or counts[-5:] == [counts[-1]] * 5)
         assert counts[-1] < 100
-        assert memory().rss - before < 30e6
+        assert server.resident_bytes() - before < 30e6
         assert all(len(wire.read().body) > 300_000 for _ in range(200))
 
 

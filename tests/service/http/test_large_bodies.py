@@ -4,7 +4,6 @@ import gzip
 import json
 import sys
 
-import psutil
 import pytest
 
 from tests.graphs import ECHO, save_graph
@@ -58,12 +57,11 @@ def test_client_that_leaves_during_the_decoding_holds_no_upload_bytes(plain_fold
 
 
 def test_small_gzip_of_too_many_values_is_refused_in_little_memory(server):
-    memory = psutil.Process(server.process.pid).memory_info
     body = gzip.compress(json.dumps([{"id": 1, "word": "", "tags": ["1"] * 400}] * 8000, separators=",:").encode())
-    before = memory().rss
+    before = server.resident_bytes()
     reply = server.client.post("/predict", content=body, headers={"content-encoding": "gzip"})
     assert (reply.status_code, "at least 2000" in reply.text, "--max-request-values" in reply.text) == (413, True, True)
-    assert memory().rss - before < 100e6
+    assert server.resident_bytes() - before < 100e6
 
 
 @pytest.mark.parametrize(
