@@ -63,13 +63,16 @@ class Connection(asyncio.Protocol):
         now, incoming = monotonic(), self._incoming
         if self._is_caught_up and self._exchange is None:
             head = incoming.checked_head
-            start, length = head.repeated_in(data)
-            if not start and (varied := head.varied_in(data, self.context.limits.max_header_bytes)):
-                head, start, length = varied
-            if start + length == len(data):
+            body = head.body_in(data)
+            if body is None and (found := incoming.known_head_in(data)):
+                head, start, length = found
+                body = data[start:] if start + length == len(data) else None
+            if body is not None:
                 self._exchange = exchange = Exchange(self, head, now)
-                is_in_time = now < self._turns.ends or self._turns.renew(now)
-                (exchange.finish if is_in_time else exchange.finish_in_turn)(data[start:], now)
+                if now < self._turns.ends or self._turns.renew(now):
+                    exchange.finish(body, now)
+                else:
+                    exchange.finish_in_turn(body, now)
                 return
         if self._is_closing:
             return
@@ -116,8 +119,7 @@ class Connection(asyncio.Protocol):
         """A reply to HEAD has a `length` but no body."""
         exchange.answered, context = True, self.context
         is_last = context.admission.registry.draining or not exchange.keep_alive
-        lines = reply_start(status, headers), context.date_header, exchange.head.reply_lines[is_last], length
-        start = b"%b%b%bcontent-length: %d\r\n\r\n" % lines
+        start = reply_start(status, headers, context.date_header, length) + exchange.head.reply_lines[is_last]
         if exchange.reply_room is None and length <= SMALL_BYTES:
             self._outgoing.write(start + body)
         else:

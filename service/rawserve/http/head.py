@@ -27,9 +27,9 @@ _PLAIN_VALUE = re.compile(rb"[!-~]+(?: [!-~]+)*")
 _HOST = re.compile(rb"[\w.~%!$&'()*+,;=:\[\]-]*")
 _SCHEME_AND_HOST = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
 _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*([0-9]+)", re.IGNORECASE)
+_END = b"\r\n\r\n"
 _MOST_LENGTH_DIGITS = 12
 _MOST_REMEMBERED_BYTES = 4096
-_NO_REPEAT = 0, 0
 
 
 def origin_form(target: bytes) -> bytes:
@@ -41,13 +41,13 @@ def origin_form(target: bytes) -> bytes:
 class Head:
     """What a connection knows of a request before its body. With no arguments, that of one which could not be read.
 
-    `route` is None unless it asks for a prediction. `reply_lines` are the headers that its reply gets for it, by
-    whether that reply ends the connection.
+    `route` is None unless it asks for a prediction. `reply_lines` end its reply's head with the headers that it gets
+    for this request, by whether that reply ends the connection.
     """
 
     __slots__ = (
-        "_after_length", "_before_length", "_lines", "encoding", "headers", "keep_alive", "method", "reply_lines",
-        "request_id", "route", "routing_key", "url", "version",
+        "_after_length", "_before_length", "_lines", "_template", "encoding", "headers", "keep_alive", "method",
+        "reply_lines", "request_id", "route", "routing_key", "url", "version",
     )  # fmt: skip
 
     def __init__(
@@ -64,8 +64,9 @@ class Head:
         self.encoding = headers.get(b"content-encoding", b"")
         self.request_id, self.routing_key = request_id_of(headers), headers.get(ROUTING_KEY)
         echo = b"x-request-id: %b\r\n" % self.request_id if self.request_id else b""
-        self.reply_lines = echo + b"connection: keep-alive\r\n" * (version == "1.0"), echo + b"connection: close\r\n"
-        self._before_length = self._after_length = b""
+        staying = b"connection: keep-alive\r\n" * (version == "1.0")
+        self.reply_lines = echo + staying + b"\r\n", echo + b"connection: close\r\n\r\n"
+        self._before_length = self._after_length = self._template = b""
         self._lines: list[tuple[bytes, bytes, bytes]] | None = None
 
     @property
@@ -97,27 +98,34 @@ class Head:
         return None
 
     def remember(self, sent: bytes) -> None:
-        """Keep the bytes that this head was parsed from, for `repeated_in` and `varied_in`."""
-        if len(sent) <= _MOST_REMEMBERED_BYTES and (length := _LENGTH.search(sent)):
+        """Keep the bytes that this head was parsed from, for the three methods below."""
+        if len(sent) <= _MOST_REMEMBERED_BYTES and sent.endswith(_END) and (length := _LENGTH.search(sent)):
             self._before_length, self._after_length = sent[: length.start(1)], sent[length.end(1) :]
+            pieces = self._before_length, self._after_length.removesuffix(_END)
+            self._template = b"%d".join(piece.replace(b"%", b"%%") for piece in pieces)
 
-    def repeated_in(self, data: bytes) -> tuple[int, int]:
-        """Where the body starts, and its length, if `data` starts with this head but for that length. Otherwise zeros.
+    def body_in(self, data: bytes) -> bytes | None:
+        """The body, if `data` is one whole request that has this head but for its length."""
+        sent, is_ended, body = data.partition(_END)
+        return body if is_ended and self._template and sent == self._template % len(body) else None
+
+    def repeated_in(self, data: bytes) -> "tuple[Head, int, int] | None":
+        """This head, where the body starts, and its length, if `data` starts with this head but for that length.
 
         Most clients send the same head every time, and the same bytes need no second parse.
         """
         if (start := len(self._before_length)) and data.startswith(self._before_length):
             end = data.find(b"\r", start, start + _MOST_LENGTH_DIGITS)
             if end > 0 and (digits := data[start:end]).isdigit() and data.startswith(self._after_length, end):
-                return end + len(self._after_length), int(digits)
-        return _NO_REPEAT
+                return self, end + len(self._after_length), int(digits)
+        return None
 
     def varied_in(self, data: bytes, most_bytes: int) -> "tuple[Head, int, int] | None":
         """As `repeated_in`, with a new head, if `data` starts with this one but for values that no check depends on.
 
         A request id, a routing key or a proxy's trace differs every time, and would otherwise halve a worker's speed.
         """
-        end = data.find(b"\r\n\r\n", 0, min(most_bytes, _MOST_REMEMBERED_BYTES))
+        end = data.find(_END, 0, min(most_bytes, _MOST_REMEMBERED_BYTES))
         if self._lines is None:
             self._lines = self._variable_lines()
         if end < 0 or len(lines := data[:end].split(b"\r\n")) != len(self._lines):
@@ -133,14 +141,14 @@ class Head:
         length = headers[b"content-length"]
         if not (length.isdigit() and len(length) < _MOST_LENGTH_DIGITS):
             return None
-        return Head(self.method, self.url, self.version, headers, self.keep_alive), end + 4, int(length)
+        return Head(self.method, self.url, self.version, headers, self.keep_alive), end + len(_END), int(length)
 
     def _variable_lines(self) -> list[tuple[bytes, bytes, bytes]]:
         """Each line, what precedes its value if that may vary, and its name."""
         if not self._before_length:
             return []
         sent = self._before_length + self.headers[b"content-length"] + self._after_length
-        first, *lines = sent.removesuffix(b"\r\n\r\n").split(b"\r\n")
+        first, *lines = sent.removesuffix(_END).split(b"\r\n")
         spellings = [line.partition(b":")[0] for line in lines]
         counts = Counter(map(bytes.lower, spellings))
         return [(first, b"", b"")] + [

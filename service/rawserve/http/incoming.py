@@ -26,17 +26,20 @@ class Incoming:
     def is_in_head(self) -> bool:
         return self._parser is not None
 
+    def known_head_in(self, data: bytes) -> tuple[Head, int, int] | None:
+        """If `data` starts with the checked head, or nearly: its head, where its body starts, and that one's length."""
+        return self.checked_head.repeated_in(data) or self.checked_head.varied_in(data, self._max_header_bytes)
+
     def read_head(self) -> tuple[Head | None, int | None]:
         """The next head, once it is whole. With a repeat of the checked one comes its body's length."""
         if self._parser is None:
             self.unread = self.unread.lstrip(b"\r\n")  # Some clients end a body with a line break.
-            repeat = self.checked_head
-            start, length = repeat.repeated_in(self.unread)
-            if not start and (varied := repeat.varied_in(self.unread, self._max_header_bytes)):
-                repeat, start, length = varied
-            if start or not self.unread:
+            if found := self.known_head_in(self.unread):
+                repeat, start, length = found
                 self.unread = self.unread[start:]
-                return (repeat, length) if start else (None, None)
+                return repeat, length
+            if not self.unread:
+                return None, None
             self._parser = HeadParser(self._max_header_bytes)
         head, used = self._parser.read(self.unread)
         self.unread = self.unread[used:]

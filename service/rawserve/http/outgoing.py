@@ -33,7 +33,7 @@ class Outgoing:
     def write(self, data: bytes) -> None:
         """Only a refusal that ends the connection can come while a body waits. It is dropped, to leave that whole."""
         if not self._rest and not self.transport.is_closing():
-            self.transport.write(data[self._written_ahead :])
+            self.transport.write(data[self._written_ahead :] if self._written_ahead else data)
         self._written_ahead = 0
 
     def write_large(self, start: bytes, body: Body, room: Claim) -> None:

@@ -1,4 +1,4 @@
-"""The short cut for a head that nearly repeats the last must agree with the parser, or leave the head to it."""
+"""The short cuts for a head that repeats the last, or nearly, must agree with the parser, or leave the head to it."""
 
 import random
 
@@ -55,3 +55,18 @@ def test_whatever_it_takes_is_what_the_parser_would_make_of_it_with_the_same_key
             assert facts(*found) == facts(*parsed(join(lines)))
             assert [lines[at] for at in (0, 1, 2, 6)] == [known[at] for at in (0, 1, 2, 6)]
     assert taken > 100
+
+
+@pytest.mark.parametrize("body", [b"", b"{}", b"{\r\n\r\n}", b" " * 1000])
+def test_a_repeat_gives_its_body_only_if_that_is_whole_and_nothing_follows(body):
+    lines = [b"POST /predict?a=%20%d HTTP/1.1", b"Host: a", b"Content-Length: 4", b"Note: 100%"]
+    head = parsed(join(lines))[0]
+    request = join(lines).replace(b": 4", b": %d" % len(body)) + body
+    assert head.body_in(request) == body
+    assert [head.body_in(request[:end]) for end in range(len(request))] == [None] * len(request)
+    others = [request + b" ", request * 2, request.replace(b"Host: a", b"Host: b"), request.replace(b"%20", b"%21")]
+    assert [head.body_in(other) for other in others] == [None] * len(others)
+
+
+def test_a_head_that_was_not_remembered_is_never_repeated():
+    assert parsed(join(LINES[:2]))[0].body_in(b"\r\n\r\n") is None
