@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::{Add, Range};
 
-use super::processor::{prefetch, vectorised};
+use super::processor::{CACHE_LINE_BYTES, prefetch, vectorised};
 use super::table::Table;
 use super::{Result, ensure};
 
@@ -11,8 +11,9 @@ use super::{Result, ensure};
 const RUN_VALUES: usize = 128;
 /// The sums of so many columns fill AVX2's registers.
 const BLOCK_COLUMNS: usize = 128;
-/// The indices are asked for too: amid so many other reads, the processor does not notice that they are in order.
-const INDICES_AHEAD: usize = 256;
+/// Each run asks for these indices too: amid so many other reads, the processor does not notice that they are in order.
+const INDICES_AHEAD: Range<usize> = 256..288;
+const LINE_INDICES: usize = CACHE_LINE_BYTES / size_of::<i64>();
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pooling {
@@ -147,12 +148,11 @@ impl<'a> Bags<'a> {
             let mut pooled = [[initial; LANES]; VECTORS];
             for (first, run) in bag.clone().step_by(RUN_VALUES).zip(indices[bag].chunks(RUN_VALUES)) {
                 let mut part = [[initial; LANES]; VECTORS];
-                for (at, index) in (first..).zip(run) {
-                    prefetch(indices.as_ptr().wrapping_add(at + INDICES_AHEAD));
-                    // The value so far ahead is usually in a later bag.
-                    if let Some(later) = indices.get(at + ahead) {
-                        ask_for(later);
-                    }
+                INDICES_AHEAD.step_by(LINE_INDICES).for_each(|at| prefetch(indices.as_ptr().wrapping_add(first + at)));
+                // The values so far ahead are usually in a later bag. Near the end, they are the last ones.
+                let later = &indices[(first + ahead).min(indices.len() - run.len())..][..run.len()];
+                for (at, (index, later)) in (first..).zip(run.iter().zip(later)) {
+                    ask_for(later);
                     let values = part_of(*index)?;
                     let weight = weight(at);
                     for (vector, part) in part.iter_mut().enumerate() {
