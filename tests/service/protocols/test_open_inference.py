@@ -61,6 +61,17 @@ def test_ids_stay_exact_in_every_form(plain, ids):
     assert columns(infer(plain, [ids, WORD]))["same_id"] == [-1, 2**53 + 1]
 
 
+@pytest.mark.parametrize(("datatype", "bound"), [("FP32", 2**24), ("FP64", 2**53)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_list_takes_floats_as_ids_only_while_they_are_exact(plain, datatype, bound, sign):
+    def send(value):
+        values = tensor("tags__values", datatype, [float(sign * value), 0.0])
+        return infer(plain, [ID, WORD, values, tensor("tags__offsets", "INT64", [0, 1, 2])])
+
+    assert columns(send(bound - 1))["total"] == [sign * (bound - 1), 0]
+    assert "too large to hold an id exactly" in send(bound).json()["error"]
+
+
 def test_outputs_own_choice_of_binary_wins_and_their_order_is_kept(plain):
     outputs = [{"name": "total"}, {"name": "same_id", "parameters": {"binary_data": False}}, {"name": "same_word"}]
     reply = infer(plain, [ID, WORD, *tags([5, 6], [0, 0, 2])], outputs=outputs, parameters={"binary_data_output": True})

@@ -91,19 +91,24 @@ impl<'a> Input for Cursor<'a> {
     }
 
     #[inline(always)]
-    fn pass_integers(&mut self, mut take: impl FnMut(i128) -> bool) -> bool {
+    fn pass_integers(&mut self, take: impl FnMut(i128) -> bool) -> bool {
         let Some((Array { items: Items::Lists(inner, offsets), .. }, at)) = self.here else { return false };
         let (Array { items, nulls: None, .. }, range) = (inner.get(), offsets[at]..offsets[at + 1]) else {
             return false;
         };
-        let mut take = |value| plain_whole(value).is_some_and(&mut take);
         match items {
             Items::Numbers(bytes, element) => {
                 let size = item_bytes(*element);
-                bytes[range.start * size..range.end * size].chunks(size).all(|bytes| take(number(bytes, *element)))
+                let values = bytes[range.start * size..range.end * size].chunks(size);
+                take_wholes(values.map(|bytes| Some(number(bytes, *element))), take)
             }
-            Items::Json(_, items, width) => items[range].iter().all(|item| item.number(*width).is_some_and(&mut take)),
-            Items::Wholes(wholes, width) => wholes[range].iter().all(|each| take(whole(*each, *width))),
+            Items::Json(_, items, width) => take_wholes(items[range].iter().map(|item| item.number(*width)), take),
+            Items::Wholes(wholes, width) => {
+                // As `plain_whole` would decide, without the trip through a float.
+                let bound = width.map_or(u64::MAX, |width| width.exact_below() as u64);
+                let exact = |whole: &i64| (whole.unsigned_abs() < bound).then(|| Value::Int((*whole).into()));
+                take_wholes(wholes[range].iter().map(exact), take)
+            }
             _ => false,
         }
     }
@@ -116,6 +121,17 @@ impl<'a> Input for Cursor<'a> {
         self.open.truncate(*depth);
         self.here = *here;
     }
+}
+
+/// Whether every value is a whole number that `take` accepts. Each caller gets a loop of its own, with no call in it.
+#[inline(always)]
+fn take_wholes(values: impl Iterator<Item = Option<Value<'static>>>, mut take: impl FnMut(i128) -> bool) -> bool {
+    for value in values {
+        if !value.and_then(plain_whole).is_some_and(&mut take) {
+            return false;
+        }
+    }
+    true
 }
 
 #[inline(always)]
