@@ -156,8 +156,8 @@ impl Columns {
         let values = rows.len().saturating_mul(self.features.row_values);
         let (mut size, mut paddings) = (Size { rows: rows.len(), values, ..Size::default() }, Vec::new());
         let columns = self.features.all.iter().zip(&self.columns).enumerate();
-        let varies = |feature: &Feature| !rows.is_empty() && (feature.is_ragged() || feature.dtype == Element::Str);
-        for (position, (feature, column)) in columns.filter(|(_, (feature, _))| varies(feature)) {
+        let varying = columns.filter(|(_, (feature, _))| feature.is_ragged() || feature.dtype == Element::Str);
+        for (position, (feature, column)) in varying.filter(|_| !rows.is_empty()) {
             let is_once = self.holds_once(feature, position);
             let (distinct, repeats) = match column.shared {
                 true if is_once => (0..usize::from(whole), 1),

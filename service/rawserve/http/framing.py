@@ -17,5 +17,6 @@ def reply_start(status: int, headers: Headers, date_header: bytes, length: int) 
 
 @lru_cache(maxsize=256)
 def _status_and_headers(status: int, headers: Headers) -> bytes:
+    """Cached apart, so that a new second or a new length costs little."""
     lines = b"".join(b"%b: %b\r\n" % header for header in headers)
     return b"HTTP/1.1 %d %b\r\n%b" % (status, HTTPStatus(status).phrase.encode(), lines)

@@ -27,7 +27,7 @@ _PLAIN_VALUE = re.compile(rb"[!-~]+(?: [!-~]+)*")
 _HOST = re.compile(rb"[\w.~%!$&'()*+,;=:\[\]-]*")
 _SCHEME_AND_HOST = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
 _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*([0-9]+)", re.IGNORECASE)
-_END = b"\r\n\r\n"
+_HEAD_END = b"\r\n\r\n"
 _MOST_LENGTH_DIGITS = 12
 _MOST_REMEMBERED_BYTES = 4096
 
@@ -41,8 +41,8 @@ def origin_form(target: bytes) -> bytes:
 class Head:
     """What a connection knows of a request before its body. With no arguments, that of one which could not be read.
 
-    `route` is None unless it asks for a prediction. `reply_lines` end its reply's head with the headers that it gets
-    for this request, by whether that reply ends the connection.
+    `route` is None unless it asks for a prediction. `reply_lines` are the last headers of its reply, and the empty
+    line, by whether that reply ends the connection.
     """
 
     __slots__ = (
@@ -98,16 +98,18 @@ class Head:
         return None
 
     def remember(self, sent: bytes) -> None:
-        """Keep the bytes that this head was parsed from, for the three methods below."""
-        if len(sent) <= _MOST_REMEMBERED_BYTES and sent.endswith(_END) and (length := _LENGTH.search(sent)):
+        """Keep the bytes that this head was parsed from, for `body_in`, `repeated_in` and `varied_in`."""
+        if len(sent) <= _MOST_REMEMBERED_BYTES and sent.endswith(_HEAD_END) and (length := _LENGTH.search(sent)):
             self._before_length, self._after_length = sent[: length.start(1)], sent[length.end(1) :]
-            pieces = self._before_length, self._after_length.removesuffix(_END)
+            pieces = self._before_length, self._after_length.removesuffix(_HEAD_END)
             self._template = b"%d".join(piece.replace(b"%", b"%%") for piece in pieces)
 
     def body_in(self, data: bytes) -> bytes | None:
         """The body, if `data` is one whole request that has this head but for its length."""
-        sent, is_ended, body = data.partition(_END)
-        return body if is_ended and self._template and sent == self._template % len(body) else None
+        if not self._template:
+            return None
+        sent, is_ended, body = data.partition(_HEAD_END)
+        return body if is_ended and sent == self._template % len(body) else None
 
     def repeated_in(self, data: bytes) -> "tuple[Head, int, int] | None":
         """This head, where the body starts, and its length, if `data` starts with this head but for that length.
@@ -125,7 +127,7 @@ class Head:
 
         A request id, a routing key or a proxy's trace differs every time, and would otherwise halve a worker's speed.
         """
-        end = data.find(_END, 0, min(most_bytes, _MOST_REMEMBERED_BYTES))
+        end = data.find(_HEAD_END, 0, min(most_bytes, _MOST_REMEMBERED_BYTES))
         if self._lines is None:
             self._lines = self._variable_lines()
         if end < 0 or len(lines := data[:end].split(b"\r\n")) != len(self._lines):
@@ -141,14 +143,14 @@ class Head:
         length = headers[b"content-length"]
         if not (length.isdigit() and len(length) < _MOST_LENGTH_DIGITS):
             return None
-        return Head(self.method, self.url, self.version, headers, self.keep_alive), end + len(_END), int(length)
+        return Head(self.method, self.url, self.version, headers, self.keep_alive), end + len(_HEAD_END), int(length)
 
     def _variable_lines(self) -> list[tuple[bytes, bytes, bytes]]:
         """Each line, what precedes its value if that may vary, and its name."""
         if not self._before_length:
             return []
         sent = self._before_length + self.headers[b"content-length"] + self._after_length
-        first, *lines = sent.removesuffix(_END).split(b"\r\n")
+        first, *lines = sent.removesuffix(_HEAD_END).split(b"\r\n")
         spellings = [line.partition(b":")[0] for line in lines]
         counts = Counter(map(bytes.lower, spellings))
         return [(first, b"", b"")] + [

@@ -27,7 +27,7 @@ class Incoming:
         return self._parser is not None
 
     def known_head_in(self, data: bytes) -> tuple[Head, int, int] | None:
-        """If `data` starts with the checked head, or nearly: its head, where its body starts, and that one's length."""
+        """If `data` starts with the checked head, or nearly: its head, and its body's start and length."""
         return self.checked_head.repeated_in(data) or self.checked_head.varied_in(data, self._max_header_bytes)
 
     def read_head(self) -> tuple[Head | None, int | None]:

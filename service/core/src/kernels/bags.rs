@@ -11,7 +11,8 @@ use super::{Result, ensure};
 const RUN_VALUES: usize = 128;
 /// The sums of so many columns fill AVX2's registers.
 const BLOCK_COLUMNS: usize = 128;
-/// Each run asks for these indices too: amid so many other reads, the processor does not notice that they are in order.
+/// The indices that a run asks for, counted from its start: amid so many other reads, the processor is slow to notice
+/// that they are in order. A fixed count spares a mispredicted branch, and long bags gain nothing from more.
 const INDICES_AHEAD: Range<usize> = 256..288;
 const LINE_INDICES: usize = CACHE_LINE_BYTES / size_of::<i64>();
 
@@ -149,7 +150,7 @@ impl<'a> Bags<'a> {
             for (first, run) in bag.clone().step_by(RUN_VALUES).zip(indices[bag].chunks(RUN_VALUES)) {
                 let mut part = [[initial; LANES]; VECTORS];
                 INDICES_AHEAD.step_by(LINE_INDICES).for_each(|at| prefetch(indices.as_ptr().wrapping_add(first + at)));
-                // The values so far ahead are usually in a later bag. Near the end, they are the last ones.
+                // The values that far ahead are usually in a later bag. Near the end, they are the last ones.
                 let later = &indices[(first + ahead).min(indices.len() - run.len())..][..run.len()];
                 for (at, (index, later)) in (first..).zip(run.iter().zip(later)) {
                     ask_for(later);
