@@ -106,8 +106,8 @@ def inputs(tmp_path_factory):
     (folder / "models").mkdir()
     shutil.copy(ROOT / "models/demo/demo.onnx", folder / "models")
     for version in "78":
-        (folder / "models/fraud" / version).mkdir(parents=True)
-        shutil.copy(ROOT / "models/demo/demo.onnx", folder / "models/fraud" / version / "model.onnx")
+        (folder / "served/fraud" / version).mkdir(parents=True)
+        shutil.copy(ROOT / "models/demo/demo.onnx", folder / "served/fraud" / version / "model.onnx")
     certificate = ["-subj", "/CN=localhost", "-keyout", folder / "key.pem", "-out", folder / "cert.pem"]
     run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *certificate)
     return folder
