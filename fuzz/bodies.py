@@ -47,7 +47,9 @@ def check(data: bytes) -> None:
     _check_kept(data, document)
     for reader in _READERS:
         native, tensorflow = (attempt(reader, partial(_read_body, reader, data, flag)) for flag in (False, True))
-        if len(reader.signature.features) > 1 and "b64" not in repr(document) and b"b64" not in data:
+        # TF Serving's routes also take base64, and pass over a key beside the rows that is no feature.
+        is_stray = isinstance(native, InputError) and native.code == "unknown_key"
+        if len(reader.signature.features) > 1 and not (is_stray or "b64" in repr(document) or b"b64" in data):
             check_same(tensorflow, native)
         if isinstance(native, InputError) and native.code in _LIMITS_OF_THE_TEXT:
             continue
