@@ -15,6 +15,7 @@ from rawserve.signature.features import Category
 from rawserve.signature.reader import Reader
 
 _BESIDE = ("signature_name", "parameters")
+_ENVELOPE = {"instances", "inputs", "context", *_BESIDE}
 WORDS = [
     *VALUES,
     *(f'"{key}":'.encode() for key in [*ROW, "instances", "inputs", "context", *_BESIDE, "keep", "top_k"]),
@@ -49,6 +50,7 @@ def check(data: bytes) -> None:
         native, tensorflow = (attempt(reader, partial(_read_body, reader, data, flag)) for flag in (False, True))
         # TF Serving's routes also take base64, and pass over a key beside the rows that is no feature.
         is_stray = isinstance(native, InputError) and native.code == "unknown_key"
+        is_stray = is_stray and bool(document.keys() - _ENVELOPE - reader.signature.positions.keys())
         if len(reader.signature.features) > 1 and not (is_stray or "b64" in repr(document) or b"b64" in data):
             check_same(tensorflow, native)
         if isinstance(native, InputError) and native.code in _LIMITS_OF_THE_TEXT:
@@ -88,7 +90,7 @@ def _read_document(reader: Reader, document: Any) -> Columns:
     if not (forms := document.keys() & {"instances", "inputs"}):
         _require(document.keys() & reader.signature.positions)
         return reader.read_rows([document])
-    _require(len(forms) == 1 and document.keys() <= {*forms, "context", *_BESIDE})
+    _require(len(forms) == 1 and document.keys() <= _ENVELOPE)
     rows = document["instances"] if "instances" in forms else _as_rows(reader, document["inputs"])
     _require(isinstance(rows, list))
     try:
