@@ -39,11 +39,6 @@ def with_spares(op: Builder, *indices: ir.Value) -> ir.Value:
     return op("Concat", *indices, [_SPARE] * _SPARES, axis=0)
 
 
-def bags_of_rows(op: Builder, spread: ir.Value, bags: ir.Value) -> ir.Value:
-    """A spread that was fed has no fewer entries than there are bags. An empty one becomes 0, 1, 2 and so on."""
-    return op("Concat", spread, op("Range", op("Size", spread), bags, 1), axis=0)
-
-
 def pool_weighted(op: Builder, embedded: ir.Value, weights: ir.Value, plan: PoolingPass) -> ir.Value:
     """One list. Its `mean` is the weighted sum over Σw, and its `sqrtn` over √Σw². Both are zeros where that is 0."""
     weights = op("Unsqueeze", weights, [1])
@@ -99,8 +94,8 @@ def pool(op: Builder, table: ir.Value, indices: ir.Value | None, plan: PoolingPa
     pooled = op("ScatterElements", heads, targets, tails, reduction="max" if is_max else "add")
     if not is_max and set(poolings) != {"sum"}:
         pooled = op("Div", pooled, _divisors(op, op("Sub", ends, starts), poolings, dtype))
-    if spread is not None:
-        pooled = op("Gather", pooled, bags_of_rows(op, spread, op("Size", ends)))
+    if spread is not None:  # If it is fed, it has an entry for every bag at least. So one of these two is empty.
+        pooled = op("Concat", op("Gather", pooled, spread), op("Slice", pooled, op("Shape", spread), [_END]), axis=0)
     return op.split_evenly(pooled, len(offsets), axis=0)
 
 

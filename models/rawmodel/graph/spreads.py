@@ -12,7 +12,6 @@ import onnx_ir as ir
 
 from rawmodel.features.signature import spellings
 from rawmodel.graph.builder import Builder, replace, typed_like
-from rawmodel.graph.pooling import bags_of_rows
 from rawmodel.nn.tracing import POOL, SPREAD, placeholders
 from rawserve.artifact.manifest import PRIVATE_PREFIX
 from rawserve.signature.features import Feature
@@ -81,10 +80,15 @@ class Spreads:
         op = self._op
         nodes = [node for node in placeholders(op.graph, SPREAD) if node.inputs[1] is stand_in]
         spread, count = self.input_for([name]), op("Sub", op("Size", offsets), 1)
-        bags = op("Range", 0, count, 1) if spread is None else bags_of_rows(op, spread, count)
+        bags = op("Range", 0, count, 1) if spread is None else _bags_of_rows(op, spread, count)
         for node in nodes:
             replace(node, node.inputs[0] if spread is None else op("Gather", node.inputs[0], bags))
         ir.convenience.replace_all_uses_with(stand_in, typed_like(stand_in, bags))
+
+
+def _bags_of_rows(op: Builder, spread: ir.Value, bags: ir.Value) -> ir.Value:
+    """A spread that was fed has no fewer entries than there are bags. An empty one becomes 0, 1, 2 and so on."""
+    return op("Concat", spread, op("Range", op("Size", spread), bags, 1), axis=0)
 
 
 def _are_only_pooled(inputs: Sequence[Sequence[ir.Value]], poolings: Sequence[Any], is_compact: bool) -> bool:
