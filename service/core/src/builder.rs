@@ -230,6 +230,9 @@ impl Builder<'_> {
                 let kept = feature.max_length.map_or(usize::MAX, |items| items.saturating_mul(feature.item_values()));
                 check_request_values(*self.held_values + kept.min(self.column.values.len() - start), limits)
             }
+            Value::Str(text) if feature.shape.is_empty() && feature.dtype == Element::Str => {
+                self.push_string(text).map(drop)
+            }
             Value::Null if !(feature.takes_nan && feature.shape.is_empty()) => fault!("null_item"),
             value if feature.shape.is_empty() => self.push_item(value).map(drop),
             value => fault!("not_a_list", value),
@@ -285,14 +288,19 @@ impl Builder<'_> {
     #[inline(always)]
     fn push_item(&mut self, value: Value<'_>) -> Result<bool> {
         if self.feature.dtype == Element::Str {
-            let spelt = spell(value)?;
-            let Some(text) = self.clean(&spelt)? else { return Ok(false) };
-            self.column.values.push(store(&text, self.text));
+            return self.push_string(&spell(value)?);
         } else if self.feature.takes_nan && is_gap(value) {
             self.column.values.push(f64::NAN.to_bits());
         } else {
             self.push_number(value)?;
         }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn push_string(&mut self, sent: &str) -> Result<bool> {
+        let Some(text) = self.clean(sent)? else { return Ok(false) };
+        self.column.values.push(store(&text, self.text));
         Ok(true)
     }
 

@@ -161,6 +161,7 @@ impl<'a> JoinedColumn<'a> {
         for part in self.parts.iter().filter(|part| part.size.rows > 0) {
             let (column, start) = (&part.columns[self.position], joined.len());
             match &stand_in {
+                None if column.values.len() == 1 => joined.push(convert(part, column.values[0])),
                 None => joined.extend(column.values.iter().map(|bits| convert(part, *bits))),
                 Some(stand_in) => {
                     for row in 0..column.len() {

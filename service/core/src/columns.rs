@@ -37,7 +37,6 @@ pub fn store(string: &str, text: &mut String) -> u64 {
 /// Every kind is ragged here: a row holds any number of values, and a missing one holds none.
 ///
 /// Most requests are one row, whose scalars then need no allocation.
-#[derive(Default)]
 pub struct Column {
     pub values: SmallVec<[u64; 2]>,
     /// Where each row's values end, and how many items it had before any were cut off, or `MISSING`.
@@ -48,7 +47,7 @@ pub struct Column {
 }
 
 /// Whether some id was written as 2^63 or more, and whether some was written with a minus sign.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Signs {
     unsigned: bool,
     negative: bool,
@@ -63,6 +62,14 @@ impl Signs {
 }
 
 impl Column {
+    /// A constant, since copying a value that was just written in parts stalls the processor.
+    pub const EMPTY: Self = Self {
+        values: SmallVec::new_const(),
+        rows: SmallVec::new_const(),
+        shared: false,
+        signs: Signs { unsigned: false, negative: false },
+    };
+
     pub fn len(&self) -> usize {
         self.rows.len()
     }
@@ -95,7 +102,10 @@ impl Column {
     /// How many of all its `rows` are missing.
     #[inline]
     pub fn missing(&self, rows: usize) -> usize {
-        self.rows.iter().filter(|(_, sent)| *sent == MISSING).count() * if self.shared { rows } else { 1 }
+        match self.rows[..] {
+            [(_, sent)] => usize::from(sent == MISSING) * rows,
+            _ => self.rows.iter().filter(|(_, sent)| *sent == MISSING).count(),
+        }
     }
 
     /// How many values all its `rows` hold.
@@ -155,9 +165,8 @@ impl Columns {
     fn size_of(&self, rows: Range<usize>, whole: bool) -> (Size, Vec<Padding>) {
         let values = rows.len().saturating_mul(self.features.row_values);
         let (mut size, mut paddings) = (Size { rows: rows.len(), values, ..Size::default() }, Vec::new());
-        let columns = self.features.all.iter().zip(&self.columns).enumerate();
-        let varying = columns.filter(|(_, (feature, _))| feature.is_ragged() || feature.dtype == Element::Str);
-        for (position, (feature, column)) in varying.filter(|_| !rows.is_empty()) {
+        for &position in self.features.varying.iter().filter(|_| !rows.is_empty()) {
+            let (feature, column) = (&self.features.all[position], &self.columns[position]);
             let is_once = self.holds_once(feature, position);
             let (distinct, repeats) = match column.shared {
                 true if is_once => (0..usize::from(whole), 1),
@@ -199,7 +208,7 @@ impl Columns {
         let mut text = String::new();
         let gather = |(position, feature): (usize, &Feature)| {
             let shared = source.is_some_and(|source| source.columns[position].shared);
-            let mut gathered = Column { shared, ..Column::default() };
+            let mut gathered = Column { shared, ..Column::EMPTY };
             for (source, row) in rows.clone().take(if shared { 1 } else { usize::MAX }) {
                 let column = &source.columns[position];
                 if feature.dtype == Element::Str {

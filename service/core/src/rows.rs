@@ -51,7 +51,7 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn new(rules: &'a RequestRules) -> Self {
-        let columns = rules.features.all.iter().map(|_| Column::default()).collect();
+        let columns = rules.features.all.iter().map(|_| Column::EMPTY).collect();
         Self {
             rules,
             kept: Vec::new(),

@@ -92,6 +92,8 @@ pub struct Features {
     /// For each feature, those of its `missing_values` that are numbers of its type.
     pub missing_numbers: Vec<Vec<u64>>,
     pub required: Vec<usize>,
+    /// The positions of those whose size differs from row to row: lists, texts and strings.
+    pub varying: Vec<usize>,
     /// The position of each list that has weights, and of those.
     pub weighted: Vec<(usize, usize)>,
     pub spreads: Vec<spreads::OptionalInput>,
@@ -158,6 +160,7 @@ impl Signature {
             row_values: all.iter().map(Feature::row_values).sum(),
             missing_numbers: all.iter().map(numbers).collect(),
             required: (0..all.len()).filter(|position| all[*position].required).collect(),
+            varying: (0..all.len()).filter(|at| all[*at].is_ragged() || all[*at].dtype == Element::Str).collect(),
             weighted: all.iter().enumerate().filter_map(|(position, each)| Some((position, each.weights?))).collect(),
             all,
             spreads,

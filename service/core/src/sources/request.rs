@@ -12,6 +12,7 @@ use crate::value::{Input, Owned, Value};
 
 pub const ROWS: &str = "instances";
 pub const COLUMNS: &str = "inputs";
+const ROWS_KEY: &[u8] = br#""instances":"#;
 const MOST_PARAMETER_VALUES: usize = 10_000;
 
 /// The columns, whether they were sent as columns, the checked parameters, and the fields that those keep.
@@ -122,7 +123,9 @@ impl<'a> Request<'a> {
 
     fn scan(&mut self) -> Result<Envelope<'a>> {
         let (mut found, mut index) = (Envelope::default(), 0);
-        while let Some(key) = self.json.key(index)? {
+        loop {
+            let is_rows = self.json.pass_key(index, ROWS_KEY)?;
+            let Some(key) = (if is_rows { Some(Value::Str(ROWS)) } else { self.json.key(index)? }) else { break };
             index += 1;
             let is_first = found.rows.or(found.columns).is_none();
             let (slot, by_column) = match key {

@@ -211,6 +211,9 @@ impl Input for Json<'_> {
         if index == 0 {
             self.peek()?;
             self.enter()?;
+        } else if self.rest().starts_with(b"}") {
+            (self.at, self.depth) = (self.at + 1, self.depth - 1);
+            return Ok(None);
         }
         let role = if index == 0 { Role::FirstKey } else { Role::LaterKey };
         let found =
