@@ -171,8 +171,18 @@ class Tally:
         """A count for each cell."""
     def summarise(self, arrays: list[NDArray[Any]]) -> None:
         """Each array has two cells: the count of its finite numbers, and their sum."""
-    def observe(self, events: list[tuple[float, ...]]) -> None:
-        """Each event has a value for each of the histograms that lie side by side in the cells."""
+    def observe(self, events: list[tuple[float, ...]], times: float = 1, /) -> None:
+        """Each event has a value for each of the histograms that lie side by side, and counts so many `times`."""
+
+@final
+class HeadPattern:
+    """Matches a request's head that has these bytes around its body's length. With nothing `before`, it never does."""
+
+    def __new__(cls, before: bytes, after: bytes) -> Self: ...
+    def find(self, data: bytes, /) -> tuple[int, int] | None:
+        """Where the body starts, and the length that the head gives, if `data` starts with such a head."""
+    def whole_body(self, data: bytes, /) -> bytes | None:
+        """The body, if `data` is such a head and all its body, and no more."""
 
 @final
 class Template:

@@ -12,6 +12,7 @@ mod digits;
 mod element;
 mod fault;
 mod hashing;
+mod head_pattern;
 mod instant;
 mod kept;
 mod kernels;
@@ -60,6 +61,8 @@ mod _core {
     use crate::allocator::release_free_memory;
     #[pymodule_export]
     use crate::columns::{Columns, measure};
+    #[pymodule_export]
+    use crate::head_pattern::HeadPattern;
     #[pymodule_export]
     use crate::kept::Kept;
     #[pymodule_export]

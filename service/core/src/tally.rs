@@ -43,7 +43,8 @@ impl Tally {
         Ok(())
     }
 
-    fn observe(&self, events: &Bound<'_, PyList>) -> PyResult<()> {
+    #[pyo3(signature = (events, times=1.0, /))]
+    fn observe(&self, events: &Bound<'_, PyList>, times: f64) -> PyResult<()> {
         let (mut cells, width) = (self.cells.bind(events.py()).try_readwrite()?, self.bounds.len() + 2);
         let cells = cells.as_slice_mut()?;
         for event in events {
@@ -51,8 +52,8 @@ impl Tally {
             check_count(values.len() * width, cells.len())?;
             for (histogram, value) in cells.chunks_mut(width).zip(values.iter_borrowed()) {
                 let value = value.extract::<f64>()?;
-                histogram[self.bounds.partition_point(|bound| *bound < value)] += 1.0;
-                histogram[width - 1] += value;
+                histogram[self.bounds.partition_point(|bound| *bound < value)] += times;
+                histogram[width - 1] += times * value;
             }
         }
         Ok(())

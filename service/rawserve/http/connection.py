@@ -12,11 +12,12 @@ from typing import cast
 
 from rawserve.http.context import CONTROL_LANES, HttpContext, log_reply
 from rawserve.http.exchange import Exchange
-from rawserve.http.framing import CONTINUE, reply_start
+from rawserve.http.framing import CONTINUE
 from rawserve.http.head import Head, origin_form
 from rawserve.http.incoming import Incoming
 from rawserve.http.outgoing import Outgoing
 from rawserve.http.replies import Reply
+from rawserve.protocols.json_replies import JSON
 from rawserve.serving.budget import SMALL_BYTES, Claim
 from rawserve.serving.errors import SlowClientError, UnauthorisedError, UnavailableError
 from rawserve.serving.jobs import Body, Headers
@@ -34,6 +35,11 @@ class Connection(asyncio.Protocol):
     Whatever changes its state ends with `_settle`, which decides what comes next. Times are on the context's clock.
     """
 
+    __slots__ = (
+        "_arrived", "_began", "_exchange", "_has_ended", "_has_turn", "_held_refusal", "_incoming", "_is_caught_up",
+        "_is_closing", "_is_paused", "_is_used", "_outgoing", "_since", "_transport", "_turns", "_unread_room",
+        "context",
+    )  # fmt: skip
     _transport: asyncio.Transport
     _outgoing: Outgoing
 
@@ -63,7 +69,7 @@ class Connection(asyncio.Protocol):
         now, incoming = monotonic(), self._incoming
         if self._is_caught_up and self._exchange is None:
             head = incoming.checked_head
-            body = head.body_in(data)
+            body = head.pattern.whole_body(data)
             if body is None and (found := incoming.known_head_in(data)):
                 head, start, length = found
                 body = data[start:] if start + length == len(data) else None
@@ -118,8 +124,11 @@ class Connection(asyncio.Protocol):
     def send(self, exchange: Exchange, status: int, headers: Headers, body: Body, length: int) -> None:
         """A reply to HEAD has a `length` but no body."""
         exchange.answered, context = True, self.context
-        is_last = context.admission.registry.draining or not exchange.keep_alive
-        start = reply_start(status, headers, context.date_header, length) + exchange.head.reply_lines[is_last]
+        is_last, head = context.admission.registry.draining or not exchange.keep_alive, exchange.head
+        start = context.reply_starts.usual.get(length) if status == 200 and headers is JSON else None
+        if start is None:
+            start = context.reply_starts.make(status, headers, length)
+        start += head.closing_lines if is_last else head.reply_lines
         if exchange.reply_room is None and length <= SMALL_BYTES:
             self._outgoing.write(start + body)
         else:
@@ -127,7 +136,7 @@ class Connection(asyncio.Protocol):
                 start, body, exchange.reply_room or Claim(context.admission.replies, self._lane())
             )
         if context.logs_access:
-            log_reply(exchange.head, status, monotonic() - exchange.began)
+            log_reply(head, status, monotonic() - exchange.began)
         if exchange.complete:
             self._exchange, self._since = None, context.clock
         if is_last:

@@ -5,13 +5,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from email.utils import formatdate
 from typing import Any
 
 from starlette.types import ASGIApp
 
 from rawserve.http.asgi import ask_app
 from rawserve.http.backoff import Backoff
+from rawserve.http.framing import ReplyStarts
 from rawserve.http.head import Head
 from rawserve.http.replies import Reply
 from rawserve.http.routes import HEALTH_PATHS, find_predict_route
@@ -54,14 +54,13 @@ class HttpContext:
         self.turns = Turns()
         self.backoff = Backoff()
         self.clock, self.stopped_at = 0.0, math.inf
-        self.date_header = b""
+        self.reply_starts = ReplyStarts()
         self._app = app
         self._app_turns = defaultdict(asyncio.Semaphore, {_HEALTH: asyncio.Semaphore(_PROBES_A_TURN)})
-        self.tick(0)
 
     def tick(self, seconds: float) -> None:
         self.clock += seconds
-        self.date_header = f"date: {formatdate(usegmt=True)}\r\n".encode()
+        self.reply_starts = ReplyStarts()
 
     def lane_of(self, url: bytes) -> str:
         """Who a request takes turns with, and shares a budget with."""

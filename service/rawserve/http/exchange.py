@@ -97,17 +97,17 @@ class Exchange(Job):
             self.body_bytes = size = len(body)
             served, decoder, observers = destination = admission.admit(self, head.route, size)
             self._served = served
-            plain = body if size < LARGE_BYTES else None
-            if head.encoding and plain is not None:
-                plain = decompress_if_small(body, head.encoding, admission.max_body_bytes)
-            if plain is None:
-                admission.submit_large(self, served, partial(self._decode_large, destination, body), size)
-            else:
-                columns, form = decoder.decode(plain, head.headers)
-                self.body_bytes = len(plain)
-                if observers:
-                    self.sent = SentRequest(plain, head.headers, observers)
-                admission.submit(self, served, columns, form)
+            if size >= LARGE_BYTES or head.encoding:
+                most = admission.max_body_bytes
+                plain = decompress_if_small(body, head.encoding, most) if size < LARGE_BYTES else None
+                if plain is None:
+                    admission.submit_large(self, served, partial(self._decode_large, destination, body), size)
+                    return
+                body, self.body_bytes = plain, len(plain)
+            columns, form = decoder.decode(body, head.headers)
+            if observers:
+                self.sent = SentRequest(body, head.headers, observers)
+            admission.submit(self, served, columns, form)
         except Exception as error:
             self.refuse(error)
 

@@ -1,22 +1,34 @@
 """HTTP/1.1 replies as bytes."""
 
+from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
 
+from rawserve.protocols.json_replies import JSON
 from rawserve.serving.jobs import Headers
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 REPLY_BEGINNING = b"HTTP/1.1 "
 
 
-@lru_cache(maxsize=256)
-def reply_start(status: int, headers: Headers, date_header: bytes, length: int) -> bytes:
-    """The status line and the headers that do not depend on the request."""
-    return b"%b%bcontent-length: %d\r\n" % (_status_and_headers(status, headers), date_header, length)
+class ReplyStarts:
+    """The status lines, and the headers that do not depend on the request, of the replies of one moment.
+
+    `usual` keeps those that it has made for a 200 in JSON, by length, since a lookup costs half as much as a call.
+    """
+
+    def __init__(self) -> None:
+        self._date = f"date: {formatdate(usegmt=True)}\r\n".encode()
+        self.usual: dict[int, bytes] = {}
+
+    def make(self, status: int, headers: Headers, length: int) -> bytes:
+        start = b"%b%bcontent-length: %d\r\n" % (_status_and_headers(status, headers), self._date, length)
+        if status == 200 and headers is JSON:
+            self.usual[length] = start
+        return start
 
 
 @lru_cache(maxsize=256)
 def _status_and_headers(status: int, headers: Headers) -> bytes:
-    """Cached apart, so that a new second or a new length costs little."""
     lines = b"".join(b"%b: %b\r\n" % header for header in headers)
     return b"HTTP/1.1 %d %b\r\n%b" % (status, HTTPStatus(status).phrase.encode(), lines)

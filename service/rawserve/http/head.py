@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from rawserve._core import HeadPattern
 from rawserve.http.errors import UnknownTransferError, UnknownVersionError
 from rawserve.http.routes import find_predict_route
 from rawserve.protocols.open_inference import HEADER_LENGTH
@@ -30,6 +31,7 @@ _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*([0-9]+)", re.IGNORECASE)
 _HEAD_END = b"\r\n\r\n"
 _MOST_LENGTH_DIGITS = 12
 _MOST_REMEMBERED_BYTES = 4096
+_NO_PATTERN = HeadPattern(b"", b"")
 
 
 def origin_form(target: bytes) -> bytes:
@@ -42,12 +44,14 @@ class Head:
     """What a connection knows of a request before its body. With no arguments, that of one which could not be read.
 
     `route` is None unless it asks for a prediction. `reply_lines` are the last headers of its reply, and the empty
-    line, by whether that reply ends the connection.
+    line. `closing_lines` take their place in a reply that ends the connection.
+
+    Most clients send the same head every time but for its length. `pattern` knows such a repeat, which needs no parse.
     """
 
     __slots__ = (
-        "_after_length", "_before_length", "_lines", "_template", "encoding", "headers", "keep_alive", "method",
-        "reply_lines", "request_id", "route", "routing_key", "url", "version",
+        "_lines", "_sent", "closing_lines", "encoding", "headers", "keep_alive", "method", "pattern", "reply_lines",
+        "request_id", "route", "routing_key", "url", "version",
     )  # fmt: skip
 
     def __init__(
@@ -65,8 +69,8 @@ class Head:
         self.request_id, self.routing_key = request_id_of(headers), headers.get(ROUTING_KEY)
         echo = b"x-request-id: %b\r\n" % self.request_id if self.request_id else b""
         staying = b"connection: keep-alive\r\n" * (version == "1.0")
-        self.reply_lines = echo + staying + b"\r\n", echo + b"connection: close\r\n\r\n"
-        self._before_length = self._after_length = self._template = b""
+        self.reply_lines, self.closing_lines = echo + staying + b"\r\n", echo + b"connection: close\r\n\r\n"
+        self.pattern, self._sent = _NO_PATTERN, b""
         self._lines: list[tuple[bytes, bytes, bytes]] | None = None
 
     @property
@@ -98,32 +102,12 @@ class Head:
         return None
 
     def remember(self, sent: bytes) -> None:
-        """Keep the bytes that this head was parsed from, for `body_in`, `repeated_in` and `varied_in`."""
+        """Keep the bytes that this head was parsed from, for `pattern` and `varied_in`."""
         if len(sent) <= _MOST_REMEMBERED_BYTES and sent.endswith(_HEAD_END) and (length := _LENGTH.search(sent)):
-            self._before_length, self._after_length = sent[: length.start(1)], sent[length.end(1) :]
-            pieces = self._before_length, self._after_length.removesuffix(_HEAD_END)
-            self._template = b"%d".join(piece.replace(b"%", b"%%") for piece in pieces)
-
-    def body_in(self, data: bytes) -> bytes | None:
-        """The body, if `data` is one whole request that has this head but for its length."""
-        if not self._template:
-            return None
-        sent, is_ended, body = data.partition(_HEAD_END)
-        return body if is_ended and sent == self._template % len(body) else None
-
-    def repeated_in(self, data: bytes) -> "tuple[Head, int, int] | None":
-        """This head, where the body starts, and its length, if `data` starts with this head but for that length.
-
-        Most clients send the same head every time, and the same bytes need no second parse.
-        """
-        if (start := len(self._before_length)) and data.startswith(self._before_length):
-            end = data.find(b"\r", start, start + _MOST_LENGTH_DIGITS)
-            if end > 0 and (digits := data[start:end]).isdigit() and data.startswith(self._after_length, end):
-                return self, end + len(self._after_length), int(digits)
-        return None
+            self.pattern, self._sent = HeadPattern(sent[: length.start(1)], sent[length.end(1) :]), sent
 
     def varied_in(self, data: bytes, most_bytes: int) -> "tuple[Head, int, int] | None":
-        """As `repeated_in`, with a new head, if `data` starts with this one but for values that no check depends on.
+        """A new head, its body's start and length, if `data` starts with this head but for values that need no check.
 
         A request id, a routing key or a proxy's trace differs every time, and would otherwise halve a worker's speed.
         """
@@ -147,10 +131,9 @@ class Head:
 
     def _variable_lines(self) -> list[tuple[bytes, bytes, bytes]]:
         """Each line, what precedes its value if that may vary, and its name."""
-        if not self._before_length:
+        if not self._sent:
             return []
-        sent = self._before_length + self.headers[b"content-length"] + self._after_length
-        first, *lines = sent.removesuffix(_HEAD_END).split(b"\r\n")
+        first, *lines = self._sent.removesuffix(_HEAD_END).split(b"\r\n")
         spellings = [line.partition(b":")[0] for line in lines]
         counts = Counter(map(bytes.lower, spellings))
         return [(first, b"", b"")] + [

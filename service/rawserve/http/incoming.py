@@ -28,7 +28,9 @@ class Incoming:
 
     def known_head_in(self, data: bytes) -> tuple[Head, int, int] | None:
         """If `data` starts with the checked head, or nearly: its head, and its body's start and length."""
-        return self.checked_head.repeated_in(data) or self.checked_head.varied_in(data, self._max_header_bytes)
+        head = self.checked_head
+        found = head.pattern.find(data)
+        return head.varied_in(data, self._max_header_bytes) if found is None else (head, *found)
 
     def read_head(self) -> tuple[Head | None, int | None]:
         """The next head, once it is whole. With a repeat of the checked one comes its body's length."""

@@ -17,10 +17,10 @@ JSON: Headers = ((b"content-type", b"application/json"),)
 class JsonForm:
     """`{"predictions": [...]}` for rows or `{"outputs": ...}` for columns, with the `more` fields after it."""
 
-    headers, value_bytes, echoed_bytes = JSON, JSON_VALUE_BYTES, 0
-    explanations = request_id = None
-
     def __init__(self, outputs: Sequence[Output], by_column: bool, **more: str) -> None:
+        # Every request reads these, and Python finds an instance's attributes sooner than its class's.
+        self.headers, self.value_bytes, self.echoed_bytes = JSON, JSON_VALUE_BYTES, 0
+        self.explanations = self.request_id = None
         before = b'{"outputs":' if by_column else b'{"predictions":'
         named = [(output.name, output.class_names) for output in outputs]
         self.end = b"," + msgspec.json.encode(more).removeprefix(b"{") if more else b"}"

@@ -44,14 +44,16 @@ class Admission:
     def admit(self, job: Job, route: Route, size: int) -> Destination:
         """Where a request goes, unless it must be refused now. `size` is what its body announces, or has brought."""
         found = self.registry.routes.get(route)
-        if found is None:
+        if found is None or size > self.max_body_bytes:
             self.registry.resolve(route.name)  # A 404 comes before a 413, and that before "not loaded yet".
-        if size > self.max_body_bytes:
-            raise self.body_too_large(size)
-        destinations, split = found or self.registry.follow(route)
+            if size > self.max_body_bytes:
+                raise self.body_too_large(size)
+            found = self.registry.follow(route)
+        destinations, split = found
         destination = destinations[0] if split is None else destinations[split.pick(job.routing_key)]
-        job.metrics = destination[0].metrics
-        destination[0].batcher.check_room()
+        served = destination[0]
+        job.metrics = served.metrics
+        served.batcher.check_room()
         return destination
 
     def admit_early(self, job: Job, route: Route, size: int) -> str:
@@ -68,13 +70,9 @@ class Admission:
 
     def submit(self, job: Job, served: Served, columns: Columns, form: ReplyForm) -> None:
         """Queues a job, if there will be room for its reply. The transport gives that room back."""
-        if (size := served.reply_size.of(columns, form)) > SMALL_BYTES:
-            if size > self.replies.limit:
-                found = f"the reply to {len(columns)} row(s) would have about {size} bytes"
-                raise over_limit(found, self.replies.limit, "max_reply_bytes")
-            job.reply_room = Claim(self.replies, served.name)
-            job.reply_room.ask(size)
-        job.columns, job.form = columns, form
+        job.columns, job.form, job.rows = columns, form, len(columns)
+        if job.rows > served.reply_size.small_rows or form.echoed_bytes:
+            self._promise_reply(job, served)
         served.batcher.submit(job)
 
     def submit_large(self, job: Job, served: Served, decode: Callable[[], Decoded], body_bytes: int) -> None:
@@ -105,3 +103,11 @@ class Admission:
 
         served.batcher.watch(job)
         DECODING.run(served.name, work, on_done)
+
+    def _promise_reply(self, job: Job, served: Served) -> None:
+        if (size := served.reply_size.of(job.columns, job.form)) > SMALL_BYTES:
+            if size > self.replies.limit:
+                found = f"the reply to {job.rows} row(s) would have about {size} bytes"
+                raise over_limit(found, self.replies.limit, "max_reply_bytes")
+            job.reply_room = Claim(self.replies, served.name)
+            job.reply_room.ask(size)

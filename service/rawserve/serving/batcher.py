@@ -87,9 +87,8 @@ class Batcher:
             raise UnavailableError(f"overloaded: {queue.body_bytes} bytes are waiting (--max-queue-bytes); retry later")
 
     def submit(self, job: Job) -> None:
-        """Takes a job that has its `columns`, `form`, `body_bytes` and `deadline`."""
-        columns = job.columns
-        job.rows, job.values, job.queued_at = len(columns), columns.values, monotonic()
+        """Takes a job that has its `columns`, `rows`, `form`, `body_bytes` and `deadline`."""
+        job.values, job.queued_at = job.columns.values, monotonic()
         if not job.rows:
             self._loop.call_soon(self._answer_empty, job)
             return

@@ -30,8 +30,8 @@ def request_id_of(headers: RequestHeaders) -> bytes | None:
 class ReplyForm(Protocol):
     """How a protocol words an answer. Requests that share a form are encoded in one call, on any thread.
 
-    A value takes `value_bytes` of a reply at most, and what it repeats of the request `echoed_bytes`. `request_id` is
-    the one in the reply, if it has one.
+    A value takes up to `value_bytes` of a reply, which is never more than in JSON. What the reply repeats of the
+    request takes `echoed_bytes`. `request_id` is the one in the reply, if it has one.
     """
 
     headers: Headers

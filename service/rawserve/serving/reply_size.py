@@ -5,12 +5,15 @@ import math
 from rawserve._core import Columns
 from rawserve.artifact.model import Model
 from rawserve.serving.budget import SMALL_BYTES
-from rawserve.serving.jobs import ReplyForm
+from rawserve.serving.jobs import JSON_VALUE_BYTES, ReplyForm
 from rawserve.signature.batch import measure
 
 
 class ReplySize:
-    """An estimate, meant to be high. An output with a free size, or of strings, is taken to grow with the request."""
+    """An estimate, meant to be high. An output with a free size, or of strings, is taken to grow with the request.
+
+    A reply to no more than `small_rows` that echoes nothing is small in any form, so it needs no estimate.
+    """
 
     def __init__(self, model: Model) -> None:
         outputs = model.manifest.outputs
@@ -19,6 +22,8 @@ class ReplySize:
         self._row_names = sum(len(f'"{name}":') for each in outputs for name in (each.name, *each.classes))
         self._has_free_size = any(-1 in each.shape for each in outputs)
         self._strings = sum(each.dtype == "string" for each in outputs)
+        row_bytes = self._row_values * JSON_VALUE_BYTES + self._row_names
+        self.small_rows = -1 if self._strings or self._has_free_size else SMALL_BYTES // max(row_bytes, 1)
 
     def of(self, columns: Columns, form: ReplyForm) -> int:
         size = len(columns) * (self._row_values * form.value_bytes + self._row_names) + form.echoed_bytes

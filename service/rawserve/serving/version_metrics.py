@@ -37,7 +37,8 @@ class VersionMetrics:
         duration = slot.series("version_duration_seconds")
         stages = [model.series("stage_duration_seconds", stage) for stage in STAGES]
         self._duration = self._tally([duration], SECONDS)
-        self._times = self._tally([model.series("request_duration_seconds"), duration, *stages], SECONDS)
+        self._own_times = self._tally([model.series("request_duration_seconds"), duration, *stages[:2]], SECONDS)
+        self._shared_times = self._tally(stages[2:], SECONDS)
         self._batch_rows = model.histogram("batch_rows")
         kinds = "feature_values_total", "feature_missing_total"
         counts = [model.series(kind, feature.name) for kind in kinds for feature in manifest.features]
@@ -66,20 +67,13 @@ class VersionMetrics:
         left_queue = now - collate_s - infer_s - encode_s
         self._model_answers[0] += len(jobs)
         self._statuses[200][0] += len(jobs)
-        self._times.observe(
+        self._own_times.observe(
             [
-                (
-                    (duration := now - job.began),
-                    duration,
-                    job.queued_at - job.received,
-                    left_queue - job.queued_at,
-                    collate_s,
-                    infer_s,
-                    encode_s,
-                )
+                ((duration := now - job.began), duration, job.queued_at - job.received, left_queue - job.queued_at)
                 for job in jobs
             ]
         )
+        self._shared_times.observe([(collate_s, infer_s, encode_s)], len(jobs))
 
     def record_refusal(self, status: int, duration_s: float) -> None:
         self.of_model.record_refusal(status, duration_s)

@@ -62,11 +62,18 @@ def test_a_repeat_gives_its_body_only_if_that_is_whole_and_nothing_follows(body)
     lines = [b"POST /predict?a=%20%d HTTP/1.1", b"Host: a", b"Content-Length: 4", b"Note: 100%"]
     head = parsed(join(lines))[0]
     request = join(lines).replace(b": 4", b": %d" % len(body)) + body
-    assert head.body_in(request) == body
-    assert [head.body_in(request[:end]) for end in range(len(request))] == [None] * len(request)
+    assert head.pattern.whole_body(request) == body
+    assert [head.pattern.whole_body(request[:end]) for end in range(len(request))] == [None] * len(request)
     others = [request + b" ", request * 2, request.replace(b"Host: a", b"Host: b"), request.replace(b"%20", b"%21")]
-    assert [head.body_in(other) for other in others] == [None] * len(others)
+    assert [head.pattern.whole_body(other) for other in others] == [None] * len(others)
 
 
 def test_a_head_that_was_not_remembered_is_never_repeated():
-    assert parsed(join(LINES[:2]))[0].body_in(b"\r\n\r\n") is None
+    assert parsed(join(LINES[:2]))[0].pattern.whole_body(b"\r\n\r\n") is None
+
+
+@pytest.mark.parametrize("length", [*VALUES, b"0", b"9" * 11, b"9" * 12, b"-1", b"1\r\nContent-Length: 2"])
+def test_a_repeat_has_the_length_that_the_parser_reads_or_is_left_to_the_parser(length):
+    request = join(LINES).replace(b": 4", b": " + length)
+    found = parsed(join(LINES))[0].pattern.find(request + b"{}")
+    assert found == (parsed(request)[1:] if length in (b"0", b"7", b"007", b"9" * 11) else None)
