@@ -13,6 +13,7 @@ mod element;
 mod fault;
 mod hashing;
 mod head_pattern;
+mod huge_pages;
 mod instant;
 mod kept;
 mod kernels;
@@ -63,6 +64,8 @@ mod _core {
     use crate::columns::{Columns, measure};
     #[pymodule_export]
     use crate::head_pattern::HeadPattern;
+    #[pymodule_export]
+    use crate::huge_pages::use_huge_pages_where_full;
     #[pymodule_export]
     use crate::kept::Kept;
     #[pymodule_export]
