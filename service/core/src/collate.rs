@@ -26,7 +26,7 @@ pub fn tensors<'py>(
     let (tensors, count) = (PyDict::new(py), features.all.len());
     let (mut present, mut missing) = (Vec::with_capacity(count), Vec::with_capacity(count));
     for (position, feature) in features.all.iter().enumerate() {
-        let absent = parts.iter().map(|part| part.columns[position].missing(part.size.rows)).sum();
+        let absent = parts.iter().map(|part| part.columns[position].missing(feature, part.size.rows)).sum();
         let join =
             JoinedColumn { feature, position, parts, fill: absent > 0 && !feature.is_ragged(), spread: for_session };
         let special = match &feature.hashing {

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use crate::collate::JoinedColumn;
 use crate::contain;
 use crate::element::{Element, Number};
-use crate::signature::{Feature, Features};
+use crate::signature::{Feature, Features, Layout};
 
 const MISSING: u32 = u32::MAX;
 
@@ -99,13 +99,14 @@ impl Column {
         (sent != MISSING).then_some(sent as usize)
     }
 
-    /// How many of all its `rows` are missing.
+    /// How many of all its `rows` are missing. A scalar's are found without a pass over them.
     #[inline]
-    pub fn missing(&self, rows: usize) -> usize {
-        match self.rows[..] {
-            [(_, sent)] => usize::from(sent == MISSING) * rows,
+    pub fn missing(&self, feature: &Feature, rows: usize) -> usize {
+        let own = match feature.layout {
+            Layout::Scalar => self.rows.len() - self.values.len(),
             _ => self.rows.iter().filter(|(_, sent)| *sent == MISSING).count(),
-        }
+        };
+        own * if self.shared { rows } else { 1 }
     }
 
     /// How many values all its `rows` hold.
