@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use crate::collate::JoinedColumn;
 use crate::contain;
 use crate::element::{Element, Number};
+use crate::processor::prefetch_all;
 use crate::signature::{Feature, Features, Layout};
 
 const MISSING: u32 = u32::MAX;
@@ -189,6 +190,11 @@ impl Columns {
             }
         }
         (size, paddings)
+    }
+
+    pub fn prefetch(&self) {
+        prefetch_all(self.text.as_bytes());
+        self.columns.iter().for_each(|column| prefetch_all(&column.values));
     }
 
     pub fn has_nul(&self) -> bool {

@@ -18,6 +18,8 @@ mod instant;
 mod kept;
 mod kernels;
 mod outputs;
+#[allow(unsafe_code)]
+mod processor;
 mod reader;
 mod rendezvous;
 mod replies;

@@ -3,14 +3,16 @@
 use std::borrow::Cow;
 use std::ops::{Add, Range};
 
-use super::processor::{CACHE_LINE_BYTES, prefetch, vectorised};
 use super::table::Table;
 use super::{Result, ensure};
+use crate::processor::{CACHE_LINE_BYTES, prefetch, vectorised, widely_vectorised};
 
 /// A long bag is summed in runs, since adding each value to one large total would round away its last digits.
 const RUN_VALUES: usize = 128;
 /// The sums of so many columns fill AVX2's registers.
 const BLOCK_COLUMNS: usize = 128;
+/// Up to this width, AVX-512 is no quicker than AVX2.
+const MOST_NARROW_COLUMNS: usize = 64;
 /// The indices that a run asks for, counted from its start: amid so many other reads, the processor is slow to notice
 /// that they are in order. A fixed count spares a mispredicted branch, and long bags gain nothing from more.
 const INDICES_AHEAD: Range<usize> = 256..288;
@@ -77,11 +79,18 @@ impl<'a> Bags<'a> {
 
     /// Writes a vector for each bag from `first` on, as far as `output` goes. It must hold zeros, as empty bags do.
     pub fn pool(&self, first: usize, output: &mut [f32]) -> Result<()> {
-        vectorised(
-            #[inline(always)]
-            || self.pool_portably(first, output),
-        )
-        .ok_or_else(|| self.table.index_error())
+        let pooled = if self.table.width > MOST_NARROW_COLUMNS {
+            widely_vectorised(
+                #[inline(always)]
+                || self.pool_portably(first, output),
+            )
+        } else {
+            vectorised(
+                #[inline(always)]
+                || self.pool_portably(first, output),
+            )
+        };
+        pooled.ok_or_else(|| self.table.index_error())
     }
 
     /// None if an index is outside the table. Looking for one beforehand would add a tenth to a narrow table's time.

@@ -9,8 +9,8 @@ use std::mem::replace;
 use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 
-use super::processor::{prefetch, vectorised};
 use crate::huge_pages::use_huge_pages;
+use crate::processor::{prefetch, vectorised};
 
 const SLOTS: usize = 4;
 /// At this load, one bucket in twenty spills into the next.

@@ -5,9 +5,9 @@ use std::hash::BuildHasher;
 use foldhash::quality::RandomState;
 
 use super::key_table::KeyTable;
-use super::processor::prefetch;
 use super::runtime::{Attributes, Call, Strings, Tensor};
 use super::{Kernel, Result, TASK_VALUES, ensure};
+use crate::processor::prefetch;
 
 const KEY_TWICE: &str = "a vocabulary holds a key twice";
 /// Two strings with one hash get another seed. If they share it under so many, they are the same string.

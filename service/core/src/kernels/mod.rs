@@ -1,6 +1,6 @@
 //! CPU kernels that take the place of a format 2 file's functions. `docs/model-file.md` specifies each function.
 //!
-//! ONNX Runtime loads this library a second time, as custom operators. Only `runtime/` and `processor.rs` hold
+//! ONNX Runtime loads this library a second time, as custom operators. Of this folder, only `runtime/` holds
 //! `unsafe` code. The kernels see slices, so a damaged file or a bad tensor cannot make them read out of bounds.
 
 mod bags;
@@ -10,8 +10,6 @@ mod key_table;
 mod lookup;
 mod numbers;
 mod pool;
-#[allow(unsafe_code)]
-mod processor;
 #[allow(unsafe_code)]
 mod runtime;
 mod table;

@@ -1,9 +1,9 @@
 //! A table of embeddings, read where ONNX Runtime keeps it: in its own memory, or mapped from a data file.
 
-use super::processor::{CACHE_LINE_BYTES, prefetch, vectorised};
 use super::runtime::{Attributes, Tensor};
 use super::{Result, ensure};
 use crate::huge_pages::use_huge_pages;
+use crate::processor::{CACHE_LINE_BYTES, prefetch, vectorised};
 
 /// How much of a table is asked for ahead of what is being read, which is about what a core can wait for at once.
 const AHEAD_BYTES: usize = 8192;

@@ -1,4 +1,4 @@
-//! What the kernels need of the processor: prefetching, and the widest vector instructions that it has.
+//! Asking the processor for memory ahead of time, and using the widest vector instructions that it has.
 
 pub const CACHE_LINE_BYTES: usize = 64;
 
@@ -18,6 +18,10 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+pub fn prefetch_all<T>(values: &[T]) {
+    values.iter().step_by(CACHE_LINE_BYTES / size_of::<T>()).for_each(|value| prefetch(value));
+}
+
 /// Runs `work`, compiled for AVX2 if the processor has it. Only what is inlined into `work` gains from that.
 ///
 /// No multiplication is fused with an addition, so every processor gives the same bits.
@@ -33,4 +37,19 @@ pub fn vectorised<T>(work: impl FnOnce() -> T) -> T {
         return unsafe { with_avx2(work) };
     }
     work()
+}
+
+/// As `vectorised`, but with AVX-512 if the processor has it. That is for work on long runs of floats.
+#[inline(always)]
+pub fn widely_vectorised<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512f") {
+        #[target_feature(enable = "avx512f")]
+        fn with_avx512<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: the processor has AVX-512.
+        return unsafe { with_avx512(work) };
+    }
+    vectorised(work)
 }
