@@ -142,7 +142,7 @@ def split_lines(lines: list[str], delimiter: str, quotes: bool) -> list[Array]:
     """The columns of a delimited file's lines, or none unless each line is one valid record and all are as wide."""
 
 def use_huge_pages_where_full() -> None:
-    """Asks Linux to move the process's own memory to huge pages, wherever that takes no more. A GB may take seconds."""
+    """Asks Linux to move the process's own memory to huge pages, wherever it is all in use. A GB may take seconds."""
 
 def release_free_memory() -> None:
     """Hands back to the system what the core has freed of what this thread had it make. It takes about 1 ms."""

@@ -94,7 +94,8 @@ def pool(op: Builder, table: ir.Value, indices: ir.Value | None, plan: PoolingPa
     pooled = op("ScatterElements", heads, targets, tails, reduction="max" if is_max else "add")
     if not is_max and set(poolings) != {"sum"}:
         pooled = op("Div", pooled, _divisors(op, op("Sub", ends, starts), poolings, dtype))
-    if spread is not None:  # If it is fed, it has an entry for every bag at least. So one of these two is empty.
+    if spread is not None:
+        # A fed spread picks every row's bag, and the slice is empty. An empty one picks none, and the slice is all.
         pooled = op("Concat", op("Gather", pooled, spread), op("Slice", pooled, op("Shape", spread), [_END]), axis=0)
     return op.split_evenly(pooled, len(offsets), axis=0)
 

@@ -230,6 +230,7 @@ impl Builder<'_> {
                 let kept = feature.max_length.map_or(usize::MAX, |items| items.saturating_mul(feature.item_values()));
                 check_request_values(*self.held_values + kept.min(self.column.values.len() - start), limits)
             }
+            // Taken apart here for the same reason as in `read_any`.
             Value::Str(text) if feature.shape.is_empty() && feature.dtype == Element::Str => {
                 self.push_string(text).map(drop)
             }
@@ -289,7 +290,8 @@ impl Builder<'_> {
     fn push_item(&mut self, value: Value<'_>) -> Result<bool> {
         if self.feature.dtype == Element::Str {
             return self.push_string(&spell(value)?);
-        } else if self.feature.takes_nan && is_gap(value) {
+        }
+        if self.feature.takes_nan && is_gap(value) {
             self.column.values.push(f64::NAN.to_bits());
         } else {
             self.push_number(value)?;

@@ -100,7 +100,7 @@ impl Column {
         (sent != MISSING).then_some(sent as usize)
     }
 
-    /// How many of all its `rows` are missing. A scalar's are found without a pass over them.
+    /// How many of all its `rows` are missing. A scalar's row holds one value unless it is, which spares a pass.
     #[inline]
     pub fn missing(&self, feature: &Feature, rows: usize) -> usize {
         let own = match feature.layout {

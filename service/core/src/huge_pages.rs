@@ -16,7 +16,7 @@ pub fn use_huge_pages<T>(values: &[T]) {
     }
 }
 
-/// Takes only what is all in use already, so the process does not grow.
+/// Takes only a huge page's worth that has all been touched, so sparse memory is not filled in.
 #[pyfunction]
 pub fn use_huge_pages_where_full(py: Python<'_>) {
     py.detach(|| {
@@ -42,13 +42,14 @@ fn anonymous_memory() -> Vec<Range<usize>> {
     String::from_utf8_lossy(&maps).lines().filter_map(range).collect()
 }
 
-/// One page a call, since every other thread's page faults wait for the call. Returns whether it worked.
+/// One page a call, since every other thread's page faults wait for the call. Returns whether to try the next.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code)]
 fn collapse(page: usize) -> bool {
     const MADV_COLLAPSE: libc::c_int = 25;
     // SAFETY: this advice changes no byte, and fails for an address that is not mapped.
-    unsafe { libc::madvise(page as *mut _, HUGE_BYTES, MADV_COLLAPSE) == 0 }
+    let has_worked = unsafe { libc::madvise(page as *mut _, HUGE_BYTES, MADV_COLLAPSE) == 0 };
+    has_worked || std::io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN)
 }
 
 #[cfg(target_os = "linux")]

@@ -125,7 +125,7 @@ class Connection(asyncio.Protocol):
         """A reply to HEAD has a `length` but no body."""
         exchange.answered, context = True, self.context
         is_last, head = context.admission.registry.draining or not exchange.keep_alive, exchange.head
-        start = context.reply_starts.usual.get(length) if status == 200 and headers is JSON else None
+        start = context.reply_starts.json_200s.get(length) if status == 200 and headers is JSON else None
         if start is None:
             start = context.reply_starts.make(status, headers, length)
         start += head.closing_lines if is_last else head.reply_lines

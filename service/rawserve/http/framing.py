@@ -14,17 +14,18 @@ REPLY_BEGINNING = b"HTTP/1.1 "
 class ReplyStarts:
     """The status lines, and the headers that do not depend on the request, of the replies of one moment.
 
-    `usual` keeps those that it has made for a 200 in JSON, by length, since a lookup costs half as much as a call.
+    `json_200s` keeps those that it has made for a 200 in JSON, by length, since a lookup costs half as much as a call.
+    It stays small because a new one takes over at each tick.
     """
 
     def __init__(self) -> None:
         self._date = f"date: {formatdate(usegmt=True)}\r\n".encode()
-        self.usual: dict[int, bytes] = {}
+        self.json_200s: dict[int, bytes] = {}
 
     def make(self, status: int, headers: Headers, length: int) -> bytes:
         start = b"%b%bcontent-length: %d\r\n" % (_status_and_headers(status, headers), self._date, length)
         if status == 200 and headers is JSON:
-            self.usual[length] = start
+            self.json_200s[length] = start
         return start
 
 

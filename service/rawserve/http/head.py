@@ -29,7 +29,7 @@ _HOST = re.compile(rb"[\w.~%!$&'()*+,;=:\[\]-]*")
 _SCHEME_AND_HOST = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
 _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*([0-9]+)", re.IGNORECASE)
 _HEAD_END = b"\r\n\r\n"
-_MOST_LENGTH_DIGITS = 12
+_MOST_LENGTH_DIGITS = 11
 _MOST_REMEMBERED_BYTES = 4096
 _NO_PATTERN = HeadPattern(b"", b"")
 
@@ -125,7 +125,7 @@ class Head:
                 if name in headers:
                     headers[name] = value
         length = headers[b"content-length"]
-        if not (length.isdigit() and len(length) < _MOST_LENGTH_DIGITS):
+        if not (length.isdigit() and len(length) <= _MOST_LENGTH_DIGITS):
             return None
         return Head(self.method, self.url, self.version, headers, self.keep_alive), end + len(_HEAD_END), int(length)
 

@@ -3,11 +3,14 @@
 import ctypes
 import gc
 import platform
+import threading
+from pathlib import Path
 
 from rawserve._core import use_huge_pages_where_full
 
 # The options of glibc's `mallopt`.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_HUGE_PAGES_SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 def limit_kept_memory() -> None:
@@ -17,12 +20,17 @@ def limit_kept_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def settle_memory() -> None:
-    """For after a load, which frees about the file's own size in small blocks that glibc would keep.
-
-    The kernels put their own tables on huge pages. Those of a graph that runs without them could be anywhere.
-    """
+def release_memory() -> None:
+    """Loading a file frees about its own size in small blocks, which glibc would keep."""
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
-    use_huge_pages_where_full()
+
+
+def start_using_huge_pages() -> None:
+    """The kernels put their own tables on huge pages. Those of a graph that runs without them could be anywhere.
+
+    It has a thread that nothing waits for, so it delays no start, rollback or exit.
+    """
+    if _HUGE_PAGES_SETTING.exists() and "[never]" not in _HUGE_PAGES_SETTING.read_text():
+        threading.Thread(target=use_huge_pages_where_full, name="rawserve-pages", daemon=True).start()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
-from rawserve.serving.memory import settle_memory
+from rawserve.serving.memory import release_memory, start_using_huge_pages
 from rawserve.serving.registry import Registry
 from rawserve.serving.repository import misplaced, scan
 from rawserve.serving.rollout import FILE_NAME, find_rollout
@@ -59,14 +59,16 @@ class Reloader:
         for causes in failures.values():
             _report(causes)
         await self._warn_of_misplaced_files()
-        await asyncio.to_thread(settle_memory)
+        release_memory()
+        start_using_huge_pages()
         registry.started = True
 
     async def poll(self, is_asked: bool = False) -> None:
         """When an operator asks, it waits neither for files to stand still nor for a retry to be due."""
         if self._switcher.has_freed_memory:
             self._switcher.has_freed_memory = False
-            await asyncio.to_thread(settle_memory)
+            await asyncio.to_thread(release_memory)
+            start_using_huge_pages()
         try:
             found = await asyncio.to_thread(self._look)
         except ModelError as error:

@@ -35,10 +35,10 @@ class VersionMetrics:
         self._model_answers = model.cells("requests_total", "200")
         self._statuses = {status: self.cells("version_requests_total", str(status)) for status in USUAL_STATUSES}
         duration = slot.series("version_duration_seconds")
-        stages = [model.series("stage_duration_seconds", stage) for stage in STAGES]
+        decode, queue, collate, infer, encode = [model.series("stage_duration_seconds", stage) for stage in STAGES]
         self._duration = self._tally([duration], SECONDS)
-        self._own_times = self._tally([model.series("request_duration_seconds"), duration, *stages[:2]], SECONDS)
-        self._shared_times = self._tally(stages[2:], SECONDS)
+        self._own_times = self._tally([model.series("request_duration_seconds"), duration, decode, queue], SECONDS)
+        self._shared_times = self._tally([collate, infer, encode], SECONDS)
         self._batch_rows = model.histogram("batch_rows")
         kinds = "feature_values_total", "feature_missing_total"
         counts = [model.series(kind, feature.name) for kind in kinds for feature in manifest.features]

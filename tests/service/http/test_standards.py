@@ -4,13 +4,14 @@ import gzip
 import json
 import socket
 import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rawserve.http.parsers import ChunkParser
-from tests.server import serve
+from tests.server import serve, wait_for
 from tests.wire import Wire, get, post
 
 GOOD = post({"x": 4})
@@ -149,3 +150,16 @@ def test_parser_leaves_most_of_such_a_body_for_other_turns():
     data = b"ffffff\r\n" + b"\n\r\n" * 80_000
     content, used = ChunkParser(1000).read(data)
     assert (used < 1000, content) == (True, data[8:used])
+
+
+def test_replies_that_are_alike_still_carry_the_present_date(server, connect):
+    wire = connect(server, GOOD)
+
+    def next_date():
+        date = parsedate_to_datetime(wire.read().headers["date"])
+        wire.send(GOOD)
+        return date
+
+    first = next_date()
+    wait_for(lambda: next_date() > first)
+    assert abs(next_date().timestamp() - time.time()) < 60

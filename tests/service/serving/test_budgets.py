@@ -104,3 +104,9 @@ def test_run_that_the_runtime_has_no_memory_for_is_a_503(tmp_path):
         refusal = server.client.post("/predict", json={"n": 2**50})
         assert (refusal.status_code, "out of memory" in refusal.text) == (503, True)
         assert server.predict([{"n": 3}]) == [3]
+
+
+def test_what_one_row_keeps_counts_towards_its_reply(plain_folder, connect):
+    with serve(plain_folder / "root.onnx", "--max-reply-bytes", MIB) as server:
+        request = {"instances": [{"x": 4, "note": "n" * 2 * MIB}], "parameters": {"keep": ["note"]}}
+        assert "--max-reply-bytes" in connect(server, post(request)).read().json()["error"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rawserve.serving.memory import settle_memory
+from rawserve._core import use_huge_pages_where_full
 
 HUGE = 2**21
 MADV_COLLAPSE = 25
@@ -37,7 +37,7 @@ def test_full_memory_moves_to_huge_pages_and_sparse_memory_does_not_grow():
         pytest.skip(f"this Linux gives no huge page: {error}")
     full, sparse = Region(1), Region(HUGE // 4)
     before = sparse.bytes("Rss")
-    settle_memory()
+    use_huge_pages_where_full()
     assert full.bytes("AnonHugePages") > 0
     assert np.all(full.values == 7)
     assert sparse.bytes("Rss") == before

@@ -8,7 +8,7 @@ use crate::processor::{CACHE_LINE_BYTES, prefetch, vectorised};
 /// How much of a table is asked for ahead of what is being read, which is about what a core can wait for at once.
 const AHEAD_BYTES: usize = 8192;
 const LEAST_AHEAD: usize = 8;
-const MOST_AHEAD: usize = 48;
+const MOST_AHEAD: usize = 64;
 const LINE_VALUES: usize = CACHE_LINE_BYTES / size_of::<f32>();
 
 #[derive(Clone, Copy)]

@@ -63,9 +63,9 @@ pub fn plain_integer(text: &[u8]) -> Option<(i128, &[u8])> {
 
 /// For skipping a long list of numbers such as `-12` and `12.0`: how far from its `[` it is known to be valid.
 ///
-/// That is 0, or the place of the byte before an item. Whether a byte may stand in such a list depends only on its two
-/// neighbours, so the compiler checks a whole block at once.
-pub fn valid_start(list: &[u8]) -> usize {
+/// That is 0, or the place of the byte before an item, which the caller may take for the `[`. Whether a byte may stand
+/// in such a list depends only on its two neighbours, so the compiler checks a whole block at once.
+pub fn valid_prefix_length(list: &[u8]) -> usize {
     // The compiler would unroll a much smaller block, and then use no vectors.
     const BLOCK: usize = 256;
     let fits = |before: u8, byte: u8, after: u8| {
