@@ -18,14 +18,15 @@ class NativeDecoder:
         self._reader = served.reader
         self._tensorflow = tensorflow
         self._read_parameters = partial(read_parameters, outputs=outputs, ignore_unknown=tensorflow)
-        self._forms = [JsonForm(outputs, by_column, **names) for by_column in (False, True)]
+        self._row_form, self._column_form = [JsonForm(outputs, by_column, **names) for by_column in (False, True)]
 
     def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
         columns, by_column, parameters, kept = self._reader.read_json(body, self._tensorflow, self._read_parameters)
+        form = self._column_form if by_column else self._row_form
         if parameters is None:
-            return columns, self._forms[by_column]
+            return columns, form
         parameters.check_size(columns, self._reader.limits)
-        return columns, ParametersForm(self._forms[by_column], parameters, kept)
+        return columns, ParametersForm(form, parameters, kept)
 
     def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
         return self._reader.sent_rows(body, self._tensorflow, wanted)

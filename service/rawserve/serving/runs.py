@@ -15,7 +15,7 @@ from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays, find_non_finite
 from rawserve.artifact.warm_up import example_rows
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.jobs import Body, Job
+from rawserve.serving.jobs import Body, Job, ReplyForm
 from rawserve.serving.queue import Part, request_of
 from rawserve.signature.batch import Batch
 from rawserve.signature.reader import Reader
@@ -139,18 +139,24 @@ class Runner:
 
 
 def encode_replies(jobs: list[Job], arrays: Arrays) -> list[Body | Exception]:
+    form = jobs[0].form
+    if len(counts := [job.rows for job in jobs if job.form is form]) == len(jobs):
+        return _encode_alike(form, arrays, counts)
     answers: list[Body | Exception] = []
     first = 0
     for form, alike in groupby(jobs, _FORM):
         counts = [job.rows for job in alike]
         last = first + sum(counts)
-        try:
-            own = arrays if len(counts) == len(jobs) else [array[first:last] for array in arrays]
-            answers += form.encode(own, counts)
-        except Exception as error:
-            answers += [error] * len(counts)
+        answers += _encode_alike(form, [array[first:last] for array in arrays], counts)
         first = last
     return answers
+
+
+def _encode_alike(form: ReplyForm, arrays: Arrays, counts: list[int]) -> list[Body | Exception]:
+    try:
+        return [*form.encode(arrays, counts)]
+    except Exception as error:
+        return [error] * len(counts)
 
 
 def hand_out_copies(run: Run, answered: list[Job]) -> None:

@@ -16,7 +16,7 @@ const SLOTS: usize = 4;
 /// At this load, one bucket in twenty spills into the next.
 const KEYS_A_BUCKET: usize = 2;
 /// A key's bucket is asked for this many keys before it is read.
-const AHEAD: usize = 32;
+const AHEAD: usize = 64;
 
 /// Slots fill in order, and a number of 0 marks an empty one.
 #[derive(Clone, Copy, Default)]
