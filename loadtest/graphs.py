@@ -25,9 +25,9 @@ from rawserve.artifact.model import Model
 from rawserve.artifact.session import open_session
 from rawserve.signature.reader import Reader
 
-ROUNDS, ROUND_S = 15, 0.04
+ROUNDS, ROUND_S = 31, 0.04
 BATCH_ROWS = (1, 256, 4096)
-BAG_KEYS, BAG_WIDTHS, BAG_ROWS, LONGEST_BAG = 200_000, (7, 16, 32, 100), (256, 4096), 40
+BAG_KEYS, BAG_WIDTHS, BAG_ROWS, LONGEST_BAG = 200_000, (7, 16, 32, 100, 300), (256, 4096), 40
 
 Calls = Sequence[Callable[[], Any]]
 """The same work on different values, so that no round finds them all in the cache."""

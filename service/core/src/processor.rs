@@ -19,37 +19,60 @@ pub fn prefetch<T>(address: *const T) {
 }
 
 pub fn prefetch_all<T>(values: &[T]) {
-    values.iter().step_by(CACHE_LINE_BYTES / size_of::<T>()).for_each(|value| prefetch(value));
+    prefetch_next(&values[..0], values.len());
 }
 
-/// Runs `work`, compiled for AVX2 if the processor has it. Only what is inlined into `work` gains from that.
-///
-/// No multiplication is fused with an addition, so every processor gives the same bits.
-#[inline(always)]
-pub fn vectorised<T>(work: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
-            work()
-        }
-        // SAFETY: the processor has AVX2.
-        return unsafe { with_avx2(work) };
-    }
-    work()
+/// Asks for the room of so many values after these.
+pub fn prefetch_next<T>(values: &[T], count: usize) {
+    let start = values.as_ptr_range().end.cast::<u8>();
+    (0..count * size_of::<T>()).step_by(CACHE_LINE_BYTES).for_each(|at| prefetch(start.wrapping_add(at)));
 }
 
-/// As `vectorised`, but with AVX-512 if the processor has it. That is for work on long runs of floats.
-#[inline(always)]
-pub fn widely_vectorised<T>(work: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx512f") {
-        #[target_feature(enable = "avx512f")]
-        fn with_avx512<T>(work: impl FnOnce() -> T) -> T {
-            work()
+/// The most that a piece of work may use. It gets less on a processor that lacks them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Instructions {
+    /// What every processor of its family has.
+    Portable,
+    /// AVX2.
+    Wide,
+    /// AVX-512, which helps only with long runs of floats.
+    Widest,
+}
+
+impl Instructions {
+    /// The most that this processor has.
+    pub fn best() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
+            return if is_x86_feature_detected!("avx512f") { Self::Widest } else { Self::Wide };
         }
-        // SAFETY: the processor has AVX-512.
-        return unsafe { with_avx512(work) };
+        Self::Portable
     }
-    vectorised(work)
+
+    /// Only what is inlined into `work` is compiled for these instructions.
+    ///
+    /// No multiplication is fused with an addition, so every processor gives the same bits.
+    #[inline(always)]
+    pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        #[cfg(target_arch = "x86_64")]
+        {
+            #[target_feature(enable = "avx2")]
+            fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+                work()
+            }
+            #[target_feature(enable = "avx512f")]
+            fn with_avx512<T>(work: impl FnOnce() -> T) -> T {
+                work()
+            }
+            if self == Self::Widest && is_x86_feature_detected!("avx512f") {
+                // SAFETY: the processor has AVX-512.
+                return unsafe { with_avx512(work) };
+            }
+            if self > Self::Portable && is_x86_feature_detected!("avx2") {
+                // SAFETY: the processor has AVX2.
+                return unsafe { with_avx2(work) };
+            }
+        }
+        work()
+    }
 }

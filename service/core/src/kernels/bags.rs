@@ -1,16 +1,20 @@
-//! The arithmetic of pooling one list. A bag's embeddings are combined in their order, in the processor's registers.
+//! The arithmetic of pooling one list. A bag's embeddings are combined in their order.
 
 use std::borrow::Cow;
+use std::mem::MaybeUninit;
 use std::ops::{Add, Range};
 
+use super::strip::LINE_VALUES;
 use super::table::Table;
+use super::totals::Totals;
 use super::{Result, ensure};
-use crate::processor::{CACHE_LINE_BYTES, prefetch, vectorised, widely_vectorised};
+use crate::processor::{CACHE_LINE_BYTES, Instructions, prefetch};
 
 /// A long bag is summed in runs, since adding each value to one large total would round away its last digits.
 const RUN_VALUES: usize = 128;
-/// The sums of so many columns fill AVX2's registers.
+/// The sums of so many columns fill AVX2's registers, and AVX-512's. A wider table takes several passes.
 const BLOCK_COLUMNS: usize = 128;
+const WIDEST_BLOCK_COLUMNS: usize = 320;
 /// Up to this width, AVX-512 is no quicker than AVX2.
 const MOST_NARROW_COLUMNS: usize = 64;
 /// The indices that a run asks for, counted from its start: amid so many other reads, the processor is slow to notice
@@ -36,6 +40,10 @@ impl Pooling {
             _ => Err(format!("unknown pooling {name:?}")),
         }
     }
+
+    fn divides(self) -> bool {
+        matches!(self, Self::Mean | Self::SqrtN)
+    }
 }
 
 /// One list of one batch. Bag `i` holds the embeddings at `indices[offsets[i]..offsets[i + 1]]`.
@@ -49,9 +57,20 @@ pub struct Bags<'a> {
 
 /// Some `columns` of the results of the bags from `first` on. `output` has those bags' whole results.
 struct Block<'a> {
+    instructions: Instructions,
     first: usize,
     columns: Range<usize>,
-    output: &'a mut [f32],
+    output: &'a mut [MaybeUninit<f32>],
+}
+
+/// The form of `pool_block` with a vector for each cache line of so many columns.
+macro_rules! by_lines {
+    ($columns:expr, $($lines:literal)+) => {
+        match $columns.div_ceil(LINE_VALUES) {
+            $($lines => Self::pool_block::<LINE_VALUES, $lines>,)+
+            _ => unreachable!("no block is so wide"),
+        }
+    };
 }
 
 impl<'a> Bags<'a> {
@@ -77,52 +96,36 @@ impl<'a> Bags<'a> {
         self.indices.len()
     }
 
-    /// Writes a vector for each bag from `first` on, as far as `output` goes. It must hold zeros, as empty bags do.
-    pub fn pool(&self, first: usize, output: &mut [f32]) -> Result<()> {
-        let pooled = if self.table.width > MOST_NARROW_COLUMNS {
-            widely_vectorised(
-                #[inline(always)]
-                || self.pool_portably(first, output),
-            )
-        } else {
-            vectorised(
-                #[inline(always)]
-                || self.pool_portably(first, output),
-            )
-        };
-        pooled.ok_or_else(|| self.table.index_error())
+    /// Writes a vector for each bag from `first` on, as far as `output` goes. That of an empty bag is zeros.
+    pub fn pool(&self, first: usize, output: &mut [MaybeUninit<f32>]) -> Result<()> {
+        self.pool_with(Instructions::best(), first, output).ok_or_else(|| self.table.index_error())
     }
 
     /// None if an index is outside the table. Looking for one beforehand would add a tenth to a narrow table's time.
-    #[inline(always)]
-    fn pool_portably(&self, first: usize, output: &mut [f32]) -> Option<()> {
+    fn pool_with(&self, instructions: Instructions, first: usize, output: &mut [MaybeUninit<f32>]) -> Option<()> {
         let width = self.table.width;
-        for start in (0..width).step_by(BLOCK_COLUMNS) {
-            // A last block of under one vector overlaps the one before.
-            let end = width.min(start + BLOCK_COLUMNS);
-            let block = Block { first, columns: start.min(end.saturating_sub(8))..end, output };
-            match block.columns.len() {
-                1 => self.pool_block::<1, 1>(block),
-                2..=3 => self.pool_block::<2, 2>(block),
-                4..=7 => self.pool_block::<4, 2>(block),
-                8 => self.pool_block::<8, 1>(block),
-                9..=16 => self.pool_block::<8, 2>(block),
-                17..=24 => self.pool_block::<8, 3>(block),
-                25..=32 => self.pool_block::<8, 4>(block),
-                33..=40 => self.pool_block::<8, 5>(block),
-                41..=48 => self.pool_block::<8, 6>(block),
-                49..=56 => self.pool_block::<8, 7>(block),
-                57..=64 => self.pool_block::<8, 8>(block),
-                65..=80 => self.pool_block::<16, 5>(block),
-                81..=96 => self.pool_block::<16, 6>(block),
-                97..=112 => self.pool_block::<16, 7>(block),
-                _ => self.pool_block::<16, 8>(block),
-            }?;
+        let most = if instructions == Instructions::Widest { WIDEST_BLOCK_COLUMNS } else { BLOCK_COLUMNS };
+        let step = width.div_ceil(width.div_ceil(most)).next_multiple_of(LINE_VALUES);
+        for start in (0..width).step_by(step) {
+            let columns = start..width.min(start + step);
+            let pool_block = match columns.len() {
+                1 => Self::pool_block::<1, 1>,
+                2 => Self::pool_block::<2, 1>,
+                3 => Self::pool_block::<2, 2>,
+                4 => Self::pool_block::<4, 1>,
+                5..=7 => Self::pool_block::<4, 2>,
+                8 => Self::pool_block::<8, 1>,
+                9..=15 => Self::pool_block::<8, 2>,
+                16 => Self::pool_block::<16, 1>,
+                17..=24 => Self::pool_block::<8, 3>,
+                25..=32 => Self::pool_block::<8, 4>,
+                more => by_lines!(more, 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20),
+            };
+            pool_block(self, Block { instructions, first, columns, output })?;
         }
         Some(())
     }
 
-    #[inline(always)]
     fn pool_block<const LANES: usize, const VECTORS: usize>(&self, block: Block<'_>) -> Option<()> {
         let least = f32::NEG_INFINITY;
         match (self.pooling, self.weights) {
@@ -133,69 +136,71 @@ impl<'a> Bags<'a> {
         }
     }
 
-    /// Covers the block with `VECTORS` of `LANES` numbers each. The last ends with the block, so it may overlap.
-    #[inline(always)]
+    /// Each form of this loop is a function of its own. In one large function, it would not keep to the registers.
+    #[inline(never)]
     fn fold<const LANES: usize, const VECTORS: usize>(
         &self,
         block: Block<'_>,
         initial: f32,
         weight: impl Fn(usize) -> f32,
-        combine: impl Fn(f32, f32) -> f32,
+        combine: impl Fn(f32, f32) -> f32 + Copy,
     ) -> Option<()> {
-        let (table, indices, ahead) = (self.table, &*self.indices, self.table.ahead());
-        let (offsets, start, columns) = (&self.offsets[block.first..], block.columns.start, block.columns.len());
-        assert!(columns >= LANES && columns >= (VECTORS - 1) * LANES, "so that the loop need not check it");
-        let column_of = |vector: usize| if vector + 1 == VECTORS { columns - LANES } else { vector * LANES };
-        let part_of = table.part_reader(start, columns);
-        let ask_for = |index: &i64| table.prefetch_part(*index, start, (VECTORS - 1) * LANES, columns);
-        indices[offsets[0] as usize..].iter().take(ahead).for_each(ask_for);
-        for (bounds, output) in offsets.windows(2).zip(block.output.chunks_exact_mut(table.width)) {
-            let bag = bounds[0] as usize..bounds[1] as usize;
-            let Some(divisor) = self.divisor(bag.clone()) else {
-                indices[bag].iter().all(|index| table.holds(*index)).then_some(())?;
-                continue;
-            };
-            let mut pooled = [[initial; LANES]; VECTORS];
-            for (first, run) in bag.clone().step_by(RUN_VALUES).zip(indices[bag].chunks(RUN_VALUES)) {
-                let mut part = [[initial; LANES]; VECTORS];
-                INDICES_AHEAD.step_by(LINE_INDICES).for_each(|at| prefetch(indices.as_ptr().wrapping_add(first + at)));
-                // The values that far ahead are usually in a later bag. Near the end, they are the last ones.
-                let later = &indices[(first + ahead).min(indices.len() - run.len())..][..run.len()];
-                for (at, (index, later)) in (first..).zip(run.iter().zip(later)) {
-                    ask_for(later);
-                    let values = part_of(*index)?;
-                    let weight = weight(at);
-                    for (vector, part) in part.iter_mut().enumerate() {
-                        let lanes = &values[column_of(vector)..][..LANES];
-                        for lane in 0..LANES {
-                            part[lane] = combine(part[lane], lanes[lane] * weight);
-                        }
+        let Block { instructions, first, columns, output } = block;
+        let useful = if VECTORS * LANES > MOST_NARROW_COLUMNS { Instructions::Widest } else { Instructions::Wide };
+        instructions.min(useful).run(
+            #[inline(always)]
+            move || {
+                let (indices, offsets, ahead) = (&*self.indices, &self.offsets[first..], self.table.ahead());
+                let strip = self.table.strip(columns.start, Totals::<LANES, VECTORS>::bounded(columns.len()));
+                let (empty, divides) = (Totals::<LANES, VECTORS>::new(initial), self.pooling.divides());
+                let ask_for = |index: &i64| Totals::<LANES, VECTORS>::prefetch(&strip, *index);
+                indices[offsets[0] as usize..].iter().take(ahead).for_each(ask_for);
+                for (bounds, output) in offsets.windows(2).zip(output.chunks_exact_mut(self.table.width)) {
+                    let (mut start, end) = (bounds[0] as usize, bounds[1] as usize);
+                    let output = &mut output[columns.start..][..strip.columns()];
+                    let divisor = if divides { self.divisor(start..end) } else { 1.0 };
+                    if start == end || divisor == 0.0 {
+                        indices[start..end].iter().all(|index| self.table.holds(*index)).then_some(())?;
+                        Totals::<LANES, VECTORS>::new(0.0).write(output);
+                        continue;
                     }
+                    // A wide result has left the cache by now, so it is asked for while the bag is read.
+                    if LANES == LINE_VALUES {
+                        (0..VECTORS).for_each(|line| prefetch(output.as_ptr().wrapping_add(line * LANES)));
+                    }
+                    let mut pooled = empty;
+                    while start < end {
+                        let run = &indices[start..end.min(start + RUN_VALUES)];
+                        INDICES_AHEAD.step_by(LINE_INDICES).for_each(|at| prefetch(run.as_ptr().wrapping_add(at)));
+                        // The values that far ahead are usually in a later bag. Near the end, they are the last ones.
+                        let later = &indices[(start + ahead).min(indices.len() - run.len())..][..run.len()];
+                        let mut part = empty;
+                        for (at, (index, later)) in (start..).zip(run.iter().zip(later)) {
+                            ask_for(later);
+                            part.take_in(strip.get(*index)?, weight(at), combine);
+                        }
+                        pooled.merge(&part, combine);
+                        start += run.len();
+                    }
+                    if divides {
+                        pooled.divide(divisor);
+                    }
+                    pooled.write(output);
                 }
-                for (total, part) in pooled.as_flattened_mut().iter_mut().zip(part.as_flattened()) {
-                    *total = combine(*total, *part);
-                }
-            }
-            let output = &mut output[start..][..columns];
-            for (vector, lanes) in pooled.iter().enumerate() {
-                output[column_of(vector)..][..LANES].copy_from_slice(&lanes.map(|value| value / divisor));
-            }
-        }
-        Some(())
+                Some(())
+            },
+        )
     }
 
-    /// None where the result is zeros: for an empty bag, and for weights whose total is 0.
+    /// For a pooling that `divides`. A bag whose divisor is 0 gives zeros.
     #[inline(always)]
-    fn divisor(&self, bag: Range<usize>) -> Option<f32> {
-        let divisor = match (self.pooling, self.weights) {
-            _ if bag.is_empty() => 0.0,
-            (Pooling::Sum | Pooling::Max, _) => 1.0,
-            (Pooling::Mean, None) => bag.len() as f32,
-            (Pooling::SqrtN, None) => (bag.len() as f32).sqrt(),
-            (Pooling::Mean, Some(weights)) => total(&weights[bag], |weight| weight),
-            (Pooling::SqrtN, Some(weights)) => total(&weights[bag], |weight| weight * weight).sqrt(),
-        };
-        (divisor != 0.0).then_some(divisor)
+    fn divisor(&self, bag: Range<usize>) -> f32 {
+        match (self.pooling == Pooling::SqrtN, self.weights) {
+            (false, None) => bag.len() as f32,
+            (true, None) => (bag.len() as f32).sqrt(),
+            (false, Some(weights)) => total(&weights[bag], |weight| weight),
+            (true, Some(weights)) => total(&weights[bag], |weight| weight * weight).sqrt(),
+        }
     }
 }
 
@@ -212,22 +217,31 @@ fn larger(one: f32, other: f32) -> f32 {
 
 #[cfg(test)]
 mod tests {
+    use super::Instructions::{Portable, Wide, Widest};
     use super::*;
 
+    /// The results of so many bags from `first` on, with NaN wherever nothing was written.
+    #[expect(unsafe_code)]
+    fn pooled(bags: &Bags<'_>, instructions: Instructions, first: usize, count: usize) -> Vec<f32> {
+        let mut output = vec![MaybeUninit::new(f32::NAN); count * bags.table.width];
+        bags.pool_with(instructions, first, &mut output).unwrap();
+        // SAFETY: every place began with a number, and the kernel writes only numbers.
+        output.iter().map(|value| unsafe { value.assume_init() }).collect()
+    }
+
     #[test]
-    fn the_portable_code_gives_the_same_bits_as_the_widest_instructions() {
+    fn all_instructions_give_the_same_bits() {
         let (offsets, indices) = ([0, 0, 3, 4, 9], [4, 0, 4, 1, 2, 3, 2, 0, 1]);
         let weights = [0.5, -1.25, 3.0, 0.0, 0.1, 0.2, 0.3, 0.4, 7.0];
-        for width in 1..=260 {
+        for width in (1..=400).chain([769, 1025]) {
             let values: Vec<_> = (0..5 * width).map(|at| (at as f32).sin()).collect();
             for pooling in [Pooling::Sum, Pooling::Mean, Pooling::SqrtN, Pooling::Max] {
                 for weights in [None, Some(&weights[..])] {
                     let table = Table::new(&values, width);
                     let bags = Bags::new(table, pooling, &offsets, (&indices).into(), weights).unwrap();
-                    let (mut widest, mut portable) = (vec![0.0; 4 * width], vec![0.0; 4 * width]);
-                    bags.pool(0, &mut widest).unwrap();
-                    bags.pool_portably(0, &mut portable).unwrap();
-                    assert_eq!(widest, portable, "{width} {pooling:?}");
+                    let [portable, wide, widest] = [Portable, Wide, Widest].map(|each| pooled(&bags, each, 0, 4));
+                    assert!(portable == wide && wide == widest, "{width} {pooling:?}");
+                    assert!(portable[..width].iter().all(|value| *value == 0.0));
                     assert!(portable[3 * width..].iter().any(|value| *value != 0.0));
                 }
             }
@@ -236,11 +250,10 @@ mod tests {
 
     #[test]
     fn every_column_of_every_width_gets_its_own_sum() {
-        for width in 1..=260 {
+        for width in (1..=400).chain([769, 1025]) {
             let values: Vec<_> = (0..3 * width).map(|at| at as f32).collect();
             let bags = Bags::new(Table::new(&values, width), Pooling::Sum, &[0, 1, 3], (&[1, 2, 0]).into(), None);
-            let mut second = vec![0.0; width];
-            bags.unwrap().pool(1, &mut second).unwrap();
+            let second = pooled(&bags.unwrap(), Widest, 1, 1);
             assert_eq!(second, (0..width).map(|column| (2 * width + 2 * column) as f32).collect::<Vec<_>>());
         }
     }
@@ -251,7 +264,10 @@ mod tests {
         for index in [3, -1, 1 << 62, i64::MIN] {
             for weights in [None, Some(&[1.0, -1.0][..])] {
                 let bags = Bags::new(table, Pooling::Mean, &[0, 2], vec![2, index].into(), weights).unwrap();
-                assert_eq!(bags.pool(0, &mut [0.0; 4]), Err("an index is outside a table of 3".into()));
+                assert_eq!(
+                    bags.pool(0, &mut [MaybeUninit::uninit(); 4]),
+                    Err("an index is outside a table of 3".into())
+                );
             }
         }
     }

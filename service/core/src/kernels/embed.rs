@@ -1,6 +1,7 @@
 //! `Embed`: each row's embeddings of several features, side by side.
 
 use super::runtime::{Attributes, Call};
+use super::strip::{LINE_VALUES, Strip};
 use super::table::Table;
 use super::{Kernel, Result, TASK_VALUES, ensure};
 
@@ -27,19 +28,21 @@ impl Kernel for Embed {
             let (table, indices) = (table.starting_at(*first)?, input.vector("the indices")?);
             ensure!(indices.len() == rows, "one feature has {rows} rows, and another {}", indices.len());
             table.check(indices)?;
-            features.push((table, indices));
+            features.push((table, table.strip(0, table.width), indices));
         }
         let (row_width, task_rows) = (count * table.width, TASK_VALUES.div_ceil(count));
         let output = call.output::<f32>(&[rows as i64, row_width as i64])?;
         let ahead = table.ahead().div_ceil(count);
+        let lines = table.width.div_ceil(LINE_VALUES);
+        let ask_for = |strip: &Strip<'_>, index| strip.prefetch(index, lines, strip.straddles());
         call.share_out(rows * count, output.chunks_mut(task_rows * row_width).enumerate(), |(task, output)| {
             let first = task * task_rows;
-            for (table, indices) in &features {
-                indices[first..].iter().take(ahead).for_each(|index| table.prefetch(*index));
+            for (_, strip, indices) in &features {
+                indices[first..].iter().take(ahead).for_each(|index| ask_for(strip, *index));
             }
             for (row, output) in (first..).zip(output.chunks_exact_mut(row_width)) {
-                for ((table, indices), output) in features.iter().zip(output.chunks_exact_mut(table.width)) {
-                    indices.get(row + ahead).inspect(|index| table.prefetch(**index));
+                for ((table, strip, indices), output) in features.iter().zip(output.chunks_exact_mut(table.width)) {
+                    indices.get(row + ahead).inspect(|index| ask_for(strip, **index));
                     table.copy(indices[row], output);
                 }
             }

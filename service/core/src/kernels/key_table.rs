@@ -10,7 +10,7 @@ use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 
 use crate::huge_pages::use_huge_pages;
-use crate::processor::{prefetch, vectorised};
+use crate::processor::{Instructions, prefetch};
 
 const SLOTS: usize = 4;
 /// At this load, one bucket in twenty spills into the next.
@@ -65,7 +65,7 @@ impl<H: BuildHasher + Default> KeyTable<H> {
 
     /// Writes each key's number, or 0.
     pub fn get_all(&self, keys: &[i64], numbers: &mut [i64]) {
-        vectorised(
+        Instructions::Wide.run(
             #[inline(always)]
             || {
                 let ask = |key: &i64| {

@@ -1,7 +1,8 @@
 //! CPU kernels that take the place of a format 2 file's functions. `docs/model-file.md` specifies each function.
 //!
-//! ONNX Runtime loads this library a second time, as custom operators. Of this folder, only `runtime/` holds
-//! `unsafe` code. The kernels see slices, so a damaged file or a bad tensor cannot make them read out of bounds.
+//! ONNX Runtime loads this library a second time, as custom operators. Of this folder, only `runtime/` and
+//! `strip.rs` hold `unsafe` code. The kernels see slices, so a damaged file or a bad tensor cannot make them read out
+//! of bounds.
 
 mod bags;
 mod count;
@@ -12,7 +13,9 @@ mod numbers;
 mod pool;
 #[allow(unsafe_code)]
 mod runtime;
+mod strip;
 mod table;
+mod totals;
 
 use self::runtime::{Attributes, Call, Element};
 

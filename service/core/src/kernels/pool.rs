@@ -1,10 +1,11 @@
 //! `Pool`: the embeddings of each bag of several lists, reduced to one vector, and spread over the rows that share it.
 
 use std::borrow::Cow;
+use std::mem::MaybeUninit;
 
 use super::bags::{Bags, Pooling};
 use super::runtime::{Attributes, Call, Tensor};
-use super::table::Table;
+use super::table::{Table, copy_embedding};
 use super::{Kernel, Result, TASK_VALUES, ensure};
 
 pub struct Pool {
@@ -38,17 +39,18 @@ impl Kernel for Pool {
         let rows = if spread.is_empty() { bags } else { spread.len() / count };
         ensure!(rows >= bags && spread.len() % count == 0, "the spread has {} entries for {bags} bags", spread.len());
 
-        let outputs = (0..count).map(|_| call.output::<f32>(&[rows as i64, table.width as i64]));
+        let outputs = (0..count).map(|_| call.unwritten_output::<f32>(&[rows as i64, table.width as i64]));
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
         if spread.is_empty() {
             return pool_all(call, &lists, outputs.into_iter(), table.width);
         }
-        let mut pooled = vec![0.0; count * bags * table.width];
+        let mut pooled = vec![MaybeUninit::uninit(); count * bags * table.width];
         pool_all(call, &lists, pooled.chunks_mut((bags * table.width).max(1)), table.width)?;
-        let pooled = Table::new(&pooled, table.width);
-        pooled.check(spread)?;
         let places = outputs.iter_mut().flat_map(|output| output.chunks_exact_mut(table.width));
-        places.zip(spread).for_each(|(place, bag)| pooled.copy(*bag, place));
+        for (place, &bag) in places.zip(spread) {
+            ensure!((bag as usize) < count * bags, "an index is outside a table of {}", count * bags);
+            copy_embedding(&pooled[bag as usize * table.width..][..table.width], place);
+        }
         Ok(())
     }
 }
@@ -67,7 +69,7 @@ fn read_bags<'a>(table: Table<'a>, pooling: Pooling, inputs: &[Tensor<'a>]) -> R
 fn pool_all<'a>(
     call: &Call<'_>,
     lists: &[Bags<'_>],
-    outputs: impl Iterator<Item = &'a mut [f32]>,
+    outputs: impl Iterator<Item = &'a mut [MaybeUninit<f32>]>,
     width: usize,
 ) -> Result<()> {
     let tasks = lists.iter().zip(outputs).flat_map(|(list, output)| {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CString, c_void};
+use std::mem::MaybeUninit;
 use std::ptr::{from_ref, null, null_mut};
 use std::slice;
 use std::sync::{Mutex, OnceLock};
@@ -96,11 +97,21 @@ impl<'a> Call<'a> {
 
     /// Makes the next output, full of zeros.
     pub fn output<T: Element>(&self, shape: &[i64]) -> Result<&'a mut [T]> {
+        let output = self.unwritten_output::<T>(shape)?;
+        // SAFETY: zeros are a value of each element type, and it is filled before it is seen as such.
+        unsafe {
+            output.as_mut_ptr().write_bytes(0, output.len());
+            Ok(slice::from_raw_parts_mut(output.as_mut_ptr().cast(), output.len()))
+        }
+    }
+
+    /// Makes the next output, all of which the kernel must write.
+    pub fn unwritten_output<T: Element>(&self, shape: &[i64]) -> Result<&'a mut [MaybeUninit<T>]> {
         let position = self.next_output.replace(self.next_output.get() + 1);
         ensure!(position < self.outputs, "the node has too few outputs");
         let (mut value, mut data) = (null_mut::<OrtValue>(), null_mut());
         // SAFETY: each output is handed out once, and shares its memory with no other tensor of this run. Its type
-        // and size are read back from the runtime, and it is filled before a slice is made of it.
+        // and size are read back from the runtime.
         unsafe {
             ort!(KernelContext_GetOutput(self.context, position, shape.as_ptr(), shape.len(), &mut value))?;
             let tensor = Tensor::new(value)?;
@@ -110,7 +121,6 @@ impl<'a> Call<'a> {
                 return Ok(&mut []);
             }
             ort!(GetTensorMutableData(value, &mut data))?;
-            data.cast::<T>().write_bytes(0, count);
             Ok(slice::from_raw_parts_mut(data.cast(), count))
         }
     }

@@ -1,0 +1,82 @@
+//! Some columns of a table, for a hot loop. One comparison stands for all the bounds that slicing would check, which
+//! would add a tenth to a narrow table's time.
+
+use std::slice;
+
+use crate::processor::{CACHE_LINE_BYTES, prefetch};
+
+pub const LINE_VALUES: usize = CACHE_LINE_BYTES / size_of::<f32>();
+
+#[derive(Clone, Copy)]
+pub struct Strip<'a> {
+    /// From the strip's first column in the first embedding.
+    values: &'a [f32],
+    len: usize,
+    width: usize,
+    columns: usize,
+    straddles: bool,
+}
+
+impl<'a> Strip<'a> {
+    #[inline(always)]
+    pub fn new(table: &'a [f32], width: usize, start: usize, columns: usize) -> Self {
+        assert!(start < width && columns <= width - start);
+        let values = table.get(start..).unwrap_or_default();
+        let fits_lines = width.is_multiple_of(LINE_VALUES) || LINE_VALUES.is_multiple_of(width);
+        let straddles = !(fits_lines && values.as_ptr().addr().is_multiple_of(CACHE_LINE_BYTES));
+        Self { values, len: table.len() / width, width, columns, straddles }
+    }
+
+    #[inline(always)]
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// Whether an embedding's part may reach into one more cache line than its size needs.
+    #[inline(always)]
+    pub fn straddles(&self) -> bool {
+        self.straddles
+    }
+
+    /// None for an index outside the table.
+    #[inline(always)]
+    #[expect(unsafe_code)]
+    pub fn get(&self, index: i64) -> Option<&'a [f32]> {
+        if index as u64 >= self.len as u64 {
+            return None;
+        }
+        // SAFETY: the table has `len` whole embeddings, and `new` has checked that the columns lie within one.
+        Some(unsafe { slice::from_raw_parts(self.values.as_ptr().add(index as usize * self.width), self.columns) })
+    }
+
+    /// Asks for an embedding's part, whose size fills so many cache `lines`. As constants, these spare branches.
+    #[inline(always)]
+    pub fn prefetch(&self, index: i64, lines: usize, straddles: bool) {
+        let first = self.values.as_ptr().wrapping_add((index as usize).wrapping_mul(self.width));
+        for line in 0..lines {
+            prefetch(first.wrapping_add(line * LINE_VALUES));
+        }
+        if straddles {
+            prefetch(first.wrapping_add(self.columns - 1));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_embeddings_can_be_read() {
+        let strip = Strip::new(&[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0], 3, 1, 2);
+        assert_eq!([0, 1].map(|index| strip.get(index).unwrap()), [[1.0, 2.0], [4.0, 5.0]]);
+        assert_eq!([2, -1, i64::MAX, i64::MIN].map(|index| strip.get(index)), [None; 4]);
+        assert_eq!(Strip::new(&[], 3, 1, 2).get(0), None);
+    }
+
+    #[test]
+    #[should_panic(expected = "columns <= width - start")]
+    fn a_strip_cannot_reach_past_the_last_column() {
+        Strip::new(&[0.0; 6], 3, 1, 3);
+    }
+}

@@ -1,0 +1,86 @@
+//! A bag's running totals, in a shape that the compiler keeps in vector registers.
+
+use std::mem::MaybeUninit;
+
+use super::strip::{LINE_VALUES, Strip};
+
+/// A `for` loop of up to 20 steps, written out. The compiler leaves a long one as it is, with its totals in memory.
+macro_rules! unrolled {
+    ($at:ident in 0..$count:ident => $body:block) => {
+        const { assert!($count <= 20) };
+        unrolled!($at, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19)
+    };
+    ($at:ident, $count:ident, $body:block, $($step:literal)+) => {
+        $(if const { $step < $count } {
+            let $at = std::convert::identity::<usize>($step);
+            $body
+        })+
+    };
+}
+
+/// One number for each column of a strip, in `VECTORS` of `LANES` each. The last ends with the strip, so it may overlap.
+///
+/// Every method is inlined, so that it gets its caller's instructions.
+#[derive(Clone, Copy)]
+pub struct Totals<const LANES: usize, const VECTORS: usize>([[f32; LANES]; VECTORS]);
+
+impl<const LANES: usize, const VECTORS: usize> Totals<LANES, VECTORS> {
+    #[inline(always)]
+    pub fn new(initial: f32) -> Self {
+        Self([[initial; LANES]; VECTORS])
+    }
+
+    /// Changes no count that fits, but tells the compiler enough to leave out the checks of each vector's bounds.
+    #[inline(always)]
+    pub fn bounded(columns: usize) -> usize {
+        let bounded = columns.max((VECTORS - 1).max(1) * LANES).min(VECTORS * LANES);
+        debug_assert_eq!(bounded, columns);
+        bounded
+    }
+
+    #[inline(always)]
+    fn column_of(vector: usize, columns: usize) -> usize {
+        if vector + 1 == VECTORS { columns - LANES } else { vector * LANES }
+    }
+
+    /// Asks for what `take_in` will read. A strip within a line seldom leaves it if it is one whole vector.
+    #[inline(always)]
+    pub fn prefetch(strip: &Strip<'_>, index: i64) {
+        let lines = (VECTORS * LANES).div_ceil(LINE_VALUES);
+        strip.prefetch(index, lines, if lines == 1 { VECTORS > 1 } else { strip.straddles() });
+    }
+
+    #[inline(always)]
+    pub fn take_in(&mut self, values: &[f32], weight: f32, combine: impl Fn(f32, f32) -> f32) {
+        unrolled!(vector in 0..VECTORS => {
+            let lanes = &values[Self::column_of(vector, values.len())..][..LANES];
+            for (total, value) in self.0[vector].iter_mut().zip(lanes) {
+                *total = combine(*total, value * weight);
+            }
+        });
+    }
+
+    #[inline(always)]
+    pub fn merge(&mut self, other: &Self, combine: impl Fn(f32, f32) -> f32) {
+        unrolled!(vector in 0..VECTORS => {
+            for (total, other) in self.0[vector].iter_mut().zip(&other.0[vector]) {
+                *total = combine(*total, *other);
+            }
+        });
+    }
+
+    #[inline(always)]
+    pub fn divide(&mut self, divisor: f32) {
+        unrolled!(vector in 0..VECTORS => {
+            self.0[vector].iter_mut().for_each(|total| *total /= divisor);
+        });
+    }
+
+    #[inline(always)]
+    pub fn write(&self, output: &mut [MaybeUninit<f32>]) {
+        unrolled!(vector in 0..VECTORS => {
+            let column = Self::column_of(vector, output.len());
+            output[column..][..LANES].copy_from_slice(&self.0[vector].map(MaybeUninit::new));
+        });
+    }
+}
