@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use crate::collate::JoinedColumn;
 use crate::contain;
 use crate::element::{Element, Number};
-use crate::processor::prefetch_all;
+use crate::processor::{prefetch_all, prefetch_next};
 use crate::signature::{Feature, Features, Layout};
 
 const MISSING: u32 = u32::MAX;
@@ -76,9 +76,12 @@ impl Column {
     }
 
     /// Makes room for so many `times` what it holds, so that it is not moved again and again as it grows.
+    /// Behind a long queue, that memory has left the cache.
     pub fn reserve(&mut self, times: usize) {
         self.rows.reserve(times * self.rows.len());
         self.values.reserve(times * self.values.len());
+        prefetch_next(&self.rows, times * self.rows.len());
+        prefetch_next(&self.values, times * self.values.len());
     }
 
     /// `sent` is the number of items, or none for a missing row.
@@ -194,7 +197,13 @@ impl Columns {
 
     pub fn prefetch(&self) {
         prefetch_all(self.text.as_bytes());
+        prefetch_all(&self.columns);
         self.columns.iter().for_each(|column| prefetch_all(&column.values));
+        for &position in &self.features.varying {
+            if self.features.all[position].is_ragged() {
+                prefetch_all(&self.columns[position].rows);
+            }
+        }
     }
 
     pub fn has_nul(&self) -> bool {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::builder::{Builder, check_request_values, walk_list};
 use crate::columns::{Column, Columns};
 use crate::fault::{Result, Within, fault};
+use crate::processor::prefetch_next;
 use crate::signature::{Features, Limits};
 use crate::value::{Input, Value};
 
@@ -202,6 +203,7 @@ impl<'a> Table<'a> {
         let times = (times + times / 8).min(MOST_RESERVED_VALUES / (self.held_values + self.text.len() / 8).max(1));
         self.columns.iter_mut().for_each(|column| column.reserve(times));
         self.text.reserve(times * self.text.len());
+        prefetch_next(self.text.as_bytes(), times * self.text.len());
     }
 
     fn note_follower(&mut self, after: usize, position: usize) -> usize {

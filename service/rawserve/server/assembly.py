@@ -1,7 +1,7 @@
 """Making the parts of a serving process from its settings."""
 
 from rawserve.artifact.devices import CPU, CUDA
-from rawserve.server.settings import BATCH_ROWS, BATCH_VALUES, Settings, SettingsError
+from rawserve.server.settings import BATCH_ROWS, BATCH_VALUES, JOINED_ROWS_A_CORE, Settings, SettingsError
 from rawserve.serving.admission import Admission
 from rawserve.serving.batcher import BatchPolicy
 from rawserve.serving.keys import ApiKeys
@@ -35,6 +35,7 @@ def _batch_policy(settings: Settings, provider: str) -> BatchPolicy:
         max_queue_bytes=settings.max_queue_bytes,
         max_wait_ms=settings.max_wait_ms,
         cores=settings.cores(),
+        joined_rows=JOINED_ROWS_A_CORE * settings.cores() if provider == CPU and not settings.max_batch_rows else None,
     )
 
 

@@ -17,6 +17,8 @@ from rawserve.signature.errors import show
 Group = TypeVar("Group", bound=Any)
 
 BATCH_ROWS = {CPU: 1024, CUDA: 4096}
+JOINED_ROWS_A_CORE = 512
+"""A CPU gains nothing from more, and under a flood it loses, as the batch no longer fits its cache."""
 BATCH_VALUES = {CPU: 2**18, CUDA: 2**21}
 _SERVICE_LINK = (
     "Kubernetes sets that for a Service named rawserve; set enableServiceLinks: false in the pod, or pass --port"
@@ -71,7 +73,9 @@ class Settings(BaseSettings):
     fast_lane: bool = Field(True, description="Has no effect, on or off: every prediction takes the one path.")
 
     max_batch_rows: int | None = _count(
-        None, "Rows in one batch: {} on the CPU, {} on CUDA.".format(*BATCH_ROWS.values())
+        None,
+        f"Rows in one batch: {BATCH_ROWS[CUDA]} on CUDA. On the CPU {BATCH_ROWS[CPU]}, and requests are joined up to "
+        f"{JOINED_ROWS_A_CORE} a core.",
     )
     max_batch_values: int | None = _count(
         None, "Values in one batch, counting padding: {} on the CPU, {} on CUDA.".format(*BATCH_VALUES.values())

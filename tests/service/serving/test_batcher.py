@@ -4,8 +4,8 @@ import threading
 import pytest
 
 import rawserve
-from rawserve.artifact.devices import Device
-from rawserve.server.assembly import make_admission
+from rawserve.artifact.devices import CPU, CUDA, Device
+from rawserve.server.assembly import make_admission, serving_policy
 from rawserve.server.settings import Settings
 from rawserve.serving.batcher import Batcher, BatchPolicy
 from rawserve.serving.keys import ApiKeys
@@ -167,3 +167,12 @@ def test_batch_that_fails_on_the_loop_is_taken_apart_on_the_thread(plain_folder)
         assert threading.current_thread() not in threads[1:]
 
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("provider", "flags", "joined_rows"),
+    [(CPU, {}, 512), (CPU, {"max_batch_rows": 4096}, None), (CUDA, {}, None)],
+)
+def test_only_a_cpu_with_the_default_batch_size_joins_fewer_rows(provider, flags, joined_rows):
+    policy = serving_policy(Settings(workers=1000, **flags))
+    assert policy.batching[provider].joined_rows == joined_rows

@@ -18,8 +18,8 @@ def job(lengths, signature=BAG):
     return PlainJob(signature, [{"ids": [0] * length} for length in lengths])
 
 
-def taken(jobs, limits):
-    queue = Queue(limits, [0])
+def taken(jobs, limits, joined_rows=None):
+    queue = Queue(limits, [0], joined_rows)
     for each in jobs:
         queue.add(each)
     while queue.rows:
@@ -44,6 +44,12 @@ def test_a_context_that_is_in_every_part_leaves_the_queue_once():
 
 def test_small_requests_share_a_batch_in_order_of_arrival():
     assert batches([job([1] * 20), job([1] * 12), job([1])]) == [[(0, 0, 20), (1, 0, 12)], [(2, 0, 1)]]
+
+
+def test_requests_are_joined_up_to_a_lower_limit_which_splits_none():
+    jobs = [job([1] * rows) for rows in (6, 4, 1, 32, 1, 33)]
+    sizes = [[each.rows for each in batch] for batch in taken(jobs, LIMITS, joined_rows=10)]
+    assert sizes == [[6, 4], [1], [32], [1], [32], [1]]
 
 
 def test_large_request_is_split_and_takes_turns_with_small_ones():
