@@ -28,7 +28,7 @@ pub fn prefetch_next<T>(values: &[T], count: usize) {
     (0..count * size_of::<T>()).step_by(CACHE_LINE_BYTES).for_each(|at| prefetch(start.wrapping_add(at)));
 }
 
-/// The most that a piece of work may use. It gets less on a processor that lacks them.
+/// The widest instructions that a piece of work may use. It gets less on a processor that lacks them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Instructions {
     /// What every processor of its family has.

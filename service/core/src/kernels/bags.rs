@@ -6,15 +6,16 @@ use std::ops::{Add, Range};
 
 use super::strip::LINE_VALUES;
 use super::table::Table;
-use super::totals::Totals;
+use super::totals::{MOST_VECTORS, Totals};
 use super::{Result, ensure};
 use crate::processor::{CACHE_LINE_BYTES, Instructions, prefetch};
 
 /// A long bag is summed in runs, since adding each value to one large total would round away its last digits.
 const RUN_VALUES: usize = 128;
-/// The sums of so many columns fill AVX2's registers, and AVX-512's. A wider table takes several passes.
+/// The sums of so many columns fill AVX2's registers. A wider table takes several passes.
 const BLOCK_COLUMNS: usize = 128;
-const WIDEST_BLOCK_COLUMNS: usize = 320;
+/// The same for AVX-512, with room left for what a weight or a maximum needs.
+const WIDEST_BLOCK_COLUMNS: usize = MOST_VECTORS * LINE_VALUES;
 /// Up to this width, AVX-512 is no quicker than AVX2.
 const MOST_NARROW_COLUMNS: usize = 64;
 /// The indices that a run asks for, counted from its start: amid so many other reads, the processor is slow to notice
@@ -127,7 +128,8 @@ impl<'a> Bags<'a> {
     }
 
     fn pool_block<const LANES: usize, const VECTORS: usize>(&self, block: Block<'_>) -> Option<()> {
-        let least = f32::NEG_INFINITY;
+        let (columns, least) = (block.columns.len(), f32::NEG_INFINITY);
+        assert_eq!(Totals::<LANES, VECTORS>::bounded(columns), columns, "or some would stay unwritten");
         match (self.pooling, self.weights) {
             (Pooling::Max, None) => self.fold::<LANES, VECTORS>(block, least, |_| 1.0, larger),
             (Pooling::Max, Some(weights)) => self.fold::<LANES, VECTORS>(block, least, |at| weights[at], larger),
@@ -233,14 +235,17 @@ mod tests {
     fn all_instructions_give_the_same_bits() {
         let (offsets, indices) = ([0, 0, 3, 4, 9], [4, 0, 4, 1, 2, 3, 2, 0, 1]);
         let weights = [0.5, -1.25, 3.0, 0.0, 0.1, 0.2, 0.3, 0.4, 7.0];
-        for width in (1..=400).chain([769, 1025]) {
+        for width in (1..=400).chain(897..=929) {
             let values: Vec<_> = (0..5 * width).map(|at| (at as f32).sin()).collect();
             for pooling in [Pooling::Sum, Pooling::Mean, Pooling::SqrtN, Pooling::Max] {
                 for weights in [None, Some(&weights[..])] {
                     let table = Table::new(&values, width);
                     let bags = Bags::new(table, pooling, &offsets, (&indices).into(), weights).unwrap();
                     let [portable, wide, widest] = [Portable, Wide, Widest].map(|each| pooled(&bags, each, 0, 4));
-                    assert!(portable == wide && wide == widest, "{width} {pooling:?}");
+                    let bits = |output: &[f32]| output.iter().map(|value| value.to_bits()).collect::<Vec<_>>();
+                    assert!(bits(&portable) == bits(&wide) && bits(&wide) == bits(&widest), "{width} {pooling:?}");
+                    assert!(!portable.iter().any(|value| value.is_nan()));
+                    assert!(weights.is_none() || portable[2 * width..3 * width].iter().all(|value| *value == 0.0));
                     assert!(portable[..width].iter().all(|value| *value == 0.0));
                     assert!(portable[3 * width..].iter().any(|value| *value != 0.0));
                 }
@@ -250,7 +255,7 @@ mod tests {
 
     #[test]
     fn every_column_of_every_width_gets_its_own_sum() {
-        for width in (1..=400).chain([769, 1025]) {
+        for width in (1..=400).chain(897..=929) {
             let values: Vec<_> = (0..3 * width).map(|at| at as f32).collect();
             let bags = Bags::new(Table::new(&values, width), Pooling::Sum, &[0, 1, 3], (&[1, 2, 0]).into(), None);
             let second = pooled(&bags.unwrap(), Widest, 1, 1);

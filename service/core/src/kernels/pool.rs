@@ -48,7 +48,7 @@ impl Kernel for Pool {
         pool_all(call, &lists, pooled.chunks_mut((bags * table.width).max(1)), table.width)?;
         let places = outputs.iter_mut().flat_map(|output| output.chunks_exact_mut(table.width));
         for (place, &bag) in places.zip(spread) {
-            ensure!((bag as usize) < count * bags, "an index is outside a table of {}", count * bags);
+            ensure!((bag as usize) < count * bags, "the spread names bag {bag} of {}", count * bags);
             copy_embedding(&pooled[bag as usize * table.width..][..table.width], place);
         }
         Ok(())

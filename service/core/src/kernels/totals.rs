@@ -4,10 +4,12 @@ use std::mem::MaybeUninit;
 
 use super::strip::{LINE_VALUES, Strip};
 
-/// A `for` loop of up to 20 steps, written out. The compiler leaves a long one as it is, with its totals in memory.
+pub const MOST_VECTORS: usize = 20;
+
+/// A `for` loop of up to `MOST_VECTORS` steps, written out. In a long loop, the totals would stay in memory.
 macro_rules! unrolled {
     ($at:ident in 0..$count:ident => $body:block) => {
-        const { assert!($count <= 20) };
+        const { assert!($count <= MOST_VECTORS) };
         unrolled!($at, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19)
     };
     ($at:ident, $count:ident, $body:block, $($step:literal)+) => {
@@ -33,9 +35,7 @@ impl<const LANES: usize, const VECTORS: usize> Totals<LANES, VECTORS> {
     /// Changes no count that fits, but tells the compiler enough to leave out the checks of each vector's bounds.
     #[inline(always)]
     pub fn bounded(columns: usize) -> usize {
-        let bounded = columns.max((VECTORS - 1).max(1) * LANES).min(VECTORS * LANES);
-        debug_assert_eq!(bounded, columns);
-        bounded
+        columns.max((VECTORS - 1).max(1) * LANES).min(VECTORS * LANES)
     }
 
     #[inline(always)]
@@ -43,7 +43,7 @@ impl<const LANES: usize, const VECTORS: usize> Totals<LANES, VECTORS> {
         if vector + 1 == VECTORS { columns - LANES } else { vector * LANES }
     }
 
-    /// Asks for what `take_in` will read. A strip within a line seldom leaves it if it is one whole vector.
+    /// Asks for what `take_in` will read. One whole vector stays within a line, as tables start on one.
     #[inline(always)]
     pub fn prefetch(strip: &Strip<'_>, index: i64) {
         let lines = (VECTORS * LANES).div_ceil(LINE_VALUES);
