@@ -1,7 +1,7 @@
 """Making the parts of a serving process from its settings."""
 
 from rawserve.artifact.devices import CPU, CUDA
-from rawserve.server.settings import BATCH_ROWS, BATCH_VALUES, JOINED_ROWS_A_CORE, Settings, SettingsError
+from rawserve.server.settings import BATCH_ROWS, BATCH_VALUES, ONE_CORE_JOINED_ROWS, Settings, SettingsError
 from rawserve.serving.admission import Admission
 from rawserve.serving.batcher import BatchPolicy
 from rawserve.serving.keys import ApiKeys
@@ -25,6 +25,7 @@ def serving_policy(settings: Settings) -> ServingPolicy:
 
 
 def _batch_policy(settings: Settings, provider: str) -> BatchPolicy:
+    joins_fewer = provider == CPU and settings.cores() == 1 and settings.max_batch_rows is None
     return BatchPolicy(
         batch=BatchLimits(
             max_rows=settings.max_batch_rows or BATCH_ROWS[provider],
@@ -35,7 +36,7 @@ def _batch_policy(settings: Settings, provider: str) -> BatchPolicy:
         max_queue_bytes=settings.max_queue_bytes,
         max_wait_ms=settings.max_wait_ms,
         cores=settings.cores(),
-        joined_rows=JOINED_ROWS_A_CORE * settings.cores() if provider == CPU and not settings.max_batch_rows else None,
+        max_joined_rows=ONE_CORE_JOINED_ROWS if joins_fewer else None,
     )
 
 

@@ -17,8 +17,8 @@ from rawserve.signature.errors import show
 Group = TypeVar("Group", bound=Any)
 
 BATCH_ROWS = {CPU: 1024, CUDA: 4096}
-JOINED_ROWS_A_CORE = 512
-"""A CPU gains nothing from more, and under a flood it loses, as the batch no longer fits its cache."""
+ONE_CORE_JOINED_ROWS = 512
+"""One core gains nothing from more, and under a flood it loses, as the batch no longer fits its cache."""
 BATCH_VALUES = {CPU: 2**18, CUDA: 2**21}
 _SERVICE_LINK = (
     "Kubernetes sets that for a Service named rawserve; set enableServiceLinks: false in the pod, or pass --port"
@@ -74,16 +74,16 @@ class Settings(BaseSettings):
 
     max_batch_rows: int | None = _count(
         None,
-        f"Rows in one batch: {BATCH_ROWS[CUDA]} on CUDA. On the CPU {BATCH_ROWS[CPU]}, and requests are joined up to "
-        f"{JOINED_ROWS_A_CORE} a core.",
+        f"Rows in one batch: {BATCH_ROWS[CPU]} on the CPU, {BATCH_ROWS[CUDA]} on CUDA. If it is not set, a worker with "
+        f"one CPU core joins requests only up to {ONE_CORE_JOINED_ROWS} rows.",
     )
     max_batch_values: int | None = _count(
         None, "Values in one batch, counting padding: {} on the CPU, {} on CUDA.".format(*BATCH_VALUES.values())
     )
     max_wait_ms: float = Field(0, ge=0, description="How long an idle model waits for a fuller batch.")
-    max_queue_rows: int = _count(16_384, "Rows that may wait for a model.")
-    max_queue_values: int = _count(4_000_000, "Values that may wait for a model.")
-    max_queue_bytes: int = _count(128 * 2**20, "Bytes that may wait for a model, counted as decompressed bodies.")
+    max_queue_rows: int = _count(16_384, "Waiting rows at which a model's queue is full.")
+    max_queue_values: int = _count(4_000_000, "Waiting values at which a queue is full.")
+    max_queue_bytes: int = _count(128 * 2**20, "Waiting bytes, of decompressed bodies, at which a queue is full.")
     timeout_ms: float = _time(30_000, "Time from a request's last byte to its answer, after which it gets 504.")
 
     max_body_bytes: int = _count(16 * 2**20, "Bytes in a body, before and after decompression.")

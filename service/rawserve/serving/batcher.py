@@ -38,7 +38,7 @@ _MOST_AHEAD_VALUES, _MOST_AHEAD_TEXT_BYTES = 2**18, 2**20
 class BatchPolicy:
     """The limits of a batch and of the queue, each named after its flag, and how many cores a worker has.
 
-    `joined_rows` is a lower limit for a batch of several requests.
+    `max_joined_rows` bounds a batch of several requests. One request may have up to `batch.max_rows`.
     """
 
     batch: BatchLimits
@@ -47,7 +47,7 @@ class BatchPolicy:
     max_queue_bytes: int
     max_wait_ms: float = 0.0
     cores: int = 1
-    joined_rows: int | None = None
+    max_joined_rows: int | None = None
 
 
 class Batcher:
@@ -68,7 +68,7 @@ class Batcher:
         self._metrics = metrics
         self._spare_time = spare_time
         self._loop = asyncio.get_running_loop()
-        self._queue = Queue(policy.batch, metrics.queue_rows, policy.joined_rows)
+        self._queue = Queue(policy.batch, metrics.queue_rows, policy.max_joined_rows)
         self._running: deque[tuple[list[Job], Size]] = deque()
         self._wake: asyncio.Handle | None = None
         self._alarm: asyncio.Handle | None = None
@@ -177,7 +177,7 @@ class Batcher:
     def _start_or_gather(self, now: float, seen_rows: int, gather_until: float) -> None:
         """While several rows were read, others have probably come. The loop reads them if it gets another turn."""
         queue, policy = self._queue, self._policy
-        has_room = not self._retired and queue.rows < queue.joined_rows and queue.values < policy.batch.max_values
+        has_room = not self._retired and queue.rows < queue.max_joined_rows and queue.values < policy.batch.max_values
         if has_room and policy.max_wait_ms:
             if (wait_s := next(iter(queue)).queued_at + policy.max_wait_ms / 1000 - now) > 0:
                 self._set_wake(self._loop.call_later(wait_s, self._dispatch))

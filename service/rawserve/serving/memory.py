@@ -4,6 +4,7 @@ import ctypes
 import gc
 import platform
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from rawserve._core import use_huge_pages_where_full
@@ -32,5 +33,6 @@ def start_using_huge_pages() -> None:
 
     It has a thread that nothing waits for, so it delays no start, rollback or exit.
     """
-    if _HUGE_PAGES_SETTING.exists() and "[never]" not in _HUGE_PAGES_SETTING.read_text():
-        threading.Thread(target=use_huge_pages_where_full, name="rawserve-pages", daemon=True).start()
+    with suppress(OSError):  # Another system, or a sandbox.
+        if "[never]" not in _HUGE_PAGES_SETTING.read_text():
+            threading.Thread(target=use_huge_pages_where_full, name="rawserve-pages", daemon=True).start()

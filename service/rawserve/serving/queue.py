@@ -61,11 +61,11 @@ def request_of(job: Job) -> Job:
 class Queue:
     """Jobs in order of arrival. `rows`, `values` and `body_bytes` are totals; `gauge` has every version's rows.
 
-    Several jobs are joined up to `joined_rows`. One job is split only if it is past the `limits`.
+    Several jobs are joined up to `max_joined_rows`. One job is split only if it is past the `limits`.
     """
 
-    def __init__(self, limits: BatchLimits, gauge: Cells, joined_rows: int | None = None) -> None:
-        self.joined_rows = min(joined_rows or limits.max_rows, limits.max_rows)
+    def __init__(self, limits: BatchLimits, gauge: Cells, max_joined_rows: int | None = None) -> None:
+        self.max_joined_rows = min(max_joined_rows or limits.max_rows, limits.max_rows)
         self.rows = self.values = self.body_bytes = self._rows_in_gauge = 0
         self._gauge = gauge
         self._limits = limits
@@ -116,12 +116,12 @@ class Queue:
         """The whole jobs that the limits on rows and values have room for."""
         jobs: list[Job] = []
         limits, rows, values = self._limits, 0, 0
-        if self.rows <= self.joined_rows and self.values <= limits.max_values and not any(self._jobs.values()):
+        if self.rows <= self.max_joined_rows and self.values <= limits.max_values and not any(self._jobs.values()):
             return list(self._jobs)
         for job, split in self._jobs.items():
             rows += job.rows
             values += job.values
-            if split or rows > (self.joined_rows if jobs else limits.max_rows) or values > limits.max_values:
+            if split or rows > (self.max_joined_rows if jobs else limits.max_rows) or values > limits.max_values:
                 break
             jobs.append(job)
         return jobs

@@ -1,5 +1,6 @@
 """The model versions that serve, by name."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -25,6 +26,8 @@ Destination = tuple[Served, Decoder, tuple[Observer, ...]]
 """A version that a route leads to, how it reads the route's protocol, and who gets a copy of what it answers."""
 Destinations = tuple[list[Destination], TrafficSplit | None]
 """With no split, there is one."""
+
+log = logging.getLogger("rawserve")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,9 +63,13 @@ class Registry:
         self._prediction_log = prediction_log
         self._shadows: dict[str, Shadow] = {}
         self._spare_time = SpareTime(monotonic())
+        self._reported_trouble: str | None = None
 
     def tick(self, now: float) -> None:
-        """Shares out among the shadows the time that live requests have left."""
+        """Logs why the process is no longer ready, and shares out among the shadows the time that is left over."""
+        if (trouble := self._first_trouble(0)) not in (None, self._reported_trouble):
+            log.error("not ready: %s", trouble)
+        self._reported_trouble = trouble
         for versions in self.versions.values():
             for served in versions.values():
                 if (since := served.batcher.running_since) is not None:
@@ -103,7 +110,7 @@ class Registry:
         """With no version, the lead."""
         versions = self.versions.get(name)
         if versions is None:
-            raise UnavailableError(f"model {name} is not loaded yet; retry later")
+            raise UnavailableError(f"model {name} is not loaded yet; retry later, or see the service's log for why")
         if version is None:
             return self.leads[name]
         for served in versions.values():

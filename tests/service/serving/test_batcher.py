@@ -170,9 +170,20 @@ def test_batch_that_fails_on_the_loop_is_taken_apart_on_the_thread(plain_folder)
 
 
 @pytest.mark.parametrize(
-    ("provider", "flags", "joined_rows"),
-    [(CPU, {}, 512), (CPU, {"max_batch_rows": 4096}, None), (CUDA, {}, None)],
+    ("provider", "cores", "flags", "most"),
+    [(CPU, 1, {}, 512), (CPU, 2, {}, None), (CPU, 1, {"max_batch_rows": 1024}, None), (CUDA, 1, {}, None)],
 )
-def test_only_a_cpu_with_the_default_batch_size_joins_fewer_rows(provider, flags, joined_rows):
-    policy = serving_policy(Settings(workers=1000, **flags))
-    assert policy.batching[provider].joined_rows == joined_rows
+def test_only_one_cpu_core_with_the_default_batch_size_joins_fewer_rows(monkeypatch, provider, cores, flags, most):
+    monkeypatch.setattr("rawserve.server.settings.usable_cpus", lambda: cores)
+    assert serving_policy(Settings(workers=1, **flags)).batching[provider].max_joined_rows == most
+
+
+def test_a_batch_that_can_join_no_more_does_not_wait(model):
+    async def scenario():
+        policy = BatchPolicy(BatchLimits(10, 100), 100, 100, 1000, max_wait_ms=60_000, max_joined_rows=4)
+        batcher = batcher_of(model, policy)
+        futures = [submit(batcher, model, 4)[1] for _ in range(6)]
+        await asyncio.wait_for(asyncio.gather(*futures[:4]), 20)
+        assert not any(future.done() for future in futures[4:])
+
+    asyncio.run(scenario())

@@ -1,12 +1,13 @@
 import mmap
 import re
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from rawserve._core import use_huge_pages_where_full
+from rawserve.serving import memory
 
 HUGE = 2**21
 MADV_COLLAPSE = 25
@@ -30,14 +31,19 @@ class Region:
         return 1024 * int(re.search(rf"^{self.start:x}-.*?^{kind}: +(\d+)", listed, re.MULTILINE | re.DOTALL)[1])
 
 
-def test_full_memory_moves_to_huge_pages_and_sparse_memory_does_not_grow():
+def test_full_memory_moves_to_huge_pages_and_sparse_memory_does_not_grow(monkeypatch, tmp_path):
     try:
         (trial := Region(1)).map.madvise(MADV_COLLAPSE, trial.offset, HUGE)
     except OSError as error:
         pytest.skip(f"this Linux gives no huge page: {error}")
     full, sparse = Region(1), Region(HUGE // 4)
     before = sparse.bytes("Rss")
-    use_huge_pages_where_full()
+    monkeypatch.setattr(memory, "_HUGE_PAGES_SETTING", tmp_path / "enabled")
+    (tmp_path / "enabled").write_text("always [madvise] never")
+    memory.start_using_huge_pages()
+    for thread in threading.enumerate():
+        if thread.name == "rawserve-pages":
+            thread.join()
     assert full.bytes("AnonHugePages") > 0
     assert np.all(full.values == 7)
     assert sparse.bytes("Rss") == before

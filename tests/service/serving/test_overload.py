@@ -140,6 +140,7 @@ def test_run_that_hangs_fails_readiness_then_liveness(held):
         for path, seconds in {"/readyz": 0.2, "/healthz": 0.4}.items():
             assert f"has run for over {seconds} s" in wait_for_failure(model, path)
             assert time.monotonic() - started >= seconds
+        assert wait_for(lambda: model.server.log.count("not ready: a batch of model")) == 1
 
 
 def test_queued_request_finishes_on_the_version_that_checked_it(held, tmp_path):

@@ -18,8 +18,8 @@ def job(lengths, signature=BAG):
     return PlainJob(signature, [{"ids": [0] * length} for length in lengths])
 
 
-def taken(jobs, limits, joined_rows=None):
-    queue = Queue(limits, [0], joined_rows)
+def taken(jobs, limits, max_joined_rows=None):
+    queue = Queue(limits, [0], max_joined_rows)
     for each in jobs:
         queue.add(each)
     while queue.rows:
@@ -46,9 +46,9 @@ def test_small_requests_share_a_batch_in_order_of_arrival():
     assert batches([job([1] * 20), job([1] * 12), job([1])]) == [[(0, 0, 20), (1, 0, 12)], [(2, 0, 1)]]
 
 
-def test_requests_are_joined_up_to_a_lower_limit_which_splits_none():
+def test_requests_are_joined_only_up_to_a_limit_that_splits_none():
     jobs = [job([1] * rows) for rows in (6, 4, 1, 32, 1, 33)]
-    sizes = [[each.rows for each in batch] for batch in taken(jobs, LIMITS, joined_rows=10)]
+    sizes = [[each.rows for each in batch] for batch in taken(jobs, LIMITS, max_joined_rows=10)]
     assert sizes == [[6, 4], [1], [32], [1], [32], [1]]
 
 
