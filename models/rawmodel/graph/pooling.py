@@ -72,9 +72,9 @@ def pool(op: Builder, table: ir.Value, indices: ir.Value | None, plan: PoolingPa
     bags = op("CumSum", op("Cast", marks, to=ir.DataType.INT64), 0, exclusive=1, reverse=1)
 
     # Pieces start a multiple of 8 into their bag, so a bag is cut alike wherever it stands in a batch.
-    bag_starts = op("Gather", starts, bags)
+    bag_starts = op("GatherElements", starts, bags)
     firsts = op("Concat", starts, op("Add", limits, op("Mod", bag_starts, _SLOTS)), axis=0)
-    stops = op("Concat", ends, op("Gather", ends, bags), axis=0)
+    stops = op("Concat", ends, op("GatherElements", ends, bags), axis=0)
     positions = op("Add", firsts, np.arange(_SLOTS, dtype=np.int64)[:, None])
     is_max = poolings[0] == "max"
     filler: ir.Value | int = _SPARE
@@ -82,10 +82,12 @@ def pool(op: Builder, table: ir.Value, indices: ir.Value | None, plan: PoolingPa
         origins = op("Concat", starts, bag_starts, axis=0)
         filler = op("Where", op("Less", origins, stops), origins, _SPARE)
     slots = op("Where", op("Less", positions, stops), positions, filler)
-    embedded = op("Gather", table, slots if indices is None else op("Gather", indices, slots))
+    if indices is not None:  # On the CPU, `Gather` makes a call for each number, and is several times slower.
+        slots = op("GatherElements", indices, op("Reshape", slots, [-1]))
+    embedded = op("Gather", table, slots)
 
     if is_max:
-        pieces = op("ReduceMax", embedded, [0], keepdims=0)
+        pieces = op("ReduceMax", op("Reshape", embedded, [_SLOTS, -1, width]), [0], keepdims=0)
     else:  # On the CPU, `ReduceSum` over so short an axis is slower than a product with ones.
         sums = op("MatMul", np.ones((1, _SLOTS), dtype), op("Reshape", embedded, [_SLOTS, -1]))
         pieces = op("Reshape", sums, [-1, width])
