@@ -261,7 +261,7 @@ class Connection(asyncio.Protocol):
                 context.admission.keys.check(head.headers.get(b"authorization", b""))
         except UnauthorisedError as error:
             return error.with_traceback(None)
-        self._incoming.checked_head = head
+        self._incoming.checked_head = head.shared()
         return None
 
     def _pass_body(self, exchange: Exchange, piece: bytes, is_last: bool) -> None:

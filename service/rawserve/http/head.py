@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from weakref import WeakValueDictionary
 
 from rawserve._core import HeadPattern
 from rawserve.http.errors import UnknownTransferError, UnknownVersionError
@@ -32,6 +33,7 @@ _HEAD_END = b"\r\n\r\n"
 _MOST_LENGTH_DIGITS = 11
 _MOST_REMEMBERED_BYTES = 4096
 _NO_PATTERN = HeadPattern(b"", b"")
+_SHARED: "WeakValueDictionary[tuple[bytes, bytes], Head]" = WeakValueDictionary()
 
 
 def origin_form(target: bytes) -> bytes:
@@ -50,8 +52,8 @@ class Head:
     """
 
     __slots__ = (
-        "_lines", "_sent", "closing_lines", "encoding", "headers", "keep_alive", "method", "pattern", "reply_lines",
-        "request_id", "route", "routing_key", "url", "version",
+        "__weakref__", "_around_length", "_lines", "_sent", "closing_lines", "encoding", "headers", "keep_alive",
+        "method", "pattern", "reply_lines", "request_id", "route", "routing_key", "url", "version",
     )  # fmt: skip
 
     def __init__(
@@ -104,7 +106,12 @@ class Head:
     def remember(self, sent: bytes) -> None:
         """Keep the bytes that this head was parsed from, for `pattern` and `varied_in`."""
         if len(sent) <= _MOST_REMEMBERED_BYTES and sent.endswith(_HEAD_END) and (length := _LENGTH.search(sent)):
-            self.pattern, self._sent = HeadPattern(sent[: length.start(1)], sent[length.end(1) :]), sent
+            self._around_length = sent[: length.start(1)], sent[length.end(1) :]
+            self.pattern, self._sent = HeadPattern(*self._around_length), sent
+
+    def shared(self) -> "Head":
+        """One object for all that differ only in length. Among thousands of connections, it stays in the cache."""
+        return _SHARED.setdefault(self._around_length, self) if self._sent else self
 
     def varied_in(self, data: bytes, most_bytes: int) -> "tuple[Head, int, int] | None":
         """A new head, its body's start and length, if `data` starts with this head but for values that need no check.

@@ -1,6 +1,8 @@
 """The short cuts for a head that repeats the last, or nearly, must agree with the parser, or leave the head to it."""
 
+import gc
 import random
+import weakref
 
 import pytest
 
@@ -77,3 +79,15 @@ def test_a_repeat_has_the_length_that_the_parser_reads_or_is_left_to_the_parser(
     request = join(LINES).replace(b": 4", b": " + length)
     found = parsed(join(LINES))[0].pattern.find(request + b"{}")
     assert found == (parsed(request)[1:] if length in (b"0", b"7", b"007", b"9" * 11) else None)
+
+
+def test_heads_are_shared_only_if_nothing_but_their_length_differs_and_only_while_in_use():
+    first = parsed(join(LINES))[0].shared()
+    assert parsed(join([*LINES[:-1], b"Content-Length: 123"]))[0].shared() is first
+    for changed in (join([*LINES[:at], line + b"x", *LINES[at + 1 :]]) for at, line in enumerate(LINES[1:-1], 1)):
+        head = parsed(changed)[0]
+        assert head.shared() is head
+    is_kept = weakref.ref(first)
+    del first
+    gc.collect()
+    assert is_kept() is None
