@@ -89,6 +89,8 @@ def _without_graph(manifest: Manifest) -> Model:
         has_manifest=True,
         signature=manifest.signature(),
         device=Device(None, ""),
+        form="file",
+        form_reason="",
         nodes=[],
         kernels=[],
         rows_run_alone=False,

@@ -1,10 +1,13 @@
-"""Build do-nothing NVIDIA libraries, so that onnxruntime-gpu's real CUDA provider loads with no GPU.
+"""Build stand-in NVIDIA libraries, so that onnxruntime-gpu's real CUDA provider runs with no GPU.
 
-A session made this way shows which provider each node is placed on, and nothing else: computed values are
-garbage, and a graph whose shapes depend on them must not be run. Needs gcc and binutils.
+They show where each node is placed, and what a run asks of a GPU. Nothing is computed, and every result is
+zeros. So a model whose answers are all 0 serves, but no shape may depend on a value that the GPU works out.
+Needs gcc and binutils.
 
-$FAKE_CUDA may be `old`, `full` or `unsupported`, for such a GPU. $FAKE_CUDA_LOG names a file that gets the size of
-each allocation on the GPU.
+- $FAKE_CUDA may be `old`, `full` or `unsupported`, for such a GPU, and $FAKE_CUDA_BYTES is its memory.
+- $FAKE_CUDA_WRONG is a part of a kernel's name. A run that launches that kernel gives something other than zeros.
+- $FAKE_CUDA_LOG names a file that gets a line, with a size, for each `malloc`, `copy_in`, `copy_out`, `sync` and
+  `work`. That last is a launch, a call of cuBLAS or cuDNN, a fill, or a copy within the GPU.
 """
 
 import importlib.util
@@ -13,52 +16,19 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
-ALLOCATE = "(void**p,size_t n){*p=aligned_alloc(256,(n+256)/256*256);return !*p;}"
-FREE = "(void*p){free(p);return 0;}"
-COPY = "(void*d,void*s,size_t n){memmove(d,s,n);return 0;}"
-HANDLE = "(void**p){*p=malloc(8);return 0;}"
-VERSION = "(int*p){*p=13000;return 0;}"
-PRELUDE = """
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-int placeholder, last_error;
-static int is(char*state){char*set=getenv("FAKE_CUDA");return set&&!strcmp(set,state);}
-static void note(size_t n){
-char*log=getenv("FAKE_CUDA_LOG");if(log){FILE*f=fopen(log,"a");fprintf(f,"%zu\\n",n);fclose(f);}}
-"""
+SOURCE = Path(__file__).with_suffix(".c")
 DRIVER = ("cuInit", "cuDeviceGetCount", "cuDriverGetVersion")
-BODIES = {  # Every other symbol just returns success.
-    **dict.fromkeys(["cudaMallocHost", "cudaHostAlloc"], ALLOCATE),
-    "cudaMalloc": ALLOCATE.replace("{", '{if(is("full"))return 2;note(n);'),
-    "cuDeviceGetCount": "(int*p){*p=1;return 0;}",
-    "cuDriverGetVersion": '(int*p){*p=is("old")?12080:13000;return 0;}',
-    "cudaSetDevice": '(){return is("old")?35:0;}',
-    **dict.fromkeys(["cudaLaunchKernel", "__cudaLaunchKernel"], '(){return last_error=is("unsupported")?209:0;}'),
-    "cudaGetLastError": "(){int error=last_error;last_error=0;return error;}",
-    **dict.fromkeys(
-        ["cudaGetErrorString", "cudaGetErrorName"],
-        '(int e){return (long)(e==2?"out of memory":e==209?"no kernel image is available":"driver is insufficient");}',
-    ),
-    **dict.fromkeys(["cudaFree", "cudaFreeHost"], FREE),
-    **dict.fromkeys(["cudaMemcpy", "cudaMemcpyAsync"], COPY),
-    **dict.fromkeys(["cudaRuntimeGetVersion", "cudaDriverGetVersion"], VERSION),
-    **dict.fromkeys(["cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority"], HANDLE),
-    **dict.fromkeys(["cudaEventCreate", "cudaEventCreateWithFlags"], HANDLE),
-    **dict.fromkeys(["cublasCreate_v2", "cublasLtCreate", "cudnnCreate"], HANDLE),
-    "cudaGetDeviceCount": "(int*p){*p=1;return 0;}",
-    "cudaGetDevice": "(int*p){*p=0;return 0;}",
-    "cudaMemGetInfo": "(size_t*f,size_t*t){*f=*t=1UL<<36;return 0;}",
-    "cudaStreamIsCapturing": "(void*s,int*p){*p=0;return 0;}",
-    # CUDA 13's cudaDeviceProp as ints: warp size, block limits, grid limits, compute capability 9, 132 SMs.
-    "cudaGetDeviceProperties": "(int*p){memset(p,0,400);p[77]=32;p[80]=p[81]=p[82]=1024;p[83]=64;"
-    "p[84]=2147483647;p[85]=p[86]=65535;p[90]=9;p[96]=132;return 0;}",
-    "cudnnGetVersion": "(){return 91400;}",
-    "cudnnDropoutGetStatesSize": "(void*h,size_t*n){*n=256;return 0;}",
-    "cudnnGetRNNWeightParams": "(void*h,void*d,int l,size_t n,void*w,int i,void*md,void**m,void*bd,void**b)"
-    "{if(m)*m=w;if(b)*b=w;return 0;}",
-    "cudnnGetTensorNdDescriptor": "(void*d,int r,int*t,int*n,int*a,int*s)"
-    "{*t=0;*n=3;for(int i=0;i<3&&i<r;i++)a[i]=s[i]=1;return 0;}",
+# For the symbols that the source lacks: the first pattern that matches gives the body.
+BODIES = {
+    r"cuda(Device|Event)Synchronize": '(){return note("sync",0);}',
+    r"cudaMemset.*|cudaMemcpy[23]D.*|cudaLaunchKernelEx.*": '(){return note("work",0);}',
+    r"cublas(.ge(mm|am|mv).*|.copy.*|Gemm.*|LtMatmul)": '(){return note("work",0);}',
+    r"cudnn(ReduceTensor|\w+Forward)": '(){return note("work",0);}',
+    r"cuda(Stream|Event)Create.*|(cublas|cublasLt|cudnn)Create(_v2)?": "(void**p){*p=malloc(8);return 0;}",
+    r"cuda(Runtime|Driver)GetVersion": "(int*p){*p=13000;return 0;}",
+    r"cuDeviceGetCount|cudaGetDeviceCount": "(int*p){*p=1;return 0;}",
+    r"cudaGetDevice": "(int*p){*p=0;return 0;}",
+    r".*": "(){return 0;}",
 }
 
 
@@ -83,11 +53,14 @@ def imported_symbols(provider: Path) -> dict[str, set[str]]:
     return libraries
 
 
-def main(folder: Path) -> None:
+def build(folder: Path) -> None:
     package = Path(importlib.util.find_spec("onnxruntime").origin).parent
-    folder.mkdir(parents=True, exist_ok=True)
+    written = SOURCE.read_text()
     for library, symbols in imported_symbols(package / "capi/libonnxruntime_providers_cuda.so").items():
-        source = PRELUDE
-        source += "".join(f"long {name}{BODIES.get(name, '(){return 0;}')}\n" for name in sorted(symbols))
-        link = [f"-Wl,-soname,{library}", "-Wl,--default-symver", "-o", str(folder / library)]
+        source = written
+        for name in sorted(symbols.difference(re.findall(r"(\w+)\(", written))):
+            source += f"long {name}{next(body for form, body in BODIES.items() if re.fullmatch(form, name))}\n"
+        names = ";".join(symbols or ["none"])
+        (exports := folder / "exports").write_text(f"{library} {{ global: {names}; local: *; }};")
+        link = [f"-Wl,-soname,{library}", f"-Wl,--version-script,{exports}", "-o", str(folder / library)]
         subprocess.run(["gcc", "-w", "-shared", "-fPIC", "-xc", "-", *link], input=source, text=True, check=True)

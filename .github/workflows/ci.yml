@@ -47,7 +47,7 @@ jobs:
           import rawserve, rawserve._core
           row = {'user_id': -8070450532247928832, 'country': 'DE', 'clicked': [17, 99], 'query': 'red shoes', 'price': 39.5}
           [score] = rawserve.load('models/demo/demo.onnx', device='cpu').predict([row])
-          assert abs(score - 0.196988) < 1e-5, score"
+          assert abs(score - 0.205672) < 1e-5, score"
       - uses: actions/upload-artifact@v5
         with:
           name: wheel-${{ matrix.runner }}

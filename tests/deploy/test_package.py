@@ -147,7 +147,7 @@ def test_installed_package_serves_the_demo(source, scripts, wheel):
         assert run(scripts / command, "--version") == f"{command} {rawserve.__version__}\n"
     row = {"user_id": -8070450532247928832, "country": "DE", "clicked": [17, 99], "query": "red shoes", "price": 39.5}
     with serve(command=[scripts / "rawserve"]) as server:
-        assert server.predict([row]) == pytest.approx([0.196988], abs=1e-5)
+        assert server.predict([row]) == pytest.approx([0.205672], abs=1e-5)
         assert server.client.get("/docs").status_code == 200
 
 

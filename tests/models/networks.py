@@ -53,6 +53,17 @@ def make_rows(count, seed, known_only=False):
     return rows if known_only else [{name: value for name, value in row.items() if draw.random() > 0.1} for row in rows]
 
 
+EDGE_BATCHES = {
+    **{f"{count} rows": make_rows(count, seed=count) for count in (1, 3, 257, 1000)},
+    "one empty row": [{}],
+    "all empty": [{}] * 3,
+    "all unknown": [{"user": 12345, "word": "new", "review": "new", **dict.fromkeys(POOLINGS, (12345, 777))}] * 2,
+    "edge ids": [{"user": value, **dict.fromkeys(POOLINGS, (value,))} for value in EDGE_IDS],
+    "edge numbers": [{"age": x, "price": x} for x in (0, -0.0, 20, 20.5, 2**24, -(2**24), 3e38, -3e38, 1e-30, None)],
+    "one long bag": [dict.fromkeys(POOLINGS, bag) for bag in ([], EDGE_KEYS * 12, [0], [])],
+}
+
+
 def fit_features():
     return SPEC.fit(make_rows(200, seed=0, known_only=True))
 

@@ -33,7 +33,8 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .jsonl, .csv or .parquet file to write.")],
     keep: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns to copy beside the answers.")] = None,
     device: Device = "auto",
-    kernels: Annotated[bool, typer.Option(help="On the CPU, look up and pool with rawserve's kernels.")] = True,
+    embeddings: Annotated[str, typer.Option(help="On a GPU, where the tables are: auto, gpu or cpu.")] = "auto",
+    kernels: Annotated[bool, typer.Option(help="Look up and pool with rawserve's kernels or packed graph.")] = True,
     encoding: Encoding = DEFAULT_ENCODING,
     columns: Columns = None,
     delimiter: Delimiter = None,
@@ -42,7 +43,7 @@ def predict(
     """Score every row of a file, as POST /predict would."""
     check_output(out, *data, *find_parts(data), model)
     write = choose_writer(out)
-    loaded = rawserve.load(model, device=device, kernels=kernels)
+    loaded = rawserve.load(model, device=device, embeddings=embeddings, kernels=kernels)
     scorer = Scorer(loaded, data, make_dialect(encoding, delimiter, columns, no_quotes), split_names(keep))
     with replacing(out, InputError) as draft, writing(out, InputError):
         write(draft, scorer.kept.titles, loaded.manifest.outputs, scorer)

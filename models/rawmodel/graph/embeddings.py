@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from rawmodel.graph.builder import Builder, replace
 from rawmodel.graph.functions import Functions
 from rawmodel.graph.pooling import PoolingPass, pool, pool_weighted, with_spares
+from rawserve.artifact.rewriting.builder import Builder, replace
 
 
 class TablePlace(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from rawmodel.graph.builder import Builder
 from rawserve.artifact.manifest import FUNCTION_DOMAIN
+from rawserve.artifact.rewriting.builder import Builder
 
 Body = Callable[[Builder, Sequence[ir.Value]], Sequence[ir.Value]]
 """Appends a function's nodes, given its inputs, and returns its outputs."""

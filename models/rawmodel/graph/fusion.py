@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from rawmodel.graph.builder import Builder, replace
 from rawmodel.graph.embeddings import TablePlace, embed, pool_together
 from rawmodel.graph.functions import Functions
 from rawmodel.graph.spreads import Spreads
 from rawmodel.nn.tracing import POOL, REMAP, placeholders
+from rawserve.artifact.rewriting.builder import Builder, replace
 from rawserve.signature.batch import Signature
 from rawserve.signature.lists import ListFeature
 

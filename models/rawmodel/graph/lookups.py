@@ -7,11 +7,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from rawmodel.graph.builder import Builder, replace, stored_pairs
 from rawmodel.graph.embeddings import TablePlace
 from rawmodel.graph.functions import Functions
 from rawmodel.nn.tracing import REMAP, Pairs, placeholders
 from rawserve.artifact.manifest import UNKNOWN_COUNTS
+from rawserve.artifact.rewriting.builder import Builder, replace, stored_pairs
 
 # Counting lists together compares every value with each list's mark for unknown values.
 _MOST_COUNTED_TOGETHER = 8

@@ -8,7 +8,6 @@ from onnx_ir.passes import common as passes
 
 from rawmodel.errors import ExportError
 from rawmodel.features.signature import spellings
-from rawmodel.graph.builder import Builder, replace, typed_like
 from rawmodel.graph.embeddings import TablePlace
 from rawmodel.graph.functions import Functions
 from rawmodel.graph.fusion import find_readers, lower_tables, skip_splits
@@ -18,6 +17,7 @@ from rawmodel.graph.spreads import Spreads
 from rawmodel.graph.tracer import Traced
 from rawmodel.nn.tracing import DECODE, DOMAIN, DecodedTable, placeholders
 from rawserve.artifact.manifest import FUNCTION_DOMAIN
+from rawserve.artifact.rewriting.builder import Builder, replace, typed_like
 from rawserve.signature.batch import Signature
 from rawserve.signature.lists import ListFeature
 from rawserve.signature.spreads import Spread

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from rawmodel.graph.builder import Builder, replace
 from rawmodel.graph.functions import Functions
 from rawmodel.nn.layers import CLIP_DEVIATIONS
 from rawmodel.nn.tracing import NUMBERS, placeholders
+from rawserve.artifact.rewriting.builder import Builder, replace
 
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 

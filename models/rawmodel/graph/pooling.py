@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from rawmodel.graph.builder import Builder
+from rawserve.artifact.rewriting.builder import Builder
 
 _SLOTS = 8
 _SPARES = 2 * _SLOTS
@@ -62,7 +62,7 @@ def pool(op: Builder, table: ir.Value, indices: ir.Value | None, plan: PoolingPa
     starts, ends = _bounds(op, offsets)
     if indices is None:
         table = op("Concat", table, np.zeros((_SPARES, width), dtype), axis=0)
-    size = op("Squeeze", op("Shape", table, end=1)) if indices is None else op("Size", indices)
+    size = op("Squeeze", op("Shape", table, end=1)) if indices is None else op.length(indices)
     # Later piece j belongs to the bag that holds value 8j + 7. Counting the bags that end after that value gives the
     # bag, as an index from the end. The count is in floats, since CUDA's scatter adds any 8 bytes as a double.
     limits = op("Range", _SLOTS, size, _SLOTS)

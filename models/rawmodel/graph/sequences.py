@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import msgspec
 import onnx_ir as ir
 
-from rawmodel.graph.builder import Builder
 from rawmodel.nn.sequences import Paddings
+from rawserve.artifact.rewriting.builder import Builder
 from rawserve.signature.features import Feature
 from rawserve.signature.lists import ListFeature
 

@@ -11,9 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from rawmodel.features.signature import spellings
-from rawmodel.graph.builder import Builder, replace, typed_like
 from rawmodel.nn.tracing import POOL, SPREAD, placeholders
 from rawserve.artifact.manifest import PRIVATE_PREFIX
+from rawserve.artifact.rewriting.builder import Builder, replace, sources_of, typed_like
 from rawserve.signature.features import Feature
 from rawserve.signature.spreads import Spread, linked_lists
 
@@ -79,7 +79,7 @@ class Spreads:
             return
         op = self._op
         nodes = [node for node in placeholders(op.graph, SPREAD) if node.inputs[1] is stand_in]
-        spread, count = self.input_for([name]), op("Sub", op("Size", offsets), 1)
+        spread, count = self.input_for([name]), op("Sub", op.length(offsets), 1)
         bags = op("Range", 0, count, 1) if spread is None else _bags_of_rows(op, spread, count)
         for node in nodes:
             replace(node, node.inputs[0] if spread is None else op("Gather", node.inputs[0], bags))
@@ -88,7 +88,7 @@ class Spreads:
 
 def _bags_of_rows(op: Builder, spread: ir.Value, bags: ir.Value) -> ir.Value:
     """A spread that was fed has no fewer entries than there are bags. An empty one becomes 0, 1, 2 and so on."""
-    return op("Concat", spread, op("Range", op("Size", spread), bags, 1), axis=0)
+    return op("Concat", spread, op("Range", op.length(spread), bags, 1), axis=0)
 
 
 def _are_only_pooled(inputs: Sequence[Sequence[ir.Value]], poolings: Sequence[Any], is_compact: bool) -> bool:
@@ -99,18 +99,7 @@ def _are_only_pooled(inputs: Sequence[Sequence[ir.Value]], poolings: Sequence[An
     own = {value for pair in inputs for value in pair}
     free_sizes = set() if is_compact else {offsets for _, offsets in inputs}
     pooled = [value for node in poolings for value in (node.inputs if node.op_type == POOL else node.inputs[:1])]
-    return _sources(pooled) <= own and not _escapes(own, set(poolings), free_sizes)
-
-
-def _sources(values: Iterable[ir.Value]) -> set[ir.Value]:
-    """The inputs and stand-ins that these values are computed from."""
-    seen = set(pending := list(values))
-    while pending:
-        node = pending.pop().producer()
-        new = {value for value in (node.inputs if node else ()) if value is not None} - seen
-        seen |= new
-        pending += new
-    return {value for value in seen if value.producer() is None and value.const_value is None}
+    return sources_of(pooled) <= own and not _escapes(own, set(poolings), free_sizes)
 
 
 def _escapes(inputs: set[ir.Value], poolings: set[ir.Node], free_sizes: set[ir.Value]) -> bool:

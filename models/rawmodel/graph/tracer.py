@@ -16,7 +16,6 @@ from rawmodel.features.collation import by_feature, string_tensors
 from rawmodel.features.kinds.lists import BAG_POOLINGS, Bag, Series
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import Vocabulary
-from rawmodel.graph.builder import OPSET
 from rawmodel.graph.modules import (
     FIXED_SIZE_MESSAGE,
     LARGEST_SIZE,
@@ -34,6 +33,7 @@ from rawmodel.graph.simplifying import simplify
 from rawmodel.nn.sequences import Paddings, recording_paddings
 from rawmodel.nn.tracing import DecodedTable, Pairs, Trace, recording
 from rawserve.artifact.manifest import PRIVATE_PREFIX
+from rawserve.artifact.rewriting.builder import OPSET
 from rawserve.signature.features import Feature
 from rawserve.signature.lists import ListFeature
 

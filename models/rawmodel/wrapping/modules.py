@@ -12,7 +12,6 @@ from torch import Tensor
 
 from rawmodel.errors import ExportError, SpecError, nearest
 from rawmodel.graph import modules
-from rawmodel.graph.builder import OPSET
 from rawmodel.wrapping.fitness import check_fitness
 from rawmodel.wrapping.kinds import ListKind, Numeric
 from rawmodel.wrapping.layout import Layout, fit_layout, lists_with_offsets, parts_of
@@ -23,6 +22,7 @@ from rawmodel.wrapping.spec import Part, WrapSpec
 from rawmodel.wrapping.tensors import Rows, make_tensors
 from rawmodel.wrapping.trials import check_outer_rows
 from rawserve.artifact.errors import ModelError
+from rawserve.artifact.rewriting.builder import OPSET
 from rawserve.signature.elements import ElementName
 
 

@@ -22,6 +22,9 @@ def describe(model: Model) -> dict[str, Any]:
     return {
         "provider": model.device.provider,
         "provider_reason": model.device.reason,
+        "graph": model.form,
+        "embeddings": "cpu" if model.device.card is None or model.form == "host_tables" else "gpu",
+        "graph_reason": model.form_reason or None,
         "nodes": dict(Counter(node.provider for node in model.nodes)),
         "cpu_nodes": [{"name": node.name, "operator": node.operator} for node in on_cpu],
         "kernels": model.kernels,

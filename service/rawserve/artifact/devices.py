@@ -21,47 +21,62 @@ _REMEDY = "in a container pass --gpus all, or use --device cpu"
 
 @dataclass(frozen=True)
 class Device:
-    """Where a model runs, and why. `card` is None for the CPU. Only a device that `auto` chose is `optional`."""
+    """Where a model runs, and why. `card` is None for the CPU.
+
+    A GPU that `auto` chose `is_auto`, and leaves to the CPU the models that it could not help. If it is `optional` too,
+    the CPU takes its place when it does not work. `embeddings` says where a GPU's models keep their tables.
+    """
 
     card: int | None
     reason: str
     optional: bool = False
+    is_auto: bool = False
+    embeddings: str = "auto"
 
     @property
     def provider(self) -> str:
         return CPU if self.card is None else CUDA
 
 
-def choose_device(name: str, worker: int = 0) -> Device:
-    """The device for a `--device` value. Where no card is named, workers take the cards in turn."""
+class _NoDriverError(DeviceError):
+    """This host, or this build of ONNX Runtime, was never meant for a GPU."""
+
+
+def choose_device(name: str, worker: int = 0, embeddings: str = "auto", cpu_fallback: bool = True) -> Device:
+    """The device for a `--device` value. Where no card is named, workers take the cards in turn.
+
+    Without `cpu_fallback`, `auto` takes the CPU only on a host that has no NVIDIA driver.
+    """
     if not re.fullmatch(DEVICE_PATTERN, name):
         raise DeviceError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
+    if embeddings not in ("auto", "gpu", "cpu"):
+        raise DeviceError(f"unknown place {embeddings!r} for the embeddings; use auto, gpu or cpu")
     if name == "cpu":
         return Device(None, "device cpu was asked for")
+    is_auto = name == "auto"
     try:
         cards = count_cards()
         card = int(name.partition(":")[2] or worker % max(cards, 1))
         if card >= cards:
             raise DeviceError(f"the driver sees {cards} NVIDIA card(s), numbered from 0")
     except DeviceError as error:
-        if name == "auto":
+        if is_auto and (cpu_fallback or isinstance(error, _NoDriverError)):
             return Device(None, str(error))
-        raise DeviceError(f"cannot use device {name}: {error}; {_REMEDY}") from None
+        raise DeviceError(f"cannot use {'the GPU' if is_auto else f'device {name}'}: {error}; {_REMEDY}") from None
     _load_cuda_libraries()
-    if name == "auto":
-        return Device(card, f"the driver sees {cards} NVIDIA card(s)", optional=True)
-    return Device(card, f"device {name} was asked for")
+    reason = f"the driver sees {cards} NVIDIA card(s)" if is_auto else f"device {name} was asked for"
+    return Device(card, reason, is_auto and cpu_fallback, is_auto, embeddings)
 
 
 def count_cards() -> int:
     """Asks the driver, because ONNX Runtime lists the CUDA provider whether or not it can run."""
     if CUDA not in ort.get_available_providers():
-        raise DeviceError("this ONNX Runtime was built without CUDA (install onnxruntime-gpu in its place)")
+        raise _NoDriverError("this ONNX Runtime was built without CUDA (install onnxruntime-gpu in its place)")
     library = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
     try:
         driver = ctypes.CDLL(library)
     except OSError:
-        raise DeviceError(f"no NVIDIA driver was found ({library} does not load)") from None
+        raise _NoDriverError(f"no NVIDIA driver was found ({library} does not load)") from None
     count, version = ctypes.c_int(), ctypes.c_int()
     if not driver.cuDriverGetVersion(ctypes.byref(version)) and version.value < _LEAST_CUDA:
         found = f"{version.value // 1000}.{version.value % 1000 // 10}"

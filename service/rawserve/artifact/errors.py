@@ -1,5 +1,7 @@
 """Errors that a model file or a device causes."""
 
+from pathlib import Path
+
 
 class ModelError(RuntimeError):
     """A model file that cannot be served, a device that cannot be used, or a model that failed on valid input.
@@ -26,7 +28,12 @@ class RowAxisError(ModelError):
 
 
 class OutOfMemoryError(ModelError):
-    """The host or the GPU had no memory for a run. The same input may pass later."""
+    """The host or the GPU had no memory for a load or a run. The same input may pass later."""
 
-    def __init__(self) -> None:
-        super().__init__("out of memory; retry later, or send fewer rows")
+    def __init__(self, message: str = "out of memory; retry later, or send fewer rows") -> None:
+        super().__init__(message)
+
+
+def about_file(path: Path, error: Exception) -> ModelError:
+    """The same error with the file's name in front. A lack of memory stays one, since less of the model may fit."""
+    return (OutOfMemoryError if isinstance(error, OutOfMemoryError) else ModelError)(f"{path}: {error}")

@@ -6,22 +6,29 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from rawserve.artifact.devices import Device, choose_device
+from rawserve.artifact.devices import CPU, CUDA, Device, choose_device
 from rawserve.artifact.errors import DeviceError, ModelError
 from rawserve.artifact.foreign_data import find_data
 from rawserve.artifact.independence import find_dependence
 from rawserve.artifact.model import Model
+from rawserve.artifact.placement import Opened, open_on_gpu
 from rawserve.artifact.warm_up import warm_up
+from rawserve.artifact.workload import cpu_only_work
+from rawserve.signature.cutting import ONE_ROW, BatchLimits
 
 log = logging.getLogger("rawserve")
 
-_GPU_REMEDY = "it needs free memory, driver 580 or newer, and a GPU that ONNX Runtime has kernels for"
+_GPU_REMEDY = (
+    "it needs driver 580 or newer, a GPU that ONNX Runtime has kernels for, and free memory, "
+    "of which --embeddings cpu needs least"
+)
 
 
 def load(
     path: str | os.PathLike[str],
     *,
     device: str = "auto",
+    embeddings: str = "auto",
     threads: int = 0,
     kernels: bool = True,
     check_rows: bool = True,
@@ -34,9 +41,11 @@ def load(
         path: An ONNX file, from `rawmodel` or from any other tool.
         device: `auto`, `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if one works, and otherwise the CPU. The others
             never fall back.
+        embeddings: On a GPU, where the tables are: `gpu`, or `cpu` for tables that do not fit. `auto` is `gpu` where
+            they fit.
         threads: How many threads run the model. `0` means one for each core that the process may use.
-        kernels: Whether the CPU looks up and pools with rawserve's own kernels. Without them it runs the file's
-            standard nodes, as stock ONNX Runtime does.
+        kernels: Whether to look up and pool with rawserve's own kernels, or on a GPU with its packed graph. Without
+            them the file's standard nodes run, as in stock ONNX Runtime.
         check_rows: Whether to test if one row's answer depends on the other rows of its batch. A model that fails
             the test runs one row at a time.
 
@@ -50,27 +59,31 @@ def load(
         >>> import rawserve
         >>> model = rawserve.load("models/demo/demo.onnx", device="cpu")
         >>> [round(score, 3) for score in model.predict([{"country": "DE", "clicked": [17, 99]}])]
-        [0.517]
+        [0.505]
     """
-    model = open_warm(Path(path), choose_device(device), threads, kernels, check_rows, {})
+    model = open_warm(Path(path), choose_device(device, embeddings=embeddings), threads, kernels, check_rows, {})
     model.version = content_version(model.path)
     return model
 
 
 def open_warm(
-    path: Path, device: Device, threads: int, kernels: bool, check_rows: bool, largest_rows: Mapping[str, int]
+    path: Path, device: Device, threads: int, kernels: bool, check_rows: bool, limits: Mapping[str, BatchLimits]
 ) -> Model:
     """Opens, warms up and checks a model, on the CPU if an optional GPU fails.
 
-    `largest_rows` is the batch to warm up with, by provider.
+    `limits` are those of the batches that it will get, by provider.
 
     A full or unsupported GPU fails in many ways, some only in a run. So the GPU is at fault if the CPU does better.
     """
 
-    def open_on(device: Device) -> tuple[Model, str | None]:
+    def open_on(device: Device) -> Opened:
+        if device.card is not None:
+            return open_on_gpu(path, device, threads, kernels, limits.get(CUDA, BatchLimits()))
         model = Model(path, device, threads, kernels)
-        return model, warm_up(model, largest_rows.get(model.device.provider, 1))
+        return model, warm_up(model, limits.get(CPU, ONE_ROW).max_rows)
 
+    if device.is_auto and (operator := cpu_only_work(path)):
+        device = Device(None, f"its work is in {operator}, which no GPU runs", is_auto=True)
     model: Model | None = None
     try:
         model, refusal = open_on(device)

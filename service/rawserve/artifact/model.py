@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from rawserve._core import Columns
 from rawserve.artifact.classifier_outputs import conversions
 from rawserve.artifact.devices import Device
-from rawserve.artifact.errors import ModelError, RowAxisError
+from rawserve.artifact.errors import ModelError, RowAxisError, about_file
 from rawserve.artifact.external_data import check_data
 from rawserve.artifact.interface import check_interface, infer_manifest
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest, stored_manifest
 from rawserve.artifact.parameters import Explanation, read_parameters
+from rawserve.artifact.pipeline import FORM_WORDS, Form, Pipeline
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
-from rawserve.artifact.session import open_session, run_error
+from rawserve.artifact.session import open_session, run_error, runtime_message
 from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
@@ -44,11 +45,13 @@ class Result(msgspec.Struct):
 class Model:
     """A model that is ready to score, as `rawserve.load` returns it. Only `predict` and `answer` are public."""
 
-    def __init__(self, path: Path, device: Device, threads: int = 0, kernels: bool = True) -> None:
+    def __init__(self, path: Path, device: Device, threads: int = 0, kernels: bool = True, form: Form = "file") -> None:
         self.path = path
         self.device = device
+        self.form, self.form_reason = form, ""
         self.warm = self.rows_run_alone = False
         self.warm_row_values = 0  # In all the outputs of one row of the warm-up.
+        self.largest_batch: BatchLimits | None = None  # If the GPU has no room for those that were asked for.
         self.version: str | None = None
         try:
             if not path.is_file():
@@ -58,24 +61,19 @@ class Model:
             if data := None if stored is None else stored.data:
                 check_data(real_path.parent, data)
             wanted = stored.kernels if stored and kernels else ()
-            self._runtime, self.nodes = open_session(real_path if data else path, device, threads, wanted)
-            self.kernels = [node.operator for node in self.nodes if node.operator in wanted]
-            inputs, outputs = self._runtime.get_inputs(), self._runtime.get_outputs()
-            text = self._runtime.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
-            self.has_manifest = text is not None
-            self.manifest = decode_manifest(text) if self.has_manifest else infer_manifest(inputs, outputs, path)
+            if form == "file":
+                self._open_file(real_path if data else path, threads, wanted)
+            else:
+                self._open_pipeline(real_path, threads, kernels)
             if self.manifest.data != data or (wanted and self.manifest.kernels != wanted):
                 raise ModelError("it changed while it was loading")
-            check_interface(self.manifest, inputs, outputs)
         except OSError as error:
             raise ModelError(f"{path}: {error.strerror}: {error.filename or 'while it was read'}") from None
         except (ModelError, UnicodeDecodeError) as error:
-            raise ModelError(f"{path}: {error}") from None
+            raise about_file(path, error) from None
         self.signature = self.manifest.signature(takes_nan=not self.has_manifest)
         value_inputs = (next(iter(feature.tensor_shapes)) for feature in self.signature.features)
         self.size_decides_time = size_decides_time(real_path, value_inputs)
-        # The checks in Python around this call take a tenth of a one-row request's time, and it makes them itself.
-        self._run_session = self._runtime._sess.run
         self._fetched = [output.tensor for output in self.manifest.outputs]
         self._fetched += [UNKNOWN_COUNTS] * bool(self.manifest.counted)
         self._conversions = conversions(self.manifest.outputs)
@@ -86,6 +84,30 @@ class Model:
             for slot, position in enumerate(positions)
             if isinstance(feature := self.signature.features[position], Scalar) and not feature.missing_is_key
         ]
+
+    def _open_file(self, path: Path, threads: int, kernels: Sequence[str]) -> None:
+        runtime, self.nodes = open_session(path, self.device, threads, kernels)
+        self.kernels = [node.operator for node in self.nodes if node.operator in kernels]
+        inputs, outputs = runtime.get_inputs(), runtime.get_outputs()
+        text = runtime.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+        self.has_manifest = text is not None
+        self.manifest = decode_manifest(text) if self.has_manifest else infer_manifest(inputs, outputs, self.path)
+        check_interface(self.manifest, inputs, outputs)
+        # The checks in Python around this call take a tenth of a one-row request's time, and it makes them itself.
+        self._run_session = runtime._sess.run
+
+    def _open_pipeline(self, path: Path, threads: int, kernels: bool) -> None:
+        try:
+            from rawserve.artifact.rewriting.plans import make_plan
+
+            plan = make_plan(path, self.form, kernels)
+        except ImportError as error:
+            raise ModelError(f"rewriting its graph needs {error.name}, which the `cuda` extra installs") from None
+        except Exception as error:  # Those of protobuf, onnx and onnx-ir share no base class.
+            raise ModelError(f"its graph cannot be rewritten: {runtime_message(error)}") from None
+        pipeline = Pipeline(plan, path.parent, self.device, threads)
+        self.manifest, self.has_manifest = plan.manifest, True
+        self.nodes, self.kernels, self._run_session = pipeline.nodes, pipeline.kernels, pipeline.run
 
     def predict(self, rows: Rows, *, context: Row | None = None, ignore_unknown: bool = False) -> list[Any]:
         """Score rows of raw values, and return the `predictions` that `POST /predict` would.
@@ -109,7 +131,7 @@ class Model:
             >>> model = rawserve.load("models/demo/demo.onnx", device="cpu")
             >>> scores = model.predict([{"price": 5}, {"price": 90}], context={"country": "DE"})
             >>> [round(score, 3) for score in scores]
-            [0.812, 0.196]
+            [0.792, 0.207]
         """
         columns = Reader(self.signature, ignore_unknown=ignore_unknown).read_rows(_as_list(rows), context)
         predictions: list[Any] = [None] * len(columns)
@@ -149,7 +171,7 @@ class Model:
             >>> reply["indices"], reply["kept"]
             ([1, 0], {'offer': ['b', 'a']})
             >>> [round(score, 3) for score in reply["predictions"]]
-            [0.812, 0.442]
+            [0.792, 0.43]
         """
         outputs, raws = self.manifest.outputs, _as_list(rows)
         asked = read_parameters(parameters, outputs)
@@ -177,7 +199,14 @@ class Model:
             "missing": [name for name, position in features.items() if batch.missing[position]],
         }
 
+    @property
+    def placement(self) -> str:
+        """What runs where on a GPU, and why, in words."""
+        return f"{FORM_WORDS[self.form]} ({self.form_reason})"
+
     def batch_limits(self, wanted: BatchLimits) -> BatchLimits:
+        if (largest := self.largest_batch) is not None:
+            wanted = BatchLimits(min(wanted.max_rows, largest.max_rows), min(wanted.max_values, largest.max_values))
         return replace(wanted, max_rows=1) if self.rows_run_alone else wanted
 
     def _score(self, columns: Columns, limits: BatchLimits) -> Iterator[tuple[NDArray[np.int64], Batch, Result]]:

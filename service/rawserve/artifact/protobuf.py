@@ -13,7 +13,7 @@ _MOST_MODEL_FIELDS = 100_000
 _GRAPH, _NODES = 7, 1
 _METADATA, _KEY, _VALUE = 14, 1, 2
 _FUNCTIONS, _FUNCTION_NODES = 25, 7
-_INITIALIZERS, _SPARSE_INITIALIZERS, _SPARSE_PARTS, _EXTERNAL_DATA = 5, 15, (1, 2), 13
+_INITIALIZERS, _SPARSE_INITIALIZERS, _SPARSE_PARTS, _RAW_DATA, _EXTERNAL_DATA = 5, 15, (1, 2), 9, 13
 _TENSORS, _GRAPHS = (5, 10), (6, 11)
 _MOST_POINTING_FIELDS = 1000
 """A tensor or an attribute with more holds its own values, which would take long to pass."""
@@ -21,11 +21,15 @@ _INPUTS, _OUTPUTS, _OPERATOR, _ATTRIBUTES, _DOMAIN = 1, 2, 4, 5, 7
 
 
 class Span(NamedTuple):
-    """The bytes of a string or a message, which are read only when they are asked for."""
+    """The bytes of a string or a message, which are read only when they are asked for.
+
+    The field that holds them starts at `field_start`, with its number and their length.
+    """
 
     file: BinaryIO
     start: int
     end: int
+    field_start: int = 0
 
     def read(self) -> bytes:
         self.file.seek(self.start)
@@ -38,16 +42,16 @@ class Message:
     def __init__(self, span: Span, most_fields: float = float("inf")) -> None:
         self.integers: dict[int, list[int]] = defaultdict(list)
         self.spans: dict[int, list[Span]] = defaultdict(list)
-        file, at, end = span
+        self._span = file, at, end, _ = span
         while at < end and (most_fields := most_fields - 1) >= 0:
-            file.seek(at)
+            file.seek(field_start := at)
             field, wire_type = divmod(_varint(file), 8)
             if wire_type == _VARINT:
                 self.integers[field].append((_varint(file) + 2**63) % 2**64 - 2**63)
                 at = file.tell()
             elif wire_type == _SIZED:
                 at = _varint(file) + file.tell()
-                self.spans[field].append(Span(file, file.tell(), at))
+                self.spans[field].append(Span(file, file.tell(), at, field_start))
             else:
                 at = file.tell() + _FIXED_BYTES.get(wire_type, end)
         if at != end:
@@ -58,6 +62,13 @@ class Message:
 
     def strings(self, field: int) -> list[str]:
         return [span.read().decode() for span in self.spans[field]]
+
+    def without(self, field: int) -> bytes:
+        """The message's bytes, less those of a field that holds strings or messages."""
+        file, start, end, _ = self._span
+        starts = [start, *(span.end for span in self.spans[field])]
+        ends = [*(span.field_start for span in self.spans[field]), end]
+        return b"".join(Span(file, *bounds).read() for bounds in zip(starts, ends, strict=True))
 
 
 class GraphNode(NamedTuple):
@@ -113,6 +124,22 @@ def data_locations(model: Message) -> dict[str, bool]:
                 name = "".join(entry.strings(_VALUE))
                 found[name] = is_nested or found.get(name, False)
     return found
+
+
+def set_weights_apart(model: Message, least_bytes: int) -> tuple[bytes, bytes, list[tuple[bytes, Span | None]]]:
+    """The model without its graph, the graph without its initializers, and each of those.
+
+    An initializer of at least this size comes without its numbers, and with where they are.
+    """
+    (graph,) = model.messages(_GRAPH)
+    tensors: list[tuple[bytes, Span | None]] = []
+    for span in graph.spans[_INITIALIZERS]:
+        tensor = _if_short(span) if span.end - span.start >= least_bytes else None
+        if tensor and tensor.spans[_RAW_DATA]:
+            tensors.append((tensor.without(_RAW_DATA), tensor.spans[_RAW_DATA][-1]))
+        else:
+            tensors.append((span.read(), None))
+    return model.without(_GRAPH), graph.without(_INITIALIZERS), tensors
 
 
 def _if_short(span: Span) -> Message | None:

@@ -1,7 +1,7 @@
 """An ONNX Runtime session on the device that was chosen, and never on another in silence."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from rawserve.artifact.foreign_data import private_copy
 _NO_LIBRARIES = (
     "the CUDA provider did not start; NVIDIA's CUDA 13 libraries may be missing, which the `cuda` extra installs"
 )
-_NO_MEMORY = re.compile("bad_alloc|bad allocation|Failed to allocate memory|out of memory")
+_NO_MEMORY = re.compile("bad_alloc|bad allocation|Failed to allocate memory|out of memory|ALLOC_FAILED")
 _FATAL_ONLY = 4
 _RUNTIME_NOISE = re.compile(
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cu):\d+ [^(]*\(.*?\)(?: const)?(?: \[with .*?\])? "
@@ -42,6 +42,19 @@ def open_session(path: Path, device: Device, threads: int, kernels: Sequence[str
 
     On the CPU, the core's kernels take the place of the functions that `kernels` names.
     """
+    with private_copy(path) as (opened, contents):
+        return start_session(opened, device, threads, kernels, contents)
+
+
+def start_session(
+    graph: Path | bytes,
+    device: Device,
+    threads: int,
+    kernels: Sequence[str],
+    contents: Mapping[str, bytes],
+    folder: Path | None = None,
+) -> Session:
+    """The graph's external data is in `contents`, by file name, or else in its own folder or in `folder`."""
     options = _options(threads)
     providers: list[Any] = [CPU]
     if device.card is not None:
@@ -49,19 +62,21 @@ def open_session(path: Path, device: Device, threads: int, kernels: Sequence[str
         providers.insert(0, (CUDA, {"device_id": device.card, "use_tf32": 0}))
         # The arena grows by doubling, which keeps it level as batches grow, but would round the weights up too.
         options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-    with private_copy(path) as (opened, contents):
-        try:
-            if kernels and device.card is None:
-                options.add_session_config_entry("rawserve.kernels", ",".join(kernels))
-                options.register_custom_ops_library(_core.__file__)
-            if contents:
-                sizes = list(map(len, contents.values()))
-                options.add_external_initializers_from_files_in_memory([*contents], [*contents.values()], sizes)
-            runtime = ort.InferenceSession(opened, options, providers, enable_fallback=False)
-        except Exception as error:  # Its exceptions share no base class.
-            if isinstance(error, InvalidProtobuf):
-                raise ModelError("it is not an ONNX file, or is only part of one") from None
-            raise ModelError(f"ONNX Runtime cannot load it: {runtime_message(error)}") from None
+    try:
+        if kernels and device.card is None:
+            options.add_session_config_entry("rawserve.kernels", ",".join(kernels))
+            options.register_custom_ops_library(_core.__file__)
+        if contents:
+            sizes = list(map(len, contents.values()))
+            options.add_external_initializers_from_files_in_memory([*contents], [*contents.values()], sizes)
+        elif folder is not None:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        runtime = ort.InferenceSession(graph, options, providers, enable_fallback=False)
+    except Exception as error:  # Its exceptions share no base class.
+        if isinstance(error, InvalidProtobuf):
+            raise ModelError("it is not an ONNX file, or is only part of one") from None
+        kind = OutOfMemoryError if _lacks_memory(error) else ModelError
+        raise kind(f"ONNX Runtime cannot load it: {runtime_message(error)}") from None
     if runtime.get_providers()[0] != device.provider:
         raise ModelError(_NO_LIBRARIES)
     nodes = [
@@ -84,8 +99,12 @@ def _options(threads: int) -> ort.SessionOptions:
     return options
 
 
+def _lacks_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
 def run_error(error: Exception) -> ModelError:
-    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+    if _lacks_memory(error):
         return OutOfMemoryError()
     return ModelError(f"the model failed: {runtime_message(error)}")
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rawserve._core import Columns
-from rawserve.artifact.errors import ModelError, OutOfMemoryError, RowAxisError
+from rawserve.artifact.errors import ModelError, OutOfMemoryError, RowAxisError, about_file
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
 from rawserve.signature.errors import InputError
@@ -38,10 +38,18 @@ def warm_up(model: Model, largest_rows: int = 3) -> str | None:
             _check_probe(model, model.manifest.probe, reader, rows)
     except (ModelError, InputError) as error:
         if model.has_manifest or isinstance(error, RowAxisError | OutOfMemoryError):
-            raise ModelError(f"{model.path}: {error}") from None
+            raise about_file(model.path, error) from None
         return str(error)
     model.warm = True
     return None
+
+
+def check_against(model: Model, judge: Model) -> None:
+    """For a file whose probe holds no answers, since none of its outputs is a float."""
+    rows = Reader(judge.signature).read_rows(example_rows(judge))
+    arrays = judge.run(judge.signature.collate_for_session(rows)).arrays
+    outputs = {output.name: array.tolist() for output, array in zip(judge.manifest.outputs, arrays, strict=True)}
+    _check_answers(model, Probe(rows=[], outputs=outputs), [rows], 0)
 
 
 def _placeholder_row(model: Model) -> dict[str, Any]:

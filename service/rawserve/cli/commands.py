@@ -69,6 +69,7 @@ def inspect_model(
     model: Annotated[Path, typer.Argument(help="An ONNX file.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print what GET /models gives for it.")] = False,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    embeddings: Annotated[str, typer.Option(help="On a GPU, where the tables are: auto, gpu or cpu.")] = "auto",
     against: Annotated[
         Path | None, typer.Option(help="An older file. List what would break its clients, and exit with 3 if anything.")
     ] = None,
@@ -80,7 +81,7 @@ def inspect_model(
         text = "\n".join(map(str, changes)) or f"{model} takes every request that {against} takes"
         print(json.dumps(listing, indent=2) if as_json else text)
         raise typer.Exit(_BREAKS_CLIENTS if changes else 0)
-    description = describe(load(model, device=device))
+    description = describe(load(model, device=device, embeddings=embeddings))
     print(json.dumps(description, indent=2) if as_json else "\n".join(render(description)))
 
 

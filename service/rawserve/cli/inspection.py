@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rawserve.artifact.devices import CPU
+from rawserve.artifact.pipeline import FORM_WORDS
 
 _OPTIONS = ("shape", "tokeniser", "max_length", "separator", "tidy", "lower", "padded", "required")
 
@@ -14,6 +15,8 @@ def render(description: dict[str, Any]) -> Iterator[str]:
         f"manifest   format {description['format']}" if description["format"] else "manifest   none (a plain ONNX file)"
     )
     yield f"provider   {description['provider']} ({description['provider_reason']})"
+    if description["provider"] != CPU:
+        yield f"runs       {FORM_WORDS[description['graph']]} ({description['graph_reason']})"
     yield "nodes      " + ", ".join(f"{count} on {name}" for name, count in description["nodes"].items())
     yield f"kernels    {', '.join(description['kernels']) or 'none'}"
     if description["rows_run_alone"]:

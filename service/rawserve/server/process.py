@@ -65,7 +65,7 @@ class Server:
         self._metrics = self._registry.metrics.worker
         count_lost_lines(self._metrics.record_lost_line)
         threads = settings.threads or settings.cores()
-        device = choose_device(settings.device, worker)
+        device = choose_device(settings.device, worker, settings.embeddings, settings.cpu_fallback)
         path = settings.model_path()
         self._reloader = Reloader(path, device, threads, self._registry, settings.kernels, settings.model_name)
         self._keys_watcher = FileWatcher("keys", [settings.api_key_file], partial(read_keys, settings, is_renewal=True))

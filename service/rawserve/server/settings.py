@@ -59,9 +59,11 @@ class Settings(BaseSettings):
         None, ge=0, le=65535, description="Also serve gRPC, on this port; 0 takes a free one."
     )
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N. Only auto may fall back to the CPU.")
+    cpu_fallback: bool = Field(True, description="Let auto take the CPU where an NVIDIA driver or its GPU is unusable.")
+    embeddings: str = Field("auto", description="On a GPU, where the tables are: gpu, cpu, or auto: gpu if they fit.")
     workers: int = _count(1, "Serving processes. Each holds its own copy of the models.")
     threads: int = Field(0, ge=0, description="Threads that run a worker's model; 0 shares out the CPU quota.")
-    kernels: bool = Field(True, description="On the CPU, look up and pool with our kernels, not with standard nodes.")
+    kernels: bool = Field(True, description="Look up and pool with our kernels or packed graph, not standard nodes.")
     default_model: str | None = Field(None, description="The model behind /predict when there are several.")
     model_name: str | None = Field(None, description="The model's name, where the path is one file.")
     require_all_models: bool = Field(False, description="Not ready until every model found at the start has loaded.")

@@ -134,15 +134,14 @@ class Switcher:
         if lead and lead.model.warm and not model.warm and not may_be_cold:
             raise ModelError(f"{candidate.path}: it fails on made-up values, which the serving version takes")
         # Once `auto` has settled on a provider, a reload may not move to another.
-        self._device = dataclasses.replace(model.device, optional=False)
+        if (settled := model.device).card is not None or not settled.is_auto:  # Trees say nothing of the GPU.
+            self._device = dataclasses.replace(settled, optional=False)
         return version, _Loaded(candidate, model)
 
     def _open(self, candidate: Candidate) -> Model:
         policy = self._registry.policy
-        largest_rows = {provider: batching.batch.max_rows for provider, batching in policy.batching.items()}
-        model = open_warm(
-            candidate.real_path, self._device, self._threads, self._kernels, policy.check_rows, largest_rows
-        )
+        limits = {provider: batching.batch for provider, batching in policy.batching.items()}
+        model = open_warm(candidate.real_path, self._device, self._threads, self._kernels, policy.check_rows, limits)
         if not candidate.is_unchanged():
             raise ModelError(f"{candidate.path}: it changed while it was loading")
         return model
@@ -158,7 +157,8 @@ class Switcher:
             for version in new:
                 registry.metrics.of(name).record_load("success")
                 device = models[version].device
-                log.info("serving %s version %s on the %s: %s", name, version, device.provider, device.reason)
+                runs = "" if device.card is None else f"; it runs {models[version].placement}"
+                log.info("serving %s version %s on the %s: %s%s", name, version, device.provider, device.reason, runs)
             if len(models) > 1 or len(before) > 1:
                 log.info("%s sends %s", name, rollout)
             schemas.report(registry, name)

@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -12,6 +13,7 @@ import rawmodel as rm
 import rawserve
 from rawserve.signature.batch import measure
 from rawserve.signature.reader import Reader
+from tests.forms import FORMS, load_on_cuda, open_as
 from tests.models import bags
 from tests.models.networks import Network, assert_same, by_name, pytorch_answers
 from tests.placement import place
@@ -86,10 +88,16 @@ def path(model, tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="module", params=["kernels", "bodies", pytest.param("cuda", marks=pytest.mark.gpu)])
+LOADERS = [
+    pytest.param(partial(rawserve.load, device="cpu", kernels=False), id="bodies"),
+    *(pytest.param(partial(open_as, form=form), id=form) for form in FORMS),
+    *(pytest.param(partial(load_on_cuda, form=form), id=f"{form} on cuda", marks=pytest.mark.gpu) for form in FORMS),
+]
+
+
+@pytest.fixture(scope="module", params=LOADERS)
 def load(request):
-    device = "cuda" if request.param == "cuda" else "cpu"
-    return lambda path: rawserve.load(path, device=device, kernels=request.param == "kernels")
+    return request.param
 
 
 def assert_as_if_repeated(model, file, requests):
@@ -191,8 +199,7 @@ def test_limits_count_it_once_and_metrics_for_each_row(model, path):
         assert set(server.client.get("/models").json()["models"][0]["pooled_once"]) == ONCE
 
 
-def test_spreading_adds_no_copy_or_sync_on_a_gpu(path, tmp_path):
-    placed = place(path, tmp_path)
-    assert placed.on_cpu.keys() <= {"LabelEncoder", "Squeeze", "Unsqueeze", "Reshape", "Concat", "Add", "Sub"}
-    # A sync finds each of the five padded lengths, and the two RNNs read their lengths on the host.
-    assert (placed.on_cpu["LabelEncoder"], placed.copies, placed.syncs) == (2, 2, 7)
+def test_neither_spreading_nor_padding_makes_the_host_wait_for_a_gpu(path, tmp_path):
+    shared = make_request(random.Random(0), 5, [name for group in GROUPS for name in group], length=3)
+    placed = place(path, tmp_path, requests=[([{}], None), shared])
+    assert (placed.on_cuda["LabelEncoder"], placed.trace.syncs) == (1, 0)

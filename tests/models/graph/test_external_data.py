@@ -17,6 +17,8 @@ from rawmodel.errors import ExportError
 from rawmodel.graph import saving
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import DataFile
+from tests.forms import FORMS, load_on_cuda, open_as
+from tests.placement import place
 
 IDS = [number * 2**40 for number in range(300)]
 ROWS = [{"item": each} for each in (IDS[0], IDS[-1], 5)]
@@ -44,7 +46,8 @@ def export(path, seed, limit=TABLES_LEAVE, buckets=None):
 
 
 def assert_answers(path, expected, device="cpu"):
-    np.testing.assert_allclose(rawserve.load(path, device=device).predict(ROWS), expected, atol=1e-6)
+    model = load_on_cuda(path) if device == "cuda" else rawserve.load(path, device=device)
+    np.testing.assert_allclose(model.predict(ROWS), expected, atol=1e-6)
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +79,15 @@ def test_the_keys_leave_too_if_they_must(tmp_path, device):
     assert np.array(IDS).tobytes() in data.read_bytes()
     assert_answers(tmp_path / "big.onnx", expected, device)
     assert rawserve.load(tmp_path / "big.onnx", device="cpu").manifest.kernels == ("Embed_1", "Count_2")
+
+
+@pytest.mark.parametrize("limit", [TABLES_LEAVE, KEYS_LEAVE_TOO])
+def test_the_forms_for_a_gpu_read_the_data_file_too(tmp_path, limit):
+    expected = export(tmp_path / "real/big.onnx", 0, limit)
+    (link := tmp_path / "link.onnx").symlink_to(tmp_path / "real/big.onnx")
+    for form in FORMS:
+        np.testing.assert_allclose(open_as(link, form).predict(ROWS), expected, atol=1e-6)
+    assert place(link, tmp_path).on_cuda.keys() >= {"LabelEncoder", "Gather"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

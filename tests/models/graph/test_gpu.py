@@ -8,27 +8,18 @@ import torch
 from torch.utils.data import DataLoader
 
 import rawmodel as rm
-import rawserve
-from rawserve.artifact.devices import CUDA
 from rawserve.signature.reader import Reader
-from tests.models.networks import EDGE_IDS, EDGE_KEYS, POOLINGS, assert_same, by_name, make_rows, pytorch_answers
+from tests.forms import FORMS, load_on_cuda
+from tests.models import bags
+from tests.models.networks import EDGE_BATCHES, EDGE_IDS, EDGE_KEYS, assert_same, by_name, pytorch_answers
 
 pytestmark = pytest.mark.gpu
 needs_torch_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA build of PyTorch")
 
-BATCHES = {
-    **{f"{count} rows": make_rows(count, seed=count) for count in (1, 3, 257, 1000)},
-    "one empty row": [{}],
-    "all empty": [{}] * 3,
-    "edge ids": [{"user": value, **dict.fromkeys(POOLINGS, (value,))} for value in EDGE_IDS],
-    "edge numbers": [{"age": x, "price": x} for x in (0, -0.0, 20, 20.5, 2**24, -(2**24), 3e38, -3e38, 1e-30, None)],
-    "one long bag": [dict.fromkeys(POOLINGS, bag) for bag in ([], EDGE_KEYS * 12, [0], [])],
-}
 
-
-@pytest.fixture(scope="module")
-def on_cuda(every_kind_path):
-    return rawserve.load(every_kind_path, device="cuda")
+@pytest.fixture(scope="module", params=FORMS)
+def on_cuda(request, every_kind_path):
+    return load_on_cuda(every_kind_path, request.param)
 
 
 @pytest.fixture(scope="module")
@@ -36,14 +27,16 @@ def cuda_model(every_kind_model):
     return copy.deepcopy(every_kind_model).cuda()
 
 
-def test_only_string_remaps_stay_on_the_cpu(on_cuda):
-    assert on_cuda.device.provider == CUDA
-    assert [node.operator for node in on_cuda.nodes if node.provider != CUDA] == ["LabelEncoder"] * 4
+@pytest.mark.parametrize("form", FORMS)
+def test_every_pooling_gives_pytorchs_answers_with_and_without_weights(bags_model, bags_path, form):
+    model = load_on_cuda(bags_path, form)
+    for rows in (bags.make_rows(300, seed=1), bags.make_rows(4, seed=2, lengths=[0])):
+        assert_same(by_name(model.predict(rows)), pytorch_answers(bags_model, rows), 1e-4)
 
 
-@pytest.mark.parametrize("name", BATCHES)
+@pytest.mark.parametrize("name", EDGE_BATCHES)
 def test_the_file_gives_the_cpus_answers_and_unknown_counts(on_cuda, every_kind_file, name):
-    rows = BATCHES[name]
+    rows = EDGE_BATCHES[name]
     assert_same(by_name(on_cuda.predict(rows)), by_name(every_kind_file.predict(rows)), 1e-4)
     batch = on_cuda.signature.collate(Reader(on_cuda.signature).read_rows(rows))
     assert on_cuda.run(batch).unknown == every_kind_file.run(batch).unknown
@@ -69,16 +62,16 @@ def test_lookup_equals_a_dict_and_never_waits_for_the_device():
 
 
 @needs_torch_cuda
-@pytest.mark.parametrize("name", BATCHES)
+@pytest.mark.parametrize("name", EDGE_BATCHES)
 def test_the_encoder_gives_the_cpus_answers(cuda_model, every_kind_model, name):
-    rows = BATCHES[name]
+    rows = EDGE_BATCHES[name]
     assert_same(pytorch_answers(cuda_model, rows, "cuda"), pytorch_answers(every_kind_model, rows), 1e-4)
 
 
 @needs_torch_cuda
 @pytest.mark.parametrize("name", ["257 rows", "all empty"])
 def test_a_pinned_batch_trains(cuda_model, name):
-    model, rows = copy.deepcopy(cuda_model).train(), BATCHES[name]
+    model, rows = copy.deepcopy(cuda_model).train(), EDGE_BATCHES[name]
     (batch,) = DataLoader(rows, len(rows), collate_fn=model.encoder.features.collate, pin_memory=True)
     assert batch["user"].is_pinned()
     model(batch.to("cuda", non_blocking=True).take(torch.arange(3, device="cuda")))["score"].sum().backward()

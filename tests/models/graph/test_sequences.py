@@ -64,10 +64,9 @@ def test_a_row_past_a_fixed_length_is_refused_in_training_and_at_the_door(model,
 
 
 def test_rnns_attention_and_gathers_are_placed_on_cuda(path, tmp_path):
-    placed = place(path, tmp_path)
+    placed = place(path, tmp_path, requests=[])
     assert placed.on_cuda.keys() >= {"LabelEncoder", "GRU", "LSTM", "Softmax", "MatMul", "Gather", "GatherElements"}
-    # ONNX Runtime keeps the arithmetic of shapes on the CPU.
-    assert placed.on_cpu.keys() <= {"Squeeze", "Unsqueeze", "Reshape", "Concat", "Slice", "Sub", "Mul"}
+    assert not placed.on_cpu.keys() & {"LabelEncoder", "GRU", "LSTM", "Softmax", "MatMul", "GatherElements"}
 
 
 class Small(torch.nn.Module):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import rawmodel as rm
-import rawserve
 from rawserve.artifact.devices import CUDA
+from tests.forms import load_on_cuda
 from tests.models.networks import assert_same, by_name, pytorch_answers
 from tests.models.sequence_networks import BATCHES, LONG_ROW, Sequences
 
@@ -23,7 +23,7 @@ def model():
 @pytest.fixture(scope="module")
 def on_cuda(model, tmp_path_factory):
     rm.export(model, path := tmp_path_factory.mktemp("sequences") / "sequences.onnx")
-    return rawserve.load(path, device="cuda")
+    return load_on_cuda(path)
 
 
 def test_rnns_attention_and_gathers_run_on_cuda(on_cuda):

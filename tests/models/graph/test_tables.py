@@ -78,8 +78,8 @@ def test_export_refuses_to_compute_with_decoded_strings(tmp_path):
         rm.export(Network(rm.Spec({"a": rm.Category()}).fit([{"a": "x"}]), head), tmp_path / "model.onnx")
 
 
-def test_only_strings_and_sizes_stay_on_the_cpu(tables_path, tmp_path):
+def test_only_strings_and_index_arithmetic_stay_on_the_cpu(tables_path, tmp_path):
     placed = place(tables_path, tmp_path)
-    assert placed.on_cpu.keys() <= {"LabelEncoder", "Concat", "Gather", "Shape", "Squeeze"}
-    assert (placed.on_cpu["LabelEncoder"], placed.on_cpu["Gather"]) == (1, 1)  # The one string vocabulary, both ways.
-    assert placed.on_cuda.keys() >= {"LabelEncoder", "Split", "Mod", "Gather", "MatMul", "ScatterElements"}
+    assert (placed.on_cpu["Lookup_0"], placed.on_cpu["Gather"]) == (1, 1)  # The one string vocabulary, both ways.
+    assert placed.on_cuda.keys() >= {"LabelEncoder", "Gather", "MatMul", "ScatterElements"}
+    assert not placed.on_cpu.keys() & {"LabelEncoder", "MatMul", "ScatterElements"}

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import rawmodel as rm
-import rawserve
 from rawserve.artifact.devices import CUDA
 from rawserve.artifact.errors import ModelError
+from tests.forms import load_on_cuda
 from tests.models.nn.test_sharding import KEYS, LAYOUTS, Layers, assert_close, make_layer, reference
 
 pytestmark = pytest.mark.gpu
@@ -42,7 +42,7 @@ def test_the_file_gathers_on_cuda_and_fails_out_of_range(tmp_path):
     model = Layers()
     spread(model.layer)
     rm.export(model, tmp_path / "model.onnx")
-    saved = rawserve.load(tmp_path / "model.onnx", device="cuda")
+    saved = load_on_cuda(tmp_path / "model.onnx")
     assert CUDA in {node.provider for node in saved.nodes if node.operator == "Gather"}
     with pytest.raises(ModelError):
         saved.predict([{"row": 777}])

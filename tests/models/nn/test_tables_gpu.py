@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-import rawserve
+from tests.forms import load_on_cuda
 from tests.models.networks import EDGE_IDS, assert_same
 from tests.models.tables import BIG_IDS, float_answers, make_rows, split_answers
 
@@ -21,7 +21,7 @@ BATCHES = {
 
 @pytest.fixture(scope="module")
 def on_cuda(tables_path):
-    return rawserve.load(tables_path, device="cuda")
+    return load_on_cuda(tables_path)
 
 
 @pytest.mark.parametrize("name", BATCHES)

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rawserve.signature.reader import Reader
+from tests.forms import open_as
 from tests.models.commands import succeed
 from tests.server import serve
 from tests.stock import assert_portable
@@ -54,6 +56,14 @@ def accuracy(scores, labels):
     return np.mean((scores > 0.5) == labels)
 
 
+def assert_packed_as_with_kernels(path, rows):
+    kernels, packed = open_as(path, "file"), open_as(path, "packed")
+    batch = kernels.signature.collate_for_session(Reader(kernels.signature, ignore_unknown=True).read_rows(list(rows)))
+    found, expected = packed.run(batch), kernels.run(batch)
+    np.testing.assert_allclose(found.arrays, expected.arrays, atol=1e-5)
+    assert found.unknown == expected.unknown
+
+
 @pytest.mark.scores
 @pytest.mark.parametrize(
     ("load", "measure", "least"),
@@ -67,6 +77,7 @@ def test_defaults_reach_the_score(public_data, tmp_path, load, measure, least):
     with serve(model) as server:
         scores = [score for start in range(0, len(rows), 500) for score in server.predict(rows[start : start + 500])]
     assert_portable(model, rows)
+    assert_packed_as_with_kernels(model, rows)
     found = measure(np.array(scores), np.array(labels))
     print(f"{load.__name__}: {measure.__name__} {found:.4f}")
     assert found >= least

@@ -20,4 +20,4 @@ CASES = {
 def test_a_wrapped_file_gives_its_rows_on_cuda(tmp_path, case, keys):
     graph, options, values, expected = CASES[case]
     model = wrapped(tmp_path, graph, f"7\n-1\n{2**63 - 1}", "--keys", keys, *options, device="cuda")
-    assert answers(model, values) == expected
+    assert (model.form, answers(model, values)) == ("packed", expected)

@@ -80,7 +80,7 @@ def test_a_wrapped_file_is_format_2_with_the_lookup_kernel_and_is_portable(desig
     model = rawserve.load(design, device="cpu")
     assert (model.manifest.format, sorted(model.kernels)) == (2, ["Count_1", "Lookup_0"])
     assert_portable(design)
-    assert place(design, tmp_path).on_cpu == {"LabelEncoder": 1}
+    assert place(design, tmp_path).trace[1:] == (3, 0)
 
 
 @pytest.mark.parametrize(

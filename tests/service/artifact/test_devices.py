@@ -9,17 +9,16 @@ from pathlib import Path
 
 import pytest
 
+from rawserve.artifact.devices import CPU, CUDA, choose_device
 from tests.graphs import save_graph, scaled
-from tests.placement import stand_in_libraries
+from tests.placement import events, stand_in_libraries
 from tests.server import COMMAND, serve
 from tests.wire import Wire, post
 
 
 @pytest.fixture(scope="module")
-def gpu(tmp_path_factory):
-    """They are loaded first, or ONNX Runtime would find the real libraries that PyTorch brings."""
-    env = stand_in_libraries(folder := tmp_path_factory.mktemp("gpu"))
-    return env | {"LD_PRELOAD": " ".join(map(str, folder.glob("*/*.so.*")))}
+def gpu():
+    return stand_in_libraries()
 
 
 @pytest.mark.parametrize(
@@ -31,9 +30,30 @@ def test_auto_takes_the_cpu_and_says_why_and_cuda_exits_with_a_remedy(gpu, tmp_p
         (model,) = server.client.get("/models").json()["models"]
         assert (server.predict([{"x": 4}]), model["provider"]) == ([8], "CPUExecutionProvider")
         assert cause in model["provider_reason"]
-    command = [*COMMAND, "serve", path, "--port=0", "--device=cuda"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60, env=os.environ | env)
-    assert (result.returncode, cause in result.stderr, "--device cpu" in result.stderr) == (1, True, True)
+    for option in ("--device=cuda", "--no-cpu-fallback"):
+        command = [*COMMAND, "serve", path, "--port=0", option]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=60, env=os.environ | env)
+        assert (result.returncode, cause in result.stderr, "--device cpu" in result.stderr) == (1, True, True)
+
+
+def test_a_host_with_no_driver_takes_the_cpu_even_without_the_fallback(tmp_path):
+    if "does not load" not in choose_device("auto").reason:
+        pytest.skip("needs a host with no NVIDIA driver")
+    with serve(save_graph(tmp_path / "m.onnx", scaled(2)), "--no-cpu-fallback") as server:
+        assert server.predict([{"x": 4}]) == [8]
+
+
+def test_auto_gives_trees_the_cpu_and_other_models_the_gpu(gpu, tmp_path):
+    stump = """g (float[B, 1] x) => (float[B, 1] y) { y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1,
+        nodes_treeids = [0], nodes_nodeids = [0], nodes_featureids = [0], nodes_modes = ["LEAF"], nodes_values = [0.0],
+        nodes_truenodeids = [0], nodes_falsenodeids = [0], target_treeids = [0], target_nodeids = [0], target_ids = [0],
+        target_weights = [2.0]>(x) }"""
+    for name, text in {"a": stump, "b": scaled(2), "c": stump}.items():
+        save_graph(tmp_path / f"{name}.onnx", text)
+    with serve(tmp_path, "--no-cpu-fallback", "--require-all-models", env=gpu) as server:
+        models = server.client.get("/models").json()["models"]
+        assert [model["provider"] for model in models] == [CPU, CUDA, CPU]
+        assert "TreeEnsembleRegressor" in models[0]["provider_reason"]
 
 
 def test_damaged_file_is_not_blamed_on_the_gpu(gpu, tmp_path):
@@ -54,16 +74,16 @@ def test_gpu_image_listens_on_every_address_and_finds_a_driver_where_gke_mounts_
 
 
 def test_gpu_memory_levels_off_as_batches_grow(gpu, tmp_path):
-    """Warm-up runs the most rows, but not the longest lists, so a list is what grows here."""
+    """One row may hold more values than a batch, and so than the warm-up."""
     text = """g (float[N, 1] x__values, int64[M] x__offsets, float[B] own) => (float[B] y, float[1, 1] __total)
         <int64[2] shape = {1, 4096}> { wide = Expand(x__values, shape) total = ReduceSum(wide)
         __total = Identity(total) y = Identity(own) }"""
     env = gpu | {"FAKE_CUDA_LOG": str(log := tmp_path / "allocations"), "RAWSERVE_CHECK_ROWS": "false"}
-    with serve(save_graph(tmp_path / "m.onnx", text), "--device=cuda", "--max-batch-rows=4", env=env) as server:
+    with serve(save_graph(tmp_path / "m.onnx", text), "--device=cuda", "--max-batch-values=4", env=env) as server:
         for length in range(10, 1010, 10):
             server.predict([{"x": [[0]] * length, "own": 1}])
     largest = 1000 * 4096 * 4
-    assert largest < sum(map(int, log.read_text().split())) < 8 * largest
+    assert largest < sum(size for event, size in events(log) if event == "malloc") < 8 * largest
 
 
 def test_memory_levels_off_over_many_shapes(tmp_path):

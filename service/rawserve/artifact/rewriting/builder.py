@@ -1,6 +1,6 @@
-"""Appends nodes to a graph, and never the same node twice."""
+"""Making and changing graphs: a builder that never appends the same node twice, and a few edits."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,55 @@ OPSET, ML_DOMAIN, ML_OPSET = 18, "ai.onnx.ml", 4
 Operand = ir.Value | NDArray[Any] | int | list[int]
 
 
+def inputs_of(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs if value is not None]
+
+
+def sources_of(values: Iterable[ir.Value]) -> set[ir.Value]:
+    """The inputs that these values are computed from."""
+    seen = set(pending := list(values))
+    while pending:
+        node = pending.pop().producer()
+        new = {value for value in (node.inputs if node else ()) if value is not None} - seen
+        seen |= new
+        pending += new
+    return {value for value in seen if value.producer() is None and value.const_value is None}
+
+
+def hand_over(old: ir.Value, new: ir.Value) -> None:
+    """Replaces a value. An output of the graph passes its name on too."""
+    if old.is_graph_output():
+        old.name, typed_like(old, new).name = new.name, old.name
+    ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
+
+
 def replace(node: ir.Node, value: ir.Value) -> None:
     assert node.graph is not None
-    typed_like(node.outputs[0], value)
-    ir.convenience.replace_all_uses_with(node.outputs[0], value, replace_graph_outputs=True)
+    hand_over(node.outputs[0], typed_like(node.outputs[0], value))
     node.graph.remove(node, safe=True)
 
 
 def typed_like(model: ir.Value, value: ir.Value) -> ir.Value:
     value.type, value.shape = model.type, model.shape
     return value
+
+
+def remove_unused(graph: ir.Graph, but_for: Collection[ir.Value] = ()) -> None:
+    """Removes the nodes of a sorted graph whose results nothing reads."""
+    for node in reversed(graph):
+        if not any(value.uses() or value.is_graph_output() or value in but_for for value in node.outputs):
+            for inner in ir.traversal.RecursiveGraphIterator(ir.GraphView([], [], nodes=[node])):
+                inner.resize_inputs(0)  # Or a loop's body would go on using the values outside it.
+            graph.remove(node)
+
+
+def extract(graph: ir.Graph, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> ir.Graph:
+    """A copy of what leads to these outputs, with only those of the inputs that it uses."""
+    part = ir.convenience.extract(graph, inputs, outputs)
+    for value in [each for each in part.inputs if not each.uses()]:
+        part.inputs.remove(value)
+        part.initializers.pop(str(value.name), None)
+    return part
 
 
 def stored_pairs(keys: NDArray[Any], indices: NDArray[Any]) -> tuple[ir.TensorProtocol, ir.TensorProtocol]:
@@ -58,12 +97,16 @@ class Builder:
     def split_evenly(self, joined: ir.Value, count: int, axis: int) -> Sequence[ir.Value]:
         if count == 1:
             return [joined]
-        attributes = {"axis": axis, "num_outputs": count}
+        attributes = {"axis": axis} | ({"num_outputs": count} if self.graph.opset_imports[""] >= OPSET else {})
         return ir.node("Split", [joined], attributes, num_outputs=count, graph=self.graph).outputs
 
     def stack(self, vectors: Sequence[ir.Value]) -> ir.Value:
         """Vectors of one length, as the rows of a matrix."""
         return self("Reshape", self("Concat", *vectors, axis=0), [len(vectors), -1])
+
+    def length(self, vector: ir.Value) -> ir.Value:
+        """On a GPU, `Size` would make the host wait for it."""
+        return self("Squeeze", self("Shape", vector))
 
     def shifted(self, indices: ir.Value, first: int) -> ir.Value:
         return self("Add", indices, first) if first else indices

@@ -1,0 +1,73 @@
+"""Putting a model on a GPU in the quickest form that fits there and gives the right answers."""
+
+import logging
+from pathlib import Path
+
+from rawserve.artifact.devices import Device
+from rawserve.artifact.errors import ModelError, OutOfMemoryError
+from rawserve.artifact.largest_batches import has_room
+from rawserve.artifact.manifest import stored_manifest
+from rawserve.artifact.model import Model
+from rawserve.artifact.pipeline import Form
+from rawserve.artifact.warm_up import check_against, warm_up
+from rawserve.signature.cutting import BatchLimits
+
+log = logging.getLogger("rawserve")
+
+_BATCH_DIVISORS = (1, 4, 16, 64)
+"""Where the largest batch does not fit, smaller limits are tried before the tables leave the GPU."""
+
+Opened = tuple[Model, str | None]
+"""A model, and how it failed on made-up values if it did."""
+
+
+def open_on_gpu(path: Path, device: Device, threads: int, kernels: bool, limits: BatchLimits) -> Opened:
+    def attempt(form: Form, reason: str, is_unwanted: bool = False) -> Opened:
+        model, refusal = _open_with_room(path, device, threads, kernels, form, limits)
+        model.form_reason = reason
+        if is_unwanted:
+            log.warning("%s runs %s", path, model.placement)
+        return model, refusal
+
+    def with_tables(is_packable: bool) -> Opened:
+        if not is_packable:
+            return attempt("file", "the packed graph needs format 2, so export it again")
+        if not kernels:
+            return attempt("file", "the kernels are turned off")
+        try:
+            return attempt("packed", "it reproduces the probe, and its tables fit")
+        except OutOfMemoryError:
+            raise
+        except ModelError as error:
+            cause = str(error).removeprefix(f"{path}: ")
+        return attempt("file", f"the packed graph failed: {cause}", is_unwanted=True)
+
+    if (manifest := stored_manifest(path)) is None:
+        return attempt("file", "a plain file runs as it is; wrap it for more", is_unwanted=device.embeddings == "cpu")
+    if device.embeddings == "cpu":
+        return attempt("host_tables", "embeddings cpu was asked for")
+    try:
+        return with_tables(manifest.format >= 2)
+    except OutOfMemoryError:
+        if device.embeddings == "gpu":
+            raise
+    # Only outside the handler is the failed session's memory free again.
+    return attempt("host_tables", "the GPU has no room for its tables", is_unwanted=True)
+
+
+def _open_with_room(path: Path, device: Device, threads: int, kernels: bool, form: Form, wanted: BatchLimits) -> Opened:
+    """Each try has a new session, since one that ran out of memory keeps all that it got."""
+    for divisor in _BATCH_DIVISORS:
+        limits = BatchLimits(max(wanted.max_rows // divisor, 1), max(wanted.max_values // divisor, 1))
+        sizes = f"{limits.max_rows} rows and {limits.max_values} values"
+        model = Model(path, device, threads, kernels, form)
+        refusal = warm_up(model)
+        if form == "packed" and not (model.manifest.probe and model.manifest.probe.outputs):
+            check_against(model, Model(path, Device(None, "the judge of a file with no float output"), threads))
+        if has_room(model, limits):
+            if limits != wanted:
+                model.largest_batch = limits
+                log.warning("%s runs batches of at most %s, because the GPU has no room for more", path, sizes)
+            return model, refusal
+        del model
+    raise OutOfMemoryError(f"{path}: out of memory for a batch of {sizes}")
