@@ -20,8 +20,9 @@ from rawmodel.wrapping.layout import Layout, fit_layout
 from rawmodel.wrapping.nodes import PreprocessingNodes
 from rawmodel.wrapping.original import Original
 from rawmodel.wrapping.served import served_features
-from rawmodel.wrapping.source import GraphInput, forgets_gaps, graph_inputs, read_graph
+from rawmodel.wrapping.source import GraphInput, forgets_gaps, graph_inputs, read_graph, with_pooling_opset
 from rawmodel.wrapping.spec import WrapSpec
+from rawmodel.wrapping.table_reads import TableReads, find_table_reads
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import FORMAT, Manifest
@@ -44,19 +45,21 @@ def wrap_file(
         trials.check_outer_rows(original.problem, layout)
         outputs = [output.tensor for output in original.outputs]
         features = served_features(layout, trials.required_numbers(original, layout), taken=outputs)
-        manifest = _attach(model, layout, features, original)
     for doubt in (*doubts(layout, features, forgets_gaps(model)), *trials.doubts_about_lists(original, layout)):
         warn(doubt)
     lines = [f"{each.name}: {each.kind}, {', '.join(_facts(layout, each))}" for each in features]
     with replacing_model(out) as draft:
-        manifest = save(model, manifest, draft, out)
         with _naming(f"{title} cannot be wrapped", draft):
-            trials.check_wrapped(original, layout, Model(draft, choose_device("cpu"), 1, kernels=False))
-            wrapped = Model(draft, choose_device("cpu"), 1)
-            probe = trials.check_wrapped(original, layout, wrapped)
-            # The service warms up with the probe's rows, and not with made-up values that the graph may refuse.
-            wrapped.manifest = msgspec.structs.replace(manifest, probe=probe)
-            warm_up(wrapped)
+            reads = find_table_reads(model := with_pooling_opset(model), layout)
+            try:
+                manifest, wrapped = _write(model, reads, layout, features, original, draft, out)
+            except (ExportError, ModelError):
+                if not (reads.embeddings or reads.bags):
+                    raise
+                for written in draft.parent.iterdir():
+                    written.unlink()
+                manifest, wrapped = _write(read_graph(path), TableReads(), layout, features, original, draft, out)
+                warn("its tables keep their own nodes, which are slower, since our functions would give other answers")
         if check is not None:
             lines += check.run(wrapped, original, layout, out, warn)
         replace_manifest(draft, manifest, wrapped.manifest)
@@ -73,11 +76,32 @@ def _naming(title: str, path: Path) -> Iterator[None]:
         raise kind(f"{title}: {str(error).removeprefix(f'{path}: ')}") from None
 
 
-def _attach(model: ir.Model, layout: Layout, features: tuple[Any, ...], original: Original) -> Manifest:
+def _write(
+    model: ir.Model,
+    reads: TableReads,
+    layout: Layout,
+    features: tuple[Any, ...],
+    original: Original,
+    draft: Path,
+    out: Path,
+) -> tuple[Manifest, Model]:
+    """Returns the manifest as it was saved, and the checked model, whose own manifest has the probe too."""
+    manifest = save(model, _attach(model, reads, layout, features, original), draft, out)
+    trials.check_wrapped(original, layout, Model(draft, choose_device("cpu"), 1, kernels=False))
+    wrapped = Model(draft, choose_device("cpu"), 1)
+    # The service warms up with the probe's rows, and not with made-up values that the graph may refuse.
+    wrapped.manifest = msgspec.structs.replace(manifest, probe=trials.check_wrapped(original, layout, wrapped))
+    warm_up(wrapped)
+    return manifest, wrapped
+
+
+def _attach(
+    model: ir.Model, reads: TableReads, layout: Layout, features: tuple[Any, ...], original: Original
+) -> Manifest:
     graph, kept = model.graph, {output.tensor for output in original.outputs}
     for value in [each for each in graph.outputs if each.name not in kept]:
         graph.outputs.remove(value)
-    nodes = PreprocessingNodes(model, layout, features)
+    nodes = PreprocessingNodes(model, layout, features, reads)
     graph.sort()
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)

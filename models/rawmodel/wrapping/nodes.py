@@ -15,6 +15,8 @@ from rawmodel.wrapping.kinds import Keyed, ListKind, Number, Numeric, OneKey
 from rawmodel.wrapping.layout import Feed, Layout
 from rawmodel.wrapping.served import NO_BUCKET
 from rawmodel.wrapping.spec import Part
+from rawmodel.wrapping.table_reads import TableReads
+from rawmodel.wrapping.tables import lower_reads
 from rawserve.signature.elements import ElementName
 
 _END = 2**62
@@ -23,10 +25,11 @@ _END = 2**62
 class PreprocessingNodes:
     """Adds the nodes to `model` as it is made. `counted` and `kernels` are then for the manifest."""
 
-    def __init__(self, model: ir.Model, layout: Layout, features: Sequence[Any]) -> None:
+    def __init__(self, model: ir.Model, layout: Layout, features: Sequence[Any], reads: TableReads) -> None:
         self._functions, self._layout = Functions(model), layout
         self._op, self._features = self._functions.op, {feature.name: feature for feature in features}
-        old_inputs = {value.name: value for value in model.graph.inputs}
+        self._unread = reads.unread
+        old_inputs, fed = {value.name: value for value in model.graph.inputs}, {}
         model.graph.inputs.clear()
         self._inputs = {feature.name: self._declare(feature) for feature in features}
         self._indices = self._look_up()
@@ -35,7 +38,11 @@ class PreprocessingNodes:
             if new.shape is None:
                 new.type, new.shape = old.type, old.shape
             ir.convenience.replace_all_uses_with(old, new)
+            fed[old] = new
         self.counted = self._count()
+        if reads.embeddings or reads.bags:
+            rows = partial(self._values, dtype="int64")
+            lower_reads(self._functions, reads, rows, lambda name: self._inputs[name][1], fed)
         self.kernels = tuple(self._functions.kernels)
 
     def _declare(self, feature: Any) -> list[ir.Value]:
@@ -79,11 +86,13 @@ class PreprocessingNodes:
         return (*scalars, *lists)
 
     def _feed(self, feed: Feed) -> ir.Value:
-        values = [self._part(feed, part) for part in feed.parts]
         if feed.form != "packed":
-            return values[0]
-        pairs = zip(values, feed.parts, strict=True)
-        columns = [self._op("Reshape", value, [-1, self._layout.width(part)]) for value, part in pairs]
+            return self._part(feed, feed.parts[0])
+        width, read = self._layout.width, [part for part in feed.parts if (feed.input.name, part) not in self._unread]
+        # A column that nothing reads repeats one that is there anyway, which spares its cast and, on a GPU, its lookup.
+        filler = next((part for part in read if width(part) == 1), None)
+        parts = [part if part in read else filler or part for part in feed.parts]
+        columns = [self._op("Reshape", self._part(feed, part), [-1, width(part)]) for part in parts]
         return self._op("Concat", *columns, axis=1) if len(columns) > 1 else columns[0]
 
     def _part(self, feed: Feed, part: Part) -> ir.Value:

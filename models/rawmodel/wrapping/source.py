@@ -1,6 +1,7 @@
 """The user's graph: opening it, and what its inputs and tables are."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -12,6 +13,7 @@ from onnx_ir.passes.common import InlinePass
 
 from rawmodel.errors import ExportError
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS
+from rawserve.artifact.rewriting.builder import OPSET
 from rawserve.signature.elements import ELEMENTS, ElementName
 
 # The oldest in which the nodes that we add have today's form. Newer graphs are left as they are.
@@ -77,6 +79,14 @@ def read_graph(path: Path) -> ir.Model:
         model.graph.inputs.remove(value)
     if any(value.name == UNKNOWN_COUNTS for value in (*model.graph.inputs, *model.graph.outputs)):
         raise ExportError(f"{path} has a tensor named {UNKNOWN_COUNTS}, which the service reserves; rename it")
+    return model
+
+
+def with_pooling_opset(model: ir.Model) -> ir.Model:
+    """The body of `Pool` needs a later opset than an older graph with a loop may have. It is kept if it cannot move."""
+    if model.opset_imports[""] < OPSET and any(node.op_type == "Loop" for node in model.graph):
+        with suppress(Exception):  # Those of protobuf and onnx share no base class.
+            return ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), OPSET))
     return model
 
 
