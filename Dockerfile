@@ -57,18 +57,22 @@ COPY --from=build /gpu /opt/install
 RUN pip install --only-binary :all: -c /opt/install/constraints.txt -r /opt/install/requirements.txt
 COPY --from=build /wheel /opt/install
 RUN pip install --no-deps /opt/install/*.whl
-# GKE mounts the driver there, and leaves it to the image to look.
+# KServe and SageMaker ask for auto, which must not hide a GPU that is paid for but unusable.
+# GKE mounts the driver in these folders, and leaves it to the image to look.
 ENV RAWSERVE_DEVICE=cuda \
+    RAWSERVE_CPU_FALLBACK=false \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001:10001
 
 # SageMaker runs `IMAGE serve` as root, and kills it 30 s after SIGTERM. The drain and the timeout fit in that.
+# It passes no --gpus, so the image itself must ask for the driver.
 FROM ${SAGEMAKER_ON} AS sagemaker
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
 ENV RAWSERVE_PATH=/opt/ml/model \
     RAWSERVE_PORT=8080 \
     RAWSERVE_DEVICE=auto \
+    NVIDIA_VISIBLE_DEVICES=all \
     RAWSERVE_DRAIN_S=1 \
     RAWSERVE_TIMEOUT_MS=15000
 USER root

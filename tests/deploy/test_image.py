@@ -13,6 +13,8 @@ import rawserve
 from loadtest.processes import free_port
 from tests.deploy.engines import ROOT, built
 from tests.grpc_client import ask, connected
+from tests.models.graph.test_placement import export_clicks
+from tests.placement import stand_in_libraries
 from tests.server import Server, wait_for
 
 pytestmark = pytest.mark.deploy
@@ -168,7 +170,7 @@ def test_it_serves_as_sagemaker_starts_it(models):
     (models / "model.onnx").chmod(0o600)
     with built("sagemaker", "--build-arg=SAGEMAKER_ON=cpu") as image:
         env = dict(entry.split("=", 1) for entry in image.config["Env"])
-        assert env["RAWSERVE_PORT"] == "8080"
+        assert (env["RAWSERVE_PORT"], env["NVIDIA_VISIBLE_DEVICES"]) == ("8080", "all")
         assert float(env["RAWSERVE_DRAIN_S"]) + float(env["RAWSERVE_TIMEOUT_MS"]) / 1000 + 13 < 30
         assert image.config["Labels"]["com.amazonaws.sagemaker.capabilities.accept-bind-to-port"] == "true"
         for asked in ({}, {"SAGEMAKER_BIND_TO_PORT": free_port()}):
@@ -195,7 +197,8 @@ def test_it_holds_the_compiled_core_and_no_compiler(image):
 @pytest.mark.parametrize(("target", "runtime"), [("cpu", "onnxruntime"), ("gpu", "onnxruntime-gpu")])
 def test_it_holds_one_runtime_no_torch_and_only_pinned_packages(request, target, runtime):
     packages = python(request.getfixturevalue(target), PACKAGES)
-    assert [name for name in packages if name.startswith(("onnx", "torch"))] == [runtime]
+    rewriters = {"onnx", "onnx-ir"} if target == "gpu" else set()
+    assert {name for name in packages if name.startswith(("onnx", "torch"))} == {runtime, *rewriters}
     pins = (ROOT / "constraints.txt").read_text().replace("onnxruntime-gpu", runtime)
     if target == "gpu":
         pins += (ROOT / "constraints-cuda.txt").read_text()
@@ -214,6 +217,25 @@ def test_the_gpu_image_without_a_card_exits_and_names_both_remedies(gpu, models)
     assert "--gpus all" in result.stderr
     assert "--device cpu" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def with_stand_ins(models):
+    """The variables for a container that finds stand-in NVIDIA libraries in its folder of models."""
+    shutil.copytree(stand_in_libraries()["LD_LIBRARY_PATH"], folder := models / ".cuda")
+    folder.chmod(0o755)
+    return {"LD_PRELOAD": " ".join(f"/models/.cuda/{each.name}" for each in folder.glob("*.so.*"))}
+
+
+def test_the_gpu_image_exits_on_an_old_driver_also_where_the_platform_asks_for_auto(gpu, models):
+    shutil.copy(DEMO, models)
+    result = run(gpu, env=with_stand_ins(models) | {"FAKE_CUDA": "old", "RAWSERVE_DEVICE": "auto"}, models=models)
+    assert (result.returncode, "needs driver 580" in result.stderr) == (1, True)
+
+
+def test_the_gpu_image_runs_the_packed_graph(gpu, models):
+    export_clicks(models / "clicks.onnx").chmod(0o644)
+    with serving(gpu, models, with_stand_ins(models)) as server:
+        assert (server.predict([{"id0": 1}]), "it runs the packed graph" in server.log) == ([0], True)
 
 
 def test_the_gpu_image_has_every_library_of_the_cuda_provider_but_the_driver(gpu):
