@@ -33,7 +33,7 @@ proto: .venv-clients/installed
 	.venv-clients/bin/python -m grpc_tools.protoc -I service/rawserve/grpc -o service/rawserve/grpc/inference.binpb inference.proto
 
 # The manual, and the files that it links to.
-MANUAL = README.md CONTRIBUTING.md docs deploy models/recipes service/rawserve/_core.pyi service/rawserve/grpc/inference.proto
+MANUAL = README.md CHANGELOG.md CONTRIBUTING.md docs deploy models/recipes service/rawserve/_core.pyi service/rawserve/grpc/inference.proto
 
 docs: .venv-docs/installed
 	rm -rf build/manual && mkdir -p build/manual
@@ -96,14 +96,16 @@ bench-wrapped: install
 	$(INSTALL) -p .venv -e ".[bench]"
 	$(BIN)/python -m loadtest.wrapped $(ARGS)
 
-DEVICE ?= cuda
+GPU_SERVERS = rawserve,rawserve-embeddings-cpu,rawserve-no-kernels,mosec
 
-# The session by batch size, fused and not, and then rawserve and Mosec over HTTP on the same GPU.
+# The tests that need a GPU, the session by batch size in each form, and then those forms and Mosec over HTTP.
 bench-gpu: install .venv-peers/installed
 	$(INSTALL) -p .venv -e ".[bench]"
 	$(if $(CUDA),$(INSTALL:constraints.txt=loadtest/peers/requirements.txt) -p .venv-peers "onnxruntime-gpu[cuda$(comma)cudnn]")
-	$(BIN)/python -m loadtest.providers --device $(DEVICE)
-	$(BIN)/python -m loadtest.compare --device $(DEVICE) --cores 3 --only rawserve,mosec --mosec-ranking 4,8 $(ARGS)
+	$(BIN)/rawserve inspect models/demo/demo.onnx --device cuda | grep -E '^(provider|runs)'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 4 --dist loadfile -m gpu
+	$(BIN)/python -m loadtest.providers
+	$(BIN)/python -m loadtest.compare --device cuda --cores 3 --only $(GPU_SERVERS) --mosec-ranking 4,8 $(ARGS)
 
 soak: install
 	$(BIN)/python -m loadtest.soak $(ARGS)

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
+import httpx
 import numpy as np
 import typer
 
@@ -19,6 +20,7 @@ from loadtest.plot import draw
 from loadtest.processes import CORES, SERVER_CORE, Running, running, unwind_on_sigterm
 from loadtest.report import Results, markdown
 from loadtest.workload import FOLDER, hollow_file, make_rows, make_shortlists, model_file, plain_file
+from rawserve.artifact.pipeline import FORM_WORDS
 
 # Connections for the plot, between those of `alone` and `crowd`.
 SWEEP = (4, 16)
@@ -28,7 +30,8 @@ Only = Annotated[
     list[str] | None,
     typer.Option(
         help="rawserve, rawserve-no-kernels, rawserve-plain, rawserve-hollow, Mosec, Mosec-hollow, FastAPI or Triton; "
-        "repeatable. targets means the entries of rawserve and Mosec that the targets compare."
+        "on a GPU, rawserve-embeddings-cpu too; repeatable. "
+        "targets means the entries of rawserve and Mosec that the targets compare."
     ),
 ]
 Batches = Annotated[str, typer.Option(help="Mosec's batch sizes to try in this shape. The fastest counts.")]
@@ -73,6 +76,8 @@ def main(
             except (RuntimeError, OSError) as error:
                 results.failures[entry.name] = str(error)
                 continue
+            if device != "cpu" and not entry.is_peer:
+                print(f"{entry.name} runs {_form(server)}", file=sys.stderr)
             _check_answers(entry, server, hollow_scorer if results.is_hollow(entry) else scorer, requests)
             servers.append((entry, server, _write_requests(entry, requests)))
         for turn in range(rounds):
@@ -94,6 +99,12 @@ def main(
         draw(results, FOLDER / "latency.svg")
     if bodies:
         (FOLDER / "results.md").write_text(f"{table}\n{worst.report(list(worst.Measure), rebuild=rebuild)}")
+
+
+def _form(server: Running) -> str:
+    """A GPU's server may have fallen back to another than its entry asks for."""
+    (model,) = httpx.get(httpx.URL(server.url).copy_with(path="/models"), trust_env=False).json()["models"]
+    return f"{FORM_WORDS[model['graph']]} ({model['graph_reason']})"
 
 
 def _sizes(text: str) -> list[int]:

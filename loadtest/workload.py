@@ -15,7 +15,6 @@ import onnxruntime as ort
 import torch
 
 import rawmodel as rm
-from rawmodel.graph.export import export_model
 from rawserve.artifact.manifest import FORMAT, stored_manifest
 
 IDS = {f"id{at}": size for at, size in enumerate((1_000_000, 300_000, 100_000, 30_000, 10_000, 3_000, 1_000, 100))}
@@ -110,21 +109,12 @@ def fit_features(mixed: bool = False) -> rm.Features:
 
 
 def model_file(rebuild: bool = False, mixed: bool = False) -> Path:
-    return _exported("mixed.onnx" if mixed else "clicks.onnx", rebuild, mixed=mixed)
-
-
-def unfused_file(rebuild: bool = False) -> Path:
-    """The same model, with a table and a chain of nodes for each feature."""
-    return _exported("unfused.onnx", rebuild, fuse=False)
-
-
-def _exported(name: str, rebuild: bool, mixed: bool = False, fuse: bool = True) -> Path:
-    path = FOLDER / name
+    path = FOLDER / ("mixed.onnx" if mixed else "clicks.onnx")
     manifest = None if rebuild else stored_manifest(path)
     if manifest is None or manifest.format != FORMAT:
         FOLDER.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(0)
-        export_model(ClickModel(fit_features(mixed)), path, fuse=fuse)
+        rm.export(ClickModel(fit_features(mixed)), path)
     return path
 
 

@@ -45,9 +45,9 @@ class Entry:
 def lineup(files: Files, scorer: Scorer, device: str, mosec_batches: Mapping[str, Sequence[int]]) -> list[Entry]:
     """`mosec_batches` holds the batch sizes to try in each shape. The report takes the fastest."""
 
-    def rawserve(server: str, file: Path, *shapes: str, kernels: bool = True) -> Entry:
+    def rawserve(server: str, file: Path, *shapes: str, flags: Sequence[str] = ()) -> Entry:
         serve = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--threads=1", f"--device={device}"]
-        return Entry(server, "", file, serve + ["--no-kernels"] * (not kernels), shapes=shapes, python=sys.executable)
+        return Entry(server, "", file, [*serve, *flags], shapes=shapes, python=sys.executable)
 
     def mosec(server: str, file: Path, *shapes: str) -> Iterator[Entry]:
         for batch in sorted({batch for shape in shapes for batch in mosec_batches[shape]}):
@@ -60,9 +60,11 @@ def lineup(files: Files, scorer: Scorer, device: str, mosec_batches: Mapping[str
         arguments = ["-m", "loadtest.peers.tuned_triton", name, "--http-port={port}", "--http-thread-count=1"]
         return Entry("Triton", variant, files.plain, arguments, f"/v2/models/{name}/infer", shapes, encoding)
 
+    on_a_gpu = [rawserve("rawserve-embeddings-cpu", files.exported, *SHAPES, flags=["--embeddings=cpu"])]
     return [
         rawserve("rawserve", files.exported, *SHAPES),
-        rawserve("rawserve-no-kernels", files.exported, *SHAPES, kernels=False),
+        rawserve("rawserve-no-kernels", files.exported, *SHAPES, flags=["--no-kernels"]),
+        *(on_a_gpu if device != "cpu" else ()),
         rawserve("rawserve-plain", files.plain, "crowd", "alone", "ranking"),
         *mosec("Mosec", files.plain, *SHAPES),
         Entry("FastAPI", "", files.plain, ["-m", "loadtest.peers.plain_fastapi", "{port}"]),
