@@ -77,3 +77,4 @@ nav:
       - docs/tested.md
       - docs/architecture.md
       - CONTRIBUTING.md
+      - CHANGELOG.md
