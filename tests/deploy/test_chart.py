@@ -27,7 +27,7 @@ MOST = {
     "models": {"volume": {"configMap": {"name": "models"}}, "subPath": "live"},
     "gpus": 2,
     "resources": {"limits": {"memory": 8_000_000_000}},
-    "settings": {"max_queue_values": 8_000_000, "drain_s": 0.5, "timeout_ms": 1_000_000, "fast_lane": False},
+    "settings": {"max_queue_values": 8_000_000, "drain_s": 0.5, "timeout_ms": 1_000_000, "kernels": False},
     "env": [{"name": "NOTE", "value": "a: b"}],
     "apiKeys": {"secret": "access"},
     "service": {"type": "LoadBalancer", "port": 80, "grpcPort": 81, "annotations": {"team": "ads"}},
@@ -219,7 +219,7 @@ def test_the_default_is_two_read_only_gpu_pods_of_this_release():
     assert (container["resources"]["limits"], env["RAWSERVE_DEVICE"]) == ({"nvidia.com/gpu": 1}, "cuda")
     assert container["securityContext"]["readOnlyRootFilesystem"] is True
     assert pod["enableServiceLinks"] is False
-    assert env["RAWSERVE_REQUIRE_ALL_MODELS"] == "true"
+    assert (env["RAWSERVE_REQUIRE_ALL_MODELS"], env["RAWSERVE_IDLE_TIMEOUT_S"]) == ("true", "620")
 
 
 def test_no_gpus_means_the_cpu_and_no_card():

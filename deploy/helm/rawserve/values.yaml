@@ -31,6 +31,8 @@ settings:
   # Longer than your proxies take to learn that a pod is leaving.
   drain_s: 10
   timeout_ms: 30000
+  # Longer than a load balancer keeps an idle connection, which is 600 s for Google's. It would report a 502 otherwise.
+  idle_timeout_s: 620
   log_format: json
   # So that a rolling restart stops at a pod that lacks a model, while the old pods still serve it.
   require_all_models: true

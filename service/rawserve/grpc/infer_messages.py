@@ -10,17 +10,20 @@ from rawserve._core import Columns, count_infer_request
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.predictions import Arrays
 from rawserve.grpc.messages import message_class, parse
-from rawserve.protocols.open_inference import (
-    BINARY_VALUE_BYTES,
+from rawserve.protocols.infer_request import (
+    MOST_AXES,
+    Checked,
     InferRequest,
+    InputParameters,
+    InputTensor,
     OutputParameters,
     RequestedOutput,
-    request_id_for,
-    tensor_info,
-    wanted_outputs,
+    RequestParameters,
+    checked,
 )
+from rawserve.protocols.open_inference import BINARY_VALUE_BYTES, request_id_for, tensor_info, wanted_outputs
 from rawserve.protocols.tensor_columns import SentTensors, TensorReader
-from rawserve.protocols.tensors import MOST_AXES, InputTensor, pack, pack_strings
+from rawserve.protocols.tensors import pack, pack_strings
 from rawserve.serving.jobs import Body, Headers, ReplyForm, RequestHeaders, WantedRows
 from rawserve.serving.served import Route, Served
 from rawserve.signature.errors import InputError, show
@@ -60,7 +63,8 @@ class InferDecoder:
 
     def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
         request = self._read(body)
-        asked = InferRequest([], list(map(_requested, request.outputs)), id=request.id)
+        outputs = [_requested(index, output) for index, output in enumerate(request.outputs)]
+        asked = InferRequest([], outputs, _parameters(request, RequestParameters, ""), request.id)
         form = InferForm(self._outputs, self._names, request_id_for(asked), list(wanted_outputs(self._outputs, asked)))
         return self._tensors.read(self._inputs(request)), form
 
@@ -78,7 +82,7 @@ class InferDecoder:
 
     def _inputs(self, request: Any) -> SentTensors:
         inputs, raws = list(request.inputs), request.raw_input_contents
-        tensors = [InputTensor(each.name, _shape(each), each.datatype) for each in inputs]
+        tensors = list(map(_input, inputs))
         if not raws:
             return list(map(_typed, tensors, inputs))
         if len(raws) != len(inputs):
@@ -96,13 +100,11 @@ def _typed(tensor: InputTensor, sent: Any) -> tuple[InputTensor, bytes]:
         raise InputError(f"contents has no field for datatype {show(tensor.datatype)}; {remedy}", _place(sent))
     field, tensor.datatype, dtype = _CONTENTS[tensor.datatype]
     values, count = getattr(sent.contents, field), math.prod(tensor.shape)
-    if len(values) != count:
-        elsewhere = "".join(
-            f"; {other.name} is not read" for other, _ in sent.contents.ListFields() if other.name != field
-        )
-        raise InputError(
-            f"has {len(values)} in {field}, but shape {tensor.shape} takes {count}{elsewhere}", _place(sent)
-        )
+    filled = sent.contents.ListFields()
+    if len(values) != count or len(filled) > bool(count):
+        causes = [f"has {len(values)} in {field}, but shape {tensor.shape} takes {count}"] * (len(values) != count)
+        causes += [f"{other.name} is not read" for other, _ in filled if other.name != field]
+        raise InputError("; ".join(causes), _place(sent))
     return tensor, np.asarray(values, dtype).tobytes() if dtype else pack_strings(values)
 
 
@@ -137,7 +139,17 @@ def _shape(tensor: Any) -> list[int]:
     return shape
 
 
-def _requested(output: Any) -> RequestedOutput:
-    asked = output.parameters
-    classes = "classification" in asked and asked["classification"].int64_param
-    return RequestedOutput(output.name, OutputParameters(None, classes, "shared_memory_region" in asked))
+def _input(sent: Any) -> InputTensor:
+    parameters = _parameters(sent, InputParameters, f"{_place(sent)}.") if sent.parameters else None
+    return InputTensor(sent.name, _shape(sent), sent.datatype, None, parameters)
+
+
+def _requested(index: int, output: Any) -> RequestedOutput:
+    return RequestedOutput(output.name, _parameters(output, OutputParameters, f"outputs[{index}]."))
+
+
+def _parameters(owner: Any, kind: type[Checked], place: str) -> Checked | None:
+    if not owner.parameters:
+        return None
+    sent = {key: value for key, choice in owner.parameters.items() for _, value in choice.ListFields()}
+    return checked(sent, kind, f"{place}parameters")

@@ -6,7 +6,7 @@ from typing import Any
 from rawserve.grpc.context import Context
 from rawserve.grpc.messages import message_class, parse
 from rawserve.protocols import open_inference_metadata as metadata
-from rawserve.serving.errors import UnavailableError
+from rawserve.serving.errors import UnavailableError, UnknownModelError
 from rawserve.serving.registry import Registry
 from rawserve.serving.served import Served
 
@@ -20,7 +20,7 @@ def _version_named(registry: Registry, request: Any) -> Served:
 def _model_ready(registry: Registry, request: Any) -> dict[str, Any]:
     try:
         return {"ready": registry.is_ready(_version_named(registry, request))}
-    except UnavailableError:
+    except (UnavailableError, UnknownModelError):
         return {"ready": False}
 
 

@@ -1,6 +1,5 @@
 """A worker's gRPC server: its port, its methods, its limits and its certificate."""
 
-import asyncio
 import math
 import os
 import sys
@@ -14,14 +13,15 @@ from typing import Any
 import grpc
 
 from rawserve.grpc.calls import InferCalls
+from rawserve.grpc.context import Context, set_refusal
 from rawserve.grpc.messages import SERVICE
 from rawserve.grpc.metadata_methods import METADATA_METHODS, NEED_NO_KEY, answer_metadata
 from rawserve.grpc.small_calls import SmallCalls
 from rawserve.grpc.standard_services import StandardServices
 from rawserve.serving.admission import Admission
+from rawserve.serving.errors import UnavailableError
 
 _MOST_OPTION = 2**31 - 1
-_LONGEST_STOP_S = 86_400
 _PING_MS = 1000
 _IDLE_TIMEOUTS_A_LIFE = 4
 
@@ -50,10 +50,11 @@ class GrpcServer:
         self.pem = self._pem_in_use = pem
         self._calls = InferCalls(admission, policy.max_grpc_calls, policy.body_timeout_s, policy.access_log)
         self._standard = StandardServices(admission.registry)
-        self._stopping: asyncio.Task[None] | None = None
         with _threads_that_wait_their_turn():
             self._server = grpc.aio.server(options=_options(policy, admission.max_body_bytes))
-        self._add_methods(admission, SmallCalls(admission, policy.body_timeout_s, policy.access_log))
+        small = SmallCalls(admission, policy.body_timeout_s, policy.access_log)
+        self._methods = _Methods(self._handlers(admission, small))
+        self._server.add_generic_rpc_handlers([self._methods])
 
     @property
     def is_busy(self) -> bool:
@@ -72,14 +73,12 @@ class GrpcServer:
     def update_health(self) -> None:
         self._standard.update_health()
 
-    def close_port(self) -> None:
-        """Clients are told to take new calls elsewhere. Those under way go on until the process ends."""
-        self._stopping = asyncio.create_task(self._server.stop(_LONGEST_STOP_S))
+    def refuse_new_calls(self) -> None:
+        """Calls that are under way go on, and the port closes with the process.
 
-    async def flush(self, wait_s: float) -> None:
-        """Lets the last replies leave. A stream, such as a watch of health, would never end by itself."""
-        if self._stopping is not None:
-            await asyncio.wait([self._stopping], timeout=wait_s)
+        grpcio's own `stop` gives `CANCELLED` to the calls that arrive as it stops, and clients do not retry that.
+        """
+        self._methods.close()
 
     def _renewed(self) -> object:
         """gRPC asks before each handshake, on a thread of its own. None means that nothing has changed."""
@@ -88,7 +87,7 @@ class GrpcServer:
         self._pem_in_use = pem
         return grpc.ssl_server_certificate_configuration([pem])
 
-    def _add_methods(self, admission: Admission, small: SmallCalls) -> None:
+    def _handlers(self, admission: Admission, small: SmallCalls) -> dict[str, object]:
         handlers = self._standard.handlers(small)
         for method in METADATA_METHODS:
             path = f"/{SERVICE}/{method}"
@@ -97,7 +96,7 @@ class GrpcServer:
         encode = methodcaller("SerializeToString")
         methods = {path: grpc.stream_stream_rpc_method_handler(each, None, encode) for path, each in handlers.items()}
         methods[f"/{SERVICE}/ModelInfer"] = grpc.stream_unary_rpc_method_handler(self._calls.infer)
-        self._server.add_generic_rpc_handlers([_Methods(methods)])
+        return methods
 
 
 class _Methods(grpc.GenericRpcHandler):  # type: ignore[misc]
@@ -106,6 +105,13 @@ class _Methods(grpc.GenericRpcHandler):  # type: ignore[misc]
 
     def service(self, details: Any) -> object:
         return self._by_path.get(details.method)
+
+    def close(self) -> None:
+        self._by_path = dict.fromkeys(self._by_path, grpc.stream_stream_rpc_method_handler(_refuse))
+
+
+async def _refuse(_: object, context: Context) -> None:
+    set_refusal(context, UnavailableError("the service is stopping; retry"))
 
 
 @contextmanager

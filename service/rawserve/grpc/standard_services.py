@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
+from google.protobuf import text_format
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
@@ -15,9 +17,18 @@ from rawserve.serving.registry import Registry
 from rawserve.signature.errors import show
 
 _STATES = {True: "SERVING", False: "NOT_SERVING", None: "SERVICE_UNKNOWN"}
+_REFLECTION_NAMES = (reflection.SERVICE_NAME.replace("v1alpha", "v1"), reflection.SERVICE_NAME)
+
+
+def _reflection_v1() -> Any:
+    """The library has only v1alpha, which differs from v1 in nothing but its package's name."""
+    text = str(FileDescriptorProto.FromString(reflection_pb2.DESCRIPTOR.serialized_pb))
+    return text_format.Parse(text.replace("v1alpha", "v1"), FileDescriptorProto())
+
 
 POOL.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
 POOL.AddSerializedFile(reflection_pb2.DESCRIPTOR.serialized_pb)
+POOL.Add(_reflection_v1())
 
 
 class StandardServices:
@@ -25,18 +36,16 @@ class StandardServices:
         self._registry = registry
         self._states: dict[str, bool] = {}
         self._changed = asyncio.Event()
-        self._reflection = reflection.aio.ReflectionServicer(
-            [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], POOL
-        )
+        self._reflection = reflection.aio.ReflectionServicer([SERVICE, health.SERVICE_NAME, *_REFLECTION_NAMES], POOL)
 
     def handlers(self, calls: SmallCalls) -> dict[str, Handler]:
         """By path."""
         check, watch = (f"/{health.SERVICE_NAME}/{method}" for method in ("Check", "Watch"))
-        describe = f"/{reflection.SERVICE_NAME}/ServerReflectionInfo"
+        describing = (f"/{name}/ServerReflectionInfo" for name in _REFLECTION_NAMES)
         return {
             check: calls.request(check, False, self._check),
             watch: calls.request(watch, False, self._watch),
-            describe: calls.conversation(describe, self._describe),
+            **{path: calls.conversation(path, self._describe) for path in describing},
         }
 
     def update_health(self) -> None:

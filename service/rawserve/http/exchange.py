@@ -9,6 +9,7 @@ from rawserve.http.compression import decompress, decompress_if_small
 from rawserve.http.context import HttpContext
 from rawserve.http.head import Head
 from rawserve.http.replies import Reply, error_reply
+from rawserve.protocols.native import check_query
 from rawserve.serving.admission import Decoded
 from rawserve.serving.budget import SMALL_BYTES, Claim
 from rawserve.serving.errors import UnavailableError
@@ -97,6 +98,8 @@ class Exchange(Job):
             self.body_bytes = size = len(body)
             served, decoder, observers = destination = admission.admit(self, head.route, size)
             self._served = served
+            if head.query:
+                check_query(head.query)
             if size >= LARGE_BYTES or head.encoding:
                 most = admission.max_body_bytes
                 plain = decompress_if_small(body, head.encoding, most) if size < LARGE_BYTES else None

@@ -13,7 +13,7 @@ from rawserve.signature.errors import InputError, show
 
 KEPT_HEADERS = frozenset(
     {
-        HEADER_LENGTH, b"authorization", b"content-encoding", b"content-length", b"expect", b"host",
+        HEADER_LENGTH, b"authorization", b"content-encoding", b"content-length", b"content-type", b"expect", b"host",
         b"if-modified-since", b"if-none-match", b"transfer-encoding", REQUEST_ID, ROUTING_KEY,
     }
 )  # fmt: skip
@@ -53,7 +53,7 @@ class Head:
 
     __slots__ = (
         "__weakref__", "_around_length", "_lines", "_sent", "closing_lines", "encoding", "headers", "keep_alive",
-        "method", "pattern", "reply_lines", "request_id", "route", "routing_key", "url", "version",
+        "method", "pattern", "query", "reply_lines", "request_id", "route", "routing_key", "url", "version",
     )  # fmt: skip
 
     def __init__(
@@ -67,6 +67,7 @@ class Head:
         self.method, self.url, self.version, self.keep_alive = method, origin_form(target), version, keep_alive
         self.headers = headers = headers or {}
         self.route = find_predict_route(self.url) if method == b"POST" else None
+        self.query = self.url.partition(b"?")[2]
         self.encoding = headers.get(b"content-encoding", b"")
         self.request_id, self.routing_key = request_id_of(headers), headers.get(ROUTING_KEY)
         echo = b"x-request-id: %b\r\n" % self.request_id if self.request_id else b""

@@ -40,7 +40,7 @@ def prediction_paths(registry: Registry) -> dict[str, Schema]:
         model = f"/models/{quote(name, safe='')}"
         operations[f"{model}/predict"] = _native_operation(served)
         operations[f"/v1{model}:predict"] = _operation(
-            tfserving_routes.TAG, _request(served, True), example_request(served.model), _object(_answers(served))
+            tfserving_routes.TAG, _request(served), example_request(served.model), _object(_answers(served))
         )
         operations[f"/v2{model}/infer"] = _tensor_operation(served)
     return {path: {"post": operation} for path, operation in operations.items()}
@@ -89,10 +89,10 @@ def _tensor(name: Schema) -> Schema:
 
 
 def _parameters(flag: str) -> Schema:
-    return _object({flag: {"type": "boolean"}}, additionalProperties=True)
+    return _object({flag: {"type": "boolean"}})
 
 
-def _request(served: Served, takes_others: bool = False) -> Schema:
+def _request(served: Served) -> Schema:
     features = served.model.signature.features
     values = {
         feature.name: {"title": feature.kind, "anyOf": [feature.json_schema(), {"type": "null"}]}
@@ -102,7 +102,7 @@ def _request(served: Served, takes_others: bool = False) -> Schema:
     closed = {"additionalProperties": served.reader.ignore_unknown}
     row = _object(values, **closed)
     columns = _object({name: _array(value) for name, value in values.items()}, **closed)
-    beside = {"context": row, "parameters": _request_parameters(served, takes_others)}
+    beside = {"context": row, "parameters": _request_parameters(served)}
     # Beside `keep`, a row may hold fields that are no features.
     keeps = {**beside["parameters"], "required": ["keep"]}
     any_row, any_columns = ({**each, "additionalProperties": True} for each in (row, columns))
@@ -127,7 +127,7 @@ def _request(served: Served, takes_others: bool = False) -> Schema:
     }
 
 
-def _request_parameters(served: Served, takes_others: bool) -> Schema:
+def _request_parameters(served: Served) -> Schema:
     fields: dict[str, Schema] = {}
     if choices := rankable(served.model.manifest.outputs):
         fields["top_k"] = {"type": "integer", "minimum": 1, "description": "Send only this many rows, highest first."}
@@ -135,7 +135,7 @@ def _request_parameters(served: Served, takes_others: bool) -> Schema:
     fields["keep"] = {**_array(_TEXT), "maxItems": MOST_KEPT_FIELDS, "description": "Fields of the rows to send back."}
     explain = f"Name each row's unknown and missing features, for up to {MOST_EXPLAINED_ROWS} rows."
     fields["explain"] = {"type": "boolean", "description": explain}
-    return _object(fields, additionalProperties=takes_others)
+    return _object(fields)
 
 
 def _answers(served: Served) -> dict[str, Schema]:

@@ -8,13 +8,14 @@ from starlette.routing import compile_path
 from rawserve.http import open_inference_routes, tfserving_routes
 from rawserve.protocols.native import NativeDecoder
 from rawserve.protocols.open_inference import OpenInferenceDecoder
+from rawserve.protocols.sagemaker import InvocationsDecoder
 from rawserve.protocols.tfserving import TfServingDecoder
 from rawserve.serving.served import DecoderFactory, Route
 
 HEALTH_PATHS = ("/", "/healthz", "/readyz", "/ping", "/v2/health/live", "/v2/health/ready")
 _PROTOCOLS: dict[str, DecoderFactory] = {
     "/predict": NativeDecoder,
-    "/invocations": NativeDecoder,
+    "/invocations": InvocationsDecoder,
     "/models/{name}/predict": NativeDecoder,
     "/models/{name}/versions/{version}/predict": NativeDecoder,
     **{f"{path}:predict": TfServingDecoder for path in tfserving_routes.MODEL_PATHS},

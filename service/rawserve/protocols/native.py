@@ -1,12 +1,21 @@
 """The service's own protocol, `POST /predict`, which TF Serving's differs from only a little."""
 
 from functools import partial
+from urllib.parse import unquote
 
 from rawserve._core import Columns
 from rawserve.artifact.parameters import read_parameters
 from rawserve.protocols.json_replies import JsonForm, ParametersForm
 from rawserve.serving.jobs import ReplyForm, RequestHeaders, WantedRows
 from rawserve.serving.served import Served
+from rawserve.signature.errors import InputError, show
+from rawserve.signature.refusals import PARAMETER_NAMES
+
+_MISPLACED_IN_A_QUERY = {
+    **dict.fromkeys(PARAMETER_NAMES, 'it goes in the body\'s "parameters"'),
+    **dict.fromkeys(("context", "parameters"), "it goes in the body"),
+    **dict.fromkeys(("model", "model_name", "version", "model_version"), "name it in the path"),
+}
 
 
 class NativeDecoder:
@@ -17,7 +26,7 @@ class NativeDecoder:
         names = {} if tensorflow else {"model": served.name, "version": served.version}
         self._reader = served.reader
         self._tensorflow = tensorflow
-        self._read_parameters = partial(read_parameters, outputs=outputs, ignore_unknown=tensorflow)
+        self._read_parameters = partial(read_parameters, outputs=outputs)
         self._row_form, self._column_form = [JsonForm(outputs, by_column, **names) for by_column in (False, True)]
 
     def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
@@ -30,3 +39,10 @@ class NativeDecoder:
 
     def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
         return self._reader.sent_rows(body, self._tensorflow, wanted)
+
+
+def check_query(query: bytes) -> None:
+    """Nothing reads a prediction's query string. Gateways add keys of their own, so only ours are refused there."""
+    for pair in query.split(b"&"):
+        if remedy := _MISPLACED_IN_A_QUERY.get((key := unquote(pair.partition(b"=")[0])).lower()):
+            raise InputError(f"{show(key)} is not read here; {remedy}", "the query string")

@@ -9,9 +9,10 @@ import msgspec
 from rawserve._core import Columns, Template, parse_json
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.predictions import Arrays
+from rawserve.protocols.infer_request import InferRequest, InputTensor, OutputParameters, RequestedOutput, checked
 from rawserve.protocols.json_replies import JSON, join_body
 from rawserve.protocols.tensor_columns import SentTensors, TensorReader
-from rawserve.protocols.tensors import DATATYPES, InputTensor, pack
+from rawserve.protocols.tensors import DATATYPES, pack
 from rawserve.serving.jobs import JSON_VALUE_BYTES, Body, ReplyForm, RequestHeaders, WantedRows
 from rawserve.serving.served import Served
 from rawserve.signature.errors import InputError, show
@@ -24,28 +25,6 @@ _MOST_OTHER_VALUES = 100_000
 """The rest of the JSON becomes Python objects. This is room for 10,000 tensors."""
 _FLAT_LIST = Template([("", [])], False, b"", b"")
 BINARY_VALUE_BYTES = 8
-
-
-class OutputParameters(msgspec.Struct):
-    binary_data: bool | None = None
-    classification: Any = None
-    shared_memory_region: Any = None
-
-
-class RequestedOutput(msgspec.Struct):
-    name: str
-    parameters: OutputParameters | None = None
-
-
-class RequestParameters(msgspec.Struct):
-    binary_data_output: bool = False
-
-
-class InferRequest(msgspec.Struct):
-    inputs: list[InputTensor]
-    outputs: list[RequestedOutput] | None = None
-    parameters: RequestParameters | None = None
-    id: str | None = None
 
 
 class OpenInferenceDecoder:
@@ -118,13 +97,7 @@ def _header_length(body: bytes, headers: RequestHeaders) -> int:
 
 
 def _read_request(header: bytes, max_nesting: int) -> InferRequest:
-    try:
-        return msgspec.convert(parse_json(header, max_nesting, _MOST_OTHER_VALUES, _TENSOR_DATA), InferRequest)
-    except msgspec.ValidationError as error:
-        cause, _, place = str(error).partition(" - at `$")
-        raise InputError(cause, place.strip(".`") or "the body") from None
-    except UnicodeEncodeError:
-        raise InputError("the JSON holds half of a surrogate pair, which is not text") from None
+    return checked(parse_json(header, max_nesting, _MOST_OTHER_VALUES, _TENSOR_DATA), InferRequest)
 
 
 def request_id_for(request: InferRequest) -> str:

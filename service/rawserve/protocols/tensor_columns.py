@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from rawserve._core import Array, Columns, sent_tensor_rows
-from rawserve.protocols.tensors import DATATYPES, InputTensor, read_elements
+from rawserve.protocols.infer_request import InputTensor
+from rawserve.protocols.tensors import DATATYPES, read_elements
 from rawserve.serving.jobs import WantedRows
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Feature, Vector

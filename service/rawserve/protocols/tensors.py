@@ -3,12 +3,12 @@
 import math
 import struct
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
 from numpy.typing import NDArray
 
 from rawserve._core import Array
+from rawserve.protocols.infer_request import InputTensor
 from rawserve.signature.elements import ELEMENTS
 from rawserve.signature.errors import InputError, show
 
@@ -17,27 +17,6 @@ DATATYPES = {name: "BYTES" if name == "string" else name.replace("float", "fp").
 
 _ELEMENT_NAMES = {datatype: name for name, datatype in DATATYPES.items()}
 _LENGTH = struct.Struct("<I")
-MOST_AXES = 32
-
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-
-
-class InputParameters(msgspec.Struct):
-    binary_data_size: _Count | None = None
-
-
-class InputTensor(msgspec.Struct):
-    """One of a request's `inputs`. `data` is still the text of its JSON."""
-
-    name: str
-    shape: Annotated[list[_Count], msgspec.Meta(max_length=MOST_AXES)]
-    datatype: str
-    data: bytes | None = None
-    parameters: InputParameters | None = None
-
-    @property
-    def binary_size(self) -> int | None:
-        return self.parameters.binary_data_size if self.parameters else None
 
 
 def read_elements(tensor: InputTensor, raw: bytes | memoryview | None, *, exact: bool) -> Array:

@@ -11,7 +11,7 @@ _DTYPE_SPELLINGS = {"float16": "half", "float32": "float", "float64": "double"}
 
 
 class TfServingDecoder(NativeDecoder):
-    """Also takes `{"b64": ...}` strings, a lone feature's values without a name, and keys that mean nothing to us."""
+    """Also takes `{"b64": ...}` strings, and a lone feature's values without a name."""
 
     def __init__(self, served: Served) -> None:
         super().__init__(served, tensorflow=True)

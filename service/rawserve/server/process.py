@@ -132,7 +132,7 @@ class Server:
                 log.info("SIGHUP: reading the models, the keys and the certificate again")
                 background.ask()
         if self._grpc is not None:
-            await self._grpc.flush(_TICK_S)
+            await asyncio.sleep(_TICK_S)  # For its last replies to leave.
 
     async def _open_ports(self) -> None:
         self._grpc = await open_grpc(self._settings, self._http.admission, self._certificate)
@@ -166,8 +166,9 @@ class Server:
         if now >= self._close_port_at and http.stopped_at == math.inf:
             http.stopped_at = http.clock
             self._listener.close()
-            if self._grpc is not None:
-                self._grpc.close_port()
+        # A gRPC client stays on its connection until the process ends, so it is answered for as long as that must wait.
+        if self._grpc is not None and http.stopped_at < math.inf and not http.seats:
+            self._grpc.refuse_new_calls()
         http.backoff.release(math.inf if self._registry.draining else now)
         self._listener.check_time()
         self._registry.tick(now)

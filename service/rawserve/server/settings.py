@@ -71,8 +71,7 @@ class Settings(BaseSettings):
     ignore_unknown_features: bool = Field(False, description="Skip names that the model lacks, in place of a 400.")
     poll_s: float = Field(2, ge=0, description="How often to look at models, keys and certificate; with 0, on SIGHUP.")
     drain_s: float = Field(5, ge=0, description="How long to keep serving after SIGTERM, while /readyz says 503.")
-    stuck_s: float = _time(60, "How long a run may take before readiness fails; as long again fails liveness.")
-    fast_lane: bool = Field(True, description="Has no effect, on or off: every prediction takes the one path.")
+    stuck_s: float = _time(60, "How long a run may take before readiness fails, and a small model's load.")
 
     max_batch_rows: int | None = _count(
         None,

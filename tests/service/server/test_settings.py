@@ -4,7 +4,6 @@ from pathlib import Path
 import yaml
 
 from rawserve.server.settings import VARIABLES_ONLY, Settings, flag_of
-from tests.server import serve
 
 ROOT = Path(__file__).parents[3]
 PAGE = ROOT / "docs/settings.md"
@@ -20,13 +19,6 @@ def table_rows():
 
 def test_settings_page_lists_every_setting_as_the_code_has_it():
     assert [line for line in PAGE.read_text().splitlines() if line.startswith("| `")] == list(table_rows())
-
-
-def test_flags_that_have_no_effect_are_still_taken_and_listed(command, plain_folder):
-    flags = "--fast-lane", "--no-fast-lane"
-    assert set(flags) <= set(command("serve", "--help")[1].split())
-    with serve(plain_folder / "root.onnx", *flags) as server:
-        assert server.predict([{"x": 4}]) == [2]
 
 
 def test_memory_formula_holds_the_defaults_and_the_chart_has_room_for_its_sum():

@@ -134,10 +134,6 @@ impl<'a> Request<'a> {
                 Value::Str("context") => (Some(&mut found.context), None),
                 Value::Str("parameters") => (Some(&mut found.parameters), None),
                 Value::Str("signature_name") => (None, None),
-                // TF Serving ignores other keys. One that names a feature was surely meant to count, so it is refused.
-                Value::Str(name) if self.tensorflow && !self.rules.features.positions.contains_key(name) => {
-                    (None, None)
-                }
                 _ => {
                     found.stray_key.get_or_insert_with(|| key.into());
                     (None, None)

@@ -1,0 +1,107 @@
+"""SageMaker's `POST /invocations`: a body of `/predict`, or the JSON Lines that a batch transform sends."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rawserve._core import Columns
+from rawserve.artifact.predictions import Arrays
+from rawserve.protocols.native import NativeDecoder
+from rawserve.serving.jobs import JSON_VALUE_BYTES, Body, Headers, ReplyForm, RequestHeaders, WantedRows
+from rawserve.serving.served import Served
+from rawserve.signature.errors import InputError
+from rawserve.signature.limits import over_limit
+
+CONTENT_TYPE = b"content-type"
+_LINES_TYPE = re.compile(rb"application/(x-)?(jsonl(ines)?|ndjson)\b", re.IGNORECASE)
+_VALUE_START = re.compile(rb"\s*+[{\[]")
+_LINES_A_BLOCK = 256
+"""A line's own columns take far more memory than its share of a block's."""
+_LINE_BYTES = 128
+"""About what a line of reply holds beside its prediction: the keys, and the model's name and version."""
+
+
+class InvocationsDecoder:
+    """Reads each line as a request of `/predict` for one row, and scores them all as one request."""
+
+    def __init__(self, served: Served) -> None:
+        self._native = NativeDecoder(served)
+        self._signature, self._limits = served.reader.signature, served.reader.limits
+
+    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+        if _has_several_lines(body):
+            return self._decode_lines(body, headers)
+        columns, form = self._native.decode(body, headers)
+        return columns, LinesForm([form]) if _LINES_TYPE.match(headers.get(CONTENT_TYPE, b"")) else form
+
+    def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
+        if not _has_several_lines(body):
+            return self._native.sent_rows(body, headers, wanted)
+        rows, room = [], wanted.most_bytes
+        for line in _lines(body):
+            if (row := self._native.sent_rows(line, headers, WantedRows(1, wanted.reserved, max(room, 0)))) is None:
+                return None
+            rows += row
+            room -= len(row[0])
+        return rows
+
+    def _decode_lines(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+        limits, blocks, block, forms, values = self._limits, [], [], [], 0
+        if (count := body.rstrip().count(b"\n") + 1) > limits.max_request_rows:
+            raise over_limit(f"the body has {count} lines", limits.max_request_rows, "max_request_rows")
+        for number, line in enumerate(_lines(body), 1):
+            try:
+                columns, form = self._decode_line(line, headers)
+            except InputError as error:
+                raise type(error)(str(error).removeprefix("instances[0]").lstrip(".: "), f"line {number}") from None
+            if (values := values + columns.values) > limits.max_request_values:
+                found = f"brings the request to {values} values"
+                raise over_limit(found, limits.max_request_values, "max_request_values", f"line {number}")
+            forms.append(form)
+            block.append(columns)
+            if len(block) == _LINES_A_BLOCK or number == count:
+                blocks.append(self._signature.join(block))
+                block.clear()
+        return self._signature.join(blocks), LinesForm(forms)
+
+    def _decode_line(self, line: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+        if line.isspace():
+            raise InputError("is blank, so the reply's lines would not match the request's; remove it")
+        columns, form = self._native.decode(line, headers)
+        if len(columns) != 1:
+            raise InputError(f"has {len(columns)} rows; send one a line")
+        if form.explanations is not None:
+            raise InputError("explain takes a request of one line")
+        return columns, form
+
+
+class LinesForm:
+    """A line of reply for each line of a request, in that line's own form. Of several lines, each is one row."""
+
+    headers: Headers = ((CONTENT_TYPE, b"application/jsonlines"),)
+    value_bytes, request_id = JSON_VALUE_BYTES, None
+
+    def __init__(self, forms: Sequence[ReplyForm]) -> None:
+        self._runs = [(form, len(list(alike))) for form, alike in groupby(forms)]
+        self._is_one_line = len(forms) == 1
+        self.explanations = forms[0].explanations
+        self.echoed_bytes = sum(count * (_LINE_BYTES + form.echoed_bytes) for form, count in self._runs)
+
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
+        lines, first = list[Body](), 0
+        for form, count in self._runs:
+            rows = counts if self._is_one_line else [1] * count
+            lines += form.encode([array[first : first + sum(rows)] for array in arrays], rows)
+            first += count
+        return [b"\n".join([*lines, b""])]
+
+
+def _has_several_lines(body: bytes) -> bool:
+    """Whether the first line ends a value and the next starts one. Within one JSON value, a comma would part them."""
+    end = body.find(b"\n")
+    return end >= 0 and _VALUE_START.match(body, end) is not None and body[:end].rstrip().endswith((b"}", b"]"))
+
+
+def _lines(body: bytes) -> Iterator[bytes]:
+    return io.BytesIO(body.rstrip())
