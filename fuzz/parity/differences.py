@@ -18,6 +18,11 @@ def intended(case: Case, old: Outcome, new: Outcome) -> str | None:
     return next((name for name, applies in _rules(case, old, new) if applies), None)
 
 
+def refuses_stray_key(case: Case, new: Outcome) -> bool:
+    """Release 1 passed over those of other servers' protocols."""
+    return case["protocol"] in ("tfserving", "v2") and new.get("cause", "").startswith("unknown key")
+
+
 def _rules(case: Case, old: Outcome, new: Outcome) -> Iterator[tuple[str, bool]]:
     was, now = old.get("cause", ""), new.get("cause", "")
     refused, same_place = bool(was and now), old["status"] == new["status"] and old.get("place") == new.get("place")
@@ -34,6 +39,7 @@ def _rules(case: Case, old: Outcome, new: Outcome) -> Iterator[tuple[str, bool]]
     yield "rows are counted where they are", was.startswith("the request has at least") and "nested" not in now
     yield "a limit and a syntax error come in the text's order", refused and _is_structural(was) and _is_structural(now)
     yield "a stray key comes before the count of rows", "--max-request-rows" in was and now.startswith("unknown key")
+    yield "every protocol refuses a stray key", refuses_stray_key(case, new)
     yield "a float has 4300 whole digits at most", "too many digits" in now
     yield "only a category of strings has codes", "float too large" in was and same_place and "or false" in now
     yield "base64 is decoded with its value", refused and "in base64" in was

@@ -24,6 +24,7 @@ from rawserve.server.grpc_port import GrpcServer, import_grpc, open_grpc
 from rawserve.server.listener import Listener
 from rawserve.server.logs import count_lost_lines
 from rawserve.server.settings import Settings
+from rawserve.serving.journal import Journal
 from rawserve.serving.keys import ApiKeys
 from rawserve.serving.memory import limit_kept_memory
 from rawserve.serving.metric_store import CellStore
@@ -57,7 +58,7 @@ class Server:
 
     _listener: Listener
 
-    def __init__(self, settings: Settings, store: CellStore, worker: int = 0) -> None:
+    def __init__(self, settings: Settings, store: CellStore, worker: int = 0, journal: Journal | None = None) -> None:
         limit_kept_memory()
         self._settings = settings
         self._prediction_log = open_prediction_log(settings)
@@ -67,7 +68,7 @@ class Server:
         threads = settings.threads or settings.cores()
         device = choose_device(settings.device, worker, settings.embeddings, settings.cpu_fallback)
         path = settings.model_path()
-        self._reloader = Reloader(path, device, threads, self._registry, settings.kernels, settings.model_name)
+        self._reloader = Reloader(path, device, threads, self._registry, settings.kernels, settings.model_name, journal)
         self._keys_watcher = FileWatcher("keys", [settings.api_key_file], partial(read_keys, settings, is_renewal=True))
         files = [settings.tls_cert_file, settings.tls_key_file]
         self._certificate_watcher = FileWatcher("certificate", files, partial(read_certificate, settings))

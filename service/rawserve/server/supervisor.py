@@ -17,6 +17,9 @@ from rawserve.server.worker import BEAT, WARM, Assignment
 from rawserve.serving.metric_store import REGION_BYTES, CellStore
 from rawserve.serving.metrics import WorkerMetrics, clear_gauges
 
+if sys.platform != "win32":
+    import fcntl
+
 log = logging.getLogger("rawserve")
 
 _LONGEST_PAUSE_S = 30
@@ -31,7 +34,9 @@ class Supervisor:
     def __init__(self, settings: Settings, listener: socket.socket) -> None:
         self._settings = settings
         self._listener = listener
-        self._regions = [_shared_file() for _ in range(settings.workers)]
+        self._regions = [_shared_file("metrics", REGION_BYTES) for _ in range(settings.workers)]
+        self._journal = _shared_file("journal", 0)
+        fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
         self._processes: dict[int, asyncio.subprocess.Process] = {}
         self._warm: set[int] = set()
         self._stopping = asyncio.Event()
@@ -76,11 +81,12 @@ class Supervisor:
         """Returns whether it became warm, and why it ended."""
         ours, theirs = socket.socketpair()
         # The settings go over the channel, because they may hold a key and a command line is public.
-        assignment = Assignment(self._settings.model_dump(mode="json"), number, self._listener.fileno(), self._regions)
+        settings, listener = self._settings.model_dump(mode="json"), self._listener.fileno()
+        assignment = Assignment(settings, number, listener, self._regions, self._journal, bool(self._warm))
         with ours:
             with theirs:
                 command = [sys.executable, "-m", "rawserve.server.worker", str(theirs.fileno())]
-                inherited = [theirs.fileno(), assignment.listener, *assignment.regions]
+                inherited = [theirs.fileno(), listener, self._journal, *self._regions]
                 process = await asyncio.create_subprocess_exec(*command, pass_fds=inherited, preexec_fn=_ignore_sighup)
             self._processes[number] = process
             if self._stopping.is_set():
@@ -123,12 +129,12 @@ def _ignore_sighup() -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
-def _shared_file() -> int:
+def _shared_file(use: str, size: int) -> int:
     """A file with no name, so that nothing is left behind and the root file system may be read-only."""
     if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("rawserve-metrics")
+        descriptor = os.memfd_create(f"rawserve-{use}")
     else:
         descriptor, name = tempfile.mkstemp()
         os.unlink(name)
-    os.ftruncate(descriptor, REGION_BYTES)
+    os.ftruncate(descriptor, size)
     return descriptor

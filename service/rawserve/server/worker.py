@@ -15,6 +15,7 @@ import msgspec
 from rawserve.artifact.errors import ModelError
 from rawserve.server.logs import start_logging
 from rawserve.server.settings import Settings, SettingsError
+from rawserve.serving.journal import Journal
 from rawserve.serving.metric_store import CellStore
 
 if TYPE_CHECKING:
@@ -26,15 +27,17 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Assignment(msgspec.Struct):
-    """What a worker is to be. `listener` and `regions` are inherited descriptors."""
+    """What a worker is to be. `listener`, `regions` and `journal` are inherited descriptors."""
 
     settings: dict[str, Any]
     number: int
     listener: int
     regions: list[int]
+    journal: int
+    has_peers: bool
 
 
-def make_server(settings: Settings, store: CellStore, worker: int = 0) -> "Server":
+def make_server(settings: Settings, store: CellStore, worker: int = 0, journal: Journal | None = None) -> "Server":
     """Imports the serving code only now, since a supervisor and the other commands need none of it."""
     # What the imports make lives as long as the process, so looking for garbage in it would only slow the start.
     gc.disable()
@@ -43,7 +46,7 @@ def make_server(settings: Settings, store: CellStore, worker: int = 0) -> "Serve
     finally:
         gc.freeze()
         gc.enable()
-    return Server(settings, store, worker)
+    return Server(settings, store, worker, journal)
 
 
 def exit_now(status: int) -> NoReturn:
@@ -79,7 +82,8 @@ def work(channel: socket.socket) -> NoReturn:
     settings, parent = Settings(**assignment.settings), _Channel(channel)
     start_logging(settings.log_format, assignment.number)
     try:
-        server = make_server(settings, CellStore(assignment.regions, assignment.number), assignment.number)
+        store = CellStore(assignment.regions, assignment.number)
+        server = make_server(settings, store, assignment.number, Journal(assignment.journal, assignment.has_peers))
 
         def orphaned() -> None:
             server.loop.remove_reader(channel)

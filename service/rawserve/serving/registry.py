@@ -48,12 +48,14 @@ class Registry:
 
     `versions` has each model's live versions, and `leads` the lead among them. `routes` remembers what `follow` has
     found, until a rollout changes. `awaited` are the models that were there at the start and have never loaded.
+    `first_model` was once the only one, so it keeps the routes that name no model.
     """
 
     def __init__(self, policy: ServingPolicy, metrics: Metrics, prediction_log: PredictionLog | None = None) -> None:
         self.policy = policy
         self.metrics = metrics
         self.names: list[str] = []
+        self.first_model: str | None = None
         self.awaited: set[str] = set()
         self.leads: dict[str, Served] = {}
         self.versions: dict[str, dict[str, Served]] = {}
@@ -95,7 +97,7 @@ class Registry:
         return not self.draining and self._trouble(served, 0) is None
 
     def resolve(self, name: str | None) -> str:
-        """The model that a request means. With no name, that is the default or the only one."""
+        """The model that a request means. With no name, that is the default, or the one that was the only one."""
         name = name or self._default_name()
         if name is None:
             raise UnknownModelError(
@@ -196,7 +198,8 @@ class Registry:
         return next(filter(None, (self._trouble(served, for_s) for served in self._taking_traffic())), None)
 
     def _default_name(self) -> str | None:
-        return self.policy.default_model or (self.names[0] if len(self.names) == 1 else None)
+        only = self.names[0] if len(self.names) == 1 else None
+        return self.policy.default_model or (self.first_model if self.first_model in self.names else only)
 
     def _trouble(self, served: Served, for_s: float) -> str | None:
         since, batcher = monotonic() - for_s, served.batcher

@@ -3,23 +3,27 @@
 import asyncio
 import logging
 from collections import Counter
-from contextlib import suppress
-from itertools import takewhile
+from collections.abc import Iterable
+from itertools import chain, takewhile
 from pathlib import Path
 
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
+from rawserve.serving.ignored_files import IgnoredFiles
+from rawserve.serving.journal import Journal
 from rawserve.serving.memory import release_memory, start_using_huge_pages
 from rawserve.serving.registry import Registry
-from rawserve.serving.repository import misplaced, scan
-from rawserve.serving.rollout import FILE_NAME, find_rollout
-from rawserve.serving.switching import ModelFiles, Switcher
+from rawserve.serving.repository import ModelFiles, scan
+from rawserve.serving.rollout import FILE_NAME
+from rawserve.serving.switching import Switcher
 
 log = logging.getLogger("rawserve")
 
 _POLLS_BEFORE_UNLOAD = 3
 """So that removing a file and copying its successor in does not fail the requests between."""
-_NO_FILES = ModelFiles((), None)
+_LIMITS_AT_THE_START = 10
+"""With nothing to serve meanwhile, a slow load gets so many times its limit."""
+_NO_FILES = ModelFiles(())
 
 
 class Reloader:
@@ -33,32 +37,47 @@ class Reloader:
         registry: Registry,
         kernels: bool = True,
         lone_name: str | None = None,
+        journal: Journal | None = None,
     ) -> None:
         self._path = path
         self._lone_name = lone_name
         self._registry = registry
-        self._switcher = Switcher(device, threads, kernels, registry)
-        self._found = self._look()
+        self._journal = journal or Journal()
+        self._switcher = Switcher(device, threads, kernels, registry, self._journal)
+        self._found = scan(path, lone_name, self._switcher.in_use())
         self._absent: Counter[str] = Counter()
         self._scan_errors: Counter[str] = Counter()
-        self._misplaced: set[Path] = set()
+        self._was_one_of_several = False
+        self._ignored = IgnoredFiles(path)
         # A folder that cannot be read may be no model, so it must not take /predict from the only one.
         registry.names = [name for name, found in self._found.items() if not found.candidates[-1].is_folder]
         registry.awaited = set(self._found)
         default = registry.policy.default_model
         if default and default not in self._found:
             raise ModelError(f"--default-model {default} is not in {path}, which holds {', '.join(self._found)}")
+        registry.first_model = self._journal.default_model
 
     async def start(self) -> None:
-        """Load each model. Fails if that leaves nothing to serve, or not the default model."""
-        registry = self._registry
-        failures = {name: await self._update(name, found, found) for name, found in self._found.items()}
-        needed = registry.policy.default_model or next(iter(registry.leads or self._found))
-        if needed not in registry.leads:
-            raise ModelError(failures[needed][0])
-        for causes in failures.values():
-            _report(causes)
-        await self._warn_of_misplaced_files()
+        """Load each model. Fails if that leaves nothing to serve, or not the default model.
+
+        Where other workers are serving, it also fails unless it can answer for all that they do.
+        """
+        registry, failures = self._registry, dict[str, list[str]]()
+        if registry.first_model is None:
+            self._keep_first_model()
+        await self._update_at_once(failures)
+        while (needed := self._needed()) not in registry.leads:
+            if not await self._switcher.loads.wait_longer(_LIMITS_AT_THE_START - 1):
+                raise ModelError(next(iter(failures.get(needed, ())), f"{needed} is gone from {self._path}"))
+            self._switcher.remember_failures_of(())
+            await self._update_at_once(failures := {})
+        _report(chain(*failures.values()))
+        if self._journal.has_peers:
+            self._check_against_peers()
+        for name in {*self._journal.leads, *registry.leads}:
+            self._journal.set_lead(name, registry.leads[name].version if name in registry.leads else None)
+        self._keep_first_model()
+        await self._report_ignored_files(at_once=True)
         release_memory()
         start_using_huge_pages()
         registry.started = True
@@ -70,41 +89,97 @@ class Reloader:
             await asyncio.to_thread(release_memory)
             start_using_huge_pages()
         try:
-            found = await asyncio.to_thread(self._look)
+            found = await self._look()
         except ModelError as error:
             self._note_scan_error(str(error), is_asked)
             return
-        await self._warn_of_misplaced_files()
         before, self._found, self._scan_errors = self._found, found, Counter()
         self._switcher.remember_failures_of(() if is_asked else found.values())
-        for name, files in found.items():
-            if files.rollout is None and before.get(name, _NO_FILES).rollout and not files.candidates[0].is_folder:
-                log.warning(
-                    "%s is gone; unless it comes back, the highest version takes over", self._path / name / FILE_NAME
-                )
-            _report(await self._update(name, files, files if is_asked else before.get(name, _NO_FILES)))
+        if is_asked:
+            await self._update_at_once(failures := dict[str, list[str]]())
+            _report(chain(*failures.values()))
+        else:
+            for name, files in found.items():
+                _report(await self._update(name, files, before.get(name, _NO_FILES)))
         self._drop_absent_models(1 if is_asked else _POLLS_BEFORE_UNLOAD)
+        self._keep_first_model()
+        await self._report_ignored_files(is_asked)
 
-    def _look(self) -> dict[str, ModelFiles]:
-        """The rollout file is read last, so that one which was written before a version is seen with it."""
-        return {
-            name: ModelFiles(tuple(candidates), None if candidates[0].is_folder else find_rollout(self._path / name))
-            for name, candidates in scan(self._path, self._lone_name).items()
-        }
+    async def _look(self) -> dict[str, ModelFiles]:
+        self._journal.refresh()
+        return await asyncio.to_thread(scan, self._path, self._lone_name, self._switcher.in_use())
+
+    def _needed(self) -> str:
+        return self._registry.policy.default_model or next(iter(self._registry.leads or self._found))
+
+    def _check_against_peers(self) -> None:
+        """They may serve from memory what can no longer be loaded. This worker would then answer otherwise."""
+        registry, failed = self._registry, self._switcher.in_use().failed
+        for name, version in self._journal.leads.items():
+            files = self._found.get(name)
+            is_lacking = name not in registry.leads and (files is not None or name == registry.first_model)
+            has_failed = files and any(str(each.number) == version and each in failed for each in files.candidates)
+            if is_lacking or has_failed:
+                raise ModelError(
+                    f"it cannot load {name} version {version}, and leaves that to the workers that have it"
+                )
+
+    async def _update_at_once(self, failures: dict[str, list[str]]) -> None:
+        """Adds what is new to `failures`. A failure has the next scan read lower versions, which may stand in."""
+        tried: set[Path] = set()
+        while untried := {each.path for files in self._found.values() for each in files.candidates} - tried:
+            tried |= untried
+            news = {name: await self._update(name, files, files) for name, files in self._found.items()}
+            if not any(news.values()):
+                return
+            for name, causes in news.items():
+                failures.setdefault(name, []).extend(causes)
+            self._found = await self._look()
 
     async def _update(self, name: str, files: ModelFiles, before: ModelFiles) -> list[str]:
         """Files are left alone until they stand still from one poll to the next, since a copy may be under way."""
         if files.rollout != before.rollout:
             return []
-        if files.rollout is not None:
+        if files.rollout is None and files.candidates == before.candidates and self._may_end_rollout(name, files):
+            log.info("%s is gone, so the highest version serves from now on", self._path / name / FILE_NAME)
+            self._journal.set_rollout(name, None)
+        if files.rollout is not None or (name in self._journal.rollouts and not files.candidates[0].is_folder):
             unsettled = set(files.candidates).symmetric_difference(before.candidates)
-            if files.rollout.names_any(each.number for each in unsettled):
+            if any(each.number in files.named for each in unsettled):
                 return []
-            return await self._switcher.serve_rollout(name, files, files.rollout)
+            return await self._switcher.serve_rollout(name, files, self._path / name / FILE_NAME)
         # A version that has only just gone may be on its way back, so it is no reason yet to roll back.
         if any(each in before.candidates and each not in files.candidates for each in self._switcher.live_files(name)):
             return []
         return await self._switcher.serve_best(name, files, takewhile(before.candidates.__contains__, files.candidates))
+
+    def _may_end_rollout(self, name: str, files: ModelFiles) -> bool:
+        """Only if that moves no traffic between versions: the highest has it all, or the model is one file again."""
+        rollout, highest = self._journal.rollouts.get(name), files.candidates[0]
+        if rollout is None or highest.problem is not None:
+            return False
+        return highest.number is None or rollout.shares.get(str(highest.number)) == 1
+
+    def _keep_first_model(self) -> None:
+        """A model that was the only one keeps `/predict` when others come, for as long as it is served."""
+        registry, names = self._registry, self._registry.names
+        if registry.policy.default_model:
+            return
+        if registry.first_model not in names:
+            first = names[0] if len(names) == 1 else self._journal.default_model
+            if first in names:
+                registry.first_model = first
+                registry.routes.clear()
+                self._journal.set_default_model(first)
+        is_one_of_several = len(names) > 1 and registry.first_model in names
+        if is_one_of_several and not self._was_one_of_several:
+            log.warning(
+                "several models are served (%s), and /predict stays with %s until the service stops; "
+                "set --default-model before it starts again",
+                ", ".join(names),
+                registry.first_model,
+            )
+        self._was_one_of_several = is_one_of_several
 
     def _note_scan_error(self, cause: str, is_asked: bool) -> None:
         """Only once it has lasted a poll, since a lone file is absent for a moment while it is replaced."""
@@ -124,14 +199,11 @@ class Reloader:
                 log.info("%s is dropped, because its files are gone", name)
                 self._switcher.drop(name)
 
-    async def _warn_of_misplaced_files(self) -> None:
-        with suppress(OSError):  # A folder that goes while it is listed.
-            known, self._misplaced = self._misplaced, await asyncio.to_thread(misplaced, self._path)
-            for file in sorted(self._misplaced - known):
-                layout = "a model is NAME.onnx or NAME/VERSION/model.onnx, with a NAME in UTF-8 and an integer VERSION"
-                log.warning("%s is ignored: %s", file, layout if file.suffix == ".onnx" else f"use NAME/{FILE_NAME}")
+    async def _report_ignored_files(self, at_once: bool) -> None:
+        live = {name: self._switcher.live_files(name) for name in self._found}
+        await asyncio.to_thread(self._ignored.report, self._found, live, at_once)
 
 
-def _report(causes: list[str]) -> None:
+def _report(causes: Iterable[str]) -> None:
     for cause in causes:
         log.error("cannot load %s", cause)

@@ -1,5 +1,6 @@
 """When a file that failed to load is tried again. Any cause may pass, as a lack of memory or of permission does."""
 
+import math
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
@@ -31,6 +32,12 @@ class LoadRetries:
         pause_s = _FIRST_PAUSE_S if last is None else min(2 * last.pause_s, _LONGEST_PAUSE_S)
         self._failures[candidate] = _Failure(cause, now, pause_s)
         return last is None or last.cause != cause
+
+    def failed(self) -> frozenset[Hashable]:
+        return frozenset(self._failures)
+
+    def make_due(self) -> None:
+        self._failures = {each: failure._replace(at=-math.inf) for each, failure in self._failures.items()}
 
     def keep_only(self, candidates: Iterable[Hashable]) -> None:
         self._failures = {each: self._failures[each] for each in candidates if each in self._failures}

@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -36,9 +36,22 @@ class Rollout:
         """The version that stands for the model where a route names none: the first of those with the most traffic."""
         return max(self.shares, key=self.shares.__getitem__)
 
+    def among(self, versions: Container[str]) -> "Rollout":
+        """Without the other versions, which must take no traffic."""
+        shares = {version: share for version, share in self.shares.items() if version in versions}
+        return Rollout(shares, self.shadow if self.shadow in shares else None)
+
     def __str__(self) -> str:
         shares = ", ".join(f"{100 * share:.4g}% to version {version}" for version, share in self.shares.items())
         return shares if self.shadow is None else f"{shares}, and copies to version {self.shadow}"
+
+
+class ShadowError(ModelError):
+    """A file that is wrong only in its shadow. `rollout` is the rest of it."""
+
+    def __init__(self, message: str, rollout: Rollout) -> None:
+        super().__init__(message)
+        self.rollout = rollout
 
 
 class RolloutFile(NamedTuple):
@@ -52,19 +65,29 @@ class RolloutFile(NamedTuple):
         try:
             if self.problem is not None:
                 raise ValueError(self.problem)
-            return _read(tomllib.loads(self.content.decode("utf-8-sig")))
+            table = tomllib.loads(self.content.decode("utf-8-sig"))
+            rollout = _read_traffic(table)
         except UnicodeError:
             raise ModelError(f"{self.path}: it is not UTF-8 text") from None
         except tomllib.TOMLDecodeError as error:
             raise ModelError(f"{self.path}: it is not TOML: {error}; write, for example, {_EXAMPLE}") from None
         except (ValueError, RecursionError) as error:
             raise ModelError(f"{self.path}: {error}") from None
-
-    def names_any(self, numbers: Iterable[int | None]) -> bool:
         try:
-            return not self.parse().shares.keys().isdisjoint(map(str, numbers))
-        except ModelError:
-            return False
+            return _with_shadow(rollout, _version(table["shadow"], "shadow")) if "shadow" in table else rollout
+        except ValueError as error:
+            raise ShadowError(f"{self.path}: {error}", rollout) from None
+
+    def read(self) -> tuple[Rollout | None, str | None]:
+        """What can be followed of it, and what is wrong with it."""
+        try:
+            return self.parse(), None
+        except ModelError as error:
+            return error.rollout if isinstance(error, ShadowError) else None, str(error)
+
+    def versions(self) -> list[int]:
+        rollout, _ = self.read()
+        return [] if rollout is None else list(map(int, rollout.shares))
 
 
 def find_rollout(folder: Path) -> RolloutFile | None:
@@ -86,7 +109,7 @@ def find_rollout(folder: Path) -> RolloutFile | None:
         return RolloutFile(path, b"", error.strerror)
 
 
-def _read(table: dict[str, object]) -> Rollout:
+def _read_traffic(table: dict[str, object]) -> Rollout:
     if unknown := table.keys() - {"traffic", "shadow"}:
         raise ValueError(f"unknown key {show(min(unknown))}; the keys are traffic and shadow")
     traffic, weights = table.get("traffic"), dict[str, float]()
@@ -102,10 +125,12 @@ def _read(table: dict[str, object]) -> Rollout:
         weights[version] = weight
     if not (total := sum(weights.values())):
         raise ValueError("traffic gives no version a weight above 0")
-    shadow = _version(table["shadow"], "shadow") if "shadow" in table else None
-    if shadow is not None:
-        weights.setdefault(shadow, 0)
-    return Rollout({version: weights[version] / total for version in sorted(weights, key=int)}, shadow)
+    return Rollout({version: weights[version] / total for version in sorted(weights, key=int)})
+
+
+def _with_shadow(rollout: Rollout, shadow: str) -> Rollout:
+    versions = sorted({*rollout.shares, shadow}, key=int)
+    return Rollout({version: rollout.shares.get(version, 0.0) for version in versions}, shadow)
 
 
 def _version(value: object, place: str) -> str:

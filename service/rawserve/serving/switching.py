@@ -1,9 +1,9 @@
 """Putting in service the versions that a model's files ask for. What fails never displaces what works."""
 
-import asyncio
 import dataclasses
 import logging
 from collections.abc import Hashable, Iterable
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
@@ -12,20 +12,20 @@ from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.loading import open_warm
 from rawserve.artifact.model import Model
+from rawserve.serving.journal import Journal
 from rawserve.serving.registry import Registry
-from rawserve.serving.repository import Candidate
+from rawserve.serving.repository import Candidate, InUse, ModelFiles
 from rawserve.serving.retries import LoadRetries
-from rawserve.serving.rollout import Rollout, RolloutFile
+from rawserve.serving.rollout import Rollout
 from rawserve.serving.schema_changes import SchemaChanges
+from rawserve.serving.timed_loads import TimedLoads
 
 log = logging.getLogger("rawserve")
 
-
-class ModelFiles(NamedTuple):
-    """What one model's files are now: its candidates, the one to prefer first, and its rollout file if it has one."""
-
-    candidates: tuple[Candidate, ...]
-    rollout: RolloutFile | None
+_STILL_IN_FORCE = (
+    "and its last rollout stays in force while the service runs, since the highest version would take other "
+    "versions' traffic; put the file back, or remove the versions that must not serve"
+)
 
 
 class _Loaded(NamedTuple):
@@ -39,8 +39,10 @@ class Switcher:
     Each cause of a failure is counted and returned once. `has_freed_memory` is set when memory may have been freed.
     """
 
-    def __init__(self, device: Device, threads: int, kernels: bool, registry: Registry) -> None:
+    def __init__(self, device: Device, threads: int, kernels: bool, registry: Registry, journal: Journal) -> None:
         self.has_freed_memory = False
+        self.loads = TimedLoads[tuple[str, Model | None]](registry.policy.stuck_s)
+        self._journal = journal
         self._device = device
         self._threads = threads
         self._kernels = kernels
@@ -51,13 +53,26 @@ class Switcher:
     def live_files(self, name: str) -> list[Candidate]:
         return [loaded.candidate for loaded in self._live.get(name, {}).values()]
 
+    def in_use(self) -> InUse:
+        """A model that this worker has yet to load counts as live in the version that the others serve."""
+        live: dict[str, list[int | None]] = {
+            name: [int(version)] for name, version in self._journal.leads.items() if version.isdecimal()
+        }
+        live |= {name: [each.number for each in self.live_files(name)] for name in self._live}
+        named = {name: list(map(int, rollout.shares)) for name, rollout in self._journal.rollouts.items()}
+        return InUse(live, named, self._retries.failed())
+
     def remember_failures_of(self, models: Iterable[ModelFiles]) -> None:
-        """All others are forgotten, and so are due at once."""
+        """All others are forgotten, and so are due at once. So is everything once an overdue load has ended."""
         self._retries.keep_only(each for files in models for each in (files, *files.candidates))
+        if self.loads.sweep():
+            self._retries.make_due()
 
     def drop(self, name: str) -> None:
         self._registry.forget(name)
         self._live.pop(name, None)
+        self._journal.set_lead(name, None)
+        self._journal.set_rollout(name, None)
         self.has_freed_memory = True
 
     async def serve_best(self, name: str, files: ModelFiles, candidates: Iterable[Candidate]) -> list[str]:
@@ -77,31 +92,46 @@ class Switcher:
                 break
         return causes
 
-    async def serve_rollout(self, name: str, files: ModelFiles, file: RolloutFile) -> list[str]:
-        """Serve all that the file names, or change nothing.
+    async def serve_rollout(self, name: str, files: ModelFiles, path: Path) -> list[str]:
+        """Follow the rollout file at `path`. If it is gone or cannot be followed, the traffic stays as it is."""
+        if not self._retries.is_due(files, monotonic()):
+            return []
+        rollout, cause = files.rollout.read() if files.rollout else (None, f"{path} is gone, {_STILL_IN_FORCE}")
+        causes = [cause] if cause else []
+        try:
+            if rollout is not None and await self._follow(name, files, rollout, f"{path}: it", causes):
+                self._journal.set_rollout(name, rollout)
+            elif (last := self._last_rollout(name)) is not None and last != rollout:
+                await self._follow(name, files, last, "the rollout in force", causes)
+        except Exception as error:
+            causes.append(_cause(path, error))
+        return self._note(name, files, "; ".join(causes)) if causes else []
+
+    def _last_rollout(self, name: str) -> Rollout | None:
+        """A new worker serves what the others do, even if they never had a file to follow."""
+        lead = None if name in self._live else self._journal.leads.get(name)
+        return self._journal.rollouts.get(name) or (Rollout.of(lead) if lead else None)
+
+    async def _follow(self, name: str, files: ModelFiles, rollout: Rollout, source: str, causes: list[str]) -> bool:
+        """Serve all the versions that take traffic and any others that load, or change nothing. Adds to `causes`.
 
         A version that is live already stays so if its files are harmed, so that nothing can block the way back.
         """
-        if not self._retries.is_due(files, monotonic()):
-            return []
-        causes, live, versions = [], self._live.get(name, {}), {}
+        live, versions, shares = self._live.get(name, {}), {}, rollout.shares
         candidates = {str(each.number): each for each in files.candidates}
-        try:
-            rollout = file.parse()
-            # What is absent comes first, so that nothing is loaded in vain.
-            for version in sorted(rollout.shares, key=candidates.__contains__):
-                try:
-                    versions[version] = await self._load_named(name, version, candidates.get(version))
-                except ModelError as error:
-                    causes.append(f"{file.path}: it names version {version}, but {error}")
-                    if version not in live:
-                        break
+        # What may stop it comes first, so that nothing is loaded in vain.
+        for version in sorted(shares, key=lambda each: (not shares[each], each in candidates)):
+            try:
+                versions[version] = await self._load_named(name, version, candidates.get(version))
+            except ModelError as error:
+                causes.append(f"{source} names version {version}, but {error}")
+                if version in live:
                     versions[version] = live[version]
-            else:
-                await self._switch(name, {version: versions[version] for version in rollout.shares}, rollout)
-        except Exception as error:
-            causes.append(_cause(file.path, error))
-        return self._note(name, files, "; ".join(causes)) if causes else []
+                elif shares[version]:
+                    return False
+        rollout = rollout.among(versions)
+        await self._switch(name, {version: versions[version] for version in rollout.shares}, rollout)
+        return True
 
     async def _load_named(self, name: str, version: str, candidate: Candidate | None) -> _Loaded:
         """The operator chose it, and a new process would take it, so it need not be as warm as the lead."""
@@ -126,17 +156,22 @@ class Switcher:
                 return version, loaded
         if candidate.problem is not None:
             raise ModelError(f"{candidate.path}: {candidate.problem}")
-        version = await asyncio.to_thread(candidate.version)
-        if candidate.number is None and version in live:
-            return version, _Loaded(candidate, live[version].model)
         self.has_freed_memory = True
-        model, lead = await asyncio.to_thread(self._open, candidate), self._registry.leads.get(name)
+        version, model = await self.loads.run(name, candidate, partial(self._read, candidate, frozenset(live)))
+        if model is None:
+            return version, _Loaded(candidate, live[version].model)
+        lead = self._registry.leads.get(name)
         if lead and lead.model.warm and not model.warm and not may_be_cold:
             raise ModelError(f"{candidate.path}: it fails on made-up values, which the serving version takes")
         # Once `auto` has settled on a provider, a reload may not move to another.
         if (settled := model.device).card is not None or not settled.is_auto:  # Trees say nothing of the GPU.
             self._device = dataclasses.replace(settled, optional=False)
         return version, _Loaded(candidate, model)
+
+    def _read(self, candidate: Candidate, live: frozenset[str]) -> tuple[str, Model | None]:
+        """Its version, and its model unless the same content is live."""
+        version = candidate.version()
+        return version, None if candidate.number is None and version in live else self._open(candidate)
 
     def _open(self, candidate: Candidate) -> Model:
         policy = self._registry.policy
@@ -153,6 +188,8 @@ class Switcher:
         if new or rollout != registry.rollouts.get(name):
             schemas = await SchemaChanges.find(registry, name, models, rollout, new)
             registry.deploy(name, models, rollout)
+            if registry.started:  # Until then, this worker may yet give up.
+                self._journal.set_lead(name, rollout.lead)
             self.has_freed_memory |= not before.keys() <= versions.keys()
             for version in new:
                 registry.metrics.of(name).record_load("success")

@@ -9,6 +9,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from loadtest.grpc_requests import INFER, Request
+from rawserve.grpc.messages import message_class
 from tests.grpc_client import ask, connected, first_output, infer, raw_request, refusal
 from tests.server import serve, wait_for
 
@@ -128,7 +129,8 @@ def test_questions_have_the_answers_of_the_rest_routes(server, channel):
     assert ask(channel, "ServerLive").live
     assert ask(channel, "ServerReady").ready
     assert ask(channel, "ModelReady", name="echo").ready
-    assert refusal(ask, channel, "ModelReady", name="absent")[0] == "NOT_FOUND"
+    assert not ask(channel, "ModelReady", name="absent").ready
+    assert not ask(channel, "ModelReady", name="echo", version="99").ready
     assert ask(channel, "ServerMetadata").version == server.client.get("/v2").json()["version"]
     inputs = ask(channel, "ModelMetadata", name="echo").inputs
     listed = [{"name": each.name, "datatype": each.datatype, "shape": list(each.shape)} for each in inputs]
@@ -174,15 +176,46 @@ def test_streams_that_stay_open_are_bounded_and_leave_room_for_probes_and_predic
     assert [list(stream) for stream in streams] == [[]] * 8
 
 
-def test_reflection_describes_every_service_that_it_lists(channel):
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+def test_reflection_describes_every_service_that_it_lists(channel, version):
+    own = f"grpc.reflection.{version}.ServerReflection"
+
     def reflect(**request):
-        stub = reflection_pb2_grpc.ServerReflectionStub(channel)
-        return next(stub.ServerReflectionInfo(iter([reflection_pb2.ServerReflectionRequest(**request)])))
+        sent = reflection_pb2.ServerReflectionRequest(**request).SerializeToString()
+        reply = next(channel.stream_stream(f"/{own}/ServerReflectionInfo")(iter([sent])))
+        return reflection_pb2.ServerReflectionResponse.FromString(reply)
 
     names = [service.name for service in reflect(list_services="").list_services_response.service]
-    assert {"inference.GRPCInferenceService", "grpc.health.v1.Health"} < set(names)
+    assert {"inference.GRPCInferenceService", "grpc.health.v1.Health", own} < set(names)
     for name in names:
         file = FileDescriptorProto.FromString(
             reflect(file_containing_symbol=name).file_descriptor_response.file_descriptor_proto[0]
         )
         assert f"{file.package}.{file.service[0].name}" == name
+
+
+def test_parameters_of_other_servers_pass_unless_they_would_change_the_answer(channel):
+    def call(owner_of, key, **value):
+        request = raw_request(x=[16.0])
+        request.outputs.add(name="root")
+        owner_of(request).parameters[key].MergeFrom(message_class("InferParameter")(**value))
+        return refusal(infer(channel), request)
+
+    request, tensor, output = (lambda each: each), (lambda each: each.inputs[0]), (lambda each: each.outputs[0])
+    assert call(request, "priority", uint64_param=2) == call(request, "sequence_id", string_param="a") == ("OK", "")
+    assert call(tensor, "content_type", string_param="np") == call(output, "binary_data", bool_param=True) == ("OK", "")
+    for (code, message), start in [
+        (call(request, "top_k", int64_param=1), 'parameters: unknown key "top_k"'),
+        (call(request, "x", double_param=1), 'parameters: unknown key "x"'),
+        (call(tensor, "content_type", string_param="base64"), 'inputs.x.parameters: content_type "base64"'),
+        (call(tensor, "shared_memory_region", string_param="a"), "inputs.x.parameters: unknown key"),
+        (call(output, "content_type", string_param="base64"), 'outputs[0].parameters: content_type "base64"'),
+    ]:
+        assert (code, message[: len(start)]) == ("INVALID_ARGUMENT", start)
+
+
+def test_contents_in_a_second_field_are_refused(channel):
+    request = Request(inputs=[{"name": "x", "datatype": "FP32", "shape": [1]}])
+    request.inputs[0].contents.fp32_contents.append(4)
+    request.inputs[0].contents.fp64_contents.append(9)
+    assert refusal(infer(channel), request) == ("INVALID_ARGUMENT", "inputs.x: fp64_contents is not read")

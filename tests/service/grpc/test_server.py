@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections import Counter, deque
 from contextlib import contextmanager
 
 import grpc
@@ -98,6 +99,19 @@ def test_drain_fails_health_at_once_and_answers_what_is_under_way(tmp_path):
         server.close_clients()
         assert first_output(running.result())[0] == 2222
         assert server.process.wait(20) == 0
+
+
+def test_calls_that_meet_the_end_of_a_drain_get_an_answer_or_a_status_that_clients_retry(plain_folder):
+    with serve(plain_folder / "root.onnx", "--grpc-port=0", "--drain-s=0.1") as server, connected(server) as channel:
+        server.close_clients()
+        call, outcomes = infer(channel), Counter()
+        calls = deque(call.future(FOUR) for _ in range(64))
+        server.process.terminate()
+        while calls:
+            outcomes[calls.popleft().code().name] += 1
+            if outcomes["UNAVAILABLE"] < 500:
+                calls.append(call.future(FOUR))
+        assert (set(outcomes), server.process.wait(20)) == ({"OK", "UNAVAILABLE"}, 0)
 
 
 def test_call_whose_message_never_comes_gives_its_place_back(plain_folder):

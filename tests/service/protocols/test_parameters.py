@@ -156,9 +156,10 @@ def test_what_does_not_fit_the_request_is_refused(demo, body, status, message):
     assert reply.json()["error"].startswith(message)
 
 
-def test_other_protocols_ignore_parameters_that_they_do_not_know(plain):
-    reply = post(plain, {"temperature": 2, "top_k": 1}, [1, 4], "/v1/models/root:predict")
-    assert reply.json() == {"predictions": [2], "indices": [1]}
+def test_tf_serving_routes_take_the_same_parameters_and_no_others(plain):
+    assert post(plain, {"top_k": 1}, [1, 4], "/v1/models/root:predict").json() == {"predictions": [2], "indices": [1]}
+    reply = post(plain, {"topk": 1}, [1, 4], "/v1/models/root:predict")
+    assert (reply.status_code, 'the nearest known one is "top_k"' in reply.json()["error"]) == (400, True)
 
 
 def test_a_row_that_is_not_finite_fails_the_ranking(plain):

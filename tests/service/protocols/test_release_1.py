@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fuzz.parity import current
+from fuzz.parity.differences import refuses_stray_key
 from fuzz.parity.outcomes import outcome_of
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
@@ -23,7 +24,8 @@ def test_request_comes_to_what_it_did_in_release_1(protocol, status):
     cases = [case for case in CASES if (case["protocol"], case["release_1"]["status"]) == (protocol, status)]
     assert cases
     for case in cases:
-        assert outcome_of(case, current.read) == case["release_1"], case
+        outcome = outcome_of(case, current.read)
+        assert outcome == case["release_1"] or (status != 200 and refuses_stray_key(case, outcome)), case
 
 
 def read(feature, values):

@@ -109,8 +109,8 @@ def test_versions_parse_as_int64_and_name_the_same_model_as_its_hash(demo):
     assert int(state["version"]) == int(own, 16) < 2**63
 
 
-def test_unknown_key_beside_the_rows_is_ignored_unless_it_names_a_feature(plain):
-    assert plain.predict([{"x": 4}], "/v1/models/root:predict", trace={"id": [1]}) == [2]
-    reply = plain.client.post("/v1/models/root:predict", json={"instances": [{}], "x": 4})
+@pytest.mark.parametrize("key", ["x", "contxt", "Parameters", "trace", "top_k"])
+def test_unknown_key_beside_the_rows_is_refused(plain, key):
+    reply = plain.client.post("/v1/models/root:predict", json={"instances": [{"x": 9}], key: 4})
     assert reply.status_code == 400
-    assert 'unknown key "x" beside the rows' in reply.json()["error"]
+    assert f'unknown key "{key}" beside the rows' in reply.json()["error"]

@@ -136,15 +136,18 @@ def test_going_back_to_a_version_that_refuses_made_up_values_works(deploy):
     assert model.server.predict([{"id": 90}], model.path) == [7]
 
 
-def test_a_new_version_takes_nothing_until_the_file_says_so_and_all_once_the_file_is_gone(deploy):
+def test_a_new_version_takes_nothing_until_the_file_says_so_even_if_the_file_is_gone(deploy):
     model = deploy("traffic = { 1 = 1 }")
     model.add_version(4)
     model.roll("traffic = { 1 = 1, 2 = 0 }", {"1": 1, "2": 0})
-    assert model.answering_version() == "1"
+    wait_for(lambda: f"{model.name}/4 is ignored: the model's rollout does not name version 4" in model.server.log)
+    (model.folder / "rollout.toml").unlink()
+    wait_for(lambda: f"{model.name}/rollout.toml is gone, and its last rollout stays" in model.server.log)
+    assert (model.traffic(), model.answering_version()) == ({"1": 1, "2": 0}, "1")
+    assert model.metric("model_loads_total", result="failure") == 1
+    model.roll("traffic = { 4 = 1, 1 = 0 }", {"1": 0, "4": 1})
     (model.folder / "rollout.toml").unlink()
     wait_for(lambda: model.traffic() == {"4": 1})
-    assert model.answering_version() == "4"
-    assert f"{model.name}/rollout.toml is gone" in model.server.log
     own = [line for line in model.server.client.get("/metrics").text.splitlines() if f'model="{model.name}"' in line]
     assert set(re.findall(r'version="(\d+)"', "".join(own))) == {"4"}
 
@@ -152,7 +155,7 @@ def test_a_new_version_takes_nothing_until_the_file_says_so_and_all_once_the_fil
 BAD_FILES = {
     "traffic = { 1 = 1, 2 }": "it is not TOML",
     "traffic = { 2 = 1, 5 = 1 }": "it names version 5, but there is no 5/model.onnx",
-    "traffic = { 2 = 1 }\nshadow = 4": "it names version 4, but",
+    "traffic = { 2 = 1, 4 = 1 }": "it names version 4, but",
 }
 
 
@@ -165,6 +168,24 @@ def test_bad_file_changes_nothing(deploy, text, cause):
     assert (model.traffic(), model.answering_version()) == ({"1": 1}, "1")
     assert model.metric("model_loads_total", result="failure") == 1
     model.roll("traffic = { 2 = 1 }", {"2": 1})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("traffic = { 2 = 1 }\nshadow = 5", "it names version 5, but there is no 5/model.onnx"),
+        ("traffic = { 2 = 1, 5 = 0 }", "it names version 5, but there is no 5/model.onnx"),
+        ('traffic = { 2 = 1 }\nshadow = "v3"', 'shadow: "v3" is not a version'),
+    ],
+)
+def test_fault_in_a_version_without_traffic_is_a_failed_load_and_the_traffic_is_served(deploy, text, cause):
+    model = deploy(text)
+    model.wait_for_refusal(cause)
+    assert (model.traffic(), model.answering_version()) == ({"2": 1}, "2")
+    assert model.metric("model_loads_total", result="failure") == 1
+    if "5" in text:
+        model.add_version(5)
+        wait_for(lambda: model.traffic() == {"2": 1, "5": 0})
 
 
 def test_new_process_does_not_guess_what_a_bad_file_means(tmp_path):
