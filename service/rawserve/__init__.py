@@ -10,4 +10,4 @@ from rawserve.artifact.loading import load
 from rawserve.signature.errors import InputError
 
 __all__ = ["InputError", "ModelError", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from rawmodel.drafts import replacing, writing
 from rawmodel.errors import ExportError
+from rawserve.artifact.checksum import seal
 from rawserve.artifact.external_data import declared_data
 from rawserve.artifact.manifest import METADATA_KEY, DataFile, Manifest, encode_manifest
+from rawserve.artifact.protobuf import metadata_entry
 
 # The margin is for the nodes and the manifest.
 LARGEST_FILE_BYTES = 2**31 - 2**25
@@ -32,6 +33,8 @@ def replacing_model(target: Path) -> Iterator[Path]:
         raise ExportError(f"{target} is a folder; give a file's name, such as {target / 'model.onnx'}")
     with replacing(target, ExportError) as draft:
         yield draft
+        with writing(target, ExportError):
+            seal(draft)
         previous = declared_data(target) if target.is_file() and not target.is_symlink() else None
         data = declared_data(draft)
     if previous and previous != data:
@@ -41,7 +44,7 @@ def replacing_model(target: Path) -> Iterator[Path]:
 def save(model: ir.Model, manifest: Manifest, draft: Path, target: Path) -> Manifest:
     """Returns the manifest as it was saved.
 
-    Protobuf joins messages that follow each other, so the manifest goes last, where it can be replaced alone.
+    The manifest goes last, where it can be replaced alone.
     """
     model.producer_name, model.producer_version = "rawmodel", None
     with writing(target, ExportError):
@@ -65,8 +68,7 @@ def replace_manifest(path: Path, old: Manifest, new: Manifest) -> None:
 
 
 def _metadata(manifest: Manifest) -> bytes:
-    entry = onnx.StringStringEntryProto(key=METADATA_KEY, value=encode_manifest(manifest))
-    return bytes(onnx.ModelProto(metadata_props=[entry]).SerializeToString())
+    return metadata_entry(METADATA_KEY, encode_manifest(manifest))
 
 
 def _initializers(model: ir.Model) -> list[tuple[ir.Value, ir.TensorProtocol]]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.rewriting.builder import extract, inputs_of
-from rawserve.artifact.session import start_session
+from rawserve.artifact.session import Weights, start_session
 
 _ARRANGING = {"Cast", "Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
 _MEASURING = ("Shape", "Size")
@@ -37,7 +37,7 @@ class Selections:
             part = ir.Model(extract(model.graph, list(self._cells), outputs), ir_version=model.ir_version)
             for value in part.graph.outputs:
                 value.type = value.shape = None
-            runtime, _ = start_session(ir.to_proto(part).SerializeToString(), choose_device("cpu"), 1, (), {})
+            runtime, _ = start_session(ir.to_proto(part).SerializeToString(), choose_device("cpu"), 1, (), Weights())
             used = {value.name for value in part.graph.inputs}
             feed = {value.name: array for value, array in self._cells.items() if value.name in used}
             self._cells.update(zip(outputs, runtime.run(None, feed), strict=True))

@@ -4,11 +4,13 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from mmap import mmap
 from pathlib import Path
 from typing import NamedTuple
 
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import stored_manifest
+from rawserve.artifact.private_copies import read_privately
 from rawserve.artifact.protobuf import data_locations, open_model
 
 
@@ -26,7 +28,7 @@ class PrivateCopy(NamedTuple):
     """The file to open, and the contents that stand in for its data files."""
 
     path: Path
-    contents: dict[str, bytes]
+    contents: dict[str, mmap]
 
 
 def find_data(path: Path) -> ForeignData:
@@ -40,7 +42,7 @@ def find_data(path: Path) -> ForeignData:
 
 
 @contextmanager
-def private_copy(path: Path) -> Iterator[PrivateCopy]:
+def private_copy(path: Path, is_mapped: bool) -> Iterator[PrivateCopy]:
     """ONNX Runtime takes only the main graph's weights from memory. For any others, it maps a copy that has no name."""
     files, is_nested = find_data(path)
     folders = path.parent.resolve(), path.resolve().parent
@@ -50,8 +52,8 @@ def private_copy(path: Path) -> Iterator[PrivateCopy]:
             raise ModelError(f"its data file {name!r} is outside its folder")
         if not file.is_file():
             raise ModelError(f"its data file {name} is missing; copy it into the model's folder")
-    if not is_nested:
-        yield PrivateCopy(path, {name: file.read_bytes() for name, file in files.items()})
+    if is_mapped or not is_nested:
+        yield PrivateCopy(path, {} if is_mapped else {name: read_privately(file) for name, file in files.items()})
         return
     with tempfile.TemporaryDirectory(prefix="rawserve-", ignore_cleanup_errors=True) as folder:
         for name, file in {**files, path.name: path}.items():

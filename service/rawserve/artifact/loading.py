@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from rawserve.artifact.devices import CPU, CUDA, Device, choose_device
@@ -32,6 +33,7 @@ def load(
     threads: int = 0,
     kernels: bool = True,
     check_rows: bool = True,
+    map_data: bool = False,
 ) -> Model:
     """Open a model file, to score rows in this process exactly as `rawserve serve` does.
 
@@ -48,6 +50,8 @@ def load(
             them the file's standard nodes run, as in stock ONNX Runtime.
         check_rows: Whether to test if one row's answer depends on the other rows of its batch. A model that fails
             the test runs one row at a time.
+        map_data: Whether to read a large model's data file in place, for tables past memory. It must then never be
+            written to. By default the model has a copy in memory.
 
     Returns:
         The model. Its public methods are `predict` and `answer`, and any thread may call them.
@@ -61,13 +65,21 @@ def load(
         >>> [round(score, 3) for score in model.predict([{"country": "DE", "clicked": [17, 99]}])]
         [0.505]
     """
-    model = open_warm(Path(path), choose_device(device, embeddings=embeddings), threads, kernels, check_rows, {})
+    model = open_warm(
+        Path(path), choose_device(device, embeddings=embeddings), threads, kernels, check_rows, {}, map_data
+    )
     model.version = content_version(model.path)
     return model
 
 
 def open_warm(
-    path: Path, device: Device, threads: int, kernels: bool, check_rows: bool, limits: Mapping[str, BatchLimits]
+    path: Path,
+    device: Device,
+    threads: int,
+    kernels: bool,
+    check_rows: bool,
+    limits: Mapping[str, BatchLimits],
+    map_data: bool = False,
 ) -> Model:
     """Opens, warms up and checks a model, on the CPU if an optional GPU fails.
 
@@ -76,10 +88,12 @@ def open_warm(
     A full or unsupported GPU fails in many ways, some only in a run. So the GPU is at fault if the CPU does better.
     """
 
+    make = partial(Model, path, threads=threads, kernels=kernels, map_data=map_data)
+
     def open_on(device: Device) -> Opened:
         if device.card is not None:
-            return open_on_gpu(path, device, threads, kernels, limits.get(CUDA, BatchLimits()))
-        model = Model(path, device, threads, kernels)
+            return open_on_gpu(path, make, device, kernels, limits.get(CUDA, BatchLimits()))
+        model = make(device)
         return model, warm_up(model, limits.get(CPU, ONE_ROW).max_rows)
 
     if device.is_auto and (operator := cpu_only_work(path)):

@@ -10,16 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawserve._core import Columns
+from rawserve.artifact.checksum import check_seal
 from rawserve.artifact.classifier_outputs import conversions
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError, RowAxisError, about_file
-from rawserve.artifact.external_data import check_data
+from rawserve.artifact.external_data import open_data
 from rawserve.artifact.interface import check_interface, infer_manifest
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest, stored_manifest
 from rawserve.artifact.parameters import Explanation, read_parameters
 from rawserve.artifact.pipeline import FORM_WORDS, Form, Pipeline
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
-from rawserve.artifact.session import open_session, run_error, runtime_message
+from rawserve.artifact.session import Weights, open_session, run_error, runtime_message, start_session
 from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
@@ -45,7 +46,15 @@ class Result(msgspec.Struct):
 class Model:
     """A model that is ready to score, as `rawserve.load` returns it. Only `predict` and `answer` are public."""
 
-    def __init__(self, path: Path, device: Device, threads: int = 0, kernels: bool = True, form: Form = "file") -> None:
+    def __init__(
+        self,
+        path: Path,
+        device: Device,
+        threads: int = 0,
+        kernels: bool = True,
+        form: Form = "file",
+        map_data: bool = False,
+    ) -> None:
         self.path = path
         self.device = device
         self.form, self.form_reason = form, ""
@@ -58,11 +67,12 @@ class Model:
                 raise ModelError("it is a folder, not a model file" if path.is_dir() else "no such file")
             # Behind a link, the data is beside the real file.
             stored = stored_manifest(real_path := path.resolve())
-            if data := None if stored is None else stored.data:
-                check_data(real_path.parent, data)
+            check_seal(real_path)
+            data = None if stored is None else stored.data
+            self._weights = data and open_data(real_path.parent, data, map_data)  # The session reads them in place.
             wanted = stored.kernels if stored and kernels else ()
             if form == "file":
-                self._open_file(real_path if data else path, threads, wanted)
+                self._open_file(real_path if data else path, threads, wanted, map_data)
             else:
                 self._open_pipeline(real_path, threads, kernels)
             if self.manifest.data != data or (wanted and self.manifest.kernels != wanted):
@@ -85,8 +95,11 @@ class Model:
             if isinstance(feature := self.signature.features[position], Scalar) and not feature.missing_is_key
         ]
 
-    def _open_file(self, path: Path, threads: int, kernels: Sequence[str]) -> None:
-        runtime, self.nodes = open_session(path, self.device, threads, kernels)
+    def _open_file(self, path: Path, threads: int, kernels: Sequence[str], map_data: bool) -> None:
+        if self._weights:
+            runtime, self.nodes = start_session(path, self.device, threads, kernels, self._weights)
+        else:
+            runtime, self.nodes = open_session(path, self.device, threads, kernels, map_data)
         self.kernels = [node.operator for node in self.nodes if node.operator in kernels]
         inputs, outputs = runtime.get_inputs(), runtime.get_outputs()
         text = runtime.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
@@ -105,7 +118,7 @@ class Model:
             raise ModelError(f"rewriting its graph needs {error.name}, which the `cuda` extra installs") from None
         except Exception as error:  # Those of protobuf, onnx and onnx-ir share no base class.
             raise ModelError(f"its graph cannot be rewritten: {runtime_message(error)}") from None
-        pipeline = Pipeline(plan, path.parent, self.device, threads)
+        pipeline = Pipeline(plan, self._weights or Weights(plan.contents), self.device, threads)
         self.manifest, self.has_manifest = plan.manifest, True
         self.nodes, self.kernels, self._run_session = pipeline.nodes, pipeline.kernels, pipeline.run
 

@@ -1,13 +1,12 @@
 """A model in two stages, one on the host and one on its device, with the steps that pack a batch between them."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from rawserve.artifact.devices import Device
 from rawserve.artifact.manifest import Manifest
 from rawserve.artifact.packing import Step, Values
-from rawserve.artifact.session import Node, start_session
+from rawserve.artifact.session import Node, Weights, start_session
 from rawserve.signature.features import Tensors
 
 Form = Literal["file", "packed", "host_tables"]
@@ -41,14 +40,14 @@ class Plan(NamedTuple):
 class Pipeline:
     """Runs a plan's steps in order, and is called as a session is."""
 
-    def __init__(self, plan: Plan, folder: Path, device: Device, threads: int) -> None:
+    def __init__(self, plan: Plan, weights: Weights, device: Device, threads: int) -> None:
         self.nodes: list[Node] = []
         self.kernels: list[str] = []
         self._steps: list[Step] = []
         for step in plan.steps:
             if isinstance(step, Stage):
                 where = _HOST if step.on_host else device
-                runtime, nodes = start_session(step.graph, where, threads, step.kernels, plan.contents, folder)
+                runtime, nodes = start_session(step.graph, where, threads, step.kernels, weights)
                 self.nodes += nodes
                 self.kernels += step.kernels
                 self._steps.append(_session_step(runtime._sess, step.inputs, step.outputs))

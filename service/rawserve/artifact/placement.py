@@ -1,6 +1,7 @@
 """Putting a model on a GPU in the quickest form that fits there and gives the right answers."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from rawserve.artifact.devices import Device
@@ -21,9 +22,11 @@ Opened = tuple[Model, str | None]
 """A model, and how it failed on made-up values if it did."""
 
 
-def open_on_gpu(path: Path, device: Device, threads: int, kernels: bool, limits: BatchLimits) -> Opened:
+def open_on_gpu(path: Path, make: Callable[..., Model], device: Device, kernels: bool, limits: BatchLimits) -> Opened:
+    """`make` opens the file, given a device and a form."""
+
     def attempt(form: Form, reason: str, is_unwanted: bool = False) -> Opened:
-        model, refusal = _open_with_room(path, device, threads, kernels, form, limits)
+        model, refusal = _open_with_room(path, make, device, form, limits)
         model.form_reason = reason
         if is_unwanted:
             log.warning("%s runs %s", path, model.placement)
@@ -55,15 +58,15 @@ def open_on_gpu(path: Path, device: Device, threads: int, kernels: bool, limits:
     return attempt("host_tables", "the GPU has no room for its tables", is_unwanted=True)
 
 
-def _open_with_room(path: Path, device: Device, threads: int, kernels: bool, form: Form, wanted: BatchLimits) -> Opened:
+def _open_with_room(path: Path, make: Callable[..., Model], device: Device, form: Form, wanted: BatchLimits) -> Opened:
     """Each try has a new session, since one that ran out of memory keeps all that it got."""
     for divisor in _BATCH_DIVISORS:
         limits = BatchLimits(max(wanted.max_rows // divisor, 1), max(wanted.max_values // divisor, 1))
         sizes = f"{limits.max_rows} rows and {limits.max_values} values"
-        model = Model(path, device, threads, kernels, form)
+        model = make(device, form=form)
         refusal = warm_up(model)
         if form == "packed" and not (model.manifest.probe and model.manifest.probe.outputs):
-            check_against(model, Model(path, Device(None, "the judge of a file with no float output"), threads))
+            check_against(model, make(Device(None, "the judge of a file with no float output")))
         if has_room(model, limits):
             if limits != wanted:
                 model.largest_batch = limits

@@ -93,6 +93,11 @@ def metadata(model: Message, key: str) -> str | None:
     return None
 
 
+def metadata_entry(key: str, value: str) -> bytes:
+    """Protobuf joins messages that follow each other, so these bytes add the entry to the file that they end."""
+    return _sized(_METADATA, _sized(_KEY, key.encode()) + _sized(_VALUE, value.encode()))
+
+
 def graph_nodes(model: Message) -> Iterator[GraphNode]:
     """Those of the main graph, as they are stored."""
     for graph in model.messages(_GRAPH):
@@ -147,6 +152,14 @@ def _if_short(span: Span) -> Message | None:
         return Message(span, _MOST_POINTING_FIELDS)
     except ValueError:
         return None
+
+
+def _sized(field: int, content: bytes) -> bytes:
+    head, size = bytearray([field * 8 + _SIZED]), len(content)
+    while size >= 0x80:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size]) + content
 
 
 def _varint(file: BinaryIO) -> int:

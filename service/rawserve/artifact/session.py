@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from mmap import mmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +10,10 @@ import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
 
 from rawserve import _core
-from rawserve.artifact.cpus import usable_cpus
 from rawserve.artifact.devices import CPU, CUDA, Device
 from rawserve.artifact.errors import ModelError, OutOfMemoryError
 from rawserve.artifact.foreign_data import private_copy
+from rawserve.artifact.resources import usable_cpus
 
 _NO_LIBRARIES = (
     "the CUDA provider did not start; NVIDIA's CUDA 13 libraries may be missing, which the `cuda` extra installs"
@@ -35,26 +36,33 @@ class Session(NamedTuple):
     nodes: list[Node]
 
 
-def open_session(path: Path, device: Device, threads: int, kernels: Sequence[str] = ()) -> Session:
-    """Loads a file into ONNX Runtime.
+class Weights(NamedTuple):
+    """Where a graph's external data is: in `contents`, by file name, or else in files of `folder`, which are mapped.
+
+    ONNX Runtime copies the contents, unless it reads them `in_place`. They must then outlive the session.
+    """
+
+    contents: Mapping[str, bytes | mmap] = {}
+    folder: Path | None = None
+    in_place: bool = False
+
+
+def open_session(
+    path: Path, device: Device, threads: int, kernels: Sequence[str] = (), map_data: bool = False
+) -> Session:
+    """Loads a file that has no data file of ours into ONNX Runtime.
 
     `threads` of 0 takes one for each core that the process may use.
 
     On the CPU, the core's kernels take the place of the functions that `kernels` names.
     """
-    with private_copy(path) as (opened, contents):
-        return start_session(opened, device, threads, kernels, contents)
+    with private_copy(path, map_data) as (opened, contents):
+        return start_session(opened, device, threads, kernels, Weights(contents))
 
 
 def start_session(
-    graph: Path | bytes,
-    device: Device,
-    threads: int,
-    kernels: Sequence[str],
-    contents: Mapping[str, bytes],
-    folder: Path | None = None,
+    graph: Path | bytes, device: Device, threads: int, kernels: Sequence[str], weights: Weights
 ) -> Session:
-    """The graph's external data is in `contents`, by file name, or else in its own folder or in `folder`."""
     options = _options(threads)
     providers: list[Any] = [CPU]
     if device.card is not None:
@@ -66,11 +74,15 @@ def start_session(
         if kernels and device.card is None:
             options.add_session_config_entry("rawserve.kernels", ",".join(kernels))
             options.register_custom_ops_library(_core.__file__)
-        if contents:
+        if contents := weights.contents:
             sizes = list(map(len, contents.values()))
             options.add_external_initializers_from_files_in_memory([*contents], [*contents.values()], sizes)
-        elif folder is not None:
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        if weights.in_place:
+            options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+        if weights.folder is not None:
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", str(weights.folder)
+            )
         runtime = ort.InferenceSession(graph, options, providers, enable_fallback=False)
     except Exception as error:  # Its exceptions share no base class.
         if isinstance(error, InvalidProtobuf):

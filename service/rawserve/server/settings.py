@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from rawserve.artifact.cpus import usable_cpus
 from rawserve.artifact.devices import CPU, CUDA
+from rawserve.artifact.resources import usable_cpus
 from rawserve.signature.errors import show
 
 Group = TypeVar("Group", bound=Any)

@@ -1,5 +1,6 @@
 """A model past the file's limit, which is lowered here so that a tiny model passes it."""
 
+import gc
 import hashlib
 import shutil
 import sys
@@ -15,6 +16,7 @@ import rawmodel as rm
 import rawserve
 from rawmodel.errors import ExportError
 from rawmodel.graph import saving
+from rawserve.artifact import private_copies
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import DataFile
 from tests.forms import FORMS, load_on_cuda, open_as
@@ -93,7 +95,7 @@ def test_the_forms_for_a_gpu_read_the_data_file_too(tmp_path, limit):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_kernels_read_a_table_where_the_data_file_is_mapped(copied):
     path, data, _ = copied
-    live = rawserve.load(path, device="cpu")
+    live = rawserve.load(path, device="cpu", map_data=True)
     assert sorted(live.kernels) == ["Count_2", "Embed_1", "Lookup_0"]
     assert str(data) in Path("/proc/self/maps").read_text()
     with data.open("r+b") as file:
@@ -106,7 +108,7 @@ def test_a_load_leaves_most_of_a_mapped_table_out_of_memory(tmp_path):
     """It can fail only on a Linux and a file system that put a mapped file on huge pages when asked."""
     expected = export(tmp_path / "big.onnx", 0, buckets=2_000_003)
     (data,) = tmp_path.glob("*.data")
-    live = rawserve.load(tmp_path / "big.onnx", device="cpu")
+    live = rawserve.load(tmp_path / "big.onnx", device="cpu", map_data=True)
     np.testing.assert_allclose(live.predict(ROWS), expected, atol=1e-6)
     (mapping,) = (each for each in psutil.Process().memory_maps() if each.path == str(data))
     assert mapping.rss < data.stat().st_size / 2
@@ -125,6 +127,35 @@ def test_a_missing_short_or_swapped_data_file_fails_the_load(copied, change, mes
     change(data)
     with pytest.raises(ModelError, match=f"big.onnx: its data file {data.name} {message}"):
         rawserve.load(path, device="cpu")
+
+
+@pytest.mark.parametrize("limit", [TABLES_LEAVE, KEYS_LEAVE_TOO])
+def test_no_change_to_the_data_file_harms_a_loaded_model(tmp_path, limit):
+    expected = export(path := tmp_path / "big.onnx", 0, limit)
+    models = [rawserve.load(path, device="cpu", kernels=False), *(open_as(path, form) for form in FORMS)]
+    (data,) = tmp_path.glob("*.data")
+    for content in (bytes(data.stat().st_size), b""):
+        data.write_bytes(content)
+        gc.collect()
+        for model in models:
+            np.testing.assert_allclose(model.predict(ROWS), expected, atol=1e-6)
+
+
+def test_the_copy_of_a_data_file_is_held_once_and_freed_with_the_model(tmp_path):
+    export(path := tmp_path / "big.onnx", 0, buckets=2_000_003)
+    size, process = next(tmp_path.glob("*.data")).stat().st_size, psutil.Process()
+    before, model = process.memory_info().rss, rawserve.load(path, device="cpu")
+    held = process.memory_info().rss
+    del model
+    assert (held - before < 1.5 * size, held - process.memory_info().rss > 0.9 * size) == (True, True)
+
+
+def test_a_copy_that_does_not_fit_fails_the_load_and_names_the_flag(copied):
+    path, data, expected = copied
+    with mock.patch.object(private_copies, "spare_memory", return_value=data.stat().st_size - 1):
+        with pytest.raises(ModelError, match=f"a copy of its data file {data.name} takes .* --map-data"):
+            rawserve.load(path, device="cpu")
+        np.testing.assert_allclose(rawserve.load(path, device="cpu", map_data=True).predict(ROWS), expected, atol=1e-6)
 
 
 def test_a_link_from_another_folder_finds_the_data(exported, tmp_path):

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from rawserve.artifact.cpus import usable_cpus
+from rawserve.artifact.resources import usable_cpus
 from tests.graphs import FOR_EVER, save_graph
 from tests.server import COMMAND, serve, wait_for
 from tests.service.held import serve_held
