@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from rawmodel.graph.functions import Functions
 from rawmodel.graph.pooling import PoolingPass, pool, pool_weighted, with_spares
-from rawserve.artifact.rewriting.builder import Builder, replace
+from rawserve.artifact.rewriting.builder import Builder
+from rawserve.artifact.rewriting.edits import replace
 
 
 class TablePlace(NamedTuple):

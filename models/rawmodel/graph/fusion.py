@@ -14,7 +14,8 @@ from rawmodel.graph.embeddings import TablePlace, embed, pool_together
 from rawmodel.graph.functions import Functions
 from rawmodel.graph.spreads import Spreads
 from rawmodel.nn.tracing import POOL, REMAP, placeholders
-from rawserve.artifact.rewriting.builder import Builder, replace
+from rawserve.artifact.rewriting.builder import Builder
+from rawserve.artifact.rewriting.edits import replace
 from rawserve.signature.batch import Signature
 from rawserve.signature.lists import ListFeature
 

@@ -11,7 +11,8 @@ from rawmodel.graph.embeddings import TablePlace
 from rawmodel.graph.functions import Functions
 from rawmodel.nn.tracing import REMAP, Pairs, placeholders
 from rawserve.artifact.manifest import UNKNOWN_COUNTS
-from rawserve.artifact.rewriting.builder import Builder, replace, stored_pairs
+from rawserve.artifact.rewriting.builder import Builder, stored_pairs
+from rawserve.artifact.rewriting.edits import replace
 
 # Counting lists together compares every value with each list's mark for unknown values.
 _MOST_COUNTED_TOGETHER = 8

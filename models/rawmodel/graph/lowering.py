@@ -17,7 +17,8 @@ from rawmodel.graph.spreads import Spreads
 from rawmodel.graph.tracer import Traced
 from rawmodel.nn.tracing import DECODE, DOMAIN, DecodedTable, placeholders
 from rawserve.artifact.manifest import FUNCTION_DOMAIN
-from rawserve.artifact.rewriting.builder import Builder, replace, typed_like
+from rawserve.artifact.rewriting.builder import Builder
+from rawserve.artifact.rewriting.edits import replace, typed_like
 from rawserve.signature.batch import Signature
 from rawserve.signature.lists import ListFeature
 from rawserve.signature.spreads import Spread

@@ -10,7 +10,8 @@ import onnx_ir as ir
 from rawmodel.graph.functions import Functions
 from rawmodel.nn.layers import CLIP_DEVIATIONS
 from rawmodel.nn.tracing import NUMBERS, placeholders
-from rawserve.artifact.rewriting.builder import Builder, replace
+from rawserve.artifact.rewriting.builder import Builder
+from rawserve.artifact.rewriting.edits import replace
 
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 

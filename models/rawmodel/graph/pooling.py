@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from rawserve.artifact.packing import POOLING_POWERS
 from rawserve.artifact.rewriting.builder import Builder
 
 _SLOTS = 8
@@ -20,7 +21,6 @@ _SPARES = 2 * _SLOTS
 _SPARE = -1
 """As a position it is the last entry that `with_spares` adds; as that entry, the table's added row of zeros."""
 _END = 2**63 - 1
-_POWERS = {"sum": 0.0, "sqrtn": 0.5, "mean": 1.0}
 _MINUS_ONE = ir.tensor(np.array([-1], np.float32))
 
 
@@ -115,7 +115,7 @@ def _bounds(op: Builder, offsets: Sequence[ir.Value]) -> tuple[ir.Value, ir.Valu
 def _divisors(op: Builder, lengths: ir.Value, poolings: Sequence[str], dtype: np.dtype[Any]) -> ir.Value:
     counts = op("Max", op("Cast", lengths, to=ir.DataType.from_numpy(dtype)), np.ones((), dtype))
     if len(set(poolings)) > 1:
-        powers = np.array([[_POWERS[pooling]] for pooling in poolings], dtype)
+        powers = np.array([[POOLING_POWERS[pooling]] for pooling in poolings], dtype)
         counts = op("Pow", op("Reshape", counts, [len(poolings), -1]), powers)
     elif poolings[0] == "sqrtn":
         counts = op("Sqrt", counts)

@@ -13,7 +13,8 @@ import onnx_ir as ir
 from rawmodel.features.signature import spellings
 from rawmodel.nn.tracing import POOL, SPREAD, placeholders
 from rawserve.artifact.manifest import PRIVATE_PREFIX
-from rawserve.artifact.rewriting.builder import Builder, replace, sources_of, typed_like
+from rawserve.artifact.rewriting.builder import Builder
+from rawserve.artifact.rewriting.edits import replace, sources_of, typed_like
 from rawserve.signature.features import Feature
 from rawserve.signature.spreads import Spread, linked_lists
 

@@ -53,13 +53,14 @@ def wrap_file(
             reads = find_table_reads(model := with_pooling_opset(model), layout)
             try:
                 manifest, wrapped = _write(model, reads, layout, features, original, draft, out)
-            except (ExportError, ModelError):
+            except (ExportError, ModelError) as error:
                 if not (reads.embeddings or reads.bags):
                     raise
                 for written in draft.parent.iterdir():
                     written.unlink()
                 manifest, wrapped = _write(read_graph(path), TableReads(), layout, features, original, draft, out)
-                warn("its tables keep their own nodes, which are slower, since our functions would give other answers")
+                cause = str(error).removeprefix(f"{draft}: ").partition(";")[0]
+                warn(f"its tables keep their own nodes, which are slower, since with our functions {cause}")
         if check is not None:
             lines += check.run(wrapped, original, layout, out, warn)
         replace_manifest(draft, manifest, wrapped.manifest)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from rawserve.artifact.devices import choose_device
-from rawserve.artifact.rewriting.builder import extract, inputs_of
+from rawserve.artifact.rewriting.edits import extract, inputs_of
 from rawserve.artifact.session import Weights, start_session
 
 _ARRANGING = {"Cast", "Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
@@ -37,10 +37,14 @@ class Selections:
             part = ir.Model(extract(model.graph, list(self._cells), outputs), ir_version=model.ir_version)
             for value in part.graph.outputs:
                 value.type = value.shape = None
-            runtime, _ = start_session(ir.to_proto(part).SerializeToString(), choose_device("cpu"), 1, (), Weights())
             used = {value.name for value in part.graph.inputs}
             feed = {value.name: array for value, array in self._cells.items() if value.name in used}
-            self._cells.update(zip(outputs, runtime.run(None, feed), strict=True))
+            try:
+                graph = ir.to_proto(part).SerializeToString()
+                runtime, _ = start_session(graph, choose_device("cpu"), 1, (), Weights())
+                self._cells.update(zip(outputs, runtime.run(None, feed), strict=True))
+            except Exception:  # Its exceptions share no base class. Nothing is then known of any slice.
+                self._nodes = {}
 
     def columns(self, value: ir.Value) -> NDArray[np.int64] | None:
         """In the shape of one of its rows, if every row holds these columns of the same row of the inputs."""

@@ -8,12 +8,13 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from rawmodel.wrapping.bag_loops import BagLoop, find_bag_loops, is_table
+from rawmodel.wrapping.bag_loops import BagLoop, find_bag_loops, is_table, unchanged, without_total
 from rawmodel.wrapping.kinds import Keyed, KeyList, OneKey
 from rawmodel.wrapping.layout import Feed, Layout
 from rawmodel.wrapping.selections import Selections
 from rawmodel.wrapping.spec import Part
-from rawserve.artifact.rewriting.builder import OPSET, inputs_of, sources_of
+from rawserve.artifact.rewriting.builder import OPSET
+from rawserve.artifact.rewriting.edits import inputs_of
 
 
 class Column(NamedTuple):
@@ -24,19 +25,21 @@ class Column(NamedTuple):
 
 
 class Embedding(NamedTuple):
-    """A `Gather` whose indices are these features' rows, each plus its shift. `shape` is that of one row's indices."""
+    """A `Gather` whose indices are these columns, each plus its shift. `shape` is that of one row's indices."""
 
     node: ir.Node
-    features: list[tuple[str, int]]
+    columns: list[Column]
+    shifts: list[int]
     shape: tuple[int, ...]
 
 
 class Bag(NamedTuple):
-    """A loop, and the list whose values and offsets it takes, if it takes them as they are."""
+    """A loop, and the list whose values it takes, if it takes them as they are. It may take its offsets so too."""
 
     loop: BagLoop
-    feature: str | None
-    stays_inside: bool
+    feature: str | None = None
+    has_own_offsets: bool = False
+    stays_inside: bool = False
 
 
 class TableReads(NamedTuple):
@@ -67,7 +70,7 @@ def find_table_reads(model: ir.Model, layout: Layout) -> TableReads:
     selections = Selections(model, row_shapes)
     embeddings = [found for node in gathers if (found := _embedding(node, selections, columns, layout))]
     read = {columns[at] for at in selections.read_columns(but_by=set(_replaced_nodes(embeddings)))}
-    return TableReads(embeddings, bags, frozenset(each for each in columns if _is_one_key(each.part, layout)) - read)
+    return TableReads(embeddings, bags, frozenset(column for each in embeddings for column in each.columns) - read)
 
 
 def _is_one_key(part: Part, layout: Layout) -> bool:
@@ -90,11 +93,11 @@ def _embedding(node: ir.Node, selections: Selections, columns: Sequence[Column],
         return None
     if shifts.ndim > picked.ndim + 1 or (shifts.size > 1 and shifts.shape not in (picked.shape, (1, *picked.shape))):
         return None
-    parts = [columns[at].part for at in picked.ravel().tolist()]
-    pairs = list(zip(parts, np.broadcast_to(shifts.ravel(), picked.size).tolist(), strict=True))
-    if all(_is_one_key(part, layout) and _stays_inside(layout.kinds[part.feature], table, by) for part, by in pairs):
-        return Embedding(node, [(part.feature, by) for part, by in pairs], picked.shape)
-    return None
+    own, each = [columns[at] for at in picked.ravel().tolist()], np.broadcast_to(shifts.ravel(), picked.size).tolist()
+    for (_, part), shift in zip(own, each, strict=True):
+        if not (_is_one_key(part, layout) and _stays_inside(layout.kinds[part.feature], table, shift)):
+            return None
+    return Embedding(node, own, each, picked.shape)
 
 
 def _without_shifts(indices: ir.Value) -> tuple[ir.Value, NDArray[Any]]:
@@ -116,12 +119,11 @@ def _replaced_nodes(embeddings: Sequence[Embedding]) -> Iterator[ir.Node]:
 
 
 def _bag(loop: BagLoop, feeds: Mapping[ir.Value, Feed], layout: Layout) -> Bag:
-    indices = loop.indices
-    while (node := indices.producer()) is not None and node.op_type in ("Cast", "Identity", "Reshape"):
-        indices = inputs_of(node)[0]
-    if (feed := feeds.get(indices)) is None or feed.form != "flat":
-        return Bag(loop, None, False)
-    kind = layout.kinds[name := feed.parts[0].feature]
-    sources = {part.feature for value in sources_of([loop.offsets]) for part in feeds[value].parts}
-    is_own = isinstance(kind, KeyList) and sources <= {name, kind.weights}
-    return Bag(loop, name, _stays_inside(kind, loop.table)) if is_own else Bag(loop, None, False)
+    feed, of_offsets = (feeds.get(unchanged(value)) for value in (loop.indices, without_total(loop.offsets)))
+    if feed is None or feed.form != "flat" or not isinstance(kind := layout.kinds[feed.parts[0].feature], KeyList):
+        return Bag(loop)
+    name = feed.parts[0].feature
+    is_own = of_offsets is not None and of_offsets.parts in [
+        (Part(each, "offsets"),) for each in (name, kind.weights or name)
+    ]
+    return Bag(loop, name, is_own, _stays_inside(kind, loop.table))

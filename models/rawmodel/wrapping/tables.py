@@ -12,7 +12,8 @@ from rawmodel.graph.spreads import Spreads
 from rawmodel.nn.tracing import DOMAIN, POOL
 from rawmodel.wrapping.bag_loops import BagLoop
 from rawmodel.wrapping.table_reads import Embedding, TableReads
-from rawserve.artifact.rewriting.builder import Builder, hand_over, inputs_of, remove_unused
+from rawserve.artifact.rewriting.builder import Builder
+from rawserve.artifact.rewriting.edits import hand_over, inputs_of, remove_unused
 
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 
@@ -25,16 +26,14 @@ def lower_reads(
     """`rows` and `offsets` give a feature's, as int64. `fed` has what took the place of each of the graph's inputs."""
     op = functions.op
     readers = [node for embedding in reads.embeddings for node in _gather_each(op, embedding, rows)]
-    for loop, name, stays_inside in reads.bags:
-        if name is None:
-            bounds, indices = (op("Cast", fed.get(each, each), to=_INT64) for each in (loop.offsets, loop.indices))
-            indices = op("Reshape", indices, [-1])
-        else:
-            bounds, indices = offsets(name), rows(name)
+    for loop, name, has_own_offsets, stays_inside in reads.bags:
+        bounds, indices = (op("Cast", fed.get(each, each), to=_INT64) for each in (loop.offsets, loop.indices))
+        bounds = offsets(name) if name and has_own_offsets else bounds
+        indices = rows(name) if name else op("Reshape", indices, [-1])
         node = _pool(op, loop, bounds, indices, loop.weights and fed.get(loop.weights, loop.weights))
         if not stays_inside:  # Its table stays as it is, so that an index past its end is still an error.
             pool_together(functions, [node], [TablePlace(loop.table)], None)
-        elif len(node.inputs) == 3:  # One with weights is pooled alone.
+        elif has_own_offsets and len(node.inputs) == 3:  # Any other is pooled alone.
             readers.append(node)
     op.graph.sort()
     remove_unused(op.graph)
@@ -44,9 +43,10 @@ def lower_reads(
 
 def _gather_each(op: Builder, embedding: Embedding, rows: OfFeature) -> list[Any]:
     """Replaces it by a gather for each feature, as `export` makes them."""
-    node, features, shape = embedding
+    node, columns, shifts, shape = embedding
     width = _width(table := inputs_of(node)[0])
-    pieces = [_typed(op("Gather", table, op.shifted(rows(name), by)), width) for name, by in features]
+    indices = (op.shifted(rows(column.part.feature), by) for column, by in zip(columns, shifts, strict=True))
+    pieces = [_typed(op("Gather", table, each), width) for each in indices]
     joined = op("Concat", *pieces, axis=1) if len(pieces) > 1 else pieces[0]
     _replace(op, node.outputs[0], op("Reshape", joined, [-1, *shape, width]) if shape else joined)
     return [piece.producer() for piece in pieces]

@@ -5,7 +5,7 @@ import ctypes
 import io
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import onnxruntime as ort
@@ -37,6 +37,10 @@ class Device:
     def provider(self) -> str:
         return CPU if self.card is None else CUDA
 
+    def after(self, used: "Device") -> "Device":
+        """The device for later loads, which may not move to another provider. Trees on the CPU decide nothing."""
+        return self if used.card is None and used.is_auto else replace(used, optional=False)
+
 
 class _NoDriverError(DeviceError):
     """This host, or this build of ONNX Runtime, was never meant for a GPU."""
@@ -47,7 +51,7 @@ def choose_device(name: str, worker: int = 0, embeddings: str = "auto", cpu_fall
 
     Without `cpu_fallback`, `auto` takes the CPU only on a host that has no NVIDIA driver.
     """
-    if not re.fullmatch(DEVICE_PATTERN, name):
+    if not re.fullmatch(DEVICE_PATTERN, str(name)):
         raise DeviceError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
     if embeddings not in ("auto", "gpu", "cpu"):
         raise DeviceError(f"unknown place {embeddings!r} for the embeddings; use auto, gpu or cpu")

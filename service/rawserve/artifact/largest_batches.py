@@ -1,13 +1,13 @@
 """The batches that need the most memory within some limits. A GPU keeps what they take, so no later batch lacks any."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from rawserve._core import Columns
-from rawserve.artifact.errors import ModelError, OutOfMemoryError
 from rawserve.artifact.model import Model
 from rawserve.artifact.warm_up import example_rows
 from rawserve.signature.cutting import BatchLimits
@@ -18,25 +18,15 @@ from rawserve.signature.spreads import linked_lists
 _Group = Sequence[ListFeature]
 
 
-def has_room(model: Model, limits: BatchLimits) -> bool:
-    """Runs those batches. A graph may rightly refuse such long lists, which says nothing of its memory."""
-    for columns in largest_batches(model, limits):
-        try:
-            model.run(model.signature.collate_for_session(columns))
-        except OutOfMemoryError:
-            return False
-        except ModelError:
-            continue
-    return True
-
-
 def largest_batches(model: Model, limits: BatchLimits) -> Iterator[Columns]:
     """Lists differ in what a value costs, so each has a turn at taking all the values that a batch may hold."""
     examples, reader = example_rows(model), Reader(model.signature)
     groups = linked_lists(model.signature.features)
     row = examples[0] | {feature.name: _filled(feature, examples, 0) for group in groups for feature in group}
     most_rows = min(limits.max_rows, max(limits.max_values // reader.read_rows([row]).values, 1))
-    shapes = [_shape(first, groups, most_rows, limits.max_values) for first in groups] or [(most_rows, ())]
+    once = (each for group in groups for each in group if each.name in model.manifest.spread_lists and not each.padded)
+    values = limits.max_values + sum(min(each.max_length or sys.maxsize, limits.max_list_values) for each in once)
+    shapes = [_shape(first, groups, most_rows, values) for first in groups] or [(most_rows, ())]
     for rows, lengths in dict.fromkeys(shapes):
         pairs = zip(groups, lengths, strict=True)
         lists = {feature.name: _filled(feature, examples, length) for group, length in pairs for feature in group}

@@ -110,7 +110,8 @@ def open_warm(
         on_cpu, cpu_refusal = open_on(Device(None, reason))
         if model is None or cpu_refusal is None:
             if not device.optional:
-                raise DeviceError(f"{reason}; or use --device cpu")
+                raise DeviceError(f"{path}: {reason}; or use --device cpu")
+            log.warning("%s runs on the CPU: %s", path, reason)
             model, refusal = on_cpu, cpu_refusal
     if refusal is not None:
         log.info("%s is not fully warm, because it refuses made-up values: %s", path, refusal)

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 Values = dict[str, Any]
 Step = Callable[[Values], None]
 
-_POWERS = {"sum": 0.0, "sqrtn": 0.5, "mean": 1.0}
+POOLING_POWERS = {"sum": 0.0, "sqrtn": 0.5, "mean": 1.0}
+"""A bag's sum is divided by its length to this power."""
 
 
 class Cut(NamedTuple):
@@ -124,7 +125,7 @@ class Bags:
 
     def _count(self, lengths: NDArray[np.int64]) -> NDArray[Any]:
         counts = np.maximum(lengths, 1)
-        return np.array([own ** _POWERS[pooling] for own, pooling in zip(counts, self.poolings, strict=True)])
+        return np.array([own ** POOLING_POWERS[pooling] for own, pooling in zip(counts, self.poolings, strict=True)])
 
     def _weigh(self, weights: NDArray[np.float32], bags: NDArray[np.int32], count: int) -> NDArray[Any]:
         """Σw for `mean`, and √Σw² for `sqrtn`. Where that is 0, infinity makes the result zeros."""

@@ -11,9 +11,9 @@ from rawserve.signature.features import Tensors
 
 Form = Literal["file", "packed", "host_tables"]
 FORM_WORDS: dict[Form, str] = {
-    "file": "the file's own nodes, with the embeddings on the GPU",
-    "packed": "the packed graph, with the embeddings on the GPU",
-    "host_tables": "the network on the GPU, with the embeddings on the CPU",
+    "file": "the file's own nodes",
+    "packed": "the packed graph, with any embeddings on the GPU",
+    "host_tables": "the network on the GPU, with any embeddings on the CPU",
 }
 
 _HOST = Device(None, "the host's stage")

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError, OutOfMemoryError
-from rawserve.artifact.largest_batches import has_room
+from rawserve.artifact.largest_batches import largest_batches
 from rawserve.artifact.manifest import stored_manifest
 from rawserve.artifact.model import Model
 from rawserve.artifact.pipeline import Form
@@ -25,10 +26,10 @@ Opened = tuple[Model, str | None]
 def open_on_gpu(path: Path, make: Callable[..., Model], device: Device, kernels: bool, limits: BatchLimits) -> Opened:
     """`make` opens the file, given a device and a form."""
 
-    def attempt(form: Form, reason: str, is_unwanted: bool = False) -> Opened:
+    def attempt(form: Form, reason: str, warn: bool = False) -> Opened:
         model, refusal = _open_with_room(path, make, device, form, limits)
         model.form_reason = reason
-        if is_unwanted:
+        if warn:
             log.warning("%s runs %s", path, model.placement)
         return model, refusal
 
@@ -43,10 +44,10 @@ def open_on_gpu(path: Path, make: Callable[..., Model], device: Device, kernels:
             raise
         except ModelError as error:
             cause = str(error).removeprefix(f"{path}: ")
-        return attempt("file", f"the packed graph failed: {cause}", is_unwanted=True)
+        return attempt("file", f"the packed graph failed: {cause}", warn=True)
 
     if (manifest := stored_manifest(path)) is None:
-        return attempt("file", "a plain file runs as it is; wrap it for more", is_unwanted=device.embeddings == "cpu")
+        return attempt("file", "a plain file always runs as it is", warn=device.embeddings == "cpu")
     if device.embeddings == "cpu":
         return attempt("host_tables", "embeddings cpu was asked for")
     try:
@@ -55,22 +56,37 @@ def open_on_gpu(path: Path, make: Callable[..., Model], device: Device, kernels:
         if device.embeddings == "gpu":
             raise
     # Only outside the handler is the failed session's memory free again.
-    return attempt("host_tables", "the GPU has no room for its tables", is_unwanted=True)
+    return attempt("host_tables", "the GPU has no room for its tables", warn=True)
 
 
 def _open_with_room(path: Path, make: Callable[..., Model], device: Device, form: Form, wanted: BatchLimits) -> Opened:
     """Each try has a new session, since one that ran out of memory keeps all that it got."""
     for divisor in _BATCH_DIVISORS:
-        limits = BatchLimits(max(wanted.max_rows // divisor, 1), max(wanted.max_values // divisor, 1))
-        sizes = f"{limits.max_rows} rows and {limits.max_values} values"
+        rows, values = max(wanted.max_rows // divisor, 1), max(wanted.max_values // divisor, 1)
         model = make(device, form=form)
-        refusal = warm_up(model)
-        if form == "packed" and not (model.manifest.probe and model.manifest.probe.outputs):
-            check_against(model, make(Device(None, "the judge of a file with no float output")))
-        if has_room(model, limits):
-            if limits != wanted:
-                model.largest_batch = limits
-                log.warning("%s runs batches of at most %s, because the GPU has no room for more", path, sizes)
-            return model, refusal
-        del model
-    raise OutOfMemoryError(f"{path}: out of memory for a batch of {sizes}")
+        try:
+            refusal = _warm_up(model, make, limits := replace(wanted, max_rows=rows, max_values=values))
+        except OutOfMemoryError:
+            del model
+            continue
+        if limits != wanted:
+            model.largest_batch = limits
+            sizes = f"{rows} rows and {values} values"
+            log.warning("%s runs batches of at most %s, because the GPU has no room for more", path, sizes)
+        return model, refusal
+    raise OutOfMemoryError(f"{path}: out of memory for a batch of {rows} rows and {values} values")
+
+
+def _warm_up(model: Model, make: Callable[..., Model], limits: BatchLimits) -> str | None:
+    """A user's graph may rightly refuse very long lists. If the packed graph does, the fault may be in the packing."""
+    refusal = warm_up(model, limits.max_rows)
+    if model.form != "file" and not (model.manifest.probe and model.manifest.probe.outputs):
+        check_against(model, make(Device(None, "the judge of a file with no float output")))
+    for columns in largest_batches(model, limits) if refusal is None else ():
+        try:
+            model.run(model.signature.collate_for_session(columns))
+        except ModelError as error:
+            if model.form == "packed" or isinstance(error, OutOfMemoryError):
+                raise
+            log.warning("%s fails on one of its largest batches, so no room is kept for that: %s", model.path, error)
+    return refusal

@@ -1,6 +1,7 @@
 """`rawserve inspect`, as text."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +23,8 @@ def render(description: dict[str, Any]) -> Iterator[str]:
     if description["rows_run_alone"]:
         yield "batches    none: its rows may affect each other, so each runs alone"
     if description["provider"] != CPU:
-        on_cpu = (f"{node['operator']} {_printable(node['name'])}" for node in description["cpu_nodes"])
+        operators = Counter(node["operator"] for node in description["cpu_nodes"])
+        on_cpu = (f"{count} {_printable(operator)}" for operator, count in operators.items())
         yield f"on the CPU {', '.join(on_cpu) or 'none'}"
     if names := description["pooled_once"]:
         yield f"context    pools once: {', '.join(map(_printable, names))}"

@@ -30,6 +30,7 @@ def _batch_policy(settings: Settings, provider: str) -> BatchPolicy:
         batch=BatchLimits(
             max_rows=settings.max_batch_rows or BATCH_ROWS[provider],
             max_values=settings.max_batch_values or BATCH_VALUES[provider],
+            max_list_values=settings.max_list_values,
         ),
         max_queue_rows=settings.max_queue_rows,
         max_queue_values=settings.max_queue_values,

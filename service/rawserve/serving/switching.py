@@ -1,7 +1,6 @@
 """Putting in service the versions that a model's files ask for. What fails never displaces what works."""
 
 import asyncio
-import dataclasses
 import logging
 from collections.abc import Hashable, Iterable
 from pathlib import Path
@@ -133,9 +132,7 @@ class Switcher:
         model, lead = await asyncio.to_thread(self._open, candidate), self._registry.leads.get(name)
         if lead and lead.model.warm and not model.warm and not may_be_cold:
             raise ModelError(f"{candidate.path}: it fails on made-up values, which the serving version takes")
-        # Once `auto` has settled on a provider, a reload may not move to another.
-        if (settled := model.device).card is not None or not settled.is_auto:  # Trees say nothing of the GPU.
-            self._device = dataclasses.replace(settled, optional=False)
+        self._device = self._device.after(model.device)
         return version, _Loaded(candidate, model)
 
     def _open(self, candidate: Candidate) -> Model:

@@ -18,10 +18,14 @@ _MOST_TEXT_BYTES = 2**24
 
 @dataclass(frozen=True, slots=True)
 class BatchLimits:
-    """How large one batch may be. The defaults are for scoring outside the service."""
+    """How large one batch may be. The defaults are for scoring outside the service.
+
+    A context's list that is pooled once comes on top of `max_values`, and has `max_list_values` at most if that is set.
+    """
 
     max_rows: int = 1024
     max_values: int = 2**18
+    max_list_values: int = 0
 
     def hold(self, size: Size) -> Any:
         """Whether a batch fits, counting its padding, and is not mostly padding. The sizes may be arrays."""

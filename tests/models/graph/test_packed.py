@@ -9,7 +9,9 @@ import torch
 
 import rawmodel as rm
 import rawserve
+from rawserve.artifact.packing import Keys
 from rawserve.artifact.rewriting import remap
+from rawserve.artifact.rewriting.plans import make_plan
 from rawserve.artifact.warm_up import warm_up
 from rawserve.signature.reader import Reader
 from tests.forms import open_as
@@ -87,7 +89,9 @@ def three_vocabularies(tmp_path_factory):
 def test_an_id_that_meets_another_features_key_is_unknown(three_vocabularies):
     """Both as it is, and moved so that with its own salt it is the other's salted key."""
     model, path = three_vocabularies
-    *_, salts = remap.merge([(np.array([key]), np.array([1])) for key in range(3)])
+    (step,) = (each for each in make_plan(path, "packed", True).steps if isinstance(each, Keys))
+    salts = set(step.constants[0].tolist())
+    assert len(salts) == 3
     ids = [key ^ one ^ other for key in (0, 4, 10, 14, 20, 24) for one in salts for other in salts]
     rows, packed = [{"user": each, "item": each, "seen": [each, 21]} for each in ids], open_as(path, "packed")
     assert_same(by_name(packed.predict(rows)), pytorch_answers(model, rows))

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import rawmodel as rm
+from tests.graphs import save_graph
 from tests.placement import events, place, stand_in_libraries, trace_of
 from tests.server import COMMAND, serve
 
@@ -166,7 +167,7 @@ def test_with_the_embeddings_on_the_cpu_the_gpu_gets_only_the_network(mixed, tmp
     assert placed.trace[1:] == (1, 0)
 
 
-@pytest.mark.parametrize("memory", [None, 40_000_000])
+@pytest.mark.parametrize("memory", [None, 150_000_000])
 def test_once_it_is_ready_no_legal_batch_needs_more_of_the_gpu(mixed, gpu, log, memory):
     """A GPU with little memory gets smaller batches."""
     env = gpu | ({"FAKE_CUDA_BYTES": str(memory)} if memory else {})
@@ -177,4 +178,12 @@ def test_once_it_is_ready_no_legal_batch_needs_more_of_the_gpu(mixed, gpu, log, 
         for name in LISTS:
             for count, length in [(4096, 78), (20, 19_900), (5000, 1)]:
                 assert server.predict([{name: [1] * length}] * count) == [0] * count
+        context = {name: [1] * 65_000 for name in LISTS[:2]}
+        assert server.predict([{"tags": [1] * 3900}] * 100, context=context) == [0] * 100
         assert "malloc" not in dict(events(log))
+
+
+def test_a_graph_that_fails_at_the_most_rows_does_not_load(gpu, tmp_path):
+    text = "g (float[B] x) => (float[B] y) <int64[1] start = {0}, int64[1] end = {128}> { y = Slice(x, start, end) }"
+    refused = inspect(save_graph(tmp_path / "m.onnx", text), gpu)
+    assert (refused.returncode, "its first axis must be the rows" in refused.stderr) == (1, True)

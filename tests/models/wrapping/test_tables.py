@@ -111,29 +111,59 @@ def test_a_clients_own_index_outside_a_bags_table_is_an_error_in_every_form(tmp_
                 open_as(path, form).predict([{"seen": [1, index]}])
 
 
-def test_a_loop_that_only_looks_like_a_bag_keeps_its_nodes(tmp_path):
-    """It leaves out each bag's first value."""
-    text = """g (int64[N] seen, int64[M] starts) => (float[B, 1] y)
-      <float[6, 1] table = {1, 2, 4, 8, 16, 32}, int64[1] zero = {0}, int64[1] one = {1},
-       int64 unit = {1}, bool go = {1}> {
-      size = Size(starts)
-      bags = Sub(size, unit)
-      y = Loop(bags, go) <body = b (int64 turn, bool on) => (bool next, float[1] total) {
-        next = Identity(on)
-        at = Unsqueeze(turn, zero)
-        first = Gather(starts, at)
-        second = Add(first, one)
-        after = Add(at, one)
-        end = Gather(starts, after)
-        own = Slice(seen, second, end)
-        embedded = Gather(table, own)
-        total = ReduceSum<keepdims = 0>(embedded, zero)
-      }>
-    }"""
+LOOK_ALIKE = """g (int64[N] seen, int64[M] starts) => (float[B, 1] y)
+  <float[6, 1] table = {1, 2, 4, 8, 16, 32}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] most = {50},
+   int64 unit = {1}, bool go = {1}> {
+  size = Size(starts)
+  bags = Sub(size, unit)
+  y = Loop(bags, go) <body = b (int64 turn, bool on) => (bool next, float[1] total) {
+    next = Identity(on)
+    at = Unsqueeze(turn, zero)
+    first = Gather(starts, at)
+    after = Add(at, one)
+    end = Gather(starts, after)
+    %s
+    embedded = Gather(table, own)
+    total = ReduceSum<keepdims = 0>(embedded, zero)
+  }>
+}"""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("own = Slice(seen, first, end)", 80),
+        ("whole = Slice(seen, first, end) own = Slice(whole, zero, most)", 50),
+        ("second = Add(first, one) own = Slice(seen, second, end)", 79),
+        ("own = Slice(seen, end, end)", 0),
+    ],
+)
+def test_a_loop_that_only_looks_like_a_bag_keeps_its_nodes(tmp_path, nodes, expected):
+    (plain := tmp_path / "plain.onnx").write_bytes(graph_bytes(LOOK_ALIKE % nodes))
+    rm.wrap(plain, bag_spec(**VOCABULARY), path := tmp_path / "m.onnx")
+    assert rawserve.load(path, device="cpu").predict([{"seen": [17] * 80}]) == [[expected]]
+    assert ("Loop" in operators(path)) == (expected != 80)
+
+
+def test_a_models_own_arithmetic_on_its_offsets_stays(tmp_path):
+    class Capped(Bag):
+        def forward(self, seen, starts):
+            return self.bag(seen, starts.clamp(max=500))
+
+    rm.wrap(model := Capped(mode="mean").eval(), bag_spec(**VOCABULARY), path := tmp_path / "m.onnx")
+    expected = model(torch.tensor([0] * 600 + [4] * 5), torch.tensor([0, 600]))
+    assert_answers(path, [{"seen": [17] * 600}, {"seen": [99] * 5}], expected)
+
+
+def test_an_input_whose_slices_cannot_be_followed_keeps_every_column(tmp_path):
+    text = """g (float16[B, 2] x, int64[B] item) => (float[B, 1] y)
+      <float[6, 1] table = {1, 2, 4, 8, 16, 32}, float[2, 1] weights = {100, 1}> {
+      wide = Cast<to = 1>(x) own = MatMul(wide, weights) found = Gather(table, item) y = Add(own, found) }"""
     (plain := tmp_path / "plain.onnx").write_bytes(graph_bytes(text))
-    with pytest.warns(UserWarning, match="keep their own nodes"):
-        rm.wrap(plain, bag_spec(**VOCABULARY), path := tmp_path / "m.onnx")
-    assert rawserve.load(path, device="cpu").predict([{"seen": [17, 99, 5]}]) == [[16 + 32]]
+    features = {"user": {"kind": "id", **VOCABULARY}, "age": {"kind": "number"}, "item": {"kind": "id", **VOCABULARY}}
+    rm.wrap(plain, {"features": features, "inputs": {"x": ["user", "age"]}}, path := tmp_path / "m.onnx")
+    assert "Embed" in operators(path)
+    assert_answers(path, [{"user": 99, "age": 3, "item": 0}], torch.tensor([[400 + 3 + 8.0]]))
 
 
 FIELDS = [f"field{at}" for at in range(6)]
@@ -212,6 +242,13 @@ class Dlrm(torch.nn.Module):
     def forward(self, a, b, c, a_at, b_at, c_at):
         pairs = zip(self.bags, (a, b, c), (a_at, b_at, c_at), strict=True)
         return self.head(torch.cat([bag(values.int(), at.int()) for bag, values, at in pairs], 1))[:, 0]
+
+
+def test_a_gpu_keeps_the_arithmetic_on_large_integers_that_the_cpu_gets_wrong(tmp_path):
+    text = """g (int64[B] time) => (float[B] y) <int64 zero = {0}> { late = Max(time, zero) y = Cast<to = 1>(late) }"""
+    (plain := tmp_path / "plain.onnx").write_bytes(graph_bytes(text))
+    rm.wrap(plain, {"features": {"time": {"kind": "id", "default": 0}}}, path := tmp_path / "m.onnx")
+    assert "Max" in place(path, tmp_path).on_cuda
 
 
 def test_bags_of_one_width_are_pooled_in_one_pass(tmp_path):

@@ -1,6 +1,6 @@
-"""Making and changing graphs: a builder that never appends the same node twice, and a few edits."""
+"""Appends nodes to a graph, and never the same node twice."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,57 +10,6 @@ from numpy.typing import NDArray
 OPSET, ML_DOMAIN, ML_OPSET = 18, "ai.onnx.ml", 4
 
 Operand = ir.Value | NDArray[Any] | int | list[int]
-
-
-def inputs_of(node: ir.Node) -> list[ir.Value]:
-    return [value for value in node.inputs if value is not None]
-
-
-def sources_of(values: Iterable[ir.Value]) -> set[ir.Value]:
-    """The inputs that these values are computed from."""
-    seen = set(pending := list(values))
-    while pending:
-        node = pending.pop().producer()
-        new = {value for value in (node.inputs if node else ()) if value is not None} - seen
-        seen |= new
-        pending += new
-    return {value for value in seen if value.producer() is None and value.const_value is None}
-
-
-def hand_over(old: ir.Value, new: ir.Value) -> None:
-    """Replaces a value. An output of the graph passes its name on too."""
-    if old.is_graph_output():
-        old.name, typed_like(old, new).name = new.name, old.name
-    ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
-
-
-def replace(node: ir.Node, value: ir.Value) -> None:
-    assert node.graph is not None
-    hand_over(node.outputs[0], typed_like(node.outputs[0], value))
-    node.graph.remove(node, safe=True)
-
-
-def typed_like(model: ir.Value, value: ir.Value) -> ir.Value:
-    value.type, value.shape = model.type, model.shape
-    return value
-
-
-def remove_unused(graph: ir.Graph, but_for: Collection[ir.Value] = ()) -> None:
-    """Removes the nodes of a sorted graph whose results nothing reads."""
-    for node in reversed(graph):
-        if not any(value.uses() or value.is_graph_output() or value in but_for for value in node.outputs):
-            for inner in ir.traversal.RecursiveGraphIterator(ir.GraphView([], [], nodes=[node])):
-                inner.resize_inputs(0)  # Or a loop's body would go on using the values outside it.
-            graph.remove(node)
-
-
-def extract(graph: ir.Graph, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> ir.Graph:
-    """A copy of what leads to these outputs, with only those of the inputs that it uses."""
-    part = ir.convenience.extract(graph, inputs, outputs)
-    for value in [each for each in part.inputs if not each.uses()]:
-        part.inputs.remove(value)
-        part.initializers.pop(str(value.name), None)
-    return part
 
 
 def stored_pairs(keys: NDArray[Any], indices: NDArray[Any]) -> tuple[ir.TensorProtocol, ir.TensorProtocol]:
@@ -129,7 +78,7 @@ class Builder:
     ) -> ir.Value:
         """Each of `values` to its key's index, or to 0. The int64 form runs on CUDA, and the string form on the CPU."""
         attributes = {"keys_tensor": keys, "values_tensor": indices, "default_tensor": ir.tensor(np.zeros(1, np.int64))}
-        self.graph.opset_imports[ML_DOMAIN] = ML_OPSET
+        self.graph.opset_imports[ML_DOMAIN] = max(ML_OPSET, self.graph.opset_imports.get(ML_DOMAIN, 0))
         return self._append(ir.node("LabelEncoder", [values], attributes, domain=ML_DOMAIN))
 
     def constant(self, given: NDArray[Any] | int | list[int]) -> ir.Value:

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from rawserve.artifact.packing import Bags, Step
-from rawserve.artifact.rewriting.builder import hand_over, inputs_of
+from rawserve.artifact.rewriting.edits import hand_over, inputs_of
 from rawserve.artifact.rewriting.host import Host
 from rawserve.artifact.rewriting.remap import Remap
 
@@ -18,7 +18,7 @@ def _width(value: ir.Value) -> int | None:
 
 
 def _gather_indices(node: ir.Node, table: ir.Value, indices: Sequence[ir.Value], remap: Remap) -> ir.Value | None:
-    parts = [part for value in indices if (part := remap.trace(value))]
+    parts = [part for value in indices if (part := remap.lookups.trace(value))]
     return remap.in_table(parts, node.attributes["firsts"].as_ints(), table) if len(parts) == len(indices) else None
 
 

@@ -18,7 +18,9 @@ _READ_ON_THE_HOST = {"GRU": 4, "LSTM": 4, "RNN": 4}
 Namer = Callable[[str], str]
 
 
-def cut(graph: ir.Graph, joined: ir.Value, parts: Sequence[int], new_name: Namer) -> tuple[list[ir.Value], list[Cut]]:
+def split_tree(
+    graph: ir.Graph, joined: ir.Value, parts: Sequence[int], new_name: Namer
+) -> tuple[list[ir.Value], list[Cut]]:
     """Cuts a vector into pieces, each of so many parts, with a tree of as few `Split` nodes as can be."""
     edges = [0, *accumulate(parts)]
     trees: list[Any] = [(edges[at], edges[at + 1], ()) for at in range(len(parts))]
@@ -53,7 +55,7 @@ def join_inputs(graph: ir.Graph, apart: Collection[str], new_name: Namer) -> lis
         if len(values) == 1:
             continue
         graph.inputs.append(joined := ir.val(name := new_name("joined"), dtype, [None]))
-        pieces, cuts = cut(graph, joined, [1] * len(values), new_name)
+        pieces, cuts = split_tree(graph, joined, [1] * len(values), new_name)
         steps.append(Join(name, [str(value.name) for value in values], cuts))
         for value, piece in zip(values, pieces, strict=True):
             assert value.shape is not None

@@ -9,7 +9,7 @@ from onnx_ir.passes.common import NameFixPass
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, Manifest, decode_manifest
 from rawserve.artifact.packing import Step
 from rawserve.artifact.pipeline import Form, Plan, Stage
-from rawserve.artifact.rewriting.builder import extract, hand_over, inputs_of, remove_unused
+from rawserve.artifact.rewriting.edits import extract, hand_over, inputs_of, remove_unused
 from rawserve.artifact.rewriting.functions import rewrite_embed, rewrite_numbers, rewrite_pool
 from rawserve.artifact.rewriting.host import Host, fixed_size, function_kind
 from rawserve.artifact.rewriting.joining import join_inputs
@@ -43,9 +43,9 @@ def make_plan(path: Path, form: Form, kernels: bool) -> Plan:
     if outputs := [value for value in graph.outputs if value not in host.values]:
         on_device = extract(graph, [*graph.inputs, *made_on_host], outputs)
         for_host.update(value.name for value in on_device.inputs)
-        steps += [*join_inputs(on_device, apart, host.new_name), _stage(model, on_device, None)]
+        steps += [*join_inputs(on_device, apart, host.new_name), _stage(model, on_device, on_host=False)]
     if outputs := [value for value in made_on_host if value.name in for_host]:
-        steps.insert(0, _stage(model, extract(graph, graph.inputs, outputs), host.kernels))
+        steps.insert(0, _stage(model, extract(graph, graph.inputs, outputs), on_host=True, kernels=host.kernels))
     return Plan(manifest, [*steps, *after], contents)
 
 
@@ -59,7 +59,7 @@ def _pack_functions(graph: ir.Graph, manifest: Manifest, host: Host, remap: Rema
     for node in list(graph):
         match function_kind(node):
             case "Lookup":
-                remap.take_lookup(node)
+                remap.lookups.take(node)
             case "Embed":
                 rewrite_embed(node, host, remap)
             case "Numbers":
@@ -98,13 +98,12 @@ def _keep_tables(graph: ir.Graph, host: Host) -> None:
         pending += filter(None, {each.producer() for each in inputs_of(node) if not host.has([each])})
 
 
-def _stage(whole: ir.Model, graph: ir.Graph, kernels: Collection[str] | None) -> Stage:
-    """Only the host's stage has `kernels`."""
+def _stage(whole: ir.Model, graph: ir.Graph, on_host: bool, kernels: Collection[str] = ()) -> Stage:
     called = {node.op_type: node.op_identifier() for node in graph if function_kind(node)}
-    native = [name for name in called if name in (kernels or ())]
+    native = [name for name in called if name in kernels]
     functions = [whole.functions[identifier] for name, identifier in called.items() if name not in native]
     model = ir.Model(graph, ir_version=whole.ir_version, functions=functions)
     graph.sort()
     NameFixPass()(model)
     inputs, outputs = ([str(value.name) for value in values] for values in (graph.inputs, graph.outputs))
-    return Stage(ir.to_proto(model).SerializeToString(), inputs, outputs, kernels is not None, native)
+    return Stage(ir.to_proto(model).SerializeToString(), inputs, outputs, on_host, native)
