@@ -1,13 +1,18 @@
 """The soak's model: a file for any version number, and its right answers worked out in plain Python."""
 
+import hashlib
 import math
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx.external_data_helper
 import onnx.numpy_helper
 import onnx.parser
 
-from rawserve.artifact.manifest import METADATA_KEY, Manifest, Output, Probe, encode_manifest
+from rawserve.artifact.checksum import seal
+from rawserve.artifact.manifest import METADATA_KEY, DataFile, Manifest, Output, Probe, encode_manifest
 from rawserve.signature.batch import AnyFeature
 from rawserve.signature.features import Category, Id, Number
 from rawserve.signature.lists import IdList
@@ -18,6 +23,7 @@ Row = dict[str, Any]
 SLOTS = 500_000
 COUNTRIES = {"DE": 1, "NA": 2, "中国": 3}
 BONUS_STAND_IN = 7
+DATA_NAME = "model.table.data"
 PROBE_ROW: Row = {"user": 3, "item": SLOTS - 1, "country": "DE", "price": 4, "tags": [1, 2]}
 FEATURES: tuple[AnyFeature, ...] = (
     Id(name="user", tensor="user"),
@@ -64,7 +70,12 @@ def answer(version: int, row: Row) -> dict[str, Any]:
     return {"total": total, "same_user": row["user"], "root": math.sqrt(row["price"])}
 
 
-def model_bytes(version: int, wrong_probe: bool = False) -> bytes:
+def table_bytes(version: int, wrong_probe: bool = False) -> bytes:
+    return bytes((_weight(version, np.arange(SLOTS, dtype="<i8")) + wrong_probe).tobytes())
+
+
+def model_bytes(version: int, wrong_probe: bool = False, has_data_file: bool = False) -> bytes:
+    """With a checksum, as an export has. With `has_data_file`, it needs `table_bytes` beside it as `DATA_NAME`."""
     features = FEATURES
     blanks = ("", "Identity(plain)")
     if has_bonus(version):
@@ -77,8 +88,16 @@ def model_bytes(version: int, wrong_probe: bool = False) -> bytes:
     )
     probe = Probe(rows=[PROBE_ROW], outputs={name: [value] for name, value in answer(version, PROBE_ROW).items()})
     model = onnx.parser.parse_model(GRAPH % blanks)
-    table = _weight(version, np.arange(SLOTS, dtype=np.int64)) + wrong_probe
-    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
-    manifest = Manifest(features=features, outputs=outputs, probe=probe)
+    weights, data = table_bytes(version, wrong_probe), None
+    table = onnx.numpy_helper.from_array(np.frombuffer(weights, "<i8"), "table")
+    if has_data_file:
+        data = DataFile(name=DATA_NAME, size=len(weights), sha256=hashlib.sha256(weights).hexdigest())
+        onnx.external_data_helper.set_external_data(table, DATA_NAME, 0, len(weights))
+        table.ClearField("raw_data")
+    model.graph.initializer.append(table)
+    manifest = Manifest(features=features, outputs=outputs, probe=probe, data=data)
     model.metadata_props.add(key=METADATA_KEY, value=encode_manifest(manifest))
-    return bytes(model.SerializeToString())
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
+        seal(file)
+        return file.read_bytes()

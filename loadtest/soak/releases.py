@@ -10,7 +10,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from loadtest.soak.model import model_bytes
+from loadtest.soak.model import DATA_NAME, model_bytes, table_bytes
 
 PATIENCE_S = 30
 
@@ -49,7 +49,7 @@ class Releases:
         self.history = [1]
         self.settled = 0
         self.changes = [self.release, self.roll_back, self.half_write, self.garbage, self.wrong_probe, self.overwrite]
-        self.changes.append(self.roll_out)
+        self.changes += [self.zeroed_block, self.copy_in_place, self.roll_out]
         self._folder, self._random = folder, random
         self._newest = 1
         self._kept = [1]
@@ -93,6 +93,30 @@ class Releases:
 
     def wrong_probe(self) -> None:
         self._refuse_new(model_bytes(self._newest + 1, wrong_probe=True))
+
+    def zeroed_block(self) -> None:
+        """It has the right size, parses and passes its probe, but a quarter of its table is zeros."""
+        content = bytearray(model_bytes(self._newest + 1))
+        quarter = len(content) // 4
+        start = self._random.randrange(quarter, 2 * quarter)
+        content[start : start + quarter] = bytes(quarter)
+        self._refuse_new(bytes(content))
+
+    def copy_in_place(self) -> None:
+        """Release a model with a data file, and copy both over themselves as `cp` does, which first empties each."""
+        version = self._newest = self._newest + 1
+        data, weights = self._file(version).with_name(DATA_NAME), table_bytes(version)
+        content = model_bytes(version, has_data_file=True)
+        data.parent.mkdir()
+        data.write_bytes(weights)
+        self._take_over(lambda: self._write(version, content))
+        failures = self._failures()
+        with data.open("wb") as file:
+            wait_for("the empty data file to be counted", lambda: self._failures() > failures)
+            loads = self._successes()
+            file.write(weights)
+        self._file(version).write_bytes(content)
+        wait_for("the copy to load", lambda: self._successes() > loads)
 
     def overwrite(self) -> None:
         """Spoil the file of the version that is serving, then mend it."""
@@ -147,6 +171,9 @@ class Releases:
 
     def _failures(self) -> float:
         return metric(self.url, "model_loads_total", result="failure")
+
+    def _successes(self) -> float:
+        return metric(self.url, "model_loads_total", result="success")
 
     def _file(self, version: int) -> Path:
         return self._folder / "soak" / str(version) / "model.onnx"

@@ -11,8 +11,10 @@ def test_mixed_traffic_through_reloads_and_broken_files_gets_no_wrong_answer_and
     assert (result.wrong, result.lost, refused, result.stuck) == ([], [], {}, []), result.log[-3000:]
     assert set(result.total(lambda ledger: ledger.sent)) == {*KINDS, *grpc_traffic.KINDS}
     assert result.logged_lines > 0
-    assert len(result.changes) == 7
+    assert len(result.changes) == 9
     assert {has_bonus(version) for ledger in result.ledgers for version in ledger.versions} == {False, True}
-    broken = sum(result.changes[name] for name in ("half write", "garbage", "wrong probe", "overwrite"))
+    faults = "half write", "garbage", "wrong probe", "overwrite", "zeroed block", "copy in place"
+    broken = sum(result.changes[name] for name in faults)
+    assert "does not match its checksum" in result.log
     assert result.loads["failure"] >= broken
     assert "Traceback" not in result.log
