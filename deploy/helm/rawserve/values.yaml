@@ -23,6 +23,7 @@ replicas: 2
 gpus: 1
 
 # By "Memory" in docs/operations.md, this holds one worker at its default limits, with one model of up to 400 MB.
+# A large vocabulary needs more.
 resources:
   requests: {cpu: "2", memory: 5Gi}
 

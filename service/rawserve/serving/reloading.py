@@ -21,8 +21,6 @@ log = logging.getLogger("rawserve")
 
 _POLLS_BEFORE_UNLOAD = 3
 """So that removing a file and copying its successor in does not fail the requests between."""
-_LIMITS_AT_THE_START = 10
-"""With nothing to serve meanwhile, a slow load gets so many times its limit."""
 _NO_FILES = ModelFiles(())
 
 
@@ -67,9 +65,9 @@ class Reloader:
             self._keep_first_model()
         await self._update_at_once(failures)
         while (needed := self._needed()) not in registry.leads:
-            if not await self._switcher.loads.wait_longer(_LIMITS_AT_THE_START - 1):
+            if not await self._switcher.loads.wait_longer():
                 raise ModelError(next(iter(failures.get(needed, ())), f"{needed} is gone from {self._path}"))
-            self._switcher.remember_failures_of(())
+            self._switcher.begin_round(self._found.values(), retries_all=True)
             await self._update_at_once(failures := {})
         _report(chain(*failures.values()))
         if self._journal.has_peers:
@@ -94,7 +92,7 @@ class Reloader:
             self._note_scan_error(str(error), is_asked)
             return
         before, self._found, self._scan_errors = self._found, found, Counter()
-        self._switcher.remember_failures_of(() if is_asked else found.values())
+        self._switcher.begin_round(found.values(), retries_all=is_asked)
         if is_asked:
             await self._update_at_once(failures := dict[str, list[str]]())
             _report(chain(*failures.values()))

@@ -1,7 +1,7 @@
 """Putting in service the versions that a model's files ask for. What fails never displaces what works."""
 
 import logging
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -21,9 +21,9 @@ from rawserve.serving.timed_loads import TimedLoads
 
 log = logging.getLogger("rawserve")
 
-_STILL_IN_FORCE = (
-    "and its last rollout stays in force while the service runs, since the highest version would take other "
-    "versions' traffic; put the file back, or remove the versions that must not serve"
+_GONE = (
+    "it is gone, and its last rollout stays in force until the service stops; put it back, or remove the versions "
+    "that must not serve, since a new process would give the highest one all the traffic"
 )
 
 
@@ -61,10 +61,11 @@ class Switcher:
         named = {name: list(map(int, rollout.shares)) for name, rollout in self._journal.rollouts.items()}
         return InUse(live, named, self._retries.failed())
 
-    def remember_failures_of(self, models: Iterable[ModelFiles]) -> None:
-        """All others are forgotten, and so are due at once. So is everything once an overdue load has ended."""
-        self._retries.keep_only(each for files in models for each in (files, *files.candidates))
-        if self.loads.sweep():
+    def begin_round(self, models: Collection[ModelFiles], retries_all: bool) -> None:
+        """Forgets the failures and loads of any other files. An overdue load that has ended makes every retry due."""
+        present = {each for files in models for each in (files, *files.candidates)}
+        self._retries.keep_only(() if retries_all else present)
+        if self.loads.sweep(present, monotonic()):
             self._retries.make_due()
 
     def drop(self, name: str) -> None:
@@ -95,7 +96,7 @@ class Switcher:
         """Follow the rollout file at `path`. If it is gone or cannot be followed, the traffic stays as it is."""
         if not self._retries.is_due(files, monotonic()):
             return []
-        rollout, cause = files.rollout.read() if files.rollout else (None, f"{path} is gone, {_STILL_IN_FORCE}")
+        rollout, cause = files.rollout.read() if files.rollout else (None, f"{path}: {_GONE}")
         causes = [cause] if cause else []
         try:
             if rollout is not None and await self._follow(name, files, rollout, f"{path}: it", causes):

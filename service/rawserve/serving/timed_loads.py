@@ -1,13 +1,15 @@
-"""A time limit on the wait for a model to load, so that one which never does holds up no other."""
+"""A time limit on loading a model, so that one which never ends holds up no other."""
 
 import asyncio
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import Future
+from time import monotonic
 from typing import Generic, TypeVar
 
 from rawserve.artifact.errors import ModelError
+from rawserve.artifact.stopping import RunStopper
 from rawserve.serving.repository import Candidate
 
 log = logging.getLogger("rawserve")
@@ -15,70 +17,88 @@ log = logging.getLogger("rawserve")
 Result = TypeVar("Result")
 
 _BYTES_A_LIMIT = 10**9
+_LIMITS_TO_GIVE_UP = 10
+_LIKELY_CAUSES = "its graph may loop for ever on made-up values, or its disk may hang"
+
+
+class _Load(Generic[Result]):
+    """One load, on a daemon thread outside the loop's pool, which loads that never end would fill."""
+
+    def __init__(self, work: Callable[[], Result], limit_s: float) -> None:
+        self.limit_s = limit_s
+        self.give_up_at = monotonic() + _LIMITS_TO_GIVE_UP * limit_s
+        self.outcome: Future[Result] = Future()
+        self.stopper = RunStopper()
+        self.was_seen_to_end = False
+        threading.Thread(target=self._settle, args=(work,), name="rawserve-load", daemon=True).start()
+
+    @property
+    def is_running(self) -> bool:
+        return not (self.outcome.done() or self.stopper.is_stopped)
+
+    def watch(self) -> "asyncio.Future[Result]":
+        watched = asyncio.wrap_future(self.outcome)
+        watched.add_done_callback(asyncio.Future.exception)  # Or the loop would report it as lost.
+        return watched
+
+    def _settle(self, work: Callable[[], Result]) -> None:
+        self.stopper.cover_this_thread()
+        try:
+            result = work()
+            if self.stopper.is_stopped:  # Its checks were cut short.
+                raise ModelError("it was stopped")
+            self.outcome.set_result(result)
+        except Exception as error:
+            self.outcome.set_exception(error)
 
 
 class TimedLoads(Generic[Result]):
-    """Runs each load on a thread, and waits `limit_s` for it, and as long again for each GB of its files.
+    """Waits `limit_s` for each load, and as long again for each GB of its files.
 
-    A thread cannot be stopped. So a load that is overdue goes on, is not started a second time, and if it does end,
-    its result is kept for the next try.
+    A load that is overdue may only be slow, so it goes on, and its result is kept for the next try. After ten times
+    its limit it is stopped, and that file is not tried again.
     """
 
     def __init__(self, limit_s: float) -> None:
         self._limit_s = limit_s
-        self._overdue: dict[str, dict[Candidate, Future[Result]]] = {}
-        self._ended: set[Future[Result]] = set()
+        self._overdue: dict[tuple[str, Candidate], _Load[Result]] = {}
 
-    async def run(self, name: str, candidate: Candidate, load: Callable[[], Result]) -> Result:
-        limit_s = self._limit(candidate)
-        if (outcome := self._overdue.get(name, {}).get(candidate)) is None:
-            outcome = Future()
-            # A daemon outside the loop's pool, which loads that never end would fill.
-            threading.Thread(target=_settle, args=(outcome, load), name="rawserve-load", daemon=True).start()
-            await _wait([outcome], limit_s)
-        if not outcome.done():
-            self._overdue.setdefault(name, {})[candidate] = outcome
-            raise ModelError(
-                f"{candidate.path}: its load has taken over {limit_s:.3g} s (--stuck-s), and goes on in the "
-                "background; its graph may loop for ever on made-up values, or its disk may hang"
-            )
-        if outcome.exception() is not None:
-            self._overdue.get(name, {}).pop(candidate, None)
-        return outcome.result()
+    async def run(self, name: str, candidate: Candidate, work: Callable[[], Result]) -> Result:
+        if (load := self._overdue.get((name, candidate))) is None:
+            load = _Load(work, self._limit_s * (1 + candidate.size / _BYTES_A_LIMIT))
+            await asyncio.wait([load.watch()], timeout=load.limit_s)
+        if load.stopper.is_stopped:
+            most_s = _LIMITS_TO_GIVE_UP * load.limit_s
+            raise ModelError(f"{candidate.path}: its load was stopped after {most_s:.4g} s; {_LIKELY_CAUSES}")
+        if not load.outcome.done():
+            self._overdue[name, candidate] = load
+            cause = f"its load has taken over {load.limit_s:.3g} s (--stuck-s), and goes on in the background"
+            raise ModelError(f"{candidate.path}: {cause}; {_LIKELY_CAUSES}")
+        if load.outcome.exception() is not None:
+            self._overdue.pop((name, candidate), None)
+        return load.outcome.result()
 
-    async def wait_longer(self, times: float) -> bool:
-        """Waits for any overdue load, for up to so many times its limit. Returns whether one has ended."""
-        overdue = {each: outcome for loads in self._overdue.values() for each, outcome in loads.items()}
-        if running := {each: outcome for each, outcome in overdue.items() if outcome not in self._ended}:
-            most_s = times * max(map(self._limit, running))
-            log.warning("waiting up to %.3g s more for %s", most_s, ", ".join(str(each.path) for each in running))
-            await _wait(list(running.values()), most_s)
-        return any(outcome.done() for outcome in running.values())
+    async def wait_longer(self) -> bool:
+        """Until an overdue load ends, or all have had their time. Returns whether there was one to wait for."""
+        loads = {key: load for key, load in self._overdue.items() if not load.was_seen_to_end}
+        if loads:
+            most_s = max(load.give_up_at for load in loads.values()) - monotonic()
+            log.warning("waiting up to %.0f s more for %s", most_s, ", ".join(str(each.path) for _, each in loads))
+            watched = [load.watch() for load in loads.values()]
+            await asyncio.wait(watched, timeout=most_s, return_when=asyncio.FIRST_COMPLETED)
+        return bool(loads)
 
-    def sweep(self) -> bool:
-        """Returns whether an overdue load has ended since the last call, and frees the results that had by then.
+    def sweep(self, present: Container[Candidate], now: float) -> bool:
+        """Stops the loads that are out of time or whose files are gone. Returns whether one has ended since last time.
 
-        A model's are freed together, since a rollout may need them all at once.
+        A result is freed a round after the last of its model's, since a rollout may need them all at once.
         """
-        self._overdue = {name: own for name, own in self._overdue.items() if not self._ended.issuperset(own.values())}
-        before = self._ended
-        self._ended = {outcome for own in self._overdue.values() for outcome in own.values() if outcome.done()}
-        return not self._ended <= before
-
-    def _limit(self, candidate: Candidate) -> float:
-        return self._limit_s * (1 + candidate.size / _BYTES_A_LIMIT)
-
-
-def _settle(outcome: Future[Result], load: Callable[[], Result]) -> None:
-    try:
-        outcome.set_result(load())
-    except Exception as error:
-        outcome.set_exception(error)
-
-
-async def _wait(outcomes: list[Future[Result]], most_s: float) -> None:
-    """For the first of them."""
-    watched = [asyncio.wrap_future(outcome) for outcome in outcomes]
-    for each in watched:
-        each.add_done_callback(asyncio.Future.exception)  # Or the loop would report it as lost.
-    await asyncio.wait(watched, timeout=most_s, return_when=asyncio.FIRST_COMPLETED)
+        has_news, busy = False, {name for (name, _), load in self._overdue.items() if not load.was_seen_to_end}
+        for (name, candidate), load in list(self._overdue.items()):
+            if load.is_running and (candidate not in present or now >= load.give_up_at):
+                load.stopper.stop()
+            if candidate not in present or not (name in busy or load.stopper.is_stopped):
+                del self._overdue[name, candidate]
+            elif not (load.is_running or load.was_seen_to_end):
+                has_news = load.was_seen_to_end = True
+        return has_news

@@ -40,7 +40,7 @@ def test_memory_formula_holds_the_defaults_and_the_chart_has_room_for_its_sum():
     assert f"the first six come to {sum(parts) / 1e9:.1f} GB" in text
     chart = yaml.safe_load((ROOT / "deploy/helm/rawserve/values.yaml").read_text())
     assert not [name for name in chart["settings"] if name.startswith("max_") or name == "workers"]
-    file, tensors = 400e6, 150e6
-    assert (
-        sum(parts) + 4 * file + 2 * tensors <= int(chart["resources"]["requests"]["memory"].removesuffix("Gi")) * 2**30
-    )
+    each_string, each_byte = map(int, re.search(r"vocabularies \| (\d+) \+ (\d+) ", text).groups())
+    room = int(chart["resources"]["requests"]["memory"].removesuffix("Gi")) * 2**30 - sum(parts) - 2 * 150e6
+    for file, strings in [(400e6, 0), (200e6, 1e6)]:
+        assert 4 * file + 2 * strings * (each_string + 20 * each_byte) <= room

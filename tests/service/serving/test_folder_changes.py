@@ -81,7 +81,7 @@ def test_new_workers_keep_the_default_model_and_a_rollout_whose_file_is_gone(tmp
         server.wait_for_workers(2)
         shutil.copytree(tmp_path / "m", tmp_path / ".copy").rename(tmp_path / "a-copy")
         (tmp_path / "m/rollout.toml").rename(tmp_path / "m/rollout.toml.old")
-        wait_for(lambda: server.log.count("/predict stays with m") == server.log.count("rollout.toml is gone") == 2)
+        wait_for(lambda: server.log.count("/predict stays with m") == server.log.count("it is gone") == 2)
         server.close_clients()
         for pid in server.worker_pids():
             os.kill(pid, signal.SIGKILL)
@@ -178,7 +178,7 @@ def test_model_whose_load_never_ends_holds_up_neither_the_start_nor_a_rollback(t
 def test_overdue_load_runs_once_and_serves_when_it_ends(start, tmp_path, held_loads, rollout):
     release, begun = held_loads
     add_versions(tmp_path / "m", 1)
-    worker = start(stuck_s=0.2)
+    worker = start(stuck_s=0.5)
     add_versions(tmp_path / "m", 9)
     if rollout:
         save_rollout(tmp_path / "m", rollout)
@@ -190,7 +190,7 @@ def test_overdue_load_runs_once_and_serves_when_it_ends(start, tmp_path, held_lo
 
 def test_start_with_nothing_else_to_serve_waits_longer_but_not_for_ever(start, tmp_path, held_loads, caplog):
     add_versions(tmp_path / "m", 9)
-    with pytest.raises(ModelError, match="its load has taken over"):
+    with pytest.raises(ModelError, match="its load was stopped after"):
         start(stuck_s=0.01)
     caplog.clear()
     threading.Thread(target=lambda: wait_for(lambda: "waiting up to" in caplog.text) and held_loads[0].set()).start()

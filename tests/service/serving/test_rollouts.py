@@ -142,7 +142,7 @@ def test_a_new_version_takes_nothing_until_the_file_says_so_even_if_the_file_is_
     model.roll("traffic = { 1 = 1, 2 = 0 }", {"1": 1, "2": 0})
     wait_for(lambda: f"{model.name}/4 is ignored: the model's rollout does not name version 4" in model.server.log)
     (model.folder / "rollout.toml").unlink()
-    wait_for(lambda: f"{model.name}/rollout.toml is gone, and its last rollout stays" in model.server.log)
+    wait_for(lambda: f"{model.name}/rollout.toml: it is gone, and its last rollout stays" in model.server.log)
     assert (model.traffic(), model.answering_version()) == ({"1": 1, "2": 0}, "1")
     assert model.metric("model_loads_total", result="failure") == 1
     model.roll("traffic = { 4 = 1, 1 = 0 }", {"1": 0, "4": 1})
