@@ -63,7 +63,7 @@ class Switcher:
 
     def begin_round(self, models: Collection[ModelFiles], retries_all: bool) -> None:
         """Forgets the failures and loads of any other files. An overdue load that has ended makes every retry due."""
-        present: set[Hashable] = {each for files in models for each in (files, *files.candidates)}
+        present: set[object] = {each for files in models for each in (files, *files.candidates)}
         self._retries.keep_only(() if retries_all else present)
         if self.loads.sweep(present, monotonic()):
             self._retries.make_due()

@@ -88,7 +88,7 @@ class TimedLoads(Generic[Result]):
             await asyncio.wait(watched, timeout=most_s, return_when=asyncio.FIRST_COMPLETED)
         return bool(loads)
 
-    def sweep(self, present: Container[Candidate], now: float) -> bool:
+    def sweep(self, present: Container[object], now: float) -> bool:
         """Stops the loads that are out of time or whose files are gone. Returns whether one has ended since last time.
 
         A result is freed a round after the last of its model's, since a rollout may need them all at once.

@@ -124,7 +124,7 @@ FORMS = {
     "base64": ("/v1/models/demo:predict", {"instances": [{"country": {"b64": "REU="}}]}, [{"country": "DE"}]),
     "base64 in a context, and of no text": (
         "/v1/models/demo:predict",
-        {"instances": [{"image": {"b64": "/w=="}}], "context": {"country": {"b64": "REU="}}, "other": 1},
+        {"instances": [{"image": {"b64": "/w=="}}], "context": {"country": {"b64": "REU="}}, "signature_name": ""},
         [{"image": {"b64": "/w=="}, "country": "DE"}],
     ),
     "tensors": ("/v2/models/demo/infer", {"inputs": TENSORS}, [ROW]),
