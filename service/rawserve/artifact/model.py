@@ -21,6 +21,7 @@ from rawserve.artifact.parameters import Explanation, read_parameters
 from rawserve.artifact.pipeline import FORM_WORDS, Form, Pipeline
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
 from rawserve.artifact.session import Weights, open_session, run_error, runtime_message, start_session
+from rawserve.artifact.stopping import RUN_OPTIONS
 from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
@@ -232,7 +233,7 @@ class Model:
     def run(self, batch: Batch) -> Result:
         """Run one batch. Safe on any thread, and releases the GIL while the graph runs."""
         try:
-            arrays = self._run_session(self._fetched, batch.tensors, None)
+            arrays = self._run_session(self._fetched, batch.tensors, RUN_OPTIONS.get())
         except Exception as error:  # Its exceptions share no base class.
             raise run_error(error) from None
         unknown = arrays.pop().tolist() if self.manifest.counted else []

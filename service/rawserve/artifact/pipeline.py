@@ -7,6 +7,7 @@ from rawserve.artifact.devices import Device
 from rawserve.artifact.manifest import Manifest
 from rawserve.artifact.packing import Step, Values
 from rawserve.artifact.session import Node, Weights, start_session
+from rawserve.artifact.stopping import RUN_OPTIONS
 from rawserve.signature.features import Tensors
 
 Form = Literal["file", "packed", "host_tables"]
@@ -54,7 +55,7 @@ class Pipeline:
             else:
                 self._steps.append(step)
 
-    def run(self, names: Sequence[str], tensors: Tensors, options: None) -> list[Any]:
+    def run(self, names: Sequence[str], tensors: Tensors, options: object) -> list[Any]:
         values = dict(tensors)
         for step in self._steps:
             step(values)
@@ -64,6 +65,6 @@ class Pipeline:
 def _session_step(session: Any, inputs: list[str], outputs: list[str]) -> Step:
     def run(values: Values) -> None:
         feed = {name: values[name] for name in inputs if name in values}  # A spread is optional.
-        values.update(zip(outputs, session.run(outputs, feed, None), strict=True))
+        values.update(zip(outputs, session.run(outputs, feed, RUN_OPTIONS.get()), strict=True))
 
     return run

@@ -188,6 +188,19 @@ def test_overdue_load_runs_once_and_serves_when_it_ends(start, tmp_path, held_lo
     assert [path.parent.name for path in begun] == ["1", "9"]
 
 
+def test_endless_load_is_stopped_when_its_file_goes(start, tmp_path):
+    def is_loading():
+        return any(thread.name == "rawserve-load" for thread in set(threading.enumerate()) - others)
+
+    add_versions(tmp_path / "m", 1)
+    worker, others = start(stuck_s=0.5), set(threading.enumerate())
+    save_graph(tmp_path / "m/2/model.onnx", ENDLESS)
+    assert (worker.poll(2), is_loading()) == ({"m": 1}, True)
+    shutil.rmtree(tmp_path / "m/2")
+    assert worker.poll() == {"m": 1}
+    wait_for(lambda: not is_loading())
+
+
 def test_start_with_nothing_else_to_serve_waits_longer_but_not_for_ever(start, tmp_path, held_loads, caplog):
     add_versions(tmp_path / "m", 9)
     with pytest.raises(ModelError, match="its load was stopped after"):
