@@ -22,7 +22,7 @@ from loadtest.processes import running
 KEYS = 10_000_000
 MOST_FIT_GB = 2.0
 SMALL_DIM, LARGE_DIM = 4, 56
-_SERVE = ["-m", "rawserve", "serve", "{model}", "--port", "{port}", "--device", "cpu"]
+_SERVE = ["-m", "rawserve", "serve", "{model}", "--port", "{port}", "--device", "cpu", "--map-data"]
 
 
 def key(number: int) -> int:
@@ -62,7 +62,7 @@ def export(path: Path, dim: int) -> None:
 
 
 def load(path: Path, dim: int, rows: dict[int, int]) -> None:
-    _check(rawserve.load(path, device="cpu").predict([{"item": each} for each in rows]), dim, rows)
+    _check(rawserve.load(path, device="cpu", map_data=True).predict([{"item": each} for each in rows]), dim, rows)
 
 
 def serve(path: Path, dim: int, rows: dict[int, int]) -> tuple[float, float]:

@@ -12,7 +12,7 @@ spec:
   protocolVersions: [v1, v2, grpc-v2]
   containers:
     - name: kserve-container
-      image: REGISTRY/rawserve:0.1.0
+      image: REGISTRY/rawserve:0.2.0
       # KServe puts the storageUri's files in /mnt/models, and the InferenceService's name in place of {{.Name}}.
       args: [/mnt/models/model.onnx, "--model-name={{.Name}}", --port=8080, --grpc-port=8081, --device=auto]
       readinessProbe:

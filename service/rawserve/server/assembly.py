@@ -21,6 +21,7 @@ def serving_policy(settings: Settings) -> ServingPolicy:
         stuck_s=settings.stuck_s,
         require_all_models=settings.require_all_models,
         check_rows=settings.check_rows,
+        map_data=settings.map_data,
     )
 
 

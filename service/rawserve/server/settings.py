@@ -68,6 +68,9 @@ class Settings(BaseSettings):
     model_name: str | None = Field(None, description="The model's name, where the path is one file.")
     require_all_models: bool = Field(False, description="Not ready until every model found at the start has loaded.")
     check_rows: bool = Field(True, description="Run a row at a time unless a model's rows are seen to be independent.")
+    map_data: bool = Field(
+        False, description="Read a model's data file in place, for tables past memory. Never write over it."
+    )
     ignore_unknown_features: bool = Field(False, description="Skip names that the model lacks, in place of a 400.")
     poll_s: float = Field(2, ge=0, description="How often to look at models, keys and certificate; with 0, on SIGHUP.")
     drain_s: float = Field(5, ge=0, description="How long to keep serving after SIGTERM, while /readyz says 503.")

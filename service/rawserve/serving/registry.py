@@ -39,6 +39,7 @@ class ServingPolicy:
     stuck_s: float = math.inf
     require_all_models: bool = False
     check_rows: bool = True
+    map_data: bool = False
 
 
 class Registry:

@@ -174,7 +174,15 @@ class Switcher:
     def _open(self, candidate: Candidate) -> Model:
         policy = self._registry.policy
         limits = {provider: batching.batch for provider, batching in policy.batching.items()}
-        model = open_warm(candidate.real_path, self._device, self._threads, self._kernels, policy.check_rows, limits)
+        model = open_warm(
+            candidate.real_path,
+            self._device,
+            self._threads,
+            self._kernels,
+            policy.check_rows,
+            limits,
+            policy.map_data,
+        )
         if not candidate.is_unchanged():
             raise ModelError(f"{candidate.path}: it changed while it was loading")
         return model

@@ -21,6 +21,7 @@ from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import DataFile
 from tests.forms import FORMS, load_on_cuda, open_as
 from tests.placement import place
+from tests.server import serve
 
 IDS = [number * 2**40 for number in range(300)]
 ROWS = [{"item": each} for each in (IDS[0], IDS[-1], 5)]
@@ -156,6 +157,15 @@ def test_a_copy_that_does_not_fit_fails_the_load_and_names_the_flag(copied):
         with pytest.raises(ModelError, match=f"a copy of its data file {data.name} takes .* --map-data"):
             rawserve.load(path, device="cpu")
         np.testing.assert_allclose(rawserve.load(path, device="cpu", map_data=True).predict(ROWS), expected, atol=1e-6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("flags", [[], ["--map-data"]])
+def test_the_service_maps_the_data_file_only_if_it_is_told_to(copied, flags):
+    path, data, expected = copied
+    with serve(path, "--device=cpu", *flags) as server:
+        np.testing.assert_allclose(server.predict(ROWS), expected, atol=1e-6)
+        assert (str(data) in Path(f"/proc/{server.process.pid}/maps").read_text()) == bool(flags)
 
 
 def test_a_link_from_another_folder_finds_the_data(exported, tmp_path):
