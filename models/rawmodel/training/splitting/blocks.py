@@ -3,12 +3,13 @@
 import pickle
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rawmodel.drafts import writing_temporary
 from rawserve._core import Columns
 from rawserve.signature.batch import Signature
 
@@ -51,8 +52,10 @@ class Spool:
         self._file = file
 
     def put(self, item: object) -> int:
-        offset = self._file.seek(0, 2)
-        pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+        with writing_temporary("a copy of the rows", OSError):
+            offset = self._file.seek(0, 2)
+            pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
         return offset
 
     def get(self, offset: int) -> Any:
@@ -63,5 +66,9 @@ class Spool:
 @contextmanager
 def temporary_spool() -> Iterator[Spool]:
     """In memory while it is small. Its file has no name, so nothing outlives the process, however that ends."""
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
+    file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+    try:
         yield Spool(file)
+    finally:
+        with suppress(OSError):  # Closing tries a failed write again, and its error would hide the one from `put`.
+            file.close()
