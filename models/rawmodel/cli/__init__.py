@@ -12,8 +12,10 @@ import typer
 import rawserve
 from rawmodel.cli import predict, train, wrap
 from rawmodel.cli.console import one_line_errors
+from rawserve.terminal import StrictGroup
 
 app = typer.Typer(
+    cls=StrictGroup,
     help="Make one ONNX file from a table of raw values, and score files with it.",
     add_completion=False,
     no_args_is_help=True,
@@ -39,7 +41,14 @@ def _root(
     pass
 
 
+def _exit(number: int, frame: object) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A closing terminal sends two, and the second would stop the tidying.
+    sys.exit(128 + number)
+
+
 def main() -> None:
-    # By default SIGTERM ends the process where it stands, which would leave a draft behind.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # By default these end the process where it stands, which would leave a draft behind.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under `nohup`.
+            signal.signal(number, _exit)
     app(prog_name="rawmodel")

@@ -10,6 +10,7 @@ import typer
 
 from rawmodel.errors import ExportError, MismatchError, SpecError
 from rawserve import InputError, ModelError
+from rawserve.terminal import echo
 
 _TRAIN_EXTRA = {"torch", "onnx", "onnx_ir", "onnxscript", "pyarrow", "yaml", "rich"}
 
@@ -21,7 +22,7 @@ def is_leader() -> bool:
 
 def say(line: str, file: TextIO | None = None) -> None:
     if is_leader():
-        print(line, file=file, flush=True)
+        echo(line, file)
 
 
 @contextmanager
@@ -38,5 +39,5 @@ def one_line_errors() -> Iterator[None]:
         message = " ".join(str(error).splitlines())
     else:
         return
-    print(f"error: {message}", file=sys.stderr)
+    echo(f"error: {message}", sys.stderr)
     raise typer.Exit(1)

@@ -1,6 +1,5 @@
 """Writes predictions as JSON Lines, CSV or Parquet."""
 
-import csv
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -13,7 +12,9 @@ from rawserve.artifact.manifest import Output
 from rawserve.artifact.predictions import Arrays, by_row
 from rawserve.signature.errors import InputError, show
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # Some spreadsheets run the full-width signs too.
+# Spreadsheets may also split at a semicolon or a tab. Before Python 3.13, `csv` would not even quote a carriage return.
+_NEEDS_QUOTES = re.compile(r'[,;"\t\r\n]')
 _SIGNED_NUMBER = re.compile(r"[+-](?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _GROUP_ROWS, _GROUP_BYTES = 2**17, 2**25
 _JSON = msgspec.json.Encoder(enc_hook=lambda value: value.item() if hasattr(value, "item") else str(value))
@@ -50,15 +51,18 @@ def _write_jsonl(path: Path, kept: Sequence[str], outputs: Sequence[Output], bat
 
 def _write_csv(path: Path, kept: Sequence[str], outputs: Sequence[Output], batches: Iterable[ScoredBatch]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_cell, [*kept, *(output.name for output in outputs)]))
+        file.write(_lines([map(_cell, [*kept, *(output.name for output in outputs)])]))
         for batch in batches:
             if not kept and all(array.ndim == 1 and array.dtype.kind in "iuf" for array in batch.arrays):
-                # Numbers need no quotes, and `csv` takes as long to find that out as it takes to spell them.
-                rows = zip(*(map(repr, array.tolist()) for array in batch.arrays), strict=True)
-                file.write("\n".join([*map(",".join, rows), ""]))
+                columns = [map(repr, array.tolist()) for array in batch.arrays]  # Numbers need no quotes.
             else:
-                writer.writerows(zip(*(map(_cell, column) for column in _columns(outputs, batch)), strict=True))
+                columns = [map(_cell, column) for column in _columns(outputs, batch)]
+            file.write(_lines(zip(*columns, strict=True)))
+
+
+def _lines(rows: Iterable[Iterable[str]]) -> str:
+    """Readers skip a blank line, so a lone empty cell gets quotes."""
+    return "\n".join([*(",".join(cells) or '""' for cells in rows), ""])
 
 
 def _columns(outputs: Sequence[Output], batch: ScoredBatch) -> list[list[Any]]:
@@ -86,12 +90,14 @@ def _text(value: Any) -> str | None:
     return None if encoded == "null" else msgspec.json.decode(encoded) if encoded[0] == '"' else encoded
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Any) -> str:
     if type(value) in (int, float):
-        return value if value == value else None
-    text = _text(value)
+        return repr(value) if value == value else ""
+    text = _text(value) or ""
     # A spreadsheet would run such text as a formula. A class or an id such as -1 is only a number.
-    return "'" + text if text and _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text) else text
+    if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def _write_parquet(path: Path, kept: Sequence[str], outputs: Sequence[Output], batches: Iterable[ScoredBatch]) -> None:

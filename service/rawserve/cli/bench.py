@@ -17,6 +17,7 @@ from rawserve.bench.service import Service
 from rawserve.bench.summary import figures, render
 from rawserve.server.credentials import read_keys
 from rawserve.server.settings import Settings
+from rawserve.terminal import echo
 
 CONNECTIONS = 16
 OPEN_LOOP_CONNECTIONS = 200
@@ -66,9 +67,9 @@ def bench(
         "connections": connections,
         **figures(report, rows, before, service.totals(served.name)),
     }
-    print(json.dumps(result, indent=2) if as_json else "\n".join(render(result)))
+    echo(json.dumps(result, indent=2) if as_json else "\n".join(render(result)))
     for warning in result["warnings"]:
-        print(f"warning: {warning}", file=sys.stderr)
+        echo(f"warning: {warning}", sys.stderr)
     if not result["succeeded"]:
         raise BenchError("no request succeeded")
 
@@ -80,4 +81,4 @@ def _key(file: Path | None) -> str | None:
 
 
 def _note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
+    echo(f"note: {text}", sys.stderr)

@@ -17,11 +17,14 @@ from rawserve.cli.bench import bench
 from rawserve.cli.inspection import render
 from rawserve.server.settings import VARIABLES_ONLY, Settings, SettingsError, flag_of, read_settings
 from rawserve.server.startup import start
+from rawserve.terminal import StrictGroup, echo, printable
 
 _BREAKS_CLIENTS = 3
 """1 is a file that cannot be loaded, and 2 a mistake in the command."""
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=StrictGroup, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -79,10 +82,10 @@ def inspect_model(
         changes = breaking_changes(load(against, device=device).manifest, load(model, device=device).manifest)
         listing = {"changes": [{"feature": change.name, "cause": change.cause} for change in changes]}
         text = "\n".join(map(str, changes)) or f"{model} takes every request that {against} takes"
-        print(json.dumps(listing, indent=2) if as_json else text)
+        echo(json.dumps(listing, indent=2) if as_json else text)
         raise typer.Exit(_BREAKS_CLIENTS if changes else 0)
     description = describe(load(model, device=device, embeddings=embeddings))
-    print(json.dumps(description, indent=2) if as_json else "\n".join(render(description)))
+    echo(json.dumps(description, indent=2) if as_json else "\n".join(render(description)))
 
 
 app.command()(bench)
@@ -92,4 +95,4 @@ def main() -> None:
     try:
         app(prog_name="rawserve")
     except (BenchError, ModelError, SettingsError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))

@@ -11,6 +11,7 @@ from rawmodel.training.reporting.charts import Line, chart
 from rawmodel.training.reporting.summary import describe_task
 from rawmodel.training.trainer import Trained
 from rawserve.signature.errors import InputError, show
+from rawserve.terminal import printable
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -46,7 +47,7 @@ _BAR_REM = 9
 def write_report(trained: Trained, journal: Journal, model_name: str, path: Path) -> None:
     page = _HEAD + "\n".join(_body(trained, journal, model_name)) + "\n</html>\n"
     with replacing(path, InputError) as draft, writing(path, InputError):
-        draft.write_text(page, "utf-8", "replace")
+        draft.write_text(printable(page), "utf-8")
 
 
 def _body(trained: Trained, journal: Journal, model_name: str) -> Iterator[str]:

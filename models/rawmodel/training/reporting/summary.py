@@ -8,21 +8,28 @@ from rich.table import Table
 from rawmodel.training.trainer import Trained
 from rawserve.artifact.manifest import Label
 from rawserve.signature.errors import show
+from rawserve.terminal import echo, printable
 
 _SHOWN_CLASSES = 12
 
 
+def plain(name: str) -> str:
+    """A column's name on one line, with nothing in it that a terminal obeys."""
+    return printable(name).replace("\n", "\\n")
+
+
 def describe_task(label: Label) -> str:
+    column = plain(label.column)
     if label.task == "binary":
-        return f"task: binary; score is the probability that {label.column} is {show(label.classes[1])}"
+        return f"task: binary; score is the probability that {column} is {show(label.classes[1])}"
     if label.task == "regression":
-        return f"task: regression; value is the expected {label.column}"
+        return f"task: regression; value is the expected {column}"
     names = ", ".join(map(show, label.classes[:_SHOWN_CLASSES])) + ", ..." * (len(label.classes) > _SHOWN_CLASSES)
-    return f"task: multiclass; {label.column} has {len(label.classes)} classes: {names}"
+    return f"task: multiclass; {column} has {len(label.classes)} classes: {names}"
 
 
 def print_result(trained: Trained) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)  # Column names are the user's text.
+    console = Console(markup=False, emoji=False, color_system=None)  # Column names are the user's text.
     table = Table(box=None, pad_edge=False)
     for heading in ("feature", "kind"):
         table.add_column(heading, overflow="fold")
@@ -32,10 +39,10 @@ def print_result(trained: Trained) -> None:
         vocabulary = trained.features.vocabularies.get(feature.name)
         rate = trained.evaluation.unknown_rates.get(feature.name)
         size = "-" if vocabulary is None else f"{len(vocabulary):,}"
-        table.add_row(feature.name, feature.kind, size, "-" if rate is None else f"{rate:.1%}")
-    console.print()
-    console.print(table)
-    console.print()
+        table.add_row(plain(feature.name), feature.kind, size, "-" if rate is None else f"{rate:.1%}")
+    with console.capture() as drawn:
+        console.print(table)
+    echo(f"\n{drawn.get()}")
     for score, earlier in zip_longest(trained.evaluation.scores, trained.earlier):
         before = f"; the checkpoint {earlier.value:.4g}" if earlier else ""
         print(f"validation {score.name} {score.value:.4g} (constant baseline {score.baseline:.4g}{before})")
