@@ -10,10 +10,12 @@ import onnx
 import onnx_ir as ir
 import torch
 
+from rawmodel.drafts import writing
 from rawmodel.errors import ExportError
 from rawmodel.features.spec import Features
+from rawmodel.graph.failures import explaining_failures
 from rawmodel.graph.lowering import lower
-from rawmodel.graph.modules import evaluating_on_cpu, naming_unfit_layers, unwrapped
+from rawmodel.graph.modules import evaluating_on_cpu, unwrapped
 from rawmodel.graph.parity import Parity
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.graph.tracer import trace_model
@@ -44,7 +46,8 @@ def export(
         examples: Raw rows of your own, on which to compare the file with PyTorch as well.
 
     Raises:
-        ExportError: If the model cannot be exported, or the file's answers differ from PyTorch's.
+        ExportError: If the model cannot be exported, or the file's answers differ from PyTorch's. Where one line
+            of your code is the cause, the message ends with it.
 
     Examples:
         >>> import torch
@@ -72,6 +75,7 @@ def export_model(
     examples: Iterable[Mapping[str, Any]] | None = None,
     label: Label | None = None,
     validation_unknown_rates: Mapping[str, float] | None = None,
+    training_missing_rates: Mapping[str, float] | None = None,
     class_outputs: Mapping[str, Sequence[str]] | None = None,
     ignored: Sequence[str] = (),
     fuse: bool = True,
@@ -83,7 +87,7 @@ def export_model(
     model, target = unwrapped(model), Path(path)
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
-    with replacing_model(target) as draft, evaluating_on_cpu(model), naming_unfit_layers(model), torch.no_grad():
+    with replacing_model(target) as draft, evaluating_on_cpu(model), explaining_failures(model), torch.no_grad():
         traced = trace_model(model, features)
         lowered = lower(traced, features.signature, class_outputs or {}, fuse)
         manifest = Manifest(
@@ -97,6 +101,7 @@ def export_model(
             ignored=tuple(ignored),
             label=label,
             validation_unknown_rates=dict(validation_unknown_rates or {}),
+            training_missing_rates=dict(training_missing_rates or {}),
         )
         manifest = save(traced.model, manifest, draft, target)
         decoded = traced.decoded
@@ -115,7 +120,8 @@ def export_model(
         except (ModelError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             cause = str(error).removeprefix(f"{draft}: ")
             raise ExportError(f"the exported graph does not run: {cause}") from None
-        replace_manifest(draft, manifest, msgspec.structs.replace(manifest, probe=probe))
+        with writing(target, ExportError):
+            replace_manifest(draft, manifest, msgspec.structs.replace(manifest, probe=probe))
 
 
 def _find_features(model: torch.nn.Module) -> Features:

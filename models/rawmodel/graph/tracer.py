@@ -16,20 +16,12 @@ from rawmodel.features.collation import by_feature, string_tensors
 from rawmodel.features.kinds.lists import BAG_POOLINGS, Bag, Series
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import Vocabulary
-from rawmodel.graph.modules import (
-    FIXED_SIZE_MESSAGE,
-    LARGEST_SIZE,
-    LEAST_FREE_SIZE,
-    as_export_error,
-    input_shapes,
-    is_about_a_size,
-    is_free,
-    quiet,
-    root_cause,
-)
+from rawmodel.graph.failures import FIXED_SIZE_MESSAGE, FixedSizeError, as_export_error, is_about_a_size
+from rawmodel.graph.modules import LARGEST_SIZE, LEAST_FREE_SIZE, input_shapes, is_free, quiet
 from rawmodel.graph.samples import Samples
 from rawmodel.graph.sequences import as_padded, compute_lengths
 from rawmodel.graph.simplifying import simplify
+from rawmodel.graph.user_code import causes
 from rawmodel.nn.sequences import Paddings, recording_paddings
 from rawmodel.nn.tracing import DecodedTable, Pairs, Trace, recording
 from rawserve.artifact.manifest import PRIVATE_PREFIX
@@ -43,7 +35,8 @@ _LEAST_FREE_LENGTH = 2
 _FIXED_LENGTH_MESSAGE = (
     "the model depends on the padded length of {names}, which follows the longest row in a batch, so a row's answer "
     "would change with its neighbours; do not branch on that length, run a GRU or an LSTM through `rawmodel.recur`, "
-    "give a table of positions a `max_length` that fits it, or pad to a fixed `length`"
+    "give a table of positions a `max_length` that fits it, or pad to a fixed `length`, as a Python loop over the "
+    "positions needs"
 )
 
 
@@ -173,15 +166,15 @@ def _refuse_bounds(
     max_lengths = {feature.name: feature.max_length for feature in served if isinstance(feature, ListFeature)}
     for name, size in zip(padded, sizes[len(names) :], strict=True):
         if not is_free(program, size, _LEAST_FREE_LENGTH, max_lengths.get(name) or LARGEST_SIZE):
-            raise ExportError(_FIXED_LENGTH_MESSAGE.format(names=repr(name)))
+            raise FixedSizeError(_FIXED_LENGTH_MESSAGE.format(names=repr(name)))
     for name, size in zip(names, sizes, strict=False):
         if not is_free(program, size, LEAST_FREE_SIZE, LARGEST_SIZE):
-            raise ExportError(FIXED_SIZE_MESSAGE.format(what=f"the batch (input {name!r})"))
+            raise FixedSizeError(FIXED_SIZE_MESSAGE.format(what=f"the batch (input {name!r})"))
 
 
 def _as_export_error(error: BaseException, padded: list[str]) -> ExportError:
-    cause = root_cause(error)
+    cause = causes(error)[-1]
     names = [repr(name) for slot, name in enumerate(padded) if f"['stand_ins'][{slot}]" in str(cause)]
     if names and is_about_a_size(cause):
-        return ExportError(_FIXED_LENGTH_MESSAGE.format(names=" and ".join(names)))
+        return FixedSizeError(_FIXED_LENGTH_MESSAGE.format(names=" and ".join(names)))
     return as_export_error(cause)
