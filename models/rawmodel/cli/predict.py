@@ -39,6 +39,9 @@ def predict(
     columns: Columns = None,
     delimiter: Delimiter = None,
     no_quotes: NoQuotes = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Write even if the input is empty or lacks a feature.")
+    ] = False,
 ) -> None:
     """Score every row of a file, as POST /predict would."""
     check_output(out, *data, *find_parts(data), model)
@@ -47,8 +50,10 @@ def predict(
     scorer = Scorer(loaded, data, make_dialect(encoding, delimiter, columns, no_quotes), split_names(keep))
     with replacing(out, InputError) as draft, writing(out, InputError):
         write(draft, scorer.kept.titles, loaded.manifest.outputs, scorer)
+        if not force:
+            scorer.require_complete()
     for warning in scorer.warnings():
-        print(f"warning: {warning}", file=sys.stderr)
+        say(f"warning: {warning}", sys.stderr)
     if score := scorer.score():
         say(score)
     say(f"wrote {scorer.rows:,} prediction(s) to {out}")

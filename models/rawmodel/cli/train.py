@@ -55,6 +55,7 @@ def train(
     checkpoint: Annotated[Path | None, typer.Option(metavar="FILE", help="Write what --init needs.")] = None,
     init: Annotated[Path | None, typer.Option(metavar="FILE", help="Go on from this checkpoint.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page about the run.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Write even if the run is worse than its --init.")] = False,
 ) -> None:
     """Train the default network on a file, and write it as one ONNX file."""
     sources = [*data, *(validation or ())]
@@ -70,7 +71,7 @@ def train(
     from rawmodel.training.reporting.report import write_report
 
     journal, processor = Journal(say), workers.training_device(device)
-    flags = planning.TrainFlags(spec, init, validation or (), task.value if task else None, positive, seed)
+    flags = planning.TrainFlags(spec, init, validation or (), task.value if task else None, positive, seed, force)
     plan = planning.make_plan(file, flags, journal)
     say(summary.describe_task(plan.target.label))
     with workers.join_workers(processor) as members:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rawmodel.gaps import describe_lack
 from rawmodel.readers.chunks import Chunk, no_such_column
 from rawmodel.readers.cleaning import clean_chunk
 from rawmodel.readers.dialect import Dialect
@@ -20,7 +21,7 @@ from rawserve.artifact.errors import ModelError
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays, find_non_finite, in_order
 from rawserve.signature.cutting import BatchLimits, cut
-from rawserve.signature.errors import show
+from rawserve.signature.errors import InputError, show
 
 _LIMITS = BatchLimits()
 BATCH_ROWS = _LIMITS.max_rows
@@ -29,7 +30,8 @@ BATCH_ROWS = _LIMITS.max_rows
 class Scorer:
     """Scores a source's rows.
 
-    Iterate for the outputs, a batch at a time and in the files' order. Then read `rows`, `score` and `warnings`.
+    Iterate for the outputs, a batch at a time and in the files' order. Then call `require_complete`, and read
+    `rows`, `score` and `warnings`.
     """
 
     def __init__(self, model: Model, source: Paths, dialect: Dialect, keep: Sequence[str] = ()) -> None:
@@ -66,6 +68,13 @@ class Scorer:
             if self._columns.keys().isdisjoint(self._model.signature.positions):
                 raise no_such_column(self._needed[0], self._columns, self._name)
 
+    def require_complete(self) -> None:
+        """Refuses what a failed export leaves: no rows, or rows that mostly lack a feature."""
+        if not self.rows:
+            raise InputError("has no rows, so nothing was written; --force writes an empty file", self._name)
+        if lacking := "; ".join(self._lacking()):
+            raise InputError(f"{lacking}. Nothing was written; mend the input, or score it with --force", self._name)
+
     def score(self) -> str | None:
         return self._scorecard.summary() if self._scorecard else None
 
@@ -75,7 +84,7 @@ class Scorer:
             return
         yield from self.kept.warnings()
         yield from self._doubts
-        for name, missing in zip(self._model.signature.positions, self._missing.tolist(), strict=True):
+        for name, missing in self._missing_rows():
             if name not in self._columns:
                 yield f"no row has {show(name)}, so it was scored as missing"
             elif missing == self.rows > 1:
@@ -83,6 +92,17 @@ class Scorer:
         yield from self._unknowns.warnings()
         if self._scorecard:
             yield from self._scorecard.warnings()
+
+    def _missing_rows(self) -> Iterator[tuple[str, int]]:
+        return zip(self._model.signature.positions, self._missing.tolist(), strict=True)
+
+    def _lacking(self) -> Iterator[str]:
+        for name, missing in self._missing_rows():
+            usual = self._model.manifest.training_missing_rates.get(name)
+            # JSON leaves out the name of a missing value, so a few rows without it need training's record.
+            is_absent = name not in self._columns and usual is not None
+            if lack := describe_lack(self.rows if is_absent else missing, self.rows, usual, not is_absent):
+                yield f"{show(name)} {lack}"
 
     def _labels(self, chunk: Chunk) -> list[Any]:
         """Empty if the source has no label."""

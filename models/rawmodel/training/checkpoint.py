@@ -1,7 +1,8 @@
 """What a later run needs to go on from this one, as one zip file with no pickle.
 
 It has the members of saved features (`features/archive.py`), and `checkpoint.json`. That holds the format, the label,
-the training settings, the ignored and weight columns, and the name of each parameter's .npy member.
+the training settings, the ignored and weight columns, each feature's share of missing values, and the name of each
+parameter's .npy member.
 """
 
 import zipfile
@@ -42,18 +43,21 @@ class _Header(msgspec.Struct):
     parameters: dict[str, str]
     ignored: list[str] = []
     weight: str | None = None
+    missing_rates: dict[str, float] = {}
 
 
 class Checkpoint(NamedTuple):
     """A trained network, and how it was trained.
 
-    `ignored` are the columns that were no features, and `weight` is the one that `--weight` named.
+    `ignored` are the columns that were no features, and `weight` is the one that `--weight` named. `missing_rates`
+    are the shares of the training rows that lacked each feature; older checkpoints have none.
     """
 
     network: Network
     settings: Settings
     ignored: list[str]
     weight: str | None
+    missing_rates: dict[str, float]
 
     @property
     def features(self) -> Features:
@@ -84,7 +88,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         named = checkpoint.network.named_parameters()
         members = {name: stored.write_array(each.detach().numpy(), archive) for name, each in named}
         scaling = target.mean, target.deviation, target.skewed
-        columns = checkpoint.ignored, checkpoint.weight
+        columns = checkpoint.ignored, checkpoint.weight, checkpoint.missing_rates
         header = _Header(FORMAT, target.label, *scaling, checkpoint.settings, members, *columns)
         archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
@@ -107,4 +111,4 @@ def _read(archive: zipfile.ZipFile) -> Checkpoint:
         if (saved.shape, saved.dtype) != (parameter.shape, parameter.dtype):
             raise ValueError(f"{name} is {list(saved.shape)}, not {list(parameter.shape)}")
         parameter.data = saved
-    return Checkpoint(network.eval(), header.training, header.ignored, header.weight)
+    return Checkpoint(network.eval(), header.training, header.ignored, header.weight, header.missing_rates)

@@ -22,7 +22,10 @@ from rawserve.signature.errors import InputError, show
 
 @dataclass(frozen=True)
 class Plan:
-    """What to train. `validation_file` is a file to validate on, and `start` a checkpoint to go on from."""
+    """What to train. `validation_file` is a file to validate on, and `start` a checkpoint to go on from.
+
+    With `force`, what would stop a run that goes on from it is only a warning.
+    """
 
     survey: Survey
     spec: Spec
@@ -31,6 +34,7 @@ class Plan:
     validation_file: Survey | None
     start: Checkpoint | None
     seed: int
+    force: bool
 
     @property
     def ignored(self) -> list[str]:
@@ -49,6 +53,7 @@ class TrainFlags(NamedTuple):
     task: TaskName | None
     positive: str | None
     seed: int
+    force: bool = False
 
 
 def make_plan(data: TrainingData, flags: TrainFlags, journal: Journal) -> Plan:
@@ -82,7 +87,7 @@ def make_plan(data: TrainingData, flags: TrainFlags, journal: Journal) -> Plan:
         )
         if data.weight and data.weight not in validation_file.columns:
             journal.note(f"{validation_file.data.name} has no {show(data.weight)}, so each of its rows counts once")
-    return Plan(survey, spec, target, settings, validation_file, start, flags.seed)
+    return Plan(survey, spec, target, settings, validation_file, start, flags.seed, flags.force)
 
 
 def _check_flags(data: TrainingData, validation: Sequence[Path]) -> None:

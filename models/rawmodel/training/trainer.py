@@ -11,7 +11,7 @@ import torch
 from rawmodel.features.spec import Features
 from rawmodel.graph.export import export_model
 from rawmodel.nn.growth import carry_weights
-from rawmodel.training import cautions
+from rawmodel.training import cautions, guard
 from rawmodel.training.checkpoint import Checkpoint
 from rawmodel.training.descent import Descent
 from rawmodel.training.evaluation import Evaluation, Validation
@@ -56,7 +56,10 @@ class Trained:
 
     @property
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.network, self.plan.settings, self.plan.ignored, self.plan.survey.data.weight)
+        plan = self.plan
+        return Checkpoint(
+            self.network, plan.settings, plan.ignored, plan.survey.data.weight, self.training.missing_rates
+        )
 
     def save(self, path: Path) -> None:
         label = self.plan.target.label
@@ -65,6 +68,7 @@ class Trained:
             path,
             label=label,
             validation_unknown_rates=self.evaluation.unknown_rates,
+            training_missing_rates=self.training.missing_rates,
             class_outputs={"label": label.classes} if self.network.task.has_label_output else {},
             ignored=self.plan.ignored,
         )
@@ -80,6 +84,8 @@ def train(plan: Plan, workers: Workers, journal: Journal) -> Trained:
             SideSummary(each, signature, plan.target) for each in (split.training(), [split.validation])
         )
         _check_sides(plan, training, held_out)
+        if plan.start:
+            _refuse(guard.find_lacking(training, plan.start.missing_rates), plan, journal)
         journal.note(*cautions.split_notes(split, plan))
         journal.warn(*cautions.data_warnings(split, plan, training, held_out))
         journal.note(*drift_notes(learnt, split.validation.rows) if learnt else ())
@@ -88,8 +94,13 @@ def train(plan: Plan, workers: Workers, journal: Journal) -> Trained:
         schedule = make_schedule(training.rows, split.blocks, plan.settings, workers.size, resumed=learnt is not None)
         descent = Descent(_start(plan, task, split.training()), split.training(), spool, workers, schedule, learnt)
         validation = Validation(descent.averaged, split.validation, workers.device)
-        earlier = task.scores(validation.logits(), validation.truth) if learnt else []
+        before = validation.logits() if learnt else None
+        earlier = [] if before is None else task.scores(before, validation.truth)
         curve, kept = _descend(descent, validation, schedule, workers, journal)
+        if before is not None:
+            prior = held_out.task(rescale=False).prior()
+            fault = guard.find_regression(task, validation.truth, before, validation.logits(), prior)
+            _refuse(workers.from_leader(fault), plan, journal)
         evaluation = validation.evaluate()
         journal.warn(*cautions.result_warnings(evaluation, descent.averaged.encoder.features, split))
         # Past this size the validation rows are too small a share to be worth a second run.
@@ -120,6 +131,14 @@ def _check_sides(plan: Plan, training: SideSummary, validation: SideSummary) -> 
         absent = plan.target.label.classes[int(validation.class_rows.argmin())]
         cause = f"has no {show(absent)} in the validation rows, so there is no score; have their labels all arrived?"
         raise InputError(cause, f"{(plan.validation_file or plan.survey).data.name}, column {data.label}")
+
+
+def _refuse(fault: str | None, plan: Plan, journal: Journal) -> None:
+    if fault and not plan.force:
+        remedy = "Nothing was written; mend or skip these rows, or if they are right, give --force"
+        raise InputError(f"{fault}. {remedy}", plan.survey.data.name)
+    if fault:
+        journal.warn(fault)
 
 
 def _start(plan: Plan, task: Task, blocks: Iterable[Block]) -> Network:

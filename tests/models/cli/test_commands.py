@@ -97,7 +97,7 @@ def test_predict_writes_the_same_answers_in_every_format(trained, rows, tmp_path
 
 def test_predict_warns_of_absent_features_and_unknown_values(trained, tmp_path):
     (data := tmp_path / "rows.jsonl").write_text('{"code": 1, "[b]tags": ["A"]}\n')
-    warnings = run("predict", trained[1], data, "--out", tmp_path / "out.jsonl").stderr
+    warnings = run("predict", trained[1], data, "--out", tmp_path / "out.jsonl", "--force").stderr
     assert 'no row has "uuid"' in warnings
     assert '100% of the values of "[b]tags" are unknown' in warnings
 

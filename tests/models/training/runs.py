@@ -34,14 +34,14 @@ def write_rows(path, rows):
     return path
 
 
-def plan(folder, rows, journal=None, spec=None, init=None, validation=None, **flags):
+def plan(folder, rows, journal=None, spec=None, init=None, validation=None, force=False, **flags):
     """The label is `y`, and `spec` is a spec file's text."""
     data = TrainingData([write_rows(folder / "data.jsonl", rows)], **{"label": "y", **flags})
     if spec:
         (folder / "spec.yaml").write_text(spec)
     apart = [write_rows(folder / "apart.jsonl", validation)] if validation else []
     return make_plan(
-        data, TrainFlags(spec and folder / "spec.yaml", init, apart, None, None, 0), journal or Journal(say)
+        data, TrainFlags(spec and folder / "spec.yaml", init, apart, None, None, 0, force), journal or Journal(say)
     )
 
 

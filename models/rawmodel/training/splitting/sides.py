@@ -39,6 +39,10 @@ class SideSummary:
         """How many have some weight."""
         return int(np.count_nonzero(self._class_weights))
 
+    @property
+    def missing_rates(self) -> dict[str, float]:
+        return {name: count / self.rows for name, count in self.missing.items()}
+
     def task(self, rescale: bool) -> Task:
         """With `rescale`, a regression's outputs are scaled to this side. A class that it lacks counts half a row."""
         target = self._target

@@ -1,0 +1,88 @@
+"""A run that goes on from a checkpoint, on rows that would make the model worse."""
+
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+from rawmodel.training.checkpoint import write_checkpoint
+from rawserve import InputError
+from tests.models.commands import run
+from tests.models.training.runs import clicks, fit, write_rows
+
+SHORT = "training: {epochs: 8, batch_rows: 200, hidden: [8], learning_rate: 0.05}"
+ROWS, BAD_ROWS = 2000, 1650
+LABELS = {
+    "binary": lambda row: row["y"],
+    "multiclass": lambda row: "abc"[(row["user"] + row["y"]) % 3],
+    "regression": lambda row: row["user"] % 50 + 3.5 * row["y"],
+}
+SPOILT = {"binary": lambda y: 1 - y, "multiclass": lambda y: "a", "regression": lambda y: y * 100}
+
+
+def day(seed, task="binary"):
+    """Few rows have a coupon."""
+    rows = enumerate(clicks(ROWS, seed))
+    return [row | {"y": LABELS[task](row), "coupon": None if at % 10 else "c"} for at, row in rows]
+
+
+def start(folder, task):
+    trained = fit(folder, day(0, task), spec=SHORT, split_by="time", exclude=["time"]).trained
+    write_checkpoint(trained.checkpoint, folder / "latest.ckpt")
+    return folder / "latest.ckpt"
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return start(tmp_path_factory.mktemp("first"), "binary")
+
+
+def spoilt_day(task):
+    return [row | {"y": SPOILT[task](row["y"])} if at < BAD_ROWS else row for at, row in enumerate(day(1, task))]
+
+
+@pytest.mark.parametrize("task", LABELS)
+def test_a_day_of_bad_labels_is_refused_and_a_sound_one_is_not(tmp_path, task):
+    path = start(tmp_path, task)
+    assert "checkpoint" not in fit(tmp_path, day(1, task), init=path, split_by="time").said
+    with pytest.raises(InputError, match=r"clearly worse than the checkpoint.*--force"):
+        fit(tmp_path, spoilt_day(task), init=path, split_by="time")
+
+
+def test_the_command_keeps_every_file_of_the_last_run(tmp_path, checkpoint):
+    (latest := tmp_path / "latest.ckpt").write_bytes(checkpoint.read_bytes())
+    (model := tmp_path / "m.onnx").write_text("served")
+    data = write_rows(tmp_path / "day.jsonl", spoilt_day("binary"))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    words = ["--label", "y", "--split-by", "time", "--init", latest, "--checkpoint", latest, "--out", model]
+    assert run("train", data, *words, "--report", tmp_path / "day.html").exit_code == 1
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    forced = run("train", data, *words, "--force")
+    assert (forced.exit_code, "warning: the new model is clearly worse" in forced.stderr) == (0, True)
+    assert all(path.read_bytes() != before[path] for path in (latest, model))
+
+
+def test_labels_joined_to_the_wrong_rows_are_refused(tmp_path, checkpoint):
+    rows = day(1)
+    labels = np.random.default_rng(0).permutation([row["y"] for row in rows]).tolist()
+    with pytest.raises(InputError, match="the labels contradict the checkpoint"):
+        fit(tmp_path, [row | {"y": y} for row, y in zip(rows, labels, strict=True)], init=checkpoint, split_by="time")
+
+
+def test_rows_that_lack_a_feature_are_refused_unless_it_always_was_rare(tmp_path, checkpoint):
+    rows = [row | {"item": None if at % 5 else row["item"]} for at, row in enumerate(day(1))]
+    with pytest.raises(InputError, match=r'"item" is empty in 80% of the rows, though 100% .* had it\. Nothing'):
+        fit(tmp_path, rows, init=checkpoint, split_by="time")
+    assert '"item" is empty in 80%' in fit(tmp_path, rows, init=checkpoint, split_by="time", force=True).said
+
+
+def test_a_checkpoint_with_no_record_refuses_only_a_feature_that_no_row_has(tmp_path, checkpoint):
+    with zipfile.ZipFile(checkpoint) as new, zipfile.ZipFile(path := tmp_path / "old.ckpt", "w") as old:
+        header = json.loads(new.read("checkpoint.json"))
+        del header["missing_rates"]
+        for name in new.namelist():
+            old.writestr(name, json.dumps(header) if name == "checkpoint.json" else new.read(name))
+    assert "coupon" not in fit(tmp_path, day(1), init=path, split_by="time").said
+    with pytest.raises(InputError, match='"item" is empty in 100% of the rows'):
+        fit(tmp_path, [row | {"item": None} for row in day(1)], init=path, split_by="time")
