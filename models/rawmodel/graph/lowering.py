@@ -13,13 +13,15 @@ from rawmodel.graph.functions import Functions
 from rawmodel.graph.fusion import find_readers, lower_tables, skip_splits
 from rawmodel.graph.lookups import add_unknown_counts, lower_remaps
 from rawmodel.graph.numbers import lower_numbers
+from rawmodel.graph.raw_ids import compare_ids_exactly
 from rawmodel.graph.spreads import Spreads
 from rawmodel.graph.tracer import Traced
 from rawmodel.nn.tracing import DECODE, DOMAIN, DecodedTable, placeholders
 from rawserve.artifact.manifest import FUNCTION_DOMAIN
 from rawserve.artifact.rewriting.builder import Builder, replace, typed_like
 from rawserve.signature.batch import Signature
-from rawserve.signature.lists import ListFeature
+from rawserve.signature.features import Id
+from rawserve.signature.lists import IdList, ListFeature
 from rawserve.signature.spreads import Spread
 
 _ROWS = "rows"
@@ -46,6 +48,7 @@ def lower(
     functions = Functions(model)
     op = functions.op
     spreads = Spreads(op, traced.features, {name: graph.inputs.pop() for name in reversed(traced.learnt)})
+    compare_ids_exactly(op, _raw_ids(graph, signature))
     readers = find_readers(graph, signature) if fuse else []
     counted = lower_remaps(functions, traced.remaps)
     places = lower_tables(functions, readers, spreads)
@@ -69,6 +72,13 @@ def lower(
     graph.inputs.extend(spreads.optional_inputs)
     _strip(model)
     return Lowered(outputs, order, tuple(functions.kernels), tuple(spreads.described), spreads.repeats)
+
+
+def _raw_ids(graph: ir.Graph, signature: Signature) -> list[ir.Value]:
+    """The inputs that hold ids, and not a list's offsets."""
+    tensors = [(feature, at) for feature in signature.features for at in range(len(feature.tensor_shapes))]
+    pairs = zip(graph.inputs, tensors, strict=True)
+    return [value for value, (feature, at) in pairs if isinstance(feature, Id | IdList) and at == 0]
 
 
 def _lower_decodes(op: Builder, traced: Traced) -> dict[str, ir.Value]:
