@@ -2,8 +2,23 @@
 
 import math
 
+import numpy as np
+from numpy.typing import NDArray
+
+from rawserve.signature.batch import Batch, Signature
+from rawserve.signature.lists import ListFeature
+
 _LEAST_ROWS = 10
 _NOTABLE_RISE, _STANDARD_ERRORS = 0.3, 4
+
+
+def count_gaps(signature: Signature, batch: Batch) -> NDArray[np.int64]:
+    """Each feature's rows with no value. An empty list is one too, since that is what a failed join leaves."""
+    gaps = np.array(batch.missing, np.int64)
+    for position, feature in enumerate(signature.features):
+        if isinstance(feature, ListFeature):
+            gaps[position] = np.count_nonzero(np.diff(batch.tensors[feature.offsets_tensor]) == 0)
+    return gaps
 
 
 def describe_lack(missing: int, rows: int, usual: float | None, has_column: bool = True) -> str | None:

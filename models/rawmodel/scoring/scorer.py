@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rawmodel.gaps import describe_lack
+from rawmodel.gaps import count_gaps, describe_lack
 from rawmodel.readers.chunks import Chunk, no_such_column
 from rawmodel.readers.cleaning import clean_chunk
 from rawmodel.readers.dialect import Dialect
@@ -138,6 +138,6 @@ class Scorer:
     def _run(self, columns: Columns) -> Arrays:
         batch = self._model.signature.collate_for_session(columns)
         result = self._model.run(batch)
-        self._missing += batch.missing
+        self._missing += count_gaps(self._model.signature, batch)
         self._unknowns.add(batch, result.unknown)
         return result.arrays

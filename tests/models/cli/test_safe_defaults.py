@@ -27,7 +27,8 @@ APPS = {"rawmodel": rawmodel.cli.app, "rawserve": rawserve.cli.commands.app}
 TOWN, LABEL = "to\x1b]0;title\x07wn\x9b2J\u202e", "wo\x1b[8mn"
 UNSAFE = "\x1b\x07\x9b\u202e"
 ROWS = [
-    {TOWN: f"t{at % 4}", "size": at % 7 + 0.5, "coupon": None if at % 10 else "c", LABEL: at % 2} for at in range(200)
+    {TOWN: f"t{at % 4}", "size": at % 7 + 0.5, "seen": [at % 3], "coupon": None if at % 10 else "c", LABEL: at % 2}
+    for at in range(200)
 ]
 
 
@@ -127,9 +128,10 @@ def test_a_feature_is_lacking_only_if_training_had_it_more_often(trained, tmp_pa
     refused = predict([row | {"size": None} if at % 4 else row for at, row in enumerate(ROWS)])
     assert '"size" is empty in 75% of the rows, though 100% of the rows in training had it. No' in refused.stderr
     assert '"size" is in no row' in predict([{TOWN: "t1", "Size in m": 1}]).stderr
+    assert '"seen" is empty in 100%' in predict([row | {"seen": []} for row in ROWS]).stderr
     assert list(tmp_path.glob("*out*")) == []
     assert predict(ROWS).exit_code == 0
-    assert predict([{TOWN: "t1", "size": 1}] * 15).exit_code == 0
+    assert predict([{TOWN: "t1", "size": 1, "seen": [1]}] * 15).exit_code == 0
     assert predict([ROWS[0] | {"size": None}]).exit_code == 0
 
 

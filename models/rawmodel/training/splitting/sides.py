@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from rawmodel.features.profiling.labels import Target
+from rawmodel.gaps import count_gaps
 from rawmodel.training.splitting.blocks import Block
 from rawmodel.training.tasks import Task, task_for
 from rawserve.signature.batch import Signature
@@ -30,7 +31,7 @@ class SideSummary:
             self.class_rows += np.bincount(numbers, minlength=classes)
             self._class_weights += np.bincount(numbers, block.weights, classes)
             self._moments += [block.weights @ (block.targets - target.mean) ** power for power in (1, 2)]
-            missing += signature.collate(block.rows).missing
+            missing += count_gaps(signature, signature.collate(block.rows))
         self.rows, self.weight = int(self.class_rows.sum()), float(self._class_weights.sum())
         self.missing = dict(zip(signature.positions, missing.tolist(), strict=True))
 
