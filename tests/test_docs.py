@@ -70,7 +70,7 @@ class Reader:
             case ["rawmodel", *arguments]:
                 invoke(rawmodel.cli.app, *arguments)
             case ["rawserve", "serve", *arguments]:
-                with serve(*arguments, "--host", "127.0.0.1", "--port", 0, ready=False) as server:
+                with serve(*arguments, "--host", "127.0.0.1", ready=False) as server:
                     wait_for(server.is_ready)
             case ["rawserve", "bench", url, *arguments] if DEFAULT_ADDRESS.search(url):
                 run(*COMMAND, "bench", self._redirect(url), *arguments, "--duration", "0.2")

@@ -155,9 +155,8 @@ def test_it_serves_as_kserve_starts_it(image, models):
     arguments = [argument.replace("{{.Name}}", "clicks") for argument in container["args"]]
     assert f"--port={container['readinessProbe']['httpGet']['port']}" in arguments
     shutil.copy(DEMO, models / "model.onnx")
-    with serving(
-        image, models, {}, mount_at="/mnt/models", arguments=[*arguments, "--port=0", "--grpc-port=0"]
-    ) as server:
+    on_free_ports = [f"{each.partition('=')[0]}=0" if "port=" in each else each for each in arguments]
+    with serving(image, models, {}, mount_at="/mnt/models", arguments=on_free_ports) as server:
         assert server.client.get(container["readinessProbe"]["httpGet"]["path"]).status_code == 200
         expected = rawserve.load(DEMO, device="cpu").predict([ROW])
         assert server.predict([ROW], "/v1/models/clicks:predict") == pytest.approx(expected, abs=1e-6)

@@ -34,6 +34,7 @@ def predict(
     keep: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns to copy beside the answers.")] = None,
     device: Device = "auto",
     embeddings: Annotated[str, typer.Option(help="On a GPU, where the tables are: auto, gpu or cpu.")] = "auto",
+    map_data: Annotated[bool, typer.Option("--map-data", help="Read the model's data file in place.")] = False,
     kernels: Annotated[bool, typer.Option(help="Look up and pool with rawserve's kernels or packed graph.")] = True,
     encoding: Encoding = DEFAULT_ENCODING,
     columns: Columns = None,
@@ -46,7 +47,7 @@ def predict(
     """Score every row of a file, as POST /predict would."""
     check_output(out, *data, *find_parts(data), model)
     write = choose_writer(out)
-    loaded = rawserve.load(model, device=device, embeddings=embeddings, kernels=kernels)
+    loaded = rawserve.load(model, device=device, embeddings=embeddings, kernels=kernels, map_data=map_data)
     scorer = Scorer(loaded, data, make_dialect(encoding, delimiter, columns, no_quotes), split_names(keep))
     with replacing(out, InputError) as draft, writing(out, InputError):
         write(draft, scorer.kept.titles, loaded.manifest.outputs, scorer)

@@ -11,6 +11,7 @@ from rawmodel.cli.arguments import Encoding, check_output
 from rawmodel.errors import SpecError, nearest
 from rawmodel.readers.dialect import DEFAULT_ENCODING
 from rawmodel.wrapping import TOLERANCE
+from rawserve.terminal import echo
 
 Repeated = list[str] | None
 
@@ -54,14 +55,14 @@ def wrap(
     make_spec: SpecMaker = flags.spec_for if written is None else lambda _: written
     proof = Check(check, _columns(against or []), tolerance, encoding) if check else None
     for line in wrap_file(model, make_spec, out, proof, _warn):
-        print(line)
+        echo(line)
     if proof is None:
         _warn(f"{UNVERIFIED}; give raw rows with --check, and the column of your own scores with --against")
-    print(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
+    echo(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
 
 
 def _warn(warning: str) -> None:
-    print(f"warning: {warning}", file=sys.stderr)
+    echo(f"warning: {warning}", sys.stderr)
 
 
 def _columns(against: list[str]) -> dict[str | None, str]:

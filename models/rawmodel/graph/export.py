@@ -108,7 +108,7 @@ def export_model(
         del traced, lowered
 
         def checked(kernels: bool) -> Parity:
-            saved = Model(draft, choose_device("cpu"), 1, kernels)
+            saved = Model(draft, choose_device("cpu"), 1, kernels, map_data=True)
             parity = Parity(model, features, saved, class_outputs or {}, decoded)
             parity.check(rows)
             return parity

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from rawmodel.drafts import writing_temporary
 from rawmodel.errors import ExportError, SpecError
 from rawmodel.wrapping import TOLERANCE
 from rawmodel.wrapping.assembly import wrap_file
@@ -67,7 +68,8 @@ def wrap(
     doubts: list[str] = []
     try:
         with tempfile.TemporaryDirectory() as folder:
-            source, title = _as_file(model, read, Path(folder, "model.onnx"), Path(path))
+            with writing_temporary("the model", ExportError):
+                source, title = _as_file(model, read, Path(folder, "model.onnx"), Path(path))
             wrap_file(source, lambda _: read, Path(path), proof, doubts.append, title)
         if proof is None:
             doubts.append(f"{UNVERIFIED}; pass raw rows as check, and your own scores as against")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rawmodel.errors import ExportError, SpecError, nearest
-from rawmodel.graph import modules
+from rawmodel.graph import failures, modules
 from rawmodel.wrapping.fitness import check_fitness
 from rawmodel.wrapping.kinds import ListKind, Numeric
 from rawmodel.wrapping.layout import Layout, fit_layout, lists_with_offsets, parts_of
@@ -51,7 +51,7 @@ def export_module(model: torch.nn.Module, spec: WrapSpec, path: Path) -> None:
     if any(isinstance(each, torch.nn.EmbeddingBag) and each.include_last_offset for each in model.modules()):
         layout = replace(layout, closed=frozenset(spec.inputs))
     root, rows = _ByName(model, [feed.input.name for feed in layout.feeds]), made_up_rows(layout)
-    with modules.evaluating_on_cpu(model), modules.naming_unfit_layers(model), torch.no_grad():
+    with modules.evaluating_on_cpu(model), failures.explaining_failures(model), torch.no_grad():
         try:
             names = list(_run(root, layout, rows))
         except ExportError:
@@ -130,11 +130,11 @@ def _export(root: _ByName, layout: Layout, rows: Rows, outputs: list[str], path:
                 program, input_names=root.names, output_names=outputs, dynamo=True, opset_version=OPSET, verbose=False
             )
     except Exception as error:  # The exporter's exceptions share no base class.
-        raise modules.as_export_error(error) from error
+        raise failures.as_export_error(error) from error
     for name, shape, free in zip(root.names, modules.input_shapes(program), axes, strict=True):
         if not all(modules.is_free(program, shape[at], modules.LEAST_FREE_SIZE, modules.LARGEST_SIZE) for at in free):
-            raise ExportError(
-                modules.FIXED_SIZE_MESSAGE.format(what=f"input {name!r}") + "; a padded list may need a max_length"
+            raise failures.FixedSizeError(
+                failures.FIXED_SIZE_MESSAGE.format(what=f"input {name!r}") + "; a padded list may need a max_length"
             )
     assert exported is not None
     exported.save(path)

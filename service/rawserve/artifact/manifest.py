@@ -93,6 +93,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     counted: tuple[str, ...] = ()
     label: Label | None = None
     validation_unknown_rates: dict[str, float] = {}
+    training_missing_rates: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
     probe: Probe | None = None
     data: DataFile | None = None
     kernels: tuple[_FunctionName, ...] = ()

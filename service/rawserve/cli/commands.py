@@ -3,6 +3,7 @@
 import inspect
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -78,13 +79,14 @@ def inspect_model(
     ] = None,
 ) -> None:
     """Show a model's features and outputs, which kernels run, and which nodes stay on the CPU."""
+    opened = partial(load, device=device, embeddings=embeddings, map_data=True)  # It only looks.
     if against is not None:
-        changes = breaking_changes(load(against, device=device).manifest, load(model, device=device).manifest)
+        changes = breaking_changes(opened(against).manifest, opened(model).manifest)
         listing = {"changes": [{"feature": change.name, "cause": change.cause} for change in changes]}
         text = "\n".join(map(str, changes)) or f"{model} takes every request that {against} takes"
         echo(json.dumps(listing, indent=2) if as_json else text)
         raise typer.Exit(_BREAKS_CLIENTS if changes else 0)
-    description = describe(load(model, device=device, embeddings=embeddings))
+    description = describe(opened(model))
     echo(json.dumps(description, indent=2) if as_json else "\n".join(render(description)))
 
 
