@@ -27,8 +27,11 @@ g (int64[B] id, string[B] word, float[B] x, int64[N] tags__values, int64[M] tags
 
 ROOT = "g (float[B] x) => (float[B] root) { root = Sqrt(x) }"
 
-# Answers id * 10 for ids 0 to 3, and fails the whole batch for any other.
-TABLE = "g (int64[B] id) => (float[B] value) <float[4] table = {0, 10, 20, 30}> { value = Gather(table, id) }"
+# Answers id * 10 for ids 0 to 3, and fails the whole batch for any other: the arithmetic hides its table from the load.
+TABLE = """g (int64[B] id) => (float[B] value) <float[4] table = {0, 10, 20, 30}> {
+  at = Abs(id)
+  value = Gather(table, at)
+}"""
 
 # Answers with `steps` after turning a loop max(steps) times, about a microsecond a turn.
 SLOW = """

@@ -39,7 +39,7 @@ def wrap(
         path: The file to write.
         check: N raw rows, as dicts, a data frame or the path of a file.
         against: Your own scores for those rows: an array `[N]` or `[N, ...]`, the name of a column of `check`, or a
-            dict of either by the output's name.
+            dict of either by the output's name. They must not all be the same.
         tolerance: How far an answer may be from its score. For a score over 1, it is a share of the score.
 
     Raises:

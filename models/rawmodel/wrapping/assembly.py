@@ -15,12 +15,13 @@ from rawmodel.wrapping import trials
 from rawmodel.wrapping.check import Check
 from rawmodel.wrapping.doubts import doubts
 from rawmodel.wrapping.fitness import check_fitness
+from rawmodel.wrapping.gaps import required_numbers
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number
 from rawmodel.wrapping.layout import Layout, fit_layout
 from rawmodel.wrapping.nodes import PreprocessingNodes
 from rawmodel.wrapping.original import Original
 from rawmodel.wrapping.served import served_features
-from rawmodel.wrapping.source import GraphInput, forgets_gaps, graph_inputs, read_graph, with_pooling_opset
+from rawmodel.wrapping.source import GraphInput, graph_inputs, read_graph, with_pooling_opset
 from rawmodel.wrapping.spec import WrapSpec
 from rawmodel.wrapping.table_reads import TableReads, find_table_reads
 from rawserve.artifact.devices import choose_device
@@ -44,8 +45,8 @@ def wrap_file(
         layout = trials.settle_offsets(original, layout)
         trials.check_outer_rows(original.problem, layout)
         outputs = [output.tensor for output in original.outputs]
-        features = served_features(layout, trials.required_numbers(original, layout), taken=outputs)
-    for doubt in (*doubts(layout, features, forgets_gaps(model)), *trials.doubts_about_lists(original, layout)):
+        features = served_features(layout, required_numbers(path, layout), taken=outputs)
+    for doubt in (*doubts(layout, features), *trials.doubts_about_lists(original, layout)):
         warn(doubt)
     lines = [f"{each.name}: {each.kind}, {', '.join(_facts(layout, each))}" for each in features]
     with replacing_model(out) as draft:
@@ -60,9 +61,9 @@ def wrap_file(
                     written.unlink()
                 manifest, wrapped = _write(read_graph(path), TableReads(), layout, features, original, draft, out)
                 warn("its tables keep their own nodes, which are slower, since our functions would give other answers")
-        if check is not None:
-            lines += check.run(wrapped, original, layout, out, warn)
-        replace_manifest(draft, manifest, wrapped.manifest)
+        rows, shown = (0, []) if check is None else check.run(wrapped, original, layout, out, warn)
+        lines += shown
+        replace_manifest(draft, manifest, msgspec.structs.replace(wrapped.manifest, checked_rows=rows))
         del wrapped
     return lines
 
@@ -119,7 +120,7 @@ def _facts(layout: Layout, feature: Any) -> Iterator[str]:
     if isinstance(kind, Keyed) and kind.known:
         keys = f"{len(kind.known.rows):,} {'string' if kind.strings else 'id'}(s)"
         yield f"{keys} in rows {kind.first + min(kind.known.rows.values())}..{kind.last}"
-        yield f"unknown values to row {kind.unknown}"
+        yield "unknown values refused" if kind.refuses_unknown else f"unknown values to row {kind.unknown}"
     elif isinstance(kind, Keyed) and kind.buckets:
         yield f"{'unsigned ' * kind.unsigned}{kind.hash or 'id'} % {kind.buckets:,} in rows {kind.first}..{kind.last}"
     elif not isinstance(kind, Keyed) and kind.is_scaled:

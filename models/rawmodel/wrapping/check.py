@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rawmodel.errors import MismatchError, SpecError, nearest
+from rawmodel.errors import ExportError, MismatchError, SpecError, nearest
 from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
 from rawmodel.readers.chunks import Chunk
 from rawmodel.readers.cleaning import chunks_with, clean_chunk
@@ -20,7 +20,7 @@ from rawmodel.wrapping.cleaned import Cleaner
 from rawmodel.wrapping.diagnosis import explain
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.original import Original
-from rawmodel.wrapping.scores import Case, distance, own_score, read_score
+from rawmodel.wrapping.scores import Case, Scores, distance, own_score, read_score
 from rawserve._core import Columns
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import Output
@@ -54,8 +54,8 @@ class Check:
 
     def run(
         self, model: Model, original: Original, layout: Layout, out: Path, warn: Callable[[str], None]
-    ) -> list[str]:
-        """Returns lines about what was shown, or raises `MismatchError`."""
+    ) -> tuple[int, list[str]]:
+        """Returns the number of rows and lines about what was shown, or raises `MismatchError`."""
         against = {_position(name, model.manifest.outputs): scores for name, scores in self.against.items()}
         columns = [scores for scores in against.values() if isinstance(scores, str)]
         tally = _Tally(model, self.tolerance)
@@ -70,13 +70,18 @@ class Check:
             head = f"{tally.differing:,} of {tally.rows:,} rows differ from your scores by more than {self.tolerance:g}"
             report = explain(original, layout, tally.worst(), tally.matching, self.tolerance)
             raise MismatchError("\n".join([f"{head}, so {out} was not written", *report]))
+        if not tally.scores_vary:
+            raise ExportError(
+                f"the check proves nothing, so {out} was not written: your scores for its {tally.rows:,} row(s) are "
+                f"all the same, within {self.tolerance:g}, as a wrong spec's might be; check rows whose scores differ"
+            )
         lines = [f"checked: all {tally.rows:,} rows match your scores; the largest difference is {tally.largest:.1e}"]
         if untried := tally.untried():
             lines.append(f"not checked, since no row has it: {untried}")
         for name in model.signature.positions:
             if any(isinstance(value := case.values[name], str) and value in CELL_BOOLEANS for case in tally.matching):
                 warn(f"feature {name!r}: {BOOLEAN_DOUBT}, or have clients send these as strings")
-        return lines
+        return tally.rows, lines
 
 
 def _position(name: str | None, outputs: Sequence[Output]) -> int:
@@ -102,7 +107,8 @@ class _Tally:
 
     def __init__(self, model: Model, tolerance: float) -> None:
         self.rows = self.differing = 0
-        self.largest = 0.0
+        self.largest, self.scores_vary = 0.0, False
+        self._first: Scores = {}
         self.matching: list[Case] = []
         self._worst: list[tuple[float, int, Case]] = []
         self._model, self._tolerance = model, tolerance
@@ -119,6 +125,7 @@ class _Tally:
             ours = {at: own_score(answers[at], score) for at, score in theirs.items()}
             apart = max(distance(ours[at], score) for at, score in theirs.items())
             self.rows, self.largest = self.rows + 1, max(self.largest, apart)
+            self._note_variety(theirs)
             self.differing += apart > self._tolerance
             if self._wants(apart):
                 self._keep(apart, Case(chunk.place(index), self._cleaner.row(sent, index), theirs, ours))
@@ -130,8 +137,16 @@ class _Tally:
         optional = [
             each for each in self._model.signature.features if not (each.required or isinstance(each, ListFeature))
         ]
-        gaps = [f"an unknown {name!r}" for name in self._model.manifest.counted if not self._unknown[name]]
+        tried = {each.name for each in self._model.signature.features if each.choices or self._unknown[each.name]}
+        gaps = [f"an unknown {name!r}" for name in self._model.manifest.counted if name not in tried]
         return ", ".join(gaps + [f"a missing {each.name!r}" for each in optional if not self._missing[each.name]])
+
+    def _note_variety(self, theirs: Scores) -> None:
+        first = self._first = self._first or theirs
+        self.scores_vary = self.scores_vary or any(
+            score.shape != first[at].shape or distance(first[at], score) > self._tolerance
+            for at, score in theirs.items()
+        )
 
     def _wants(self, apart: float) -> bool:
         if apart <= self._tolerance:

@@ -12,7 +12,7 @@ from rawserve.signature.features import Feature
 from rawserve.signature.lists import ListFeature
 from rawserve.signature.reader import Reader
 
-_AS_SENT = {"hashing": None, "max_length": None, "column": False}
+_AS_SENT = {"hashing": None, "max_length": None, "column": False, "choices": msgspec.UNSET, "bounds": msgspec.UNSET}
 
 
 class Cleaner:

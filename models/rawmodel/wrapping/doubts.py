@@ -1,11 +1,10 @@
 """Warnings about a spec: what may be meant, but is more often a mistake."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 
 from rawmodel.wrapping.cleaned import lost_keys
-from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, Number
+from rawmodel.wrapping.kinds import Keyed, KeyList
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.vocabularies import KeyRows
 from rawserve.signature.errors import show
@@ -15,19 +14,10 @@ _SPECIAL_KEY = re.compile(r"[<\[_]+\w+[>\]_]+")
 """Such as `<pad>` or `[UNK]`, which name a row rather than a value."""
 
 
-def doubts(layout: Layout, features: Sequence[Feature], forgets_gaps: bool) -> Iterator[str]:
-    if forgets_gaps and (names := [repr(name) for name, kind in layout.kinds.items() if _gives_nan(kind)]):
-        yield (
-            f"skl2onnx does not keep the way that a tree sends NaN, so a gap in {', '.join(names)} may get another "
-            "answer than scikit-learn's; fill gaps before training, and give the same default or unknown_row here"
-        )
+def doubts(layout: Layout, features: Sequence[Feature]) -> Iterator[str]:
     for feature in features:
         if isinstance(kind := layout.kinds[feature.name], Keyed):
             yield from (f"feature {feature.name!r}: {doubt}" for doubt in _of_keys(layout, feature, kind))
-
-
-def _gives_nan(kind: AnyKind) -> bool:
-    return math.isnan(kind.unknown) if isinstance(kind, Keyed) else isinstance(kind, Number) and kind.default is None
 
 
 def _of_keys(layout: Layout, feature: Feature, kind: Keyed) -> Iterator[str]:
@@ -47,14 +37,16 @@ def _of_keys(layout: Layout, feature: Feature, kind: Keyed) -> Iterator[str]:
 def _of_rows(layout: Layout, name: str, kind: Keyed, known: KeyRows) -> str | None:
     option = layout.spec.option
     padding = kind.padding if isinstance(kind, KeyList) and name in layout.paddings else None
-    shared = _sharing("unknown values share", kind.unknown, kind, known)
-    if known.is_list and kind.first_row is None:
+    shared = None if kind.refuses_unknown else _sharing("unknown values share", kind.unknown, kind, known)
+    if known.is_from_encoder and kind.first_row is None:
+        if shared:
+            return f"{shared}; if training added 1 to the encoder's numbers, set {option('first_row', 1)}"
+    elif known.is_list and kind.first_row is None:
         signs = [] if 0 in (kind.unknown, padding) else ["no value reaches row 0"]
         if shared:
             signs.append(shared)
-        if signs or known.is_from_encoder:
-            cause = ", and ".join(signs) or "its keys start at row 1"
-            return f"{cause}; if they count from 0, as a LabelEncoder's do, set {option('first_row', 0)}"
+        if signs:
+            return f"{', and '.join(signs)}; if they count from 0, as a LabelEncoder's do, set {option('first_row', 0)}"
     if shared and kind.unknown_row is None:
         sizes = [rows for feed in layout.feeds_of(name) if len(feed.parts) == 1 for _, rows in feed.input.tables]
         if (spare := kind.last + 1) + 1 in sizes:

@@ -98,7 +98,14 @@ class Keyed(Kind, kw_only=True, frozen=True):
 
     @property
     def first(self) -> int:
-        return int(bool(self.known and self.known.is_list)) if self.first_row is None else self.first_row
+        if self.first_row is not None:
+            return self.first_row
+        return int(bool(self.known and self.known.is_list and not self.known.is_from_encoder))
+
+    @property
+    def refuses_unknown(self) -> bool:
+        """An encoder has no number for a value that it has not seen, and row 0 is its first key's."""
+        return bool(self.known and self.known.is_from_encoder) and (self.first_row, self.unknown_row) == (None, None)
 
     @property
     def last(self) -> int:

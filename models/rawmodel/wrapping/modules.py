@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
 import torch
 from torch import Tensor
 
@@ -57,15 +58,17 @@ def export_module(model: torch.nn.Module, spec: WrapSpec, path: Path) -> None:
         except ExportError:
             check_outer_rows(partial(_problem, root), layout)
             raise
-        _export(root.eval(), layout, rows, names, path)
+        squeezes = _export(root.eval(), layout, rows, names, path)
         try:
             exported = Original(path, None)
         except ModelError as error:
             raise ExportError(f"the exported graph does not run: {error}") from None
         for batch in (rows, rows[:1], rows[2:5]):
-            pairs = zip(exported.run(layout, batch), _run(root, layout, batch).items(), strict=True)
+            # A bare squeeze() drops the axis of one row, so the module gets that row twice.
+            given = [*batch, *batch] if squeezes and len(batch) == 1 else batch
+            pairs = zip(exported.run(layout, batch), _run(root, layout, given).items(), strict=True)
             for found, (name, expected) in pairs:
-                if not are_same(found, expected.numpy()):
+                if not are_same(found, expected[: len(batch)].numpy()):
                     raise ExportError(
                         f"PyTorch's export of output {name!r} differs from the module on {len(batch)} made-up row(s); "
                         "look for randomness outside training mode, or Python that depends on a batch's size or values"
@@ -120,7 +123,8 @@ def _problem(root: _ByName, layout: Layout, rows: Rows) -> str | None:
     return None
 
 
-def _export(root: _ByName, layout: Layout, rows: Rows, outputs: list[str], path: Path) -> None:
+def _export(root: _ByName, layout: Layout, rows: Rows, outputs: list[str], path: Path) -> bool:
+    """Returns whether the module has a bare squeeze()."""
     axes = [[0, 1] if feed.input.row_shape[:1] == ("length",) else [0] for feed in layout.feeds]
     sizes: Any = ([dict.fromkeys(free, torch.export.Dim.DYNAMIC) for free in axes],)
     try:
@@ -137,4 +141,21 @@ def _export(root: _ByName, layout: Layout, rows: Rows, outputs: list[str], path:
                 modules.FIXED_SIZE_MESSAGE.format(what=f"input {name!r}") + "; a padded list may need a max_length"
             )
     assert exported is not None
+    squeezes = [node for node in exported.model.graph if node.op_type == "Squeeze" and len(node.inputs) == 1]
+    named = [_name_squeezed_axes(node, exported.model.graph) for node in squeezes]
     exported.save(path)
+    return any(named)
+
+
+def _name_squeezed_axes(node: ir.Node, graph: ir.Graph) -> bool:
+    """Makes it drop the axes that are 1 in every batch, and never that of the rows. Returns whether it might have."""
+    (data,) = node.inputs
+    if data is None or data.shape is None or data.shape.is_static():
+        return False
+    if axes := [at for at, size in enumerate(data.shape) if size == 1]:
+        graph.insert_before(node, constant := ir.node("Constant", [], {"value_ints": axes}))
+        node.resize_inputs(2)
+        node.replace_input_with(1, constant.outputs[0])
+    else:
+        node.op_type = "Identity"
+    return True

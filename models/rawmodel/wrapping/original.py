@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from rawmodel.errors import ExportError, SpecError, nearest
 from rawmodel.wrapping.layout import Layout
-from rawmodel.wrapping.source import NAN_FILLERS
 from rawmodel.wrapping.tensors import Rows, make_tensors
 from rawserve.artifact.classifier_outputs import conversions
 from rawserve.artifact.devices import choose_device
+from rawserve.artifact.errors import SQUEEZE_HINT
 from rawserve.artifact.interface import infer_outputs
 from rawserve.artifact.session import open_session, runtime_message
 
@@ -31,7 +31,6 @@ class Original:
         self.outputs = tuple(infer_outputs([by_name[name] for name in wanted or by_name], path))
         self._floats = [name for name, tensor in by_name.items() if "float" in tensor.type or "double" in tensor.type]
         self.has_trees = any(node.operator.startswith("TreeEnsemble") for node in nodes)
-        self._reads_nan = self.has_trees or any(node.operator in NAN_FILLERS for node in nodes)
 
     def run(self, layout: Layout, rows: Rows) -> list[NDArray[Any]]:
         arrays = self._run([output.tensor for output in self.outputs], layout, rows)
@@ -42,6 +41,8 @@ class Original:
                 raise ExportError(
                     f"output {output.name!r} has shape {list(array.shape)} for {len(rows)} rows; "
                     "export it with the rows as its first axis, or leave it out of the spec's outputs"
+                    + SQUEEZE_HINT
+                    * (len(rows) == 1)
                 )
         return arrays
 
@@ -51,12 +52,6 @@ class Original:
             return None if _is_finite(self._run(self._floats, layout, rows)) else "the graph's output is not finite"
         except ExportError as error:
             return str(error)
-
-    @property
-    def hides_nan(self) -> bool:
-        """Whether a NaN could pass for an answer, as after an argmax, or in scikit-learn's nearest neighbours."""
-        is_from_scikit_learn = self._session.get_modelmeta().producer_name == "skl2onnx"
-        return (is_from_scikit_learn or not self._floats) and not self._reads_nan
 
     def _run(self, names: list[str], layout: Layout, rows: Rows) -> list[Any]:
         tensors = make_tensors(layout, rows)

@@ -33,7 +33,7 @@ def made_up_rows(layout: Layout) -> list[dict[str, Any]]:
 def _values(kind: AnyKind, feature: Feature, random: np.random.Generator) -> Iterator[Any]:
     if isinstance(kind, Keyed) and (known := kind.known):
         spread = known.keys[:: len(known.keys) // _SPREAD_KEYS + 1].tolist()
-        return cycle([known.last_key, known.absent_key, *spread])
+        return cycle([known.last_key, *([] if kind.refuses_unknown else [known.absent_key]), *spread])
     if isinstance(kind, Keyed) and kind.buckets:
         ids = (int(random.integers(-(2**63), 2**63)) for _ in count())
         return map(str, ids) if kind.strings else ids

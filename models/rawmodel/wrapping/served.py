@@ -30,6 +30,8 @@ def _feature(layout: Layout, name: str, is_required: bool) -> Any:
     fields |= {"name": name, "tensor": name, "dtype": _dtype(layout, name), "required": is_required}
     if isinstance(kind, Keyed):
         fields["hashing"] = hashing_of(kind.hash, kind.buckets, kind.unsigned)
+        if kind.known and kind.refuses_unknown:
+            fields["choices"] = tuple(kind.known.rows)
     if isinstance(kind, OneKey):
         fields |= _for_missing(kind, fields["hashing"])
     if isinstance(kind, OneKey | Number):
@@ -62,7 +64,7 @@ def _for_missing(kind: OneKey, hashing: Any) -> dict[str, Any]:
     if kind.default is not None:
         return {"missing": kind.default, "missing_is_key": bool(kind.known)}
     if kind.known:
-        return {"missing": kind.known.absent_key}
+        return {"required": True} if kind.refuses_unknown else {"missing": kind.known.absent_key}
     if not kind.buckets:
         return {"required": True}
     # Every id has a bucket. Where none of them is the unknown row, one id must be given up.

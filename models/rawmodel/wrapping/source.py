@@ -18,7 +18,6 @@ from rawserve.signature.elements import ELEMENTS, ElementName
 
 # The oldest in which the nodes that we add have today's form. Newer graphs are left as they are.
 _LEAST_OPSET, _LEAST_IR_VERSION = 13, 9
-NAN_FILLERS = ("Imputer", "IsNaN")
 _KEEP_VALUES = {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _PICK_VALUES = {"Gather", "Slice", "Split"}
 
@@ -102,14 +101,6 @@ def _drop_class_maps(graph: onnx.GraphProto) -> None:
     for value in (*graph.value_info, *graph.output):
         if value.name in widths:
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [None, widths[value.name]]))
-
-
-def forgets_gaps(model: ir.Model) -> bool:
-    """Whether it is a scikit-learn tree or forest, whose converter drops the way that each split sends a NaN."""
-    operators = {node.op_type for node in model.graph}
-    trees = [node for node in model.graph if node.op_type.startswith("TreeEnsemble")]
-    knows_ways = any(any(node.attributes.get_ints("nodes_missing_value_tracks_true", ())) for node in trees)
-    return model.producer_name == "skl2onnx" and bool(trees) and not knows_ways and operators.isdisjoint(NAN_FILLERS)
 
 
 def graph_inputs(graph: ir.Graph) -> dict[str, GraphInput]:

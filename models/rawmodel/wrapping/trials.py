@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rawmodel.errors import ExportError, SpecError
 from rawmodel.wrapping.fitness import outer_rows
-from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number
+from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.original import Original, are_same
 from rawmodel.wrapping.samples import made_up_rows
@@ -64,15 +64,6 @@ def _at_row(kind: Any, row: float) -> AnyKind:
     return same
 
 
-def required_numbers(original: Original, layout: Layout) -> set[str]:
-    """Those whose NaN the graph does not take."""
-    rows = [row for row in made_up_rows(layout) if not original.problem(layout, [row])]
-    names = [name for name, kind in layout.kinds.items() if isinstance(kind, Number) and kind.default is None]
-    if original.hides_nan or not rows:
-        return set(names)
-    return {name for name in names if original.problem(layout, [row | {name: None} for row in rows])}
-
-
 def doubts_about_lists(original: Original, layout: Layout) -> Iterator[str]:
     rows = made_up_rows(layout)[:2]
     if original.problem(layout, rows):
@@ -120,7 +111,8 @@ def _advice(layout: Layout, row: dict[str, Any]) -> str:
 
 
 def _answers(model: Model, rows: Rows) -> Sequence[NDArray[Any]]:
+    columns = Reader(model.stored_signature).read_rows(list(rows))
     try:
-        return model.run(model.signature.collate_for_session(Reader(model.signature).read_rows(list(rows)))).arrays
+        return model.run(model.signature.collate_for_session(columns)).arrays
     except ModelError as error:
         raise ExportError(f"on a batch of {len(rows)} made-up row(s), {error}") from None

@@ -63,7 +63,7 @@ def read_key_rows(given: Any, strings: bool) -> KeyRows:
     if has_gap:
         gap = _UNLIKELY_STRING if strings else UNLIKELY_ID
         known = replace(known, rows=known.rows | {gap: len(known.rows)}, gap=gap)
-    return replace(known, is_from_encoder=held is not given)
+    return replace(known, is_from_encoder=held is not given or hasattr(given, "get_indexer"))
 
 
 def open_vocabulary(path: Path) -> VocabularyReader:
@@ -88,6 +88,11 @@ def as_booleans(known: KeyRows) -> KeyRows | None:
 
 def _held_keys(given: Any) -> Any:
     """Of a `LabelEncoder`, of pandas' categories in any of their forms, or of a list. Neither library is imported."""
+    if hasattr(given, "categories_"):
+        raise SpecError(
+            f"vocabulary is a {type(given).__name__}, which holds several columns and rules of its own for gaps; "
+            "give its categories_[column], with first_row: 0"
+        )
     for attribute in ("classes_", "cat", "categories"):
         given = getattr(given, attribute, given)
     if isinstance(given, Set | bytes) or not isinstance(given, Iterable) or hasattr(given, "iloc"):

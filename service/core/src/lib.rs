@@ -9,6 +9,7 @@ mod builder;
 mod collate;
 mod columns;
 mod digits;
+mod domain;
 mod element;
 mod fault;
 mod hashing;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::builder::{Builder, check_request_values, walk_list};
 use crate::columns::{Column, Columns};
+use crate::domain;
 use crate::fault::{Result, Within, fault};
 use crate::processor::prefetch_next;
 use crate::signature::{Features, Limits};
@@ -298,7 +299,21 @@ impl<'a> Table<'a> {
             if let Some(position) =
                 features.required.iter().find(|position| self.columns[**position].items_sent(row).is_none())
             {
-                return self.locate(fault!("required"), place, row, *position);
+                let fault =
+                    if features.all[*position].is_plain { fault!("required_plain") } else { fault!("required") };
+                return self.locate(fault, place, row, *position);
+            }
+            for &position in &features.restricted {
+                let column = &self.columns[position];
+                if row > 0 && column.shared {
+                    continue;
+                }
+                let outcome = domain::check(&features.all[position], column.row(row), &self.text);
+                match outcome {
+                    Ok(()) => {}
+                    _ if column.shared => return outcome.within(&*features.all[position].name).within("context"),
+                    _ => return self.locate(outcome, place, row, position),
+                }
             }
             // One weight too many would shift the weights of every later row in the batch.
             for &(listed, weights) in &features.weighted {

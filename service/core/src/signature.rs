@@ -8,6 +8,7 @@ use pyo3::types::PyString;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::columns::Columns;
+use crate::domain::{Bounds, Choices};
 use crate::element::Element;
 use crate::hashing::Hashing;
 use crate::text::Tokeniser;
@@ -58,6 +59,9 @@ pub struct Feature {
     pub spread_with: Vec<usize>,
     pub compact: bool,
     pub takes_nan: bool,
+    pub is_plain: bool,
+    pub bounds: Vec<Bounds>,
+    pub choices: Option<Choices>,
     pub hashing: Option<Hashing>,
     pub tokeniser: Tokeniser,
 }
@@ -92,6 +96,8 @@ pub struct Features {
     /// For each feature, those of its `missing_values` that are numbers of its type.
     pub missing_numbers: Vec<Vec<u64>>,
     pub required: Vec<usize>,
+    /// The positions of those that have bounds or choices.
+    pub restricted: Vec<usize>,
     /// The positions of those whose size differs from row to row: lists, texts and strings.
     pub varying: Vec<usize>,
     /// The position of each list that has weights, and of those.
@@ -160,6 +166,7 @@ impl Signature {
             row_values: all.iter().map(Feature::row_values).sum(),
             missing_numbers: all.iter().map(numbers).collect(),
             required: (0..all.len()).filter(|position| all[*position].required).collect(),
+            restricted: (0..all.len()).filter(|at| !all[*at].bounds.is_empty() || all[*at].choices.is_some()).collect(),
             varying: (0..all.len()).filter(|at| all[*at].is_ragged() || all[*at].dtype == Element::Str).collect(),
             weighted: all.iter().enumerate().filter_map(|(position, each)| Some((position, each.weights?))).collect(),
             all,

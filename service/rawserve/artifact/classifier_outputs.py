@@ -1,27 +1,34 @@
-"""The outputs that converters give a classifier, which are not one tensor with the rows on its first axis.
+"""A classifier's outputs: which is a label, and those that are not one tensor with the rows on its first axis.
 
 A ZipMap is a map of class to probability for each row. The service carries one as a matrix [B, classes], and makes
 objects of it again for the client. A multi-label classifier gives a matrix [B, classes] for each label, which the
 service joins as [B, labels, classes].
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from rawserve.artifact.errors import ModelError, RowAxisError
+from rawserve.artifact.graph_view import Attributes, Tensor, main_graph
 from rawserve.artifact.manifest import Output
-from rawserve.artifact.protobuf import graph_nodes, open_model
+from rawserve.artifact.protobuf import GraphNode, graph_nodes, open_model
 
 MAP_TYPES = ("seq(map(string,tensor(float)))", "seq(map(int64,tensor(float)))")
 MATRIX_LISTS = ("seq(tensor(float))", "seq(tensor(double))")
 
-_INTEGERS, _STRINGS = 8, 9
+_CLASS_ATTRIBUTES = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
+_LABEL_NAMES = ("label", "output_label")
+"""As converters name it, whatever nodes make it."""
+_DECISIONS = ("ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_SAME_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Normalizer")
+_MOST_CLASSES = 100_000
 
 Classes = tuple[str | int, ...]
 
@@ -32,13 +39,60 @@ def read_classes(path: Path) -> dict[str, Classes]:
     with open_model(path) as model:
         for node in graph_nodes(model):
             if node.operator == "ZipMap":
-                labels: list[str | int] = []
-                for attribute in node.attributes:
-                    labels += [*attribute.integers[_INTEGERS], *attribute.strings(_STRINGS)]
-                found[node.outputs[0]] = tuple(labels)
+                found[node.outputs[0]] = _classes_of(node)
             elif node.operator == "Identity" and node.inputs[0] in found:
                 found[node.outputs[0]] = found[node.inputs[0]]
     return found
+
+
+def _classes_of(node: GraphNode) -> Classes:
+    attributes = Attributes(node)
+    return tuple(label for name in _CLASS_ATTRIBUTES for label in attributes.each(name))
+
+
+def with_roles(outputs: Sequence[Output], path: Path) -> tuple[Output, ...]:
+    """Marks the outputs that are a class's label, and those that are a score for each class."""
+    with open_model(path) as model:
+        graph = main_graph(model)
+        makers = {name: node for node in graph.nodes for name in node.outputs}
+        constants = {tensor.name: tensor for tensor in graph.initializers}
+        marked = [_with_role(output, makers, constants) for output in outputs]
+    if not (labels := [each.labels or () for each in marked if each.role == "label"]):
+        return tuple(marked)
+    # Converters put any arithmetic between a classifier and its probabilities.
+    is_argmin = any(node.operator == "ArgMin" for node in graph.nodes)
+    return tuple(
+        replace(each, role="class_scores", labels=each.labels or labels[0])
+        if each.role == "class_scores" or (_is_matrix(each) and not each.role and not is_argmin)
+        else each
+        for each in marked
+    )
+
+
+def _is_matrix(output: Output) -> bool:
+    return output.dtype.startswith("float") and len(output.shape) == 1 and output.shape != (1,)
+
+
+def _with_role(output: Output, makers: Mapping[str, GraphNode], constants: Mapping[str, Tensor]) -> Output:
+    name, is_float = output.tensor, output.dtype.startswith("float")
+    classes: Classes = output.classes
+    while node := makers.get(name):
+        if node.operator in ("ArrayFeatureExtractor", "Gather") and node.inputs[0] in constants and not is_float:
+            name, classes = node.inputs[1], classes or tuple(constants[node.inputs[0]].values(_MOST_CLASSES))
+        elif node.operator in _SAME_VALUES:
+            name = node.inputs[0]
+        else:
+            break
+    operator = node.operator if node else ""
+    is_classifier = operator.endswith("Classifier")
+    if node and is_classifier:
+        classes = classes or _classes_of(node)
+    is_label = operator in _DECISIONS or (is_classifier and node is not None and name == node.outputs[0])
+    if is_label or (output.name in _LABEL_NAMES and not is_float):
+        return replace(output, role="label", labels=classes)
+    if _is_matrix(output) and (output.classes or is_classifier or operator in ("Softmax", "LogSoftmax")):
+        return replace(output, role="class_scores", labels=classes)
+    return output
 
 
 def conversions(outputs: Iterable[Output]) -> list[tuple[int, Callable[[Any], NDArray[Any]]]]:

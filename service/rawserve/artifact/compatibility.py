@@ -1,15 +1,17 @@
 """Whether a new version of a model would break the clients of an old one."""
 
 from collections.abc import Container, Iterator
+from itertools import cycle, islice, zip_longest
 from typing import Any, NamedTuple
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from rawserve.artifact.manifest import Manifest, Output
-from rawserve.artifact.parameters import rankable
+from rawserve.artifact.parameters import default_ranking
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError, show
-from rawserve.signature.features import Feature, Vector
+from rawserve.signature.features import Bounds, Feature, Vector
 from rawserve.signature.lists import ListFeature, VectorList, is_sent_as_list, vector_shape
 from rawserve.signature.reader import Reader
 
@@ -40,7 +42,7 @@ def breaking_changes(old: Manifest, new: Manifest) -> list[Change]:
             cause = _new_weights(before[name], feature, before) or _narrowing(before[name], feature)
         if cause:
             changes.append(Change(name, cause))
-    return changes + list(_output_changes(old.outputs, new.outputs))
+    return changes + list(_output_changes(old, new))
 
 
 def _new_weights(old: Feature | None, new: Feature, before: Container[str]) -> str | None:
@@ -60,12 +62,26 @@ def _narrowing(old: Feature, new: Feature) -> str | None:
         return f"was {_layout(old)}, and is now {_layout(new)}"
     if (most := _most_values(new)) is not None and (_most_values(old) or most + 1) > most:
         return f"now takes {most} values at most"
+    if new.choices and (lost := set(old.choices or ()) - set(new.choices)):
+        return f"no longer takes {show(min(lost))}"
+    if cause := _lost_bounds(old, new):
+        return cause
     readers = _reader(old), _reader(new)
     for value in _samples(old):
         if _takes(readers[0], old.name, value) and not _takes(readers[1], old.name, value):
             while isinstance(value, list):
                 value = value[0]
             return f"was {old.kind} ({old.dtype}), and as {new.kind} ({new.dtype}) it refuses {show(value)}"
+    return None
+
+
+def _lost_bounds(old: Feature, new: Feature) -> str | None:
+    before, after = ([each.interval for each in feature.bounds or [Bounds()]] for feature in (old, new))
+    for was, now in islice(zip(cycle(before), cycle(after)), max(len(before), len(after))):
+        if now.low > was.low or now.high < was.high:
+            return f"now takes only the indices {now.low}..{now.high}"
+        if was.takes_nan and not now.takes_nan:
+            return "no longer takes a missing number"
     return None
 
 
@@ -82,6 +98,7 @@ def _most_values(feature: Feature) -> int | None:
 
 def _reader(feature: Feature) -> Reader:
     """For this feature alone, with vectors of one value."""
+    feature = replace(feature, bounds=UNSET)
     if isinstance(feature, Vector | VectorList) and feature.shape:
         feature = replace(feature, shape=(1,))
     return Reader(Signature([replace(feature, weights=None) if isinstance(feature, ListFeature) else feature]))
@@ -105,7 +122,8 @@ def _takes(reader: Reader, name: str, value: object) -> bool:
     return True
 
 
-def _output_changes(old: tuple[Output, ...], new: tuple[Output, ...]) -> Iterator[Change]:
+def _output_changes(old_manifest: Manifest, new_manifest: Manifest) -> Iterator[Change]:
+    old, new = old_manifest.outputs, new_manifest.outputs
     after = {output.name: output for output in new}
     for output in old:
         name, found = f"outputs.{output.name}", after.get(output.name)
@@ -113,10 +131,30 @@ def _output_changes(old: tuple[Output, ...], new: tuple[Output, ...]) -> Iterato
             yield Change(name, "is gone")
         elif _form(output) != _form(found):
             yield Change(name, f"was {_form(output)}, and is now {_form(found)}")
+        elif cause := _new_meaning(old_manifest, output, new_manifest, found):
+            yield Change(name, cause)
         elif len(old) == 1 < len(new):
             yield Change(name, "is no longer the only one, so each prediction becomes an object")
-        elif rankable(old) == [output.name] != rankable(new):
+        elif default_ranking(old) == output.name != default_ranking(new):
             yield Change(name, "is no longer the only one to rank by, so top_k needs rank_by")
+
+
+def _new_meaning(old: Manifest, output: Output, new: Manifest, found: Output) -> str | None:
+    """The classes' order says what each place of the probabilities means, and which class a single score is for."""
+    if old.label and new.label and old.label.task != new.label.task:
+        return f"was from a {old.label.task} model, and is now from a {new.label.task} one"
+    before, after = _classes(old, output), _classes(new, found)
+    if not (before and after) or before == after:
+        return None
+    if len(before) == len(after) == 2 and before[1] != after[1]:
+        return f"had the positive class {show(before[1])}, and now has {show(after[1])}"
+    at = next(at for at, (one, other) in enumerate(zip_longest(before, after)) if one != other)
+    was, now = (show(each[at]) if at < len(each) else "absent" for each in (before, after))
+    return f"has other classes: class {at} was {was}, and is now {now}"
+
+
+def _classes(manifest: Manifest, output: Output) -> list[str]:
+    return list(map(str, manifest.label.classes if manifest.label else output.classes or output.labels or ()))
 
 
 def _form(output: Output) -> str:

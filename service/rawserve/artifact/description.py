@@ -8,6 +8,7 @@ import msgspec
 from rawserve.artifact.devices import CPU
 from rawserve.artifact.model import Model
 from rawserve.artifact.warm_up import example_rows
+from rawserve.signature.features import Feature
 
 _EXACT_IN_JAVASCRIPT = 2**53
 
@@ -30,7 +31,8 @@ def describe(model: Model) -> dict[str, Any]:
         "kernels": model.kernels,
         "rows_run_alone": model.rows_run_alone,
         "format": manifest.format if model.has_manifest else None,
-        "features": msgspec.to_builtins(manifest.features),
+        "features": [_feature(each) for each in manifest.features],
+        "checked_rows": None if manifest.checked_rows is msgspec.UNSET else manifest.checked_rows,
         "ignored": list(manifest.ignored),
         "pooled_once": sorted(manifest.spread_lists, key=model.signature.positions.__getitem__),
         "outputs": msgspec.to_builtins(manifest.outputs),
@@ -38,6 +40,11 @@ def describe(model: Model) -> dict[str, Any]:
         "validation_unknown_rates": manifest.validation_unknown_rates,
         "example": example_request(model),
     }
+
+
+def _feature(feature: Feature) -> Any:
+    """Without its choices, which are a vocabulary: long, and as private as the training data."""
+    return msgspec.to_builtins(msgspec.structs.replace(feature, choices=msgspec.UNSET))
 
 
 def example_request(model: Model) -> dict[str, Any]:

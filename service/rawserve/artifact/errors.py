@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+SQUEEZE_HINT = "; a bare squeeze() drops the axis of one row, so name the axis, as in squeeze(-1)"
+
 
 class ModelError(RuntimeError):
     """A model file that cannot be served, a device that cannot be used, or a model that failed on valid input.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,15 @@ from rawserve.signature.reader import Reader
 _USUAL_ROWS = [(0.0, 0, 0, 1), (1.0, 1, 1, 2), (1.0, 0, 1, 0), (-1.0, 0, 3, 3), (0.3, 1, 9, 5), (-3.0, 0, 99, 1)]
 _EXTREME_ROWS = [(1000.0, 0, 1, 17), (-1000.0, 1, 2, 9), (float("nan"), 1, 1, 2)]
 """These only keep the others company, since rounding alone could move their own answers."""
-_MOST_PROBE_ROWS = 4
+_MOST_PROBE_ROWS, _KNOWN_ROWS = 4, 12
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
 _QUANTISES_BY_BATCH = "DynamicQuantize"
 
 
 def find_dependence(model: Model) -> str | None:
     """Why its rows must run one at a time, if they must. A row is run alone, twice over, and in company."""
-    usual = list(_run_alone(model, [*example_rows(model)[:_MOST_PROBE_ROWS], *_made_up_rows(model, _USUAL_ROWS)]))
+    made_up = _made_up_rows(model, _USUAL_ROWS)
+    usual = list(_run_alone(model, [*example_rows(model)[:_MOST_PROBE_ROWS], *made_up, *_known_rows(model, made_up)]))
     if not usual:
         return "it refuses every made-up row, so its rows cannot be shown to be independent"
     rows = [row for row, _ in usual]
@@ -42,7 +44,7 @@ def find_dependence(model: Model) -> str | None:
                     return f"a row's output {name!r} changes with the other rows of its batch"
     except ModelError as error:
         return f"rows that run alone fail together ({error})"
-    # Made-up strings and ids may all be unknown, and then no row differs from another.
+    # The rows that were tried may all have had the same range.
     if operator := next((node.operator for node in model.nodes if node.operator.startswith(_QUANTISES_BY_BATCH)), None):
         return f"{operator} takes its scale from the whole batch"
     return None
@@ -86,13 +88,38 @@ def _made_up_rows(model: Model, recipes: list[tuple[float, int, int, int]]) -> l
     lists = [feature for feature in features if isinstance(feature, ListFeature)]
     longest = min((feature.max_length for feature in lists if feature.max_length), default=2**31)
     return [
-        {feature.name: _made_up(feature, random, size, least, most, min(length, longest)) for feature in features}
+        {each.name: _taken(each, _made_up(each, random, size, least, most, min(length, longest))) for each in features}
         for size, least, most, length in recipes
     ]
 
 
+def _taken(feature: Feature, value: Any) -> Any:
+    """One feature that cannot be missing must not keep the others' gaps from being tried."""
+    is_refused_gap = feature.required and isinstance(value, float) and value != value
+    return feature.nearest_taken(1.0 if is_refused_gap else value)
+
+
+def _known_rows(model: Model, made_up: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Rows that hold the graph's own keys. Made-up ids and strings are all unknown, so no two such rows differ."""
+    features = [each for each in model.signature.features if each.name in model.known_keys]
+    for turn, row in zip(range(_KNOWN_ROWS if features else 0), cycle(made_up)):
+        yield row | {
+            each.name: _with_keys(each, row[each.name], model.known_keys[each.name], turn) for each in features
+        }
+
+
+def _with_keys(feature: Feature, value: Any, keys_by_cell: list[list[Any]], turn: int) -> Any:
+    values = np.array(value.split() if isinstance(feature, Text) else value, object)
+    for at in range(values.size):
+        if keys := keys_by_cell[at % len(keys_by_cell)]:
+            values.flat[at] = keys[(turn + at) % len(keys)]
+    return " ".join(values.tolist()) if isinstance(feature, Text) else values.tolist()
+
+
 def _made_up(feature: Feature, random: np.random.Generator, size: float, least: int, most: int, length: int) -> Any:
     """With a negative `size`, numbers have both signs."""
+    if feature.bounds and (first := feature.bounds[0].low):
+        least, most = least + first, most + first
     if isinstance(feature, Text):
         return " ".join(map(str, random.integers(least, most + 1, length)))
     shape = (length, *feature.item_shape) if isinstance(feature, ListFeature) else np.shape(feature.placeholder())

@@ -42,6 +42,11 @@ def _infer_features(inputs: Sequence[TensorInfo]) -> Iterator[AnyFeature]:
             yield _list_feature(stem, tensor)
 
 
+def takes_one_row(inputs: Sequence[TensorInfo]) -> bool:
+    """Whether it was exported with a first axis of 1."""
+    return any(tensor.shape[:1] == [1] for tensor in inputs)
+
+
 def infer_outputs(outputs: Sequence[TensorInfo], path: Path) -> list[Output]:
     maps = read_classes(path) if any(tensor.type in MAP_TYPES for tensor in outputs) else {}
     public = (tensor for tensor in outputs if not tensor.name.startswith(PRIVATE_PREFIX))
@@ -94,12 +99,13 @@ def _element(tensor: TensorInfo, role: str) -> ElementName:
 
 def _row_shape(tensor: TensorInfo) -> tuple[int, ...]:
     where = f"input {tensor.name!r} has shape {tensor.shape}"
-    if not tensor.shape or isinstance(tensor.shape[0], int):
+    if not tensor.shape or (isinstance(tensor.shape[0], int) and tensor.shape[0] != 1):
         raise ModelError(f"{where}, so it cannot take a batch; export it with a dynamic first axis")
     if not all(isinstance(size, int) and size > 0 for size in tensor.shape[1:]):
+        first = "export it with a dynamic first axis, and " * (tensor.shape[0] == 1)
         raise ModelError(
-            f"{where}, and only the first axis may be free, since requests are joined along it; "
-            f"fix the other sizes, or take a list as NAME{VALUES} and NAME{OFFSETS}"
+            f"{where}, and only the first axis may be free, since requests are joined along it; {first}"
+            "say what fills it with `rawmodel wrap`: a vector of a given size, or a list that is padded"
         )
     return tuple(tensor.shape[1:])
 

@@ -77,4 +77,4 @@ def _filled(feature: ListFeature, examples: Sequence[dict[str, Any]], length: in
     if isinstance(feature, Text):
         return " ".join([feature.placeholder()] * length)
     lists = (value for row in examples if isinstance(value := row.get(feature.name), list) and value)
-    return next(lists, feature.placeholder())[:1] * length
+    return next(lists, feature.nearest_taken(feature.placeholder()))[:1] * length

@@ -100,7 +100,11 @@ def open_warm(
             model, refusal = on_cpu, cpu_refusal
     if refusal is not None:
         log.info("%s is not fully warm, because it refuses made-up values: %s", path, refusal)
-    if check_rows and (cause := find_dependence(model)):
+    if model.manifest.checked_rows == 0:
+        log.warning("%s was wrapped with no check, so its preprocessing is unverified", path)
+    if model.takes_one_row:
+        log.warning("%s runs a row at a time, which is slow; export it with a dynamic first axis, in place of 1", path)
+    elif check_rows and (cause := find_dependence(model)):
         model.rows_run_alone = True
         log.warning("%s runs a row at a time, which is slow, because %s (--no-check-rows)", path, cause)
     return model

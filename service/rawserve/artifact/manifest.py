@@ -30,6 +30,8 @@ class Output(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     `classes` is for an output that clients get as a map of class to number. `per_label` is for a graph that gives a
     matrix [B, classes] for each label, in a list or along a first axis.
+
+    `role` and `labels`, a classifier's classes in their order, are read from the graph at load, and are never stored.
     """
 
     name: str
@@ -38,6 +40,8 @@ class Output(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     shape: tuple[int, ...] = ()
     classes: tuple[str | int, ...] = ()
     per_label: bool = False
+    role: Literal["label", "class_scores"] | msgspec.UnsetType = msgspec.UNSET
+    labels: tuple[str | int | float, ...] | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def class_names(self) -> list[str]:
@@ -85,6 +89,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     Format 2 adds `kernels`, the functions that a CPU kernel may replace, and the optional inputs: the `spreads`, and
     `repeats`, which says how many rows each value of the counted lists stands for. It also adds `ignored`, the columns
     that training left out, which clients may still send.
+
+    `checked_rows` is for a wrapped file: how many rows got their owner's scores, and so 0 if it is unverified.
     """
 
     format: int = 1
@@ -99,6 +105,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     spreads: tuple[Spread, ...] = ()
     repeats: str | None = None
     ignored: tuple[str, ...] = ()
+    checked_rows: int | msgspec.UnsetType = msgspec.UNSET
 
     def __post_init__(self) -> None:
         names = {feature.name for feature in self.features}
@@ -111,6 +118,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         for feature in self.features:
             try:
                 feature.check_fields()
+                feature.check_restrictions()
             except ValueError as error:
                 raise ValueError(f"feature {feature.name!r}: {error}") from None
         self.signature()  # Checks what one feature says of another.

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawserve._core import Columns
-from rawserve.artifact.classifier_outputs import conversions
+from rawserve.artifact.classifier_outputs import conversions, with_roles
 from rawserve.artifact.devices import Device
-from rawserve.artifact.errors import ModelError, RowAxisError, about_file
+from rawserve.artifact.errors import SQUEEZE_HINT, ModelError, RowAxisError, about_file
 from rawserve.artifact.external_data import check_data
-from rawserve.artifact.interface import check_interface, infer_manifest
+from rawserve.artifact.interface import check_interface, infer_manifest, takes_one_row
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest, stored_manifest
 from rawserve.artifact.parameters import Explanation, read_parameters
 from rawserve.artifact.pipeline import FORM_WORDS, Form, Pipeline
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
+from rawserve.artifact.restrictions import restrict
 from rawserve.artifact.session import open_session, run_error, runtime_message
 from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
@@ -49,7 +50,7 @@ class Model:
         self.path = path
         self.device = device
         self.form, self.form_reason = form, ""
-        self.warm = self.rows_run_alone = False
+        self.warm = self.rows_run_alone = self.takes_one_row = False
         self.warm_row_values = 0  # In all the outputs of one row of the warm-up.
         self.largest_batch: BatchLimits | None = None  # If the GPU has no room for those that were asked for.
         self.version: str | None = None
@@ -67,6 +68,7 @@ class Model:
                 self._open_pipeline(real_path, threads, kernels)
             if self.manifest.data != data or (wanted and self.manifest.kernels != wanted):
                 raise ModelError("it changed while it was loading")
+            self._read_graph(real_path)
         except OSError as error:
             raise ModelError(f"{path}: {error.strerror}: {error.filename or 'while it was read'}") from None
         except (ModelError, UnicodeDecodeError) as error:
@@ -93,6 +95,7 @@ class Model:
         self.has_manifest = text is not None
         self.manifest = decode_manifest(text) if self.has_manifest else infer_manifest(inputs, outputs, self.path)
         check_interface(self.manifest, inputs, outputs)
+        self.rows_run_alone = self.takes_one_row = not self.has_manifest and takes_one_row(inputs)
         # The checks in Python around this call take a tenth of a one-row request's time, and it makes them itself.
         self._run_session = runtime._sess.run
 
@@ -108,6 +111,16 @@ class Model:
         pipeline = Pipeline(plan, path.parent, self.device, threads)
         self.manifest, self.has_manifest = plan.manifest, True
         self.nodes, self.kernels, self._run_session = pipeline.nodes, pipeline.kernels, pipeline.run
+
+    def _read_graph(self, path: Path) -> None:
+        """Completes the manifest with what only the graph says: the values that it can take, and its outputs' roles."""
+        self.stored_signature = self.manifest.signature()  # For the probe, whose rows were made up for it.
+        try:
+            features, self.known_keys = restrict(self.manifest.features, path, is_plain=not self.has_manifest)
+            outputs = with_roles(self.manifest.outputs, path)
+        except (ValueError, IndexError) as error:  # ONNX Runtime has just taken it, so it is no longer that file.
+            raise ModelError(f"its graph cannot be read ({error}); it may have changed while it was loading") from None
+        self.manifest = msgspec.structs.replace(self.manifest, features=features, outputs=outputs)
 
     def predict(self, rows: Rows, *, context: Row | None = None, ignore_unknown: bool = False) -> list[Any]:
         """Score rows of raw values, and return the `predictions` that `POST /predict` would.
@@ -151,7 +164,8 @@ class Model:
             **parameters: Any of the request's four parameters.
 
                 - `top_k`: return only this many rows, the highest first.
-                - `rank_by`: the output that `top_k` ranks by. It is needed if several are one number a row.
+                - `rank_by`: the output that `top_k` ranks by. It is needed if several are one number a row. A
+                  classifier with two classes is ranked by the last one's probability.
                 - `keep`: a list of the names of fields to send back, such as an item's id.
                 - `explain`: whether to name each row's unknown and missing features, for up to 100 rows.
 
@@ -232,6 +246,8 @@ class Model:
                 raise RowAxisError(
                     f"output {output.name!r} has shape {list(array.shape)} for {batch.rows} row(s); "
                     "its first axis must be the rows, or requests would get each other's answers"
+                    + SQUEEZE_HINT
+                    * (batch.rows == 1)
                 )
         return Result(arrays, unknown)
 

@@ -51,15 +51,41 @@ class Parameters:
         rows = len(scores)
         if self.top_k is None:
             return np.arange(rows)
+        if scores.shape[1:] == (2,):
+            scores = _for_last_class(scores)
         if scores.size != rows:
             raise _refusal("rank_by", f"the output has shape {list(scores.shape)}, not one number a row")
         return top_rows(scores, min(self.top_k, rows))
 
 
-def rankable(outputs: Sequence[Output]) -> list[str]:
+def _for_last_class(scores: NDArray[Any]) -> NDArray[Any]:
+    """Numbers in the order of its probability. Two logits give that order only by their difference."""
+    first, last = scores.astype(np.float64).T
+    return last if (np.abs(first + last - 1) < 1e-3).all() else last - first  # type: ignore[no-any-return]
+
+
+def single_numbers(outputs: Sequence[Output]) -> list[str]:
     """The outputs that are one number a row."""
     numbers = (each for each in outputs if each.dtype not in ("string", "bool") and not each.classes)
     return [each.name for each in numbers if each.shape in ((), (1,))]
+
+
+def rankable(outputs: Sequence[Output]) -> list[str]:
+    """The outputs that are one number a row but no label, and those that score two classes."""
+    numbers = single_numbers(outputs)
+    return [each.name for each in outputs if (each.name in numbers and each.role != "label") or _has_two_classes(each)]
+
+
+def default_ranking(outputs: Sequence[Output]) -> str | None:
+    """The output that `top_k` takes without `rank_by`."""
+    choices = rankable(outputs)
+    choices = [name for name in choices if name in single_numbers(outputs)] or choices
+    return choices[0] if len(choices) == 1 else None
+
+
+def _has_two_classes(output: Output) -> bool:
+    is_pair = output.shape == (2,) or (output.shape == (-1,) and len(output.labels or ()) == 2)
+    return is_pair and output.role == "class_scores"
 
 
 def read_parameters(sent: object, outputs: Sequence[Output], ignore_unknown: bool = False) -> Parameters:
@@ -86,14 +112,17 @@ def read_parameters(sent: object, outputs: Sequence[Output], ignore_unknown: boo
 def _ranked_output(name: object, outputs: Sequence[Output]) -> int:
     choices = rankable(outputs)
     if not choices:
-        raise _refusal("top_k" if name is None else "rank_by", "no output of this model is one number a row")
-    chosen = choices[0] if name is None and len(choices) == 1 else name
+        cause = "no output of this model is one number a row"
+        if any(each.role for each in outputs):
+            cause = "this model gives no score to rank by: a label has no order, and probabilities need two classes"
+        raise _refusal("top_k" if name is None else "rank_by", cause)
+    chosen = default_ranking(outputs) if name is None else name
     if isinstance(chosen, str) and chosen in choices:
         return [each.name for each in outputs].index(chosen)
     listing = ", ".join(map(show, choices))
     if name is None:
         raise _refusal("rank_by", f"is missing, and top_k needs it to choose between the outputs {listing}")
-    raise _refusal("rank_by", f"{show(name)} is not an output with one number a row; those are {listing}")
+    raise _refusal("rank_by", f"{show(name)} is not an output with a score to rank by; those are {listing}")
 
 
 def _field_names(names: object) -> list[str]:

@@ -36,26 +36,56 @@ class Span(NamedTuple):
         return self.file.read(self.end - self.start)
 
 
+def fields(span: Span) -> Iterator[tuple[int, int | Span]]:
+    """Each field's number and value, one at a time. A float comes as its bytes."""
+    file, at, end, _ = span
+    while at < end:
+        file.seek(field_start := at)
+        field, wire_type = divmod(_varint(file), 8)
+        value: int | Span
+        if wire_type == _VARINT:
+            value, at = _signed(_varint(file)), file.tell()
+        else:
+            at = (_varint(file) if wire_type == _SIZED else _FIXED_BYTES.get(wire_type, end)) + file.tell()
+            value = Span(file, file.tell(), at, field_start)
+        if at > end:
+            raise ValueError("not an ONNX model")
+        yield field, value
+
+
+def packed_integers(span: Span) -> Iterator[int]:
+    file, at, end, _ = span
+    while at < end:
+        file.seek(at)
+        value, at = _signed(_varint(file)), file.tell()
+        yield value
+
+
+def sized_field(field: int, content: bytes) -> bytes:
+    """The encoding of a field that holds a string or a message."""
+    head = bytearray()
+    for number in (field * 8 + _SIZED, len(content)):
+        while number >= 0x80:
+            head.append(number & 0x7F | 0x80)
+            number >>= 7
+        head.append(number)
+    return bytes(head) + content
+
+
 class Message:
     """A message's `integers` and `spans`, by field number. Raises `ValueError` for bytes that are no message."""
 
     def __init__(self, span: Span, most_fields: float = float("inf")) -> None:
         self.integers: dict[int, list[int]] = defaultdict(list)
         self.spans: dict[int, list[Span]] = defaultdict(list)
-        self._span = file, at, end, _ = span
-        while at < end and (most_fields := most_fields - 1) >= 0:
-            file.seek(field_start := at)
-            field, wire_type = divmod(_varint(file), 8)
-            if wire_type == _VARINT:
-                self.integers[field].append((_varint(file) + 2**63) % 2**64 - 2**63)
-                at = file.tell()
-            elif wire_type == _SIZED:
-                at = _varint(file) + file.tell()
-                self.spans[field].append(Span(file, file.tell(), at, field_start))
+        self._span = span
+        for count, (field, value) in enumerate(fields(span)):
+            if count >= most_fields:
+                raise ValueError("not an ONNX model")
+            if isinstance(value, int):
+                self.integers[field].append(value)
             else:
-                at = file.tell() + _FIXED_BYTES.get(wire_type, end)
-        if at != end:
-            raise ValueError("not an ONNX model")
+                self.spans[field].append(value)
 
     def messages(self, field: int) -> Iterator["Message"]:
         return map(Message, self.spans[field])
@@ -76,7 +106,7 @@ class GraphNode(NamedTuple):
     domain: str
     inputs: list[str]
     outputs: list[str]
-    attributes: Iterator[Message]
+    attributes: list[Span]
 
 
 @contextmanager
@@ -96,9 +126,12 @@ def metadata(model: Message, key: str) -> str | None:
 def graph_nodes(model: Message) -> Iterator[GraphNode]:
     """Those of the main graph, as they are stored."""
     for graph in model.messages(_GRAPH):
-        for node in graph.messages(_NODES):
-            operator, domain = ("".join(node.strings(field)) for field in (_OPERATOR, _DOMAIN))
-            yield GraphNode(operator, domain, node.strings(_INPUTS), node.strings(_OUTPUTS), node.messages(_ATTRIBUTES))
+        yield from map(graph_node, graph.messages(_NODES))
+
+
+def graph_node(node: Message) -> GraphNode:
+    operator, domain = ("".join(node.strings(field)) for field in (_OPERATOR, _DOMAIN))
+    return GraphNode(operator, domain, node.strings(_INPUTS), node.strings(_OUTPUTS), node.spans[_ATTRIBUTES])
 
 
 def data_locations(model: Message) -> dict[str, bool]:
@@ -147,6 +180,10 @@ def _if_short(span: Span) -> Message | None:
         return Message(span, _MOST_POINTING_FIELDS)
     except ValueError:
         return None
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
 
 
 def _varint(file: BinaryIO) -> int:

@@ -9,13 +9,23 @@ from rawserve.artifact.errors import ModelError, OutOfMemoryError, RowAxisError,
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
 from rawserve.signature.errors import InputError
+from rawserve.signature.features import Feature
 from rawserve.signature.reader import Reader
 
 
 def example_rows(model: Model) -> list[dict[str, Any]]:
     """Raw rows that fit the signature: the probe's, or made-up ones."""
     probe = model.manifest.probe
-    return probe.rows if probe and probe.rows else [_placeholder_row(model)]
+    if not (probe and probe.rows):
+        return [_placeholder_row(model)]
+    features, blank = model.signature.features, _placeholder_row(model)
+    return [row | {each.name: _taken(each, row, blank) for each in features if each.bounds} for row in probe.rows]
+
+
+def _taken(feature: Feature, row: dict[str, Any], blank: dict[str, Any]) -> Any:
+    """An export's made-up rows took no notice of where its tables start."""
+    value = row.get(feature.name)
+    return blank[feature.name] if value is None and feature.required else feature.nearest_taken(value)
 
 
 def warm_up(model: Model, largest_rows: int = 3) -> str | None:
@@ -29,13 +39,13 @@ def warm_up(model: Model, largest_rows: int = 3) -> str | None:
     try:
         reader.read_rows([placeholder], place="probe")
         rows = reader.read_rows(example_rows(model), place="probe")
-        for count in sorted({1, 2, 3, largest_rows}):
+        for count in (1,) if model.takes_one_row else sorted({1, 2, 3, largest_rows}):
             arrays = model.run(model.signature.collate_for_session(rows.take(np.arange(count) % len(rows)))).arrays
             model.warm_row_values = sum(array.size for array in arrays) // count
-        for count in (1, 2):
+        for count in (1,) if model.takes_one_row else (1, 2):
             model.run(model.signature.collate_for_session(reader.read_rows([empty] * count)))
         if model.manifest.probe and model.manifest.probe.rows:
-            _check_probe(model, model.manifest.probe, reader, rows)
+            _check_probe(model, model.manifest.probe)
     except (ModelError, InputError) as error:
         if model.has_manifest or isinstance(error, RowAxisError | OutOfMemoryError):
             raise about_file(model.path, error) from None
@@ -53,10 +63,12 @@ def check_against(model: Model, judge: Model) -> None:
 
 
 def _placeholder_row(model: Model) -> dict[str, Any]:
-    return {feature.name: feature.placeholder() for feature in model.signature.features}
+    return {feature.name: feature.nearest_taken(feature.placeholder()) for feature in model.signature.features}
 
 
-def _check_probe(model: Model, probe: Probe, reader: Reader, rows: Columns) -> None:
+def _check_probe(model: Model, probe: Probe) -> None:
+    reader = Reader(model.stored_signature)
+    rows = reader.read_rows(probe.rows, place="probe")
     _check_answers(model, probe, [rows], 0)
     if model.manifest.spreads:
         _check_answers(model, probe, [reader.read_rows([{}, {}], probe.rows[0], "probe"), rows], 2)

@@ -14,13 +14,16 @@ def render(description: dict[str, Any]) -> Iterator[str]:
     yield (
         f"manifest   format {description['format']}" if description["format"] else "manifest   none (a plain ONNX file)"
     )
+    if (rows := description["checked_rows"]) is not None:
+        verdict = f"{rows:,} rows matched their scores" if rows else "none: its preprocessing is unverified"
+        yield f"check      {verdict}"
     yield f"provider   {description['provider']} ({description['provider_reason']})"
     if description["provider"] != CPU:
         yield f"runs       {FORM_WORDS[description['graph']]} ({description['graph_reason']})"
     yield "nodes      " + ", ".join(f"{count} on {name}" for name, count in description["nodes"].items())
     yield f"kernels    {', '.join(description['kernels']) or 'none'}"
     if description["rows_run_alone"]:
-        yield "batches    none: its rows may affect each other, so each runs alone"
+        yield "batches    none: its first axis is 1, or its rows may affect each other, so each runs alone"
     if description["provider"] != CPU:
         on_cpu = (f"{node['operator']} {_printable(node['name'])}" for node in description["cpu_nodes"])
         yield f"on the CPU {', '.join(on_cpu) or 'none'}"
@@ -47,6 +50,8 @@ def _feature_cells(feature: dict[str, Any], rates: dict[str, float]) -> list[str
         for option in _OPTIONS
         if feature.get(option)
     ]
+    if len(bounds := feature.get("bounds", ())) == 1 and "low" in bounds[0]:
+        notes.append(f"indices {bounds[0]['low']}..{bounds[0].get('high', '')}")
     if feature["name"] in rates:
         notes.append(f"{rates[feature['name']]:.1%} unknown in validation")
     return [feature["name"], feature["kind"], feature["dtype"], ", ".join(notes)]

@@ -64,8 +64,9 @@ def measure(parts: Sequence[Columns]) -> Size:
 class Signature:
     """The features that a model takes, in order.
 
-    With `takes_nan`, a gap inside a vector or a list of floats reaches the graph as NaN, as trees expect. `spreads`
-    and `repeats` are a graph's optional inputs; `repeats` is that input's name, and the features that it counts.
+    `takes_nan` is for a plain file: a gap inside a vector or a list of floats reaches its graph as NaN, unless the
+    feature's bounds refuse that. `spreads` and `repeats` are a graph's optional inputs; `repeats` is that input's name,
+    and the features that it counts.
     A request may hold the `ignored` names, whose values are skipped.
     """
 
@@ -124,7 +125,8 @@ class Signature:
         return self.native.restore(dumped)
 
     def _rules(self, feature: Feature) -> Rules:
-        rules = replace(feature.rules(), takes_nan=self._takes_nan and feature.element.dtype.kind == "f")
+        takes_nan = self._takes_nan and feature.element.dtype.kind == "f"
+        rules = replace(feature.rules(), takes_nan=takes_nan, is_plain=self._takes_nan)
         if not isinstance(feature, ListFeature) or feature.weights is None:
             return rules
         position = self.positions.get(feature.weights)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from rawserve.signature.elements import ELEMENTS, INT64_MIN, Element, ElementName
 from rawserve.signature.errors import show
 from rawserve.signature.hashing import Hashing
-from rawserve.signature.rules import Rules
+from rawserve.signature.rules import Interval, Rules
 
 Tensors = dict[str, NDArray[Any]]
 Shape = tuple[Annotated[int, msgspec.Meta(ge=1)], ...]
@@ -26,11 +26,27 @@ _MOST_AXES = 16
 _MOST_ITEM_VALUES = 2**24
 
 
+class Bounds(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a graph can take at one place of a row: an index from `low` to `high`, and NaN or not."""
+
+    low: int | None = None
+    high: int | None = None
+    takes_nan: bool = True
+
+    @property
+    def interval(self) -> Interval:
+        low, high = -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
+        return Interval(low, high, self.takes_nan)
+
+
 class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
     """One named value of a row.
 
     `tensor` names the graph input (a list's two inputs add a suffix), and `dtype` is the element type that clients
     send. The graph gets that type too, unless the feature has a `hashing`.
+
+    A value outside the `choices` or the `bounds` is refused. Bounds are read from the graph at load. There is one
+    entry for all values, or one for each place in a vector.
     """
 
     name: str
@@ -41,6 +57,8 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
     lower: bool = False
     missing_values: tuple[str, ...] = ()
     hashing: Hashing | None = None
+    choices: tuple[str | int, ...] | msgspec.UnsetType = msgspec.UNSET
+    bounds: tuple[Bounds, ...] | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def kind(self) -> str:
@@ -78,6 +96,8 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
             lower=self.lower,
             missing_values=self.missing_values,
             hashing=self.hashing,
+            bounds=tuple(each.interval for each in self.bounds or ()),
+            choices=self.choices or None,
         )
 
     def json_schema(self) -> dict[str, Any]:
@@ -86,6 +106,28 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
     def placeholder(self) -> Any:
         """A made-up raw value, for a file that brings no probe rows."""
         return self.element.blank
+
+    def nearest_taken(self, value: Any) -> Any:
+        """A made-up raw value, moved inside the feature's choices and bounds."""
+        if self.choices and isinstance(value, list):
+            return list(map(self.nearest_taken, value))
+        if self.choices:
+            return value if value is None or value in self.choices else self.choices[0]
+        if not self.bounds or value is None:
+            return value
+        numbers = np.array(value, object)
+        for at, number in enumerate(numbers.flat):
+            low, high, takes_nan = self.bounds[at % len(self.bounds)].interval
+            numbers.flat[at] = min(max(number if takes_nan or number == number else 0, low), high)
+        return numbers.tolist()
+
+    def check_restrictions(self) -> None:
+        """Raise `ValueError` if its choices or bounds are not for its type."""
+        kind = self.element.dtype.kind
+        if self.choices and (kind not in "iuO" or not all(map(self.element.holds, self.choices))):
+            raise ValueError(f"its choices are not of the type {self.dtype}")
+        if self.bounds and kind not in "iuf":
+            raise ValueError(f"{self.dtype} cannot have bounds")
 
 
 def check_shape(shape: tuple[int, ...], most_values: int = _MOST_ITEM_VALUES) -> None:

@@ -24,6 +24,11 @@ _CAUSES = {
     "uneven_columns": "has {0} rows, but {1} has {2}",
     "also_in_context": "is also in the context; send it in one place",
     "required": "is missing, and this model has no stand-in for it",
+    "required_plain": "is missing, and this model has no stand-in for it; "
+    "send it, or give it a default with `rawmodel wrap`",
+    "missing_number": "is missing, and this model cannot take NaN here; "
+    "send a number, or give it a default with `rawmodel wrap`",
+    "not_a_choice": "{value} is not among the values that this model was trained on, and it takes no others",
     "weights": "has {0} values, but {1} has {2}; send one weight for each",
     "not_an_id": "{value} is not an integer id",
     "id_range": "{value} does not fit 64 bits; an id is in -2^63..2^64-1",
@@ -67,6 +72,10 @@ _OVER_LIMIT = {
     "max_string_chars": "has {0} characters",
     "max_nesting": "the JSON is nested at least {0} levels deep",
 }
+_WRONG_TYPE = ("not_an_id", "not_a_number", "not_a_time", "not_a_flag", "not_a_string", "not_a_list")
+_FRAME_KEYS = ("columns", "index", "data", "schema", "dataframe_split", "dataframe_records")
+"""Of pandas' other layouts in JSON, and MLflow's."""
+_AS_RECORDS = 'send a data frame as a list of rows, as to_json(orient="records") writes it'
 _TOO_LARGE = {
     "parameters_too_large": "holds over {0} values; send only the parameters that this service reads",
     "kept_too_large": "the context's fields would take over {0} bytes, sent back once for each row; keep fewer",
@@ -88,6 +97,11 @@ def explain(code: str, path: list[str | int], details: list[Any]) -> InputError:
         error = _unknown_key(*details)
     elif code == "not_a_time" and AMBIGUOUS_DATE.match(str(details[0])):
         error = InputError(f"{show(details[0])} is ambiguous, as its day and month may be in either order; {_AS_ISO}")
+    elif code == "outside_table":
+        error = _outside_table(*details)
+    elif code in _WRONG_TYPE and isinstance(details[0], dict | list) and _may_be_column(path):
+        remedy = _AS_RECORDS if isinstance(details[0], dict) else 'columns go under "inputs"'
+        error = InputError(f"{_CAUSES[code].format(value=show(details[0]))}; {remedy}")
     elif code == "no_known_feature":
         error = no_known_feature(*details)
     else:
@@ -95,6 +109,16 @@ def explain(code: str, path: list[str | int], details: list[Any]) -> InputError:
     error.code, error.path, error.value = code, tuple(path), details[0] if details else None
     error.place = format_place(error.path)
     return error
+
+
+def _may_be_column(path: list[str | int]) -> bool:
+    """A body that is an object of columns is read as one bare row, so its values are in no list of rows."""
+    return not any(isinstance(step, int) for step in path) and path[:1] != ["context"]
+
+
+def _outside_table(value: float, low: float, high: float) -> InputError:
+    wanted = f"from {low:.0f} up" if high == float("inf") else f"in {low:.0f}..{high:.0f}"
+    return InputError(f"{show(value)} is outside the table that it indexes; send an index {wanted}")
 
 
 def format_place(path: tuple[str | int, ...]) -> str:
@@ -111,6 +135,8 @@ def unknown_feature(name: object, known: list[str]) -> InputError:
         hint = 'a context goes beside "instances" or "inputs", not in a row'
     elif name == "parameters":
         hint = 'parameters go beside "instances" or "inputs", not in a row'
+    elif name in _FRAME_KEYS or name == "0":
+        hint = f"{_AS_RECORDS}; the model takes {_listing(known)}"
     elif nearest := difflib.get_close_matches(sought, lowered, n=1):
         hint = f"the nearest known one is {show(lowered[nearest[0]])}"
     elif difflib.get_close_matches(sought, ["instances", "inputs"], cutoff=0.8):

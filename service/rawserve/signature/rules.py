@@ -7,6 +7,14 @@ from typing import Any, Literal, NamedTuple
 from rawserve.signature.hashing import Hashing
 
 
+class Interval(NamedTuple):
+    """A feature's `Bounds`, with infinity for an open end."""
+
+    low: float
+    high: float
+    takes_nan: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rules:
     """How the core checks one feature's values and lays them out. Most fields are the feature's own."""
@@ -38,6 +46,10 @@ class Rules:
     compact: bool = False
     takes_nan: bool = False
     """Whether a gap inside a vector or a list reaches the graph as NaN."""
+    is_plain: bool = False
+    """Whether the file has no manifest, so that wrapping it is a remedy."""
+    bounds: tuple[Interval, ...] = ()
+    choices: tuple[str | int, ...] | None = None
     hashing: Hashing | None = None
     tokeniser: str = "words-1"
 

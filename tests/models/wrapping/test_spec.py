@@ -90,7 +90,7 @@ def test_a_wrapped_file_is_format_2_with_the_lookup_kernel_and_is_portable(desig
         ({"a": np.int64(5), "b": 0}, {"unknown_row": -1}, [5, 0, -1, -1]),
         (LabelEncoder().fit(["b", "a"]), {"first_row": 0, "unknown_row": 2}, [0, 1, 2, 2]),
         (pd.Series(["b", "a"], dtype="category"), {"first_row": 7}, [7, 8, 0, 0]),
-        (pd.CategoricalDtype(["b", "a"]), {"default": "b"}, [2, 1, 0, 1]),
+        (pd.CategoricalDtype(["b", "a"]), {"default": "b", "unknown_row": 2}, [1, 0, 2, 0]),
         (OrdinalEncoder().fit([["b"], [None], ["a"]]).categories_[0], {}, [1, 2, 0, 3]),
     ],
     ids=["list", "mapping", "LabelEncoder", "series", "default", "with a gap"],
@@ -303,7 +303,7 @@ def test_a_padding_mask_is_true_for_the_padding(tmp_path):
     [
         ("int64[B] x", {"vocabulary": ["a", "Pro"], "lower": True}, '1 key.*such as "Pro"'),
         ("int64[B] x", {"vocabulary": ["NA", "b"], "missing_values": ["NA"]}, 'such as "NA"'),
-        ("int64[B] x", {"vocabulary": LabelEncoder().fit(["a"])}, "start at row 1.*first_row: 0"),
+        ("int64[B] x", {"vocabulary": LabelEncoder().fit(["a"]), "unknown_row": 0}, "share row 0.*first_row: 1"),
         ("int64[B, 2] x", {"vocabulary": ["a", "b"], "unknown_row": 2}, 'row 2 with the key "b".*first_row: 0'),
         ("int64[B, 2] x", {"vocabulary": {"a": 0}, "unknown_row": 1}, 'padding shares row 0 with the key "a"'),
         ("int64[B, 2] x", {"vocabulary": {"[PAD]": 0, "a": 1}, "lower": True}, "^the preprocessing is unverified"),

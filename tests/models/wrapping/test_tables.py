@@ -107,7 +107,7 @@ def test_a_clients_own_index_outside_a_bags_table_is_an_error_in_every_form(tmp_
     assert_answers(path, [{"seen": [1, UNKNOWN]}, {}], model(torch.tensor([1, UNKNOWN]), torch.tensor([0, 2])))
     for form in FORMS:
         for index in (UNKNOWN + 1, -1):
-            with pytest.raises(rawserve.ModelError, match="outside"):
+            with pytest.raises(rawserve.InputError, match="outside"):
                 open_as(path, form).predict([{"seen": [1, index]}])
 
 

@@ -115,11 +115,11 @@ def test_scikit_learn_boosting_with_missing_values(tmp_path):
     assert_wraps(tmp_path, from_scikit_learn(model), model.predict_proba(as_codes(HELD_OUT)))
 
 
-def test_a_forest_whose_converter_drops_its_way_for_gaps_is_warned_of_and_is_right_with_defaults(tmp_path):
+def test_a_forest_whose_converter_drops_its_way_for_gaps_is_refused_nan_and_is_right_with_defaults(tmp_path):
     filled = np.nan_to_num(as_codes(TRAIN), nan=-1)
     model = ensemble.RandomForestClassifier(10, max_depth=6, random_state=0).fit(filled, LABELS["binary"])
     spec, converted = {"features": FEATURES, "inputs": {"x": list(FEATURES)}}, from_scikit_learn(model)
-    with pytest.warns(UserWarning, match="skl2onnx.*NaN.*'town', 'shop', 'age'"), pytest.raises(rm.ExportError):
+    with pytest.raises(rm.SpecError, match=r"'town'.*NaN.*skl2onnx.*unknown_row"):
         rm.wrap(converted, spec, tmp_path / "m.onnx", check=HELD_OUT, against=model.predict_proba(as_codes(HELD_OUT)))
     features = {name: FEATURES[name] | {"unknown_row": -1} for name in TYPES} | {
         "age": {"kind": "number", "default": -1}

@@ -23,7 +23,8 @@ def output(name="y", dtype="float32", shape=()):
 def changes(old, new, old_outputs=(), new_outputs=(), ignored=((), ())):
     sides = zip((old, new), (old_outputs, new_outputs), ignored, strict=True)
     manifests = [
-        SimpleNamespace(features=features, outputs=outputs, ignored=names) for features, outputs, names in sides
+        SimpleNamespace(features=features, outputs=outputs, ignored=names, label=None)
+        for features, outputs, names in sides
     ]
     return list(map(str, breaking_changes(*manifests)))
 
@@ -111,7 +112,7 @@ def test_inspect_tells_a_pipeline_by_its_exit_status(command, tmp_path):
         return command("inspect", *arguments, "--against", old)[:2]
 
     assert inspect(same) == (0, f"{same} takes every request that {old} takes\n")
-    assert inspect(renamed) == (3, '"x" is gone\n')
-    assert json.loads(inspect(renamed, "--json")[1]) == {"changes": [{"feature": "x", "cause": "is gone"}]}
+    assert inspect(renamed) == (3, '"x" is gone\n"z" is new, and required\n')
+    assert json.loads(inspect(renamed, "--json")[1])["changes"][0] == {"feature": "x", "cause": "is gone"}
     done = subprocess.run([*COMMAND, "inspect", tmp_path / "absent.onnx", "--against", old], capture_output=True)
     assert (done.returncode, done.stdout) == (1, b"")

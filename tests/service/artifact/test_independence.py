@@ -17,10 +17,21 @@ DEPENDENT = {
     "centred ids": "g (int64[B] x) => (int64[B] y) { least = ReduceMin(x) y = Sub(x, least) }",
     "running sum": "g (float[B] x) => (float[B] y) <int64 axis = {0}> { y = CumSum<reverse = 1>(x, axis) }",
     "spoilt by a gap": """g (float[B] x) => (float[B] y) <float zero = {0}> {
-        none = Mul(x, zero) total = ReduceSum(none) y = Add(x, total) }""",
+        none = Mul(x, zero) total = ReduceSum(none) gap = IsNaN(x) own = Where(gap, zero, x) y = Add(own, total) }""",
+    "known words": """g (string[B] word) => (float[B] y) {
+        x = ai.onnx.ml.LabelEncoder<keys_strings = ["red", "blue"], values_floats = [2.0, 5.0]>(word)
+        y = Softmax<axis = 0>(x) }""",
+    "known ids in one column": """g (int64[B, 2] ids) => (float[B] y) <int64 second = {1}> {
+        id = Gather<axis = 1>(ids, second)
+        x = ai.onnx.ml.LabelEncoder<keys_int64s = [7001, 7002], values_floats = [2.0, 5.0]>(id)
+        most = ReduceMax(x) y = Sub(x, most) }""",
+    "one special id": """g (int64[B] id) => (float[B] y) <int64 vip = {123456}> {
+        is = Equal(id, vip) x = Cast<to = 1>(is) total = ReduceSum(x) y = Add(x, total) }""",
+    "a table that starts far up": """g (int64[B] x) => (float[B] y) <float[2] t = {5, 7}, int64 far = {5000}> {
+        at = Sub(x, far) own = Gather(t, at) most = ReduceMax(own) y = Sub(own, most) }""",
     "one row only": "g (int64[B] x) => (int64[B] y) <int64[1] one = {1}> { y = Reshape(x, one) }",
     "refuses made-up rows": """g (int64[B] x) => (float[B] y) <float[2] t = {5, 7}, int64 far = {5000}> {
-        at = Sub(x, far) y = Gather(t, at) }""",
+        apart = Sub(x, far) at = Abs(apart) y = Gather(t, at) }""",
 }
 RANDOM = "g (float[B] x) => (float[B] y) { y = RandomUniformLike(x) }"
 

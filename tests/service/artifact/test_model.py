@@ -60,8 +60,9 @@ def test_plain_column_input_takes_a_scalar_and_a_wider_one_a_vector(load):
     [
         ("g (float[B] x) => (float[1] y) { y = ReduceSum(x) }", "'y'.*first axis must be the rows"),
         ("g (float[B, 2] x) => (float[2, B] y) { y = Transpose(x) }", "'y'.*first axis must be the rows"),
-        ("g (float[1] x) => (float[1] y) { y = Abs(x) }", "'x'.*dynamic first axis"),
-        ("g (float[B, L] x) => (float[B, L] y) { y = Abs(x) }", "'x'.*only the first axis may be free"),
+        ("g (float[8] x) => (float[8] y) { y = Abs(x) }", "'x'.*dynamic first axis"),
+        ("g (float[B, L] x) => (float[B, L] y) { y = Abs(x) }", "'x'.*only the first axis may be free.*rawmodel wrap"),
+        ("g (float[B, 1] x) => (float[B] y) { y = Squeeze(x) }", "'y'.*a bare squeeze"),
     ],
 )
 def test_graph_that_cannot_be_batched_is_refused_at_load(load, graph, reason):

@@ -52,10 +52,14 @@ def test_scikit_learn_pipeline_answers_as_predict_proba_does(served, name):
     assert columns["outputs"]["output_probability"] == [one["output_probability"] for one in answers]
 
 
-def test_category_that_the_pipeline_refuses_fails_its_own_request_and_no_more(served):
+def test_category_that_the_pipeline_refuses_is_refused_by_name_and_the_rest_is_batched(served):
     server, row = served[0], {"city": "Nowhere", "rooms": 1, "price": 0}
-    assert server.client.post("/models/names/predict", json=row).status_code == 500
-    assert server.is_ready()
+    reply = server.client.post("/models/names/predict", json=[row | {"city": "中文"}, row])
+    assert (reply.status_code, '[1].city: "Nowhere" is not among' in reply.json()["error"].replace("\\", "")) == (
+        400,
+        True,
+    )
+    assert not any(each["rows_run_alone"] for each in server.client.get("/models").json()["models"])
 
 
 def test_int32_double_and_bool_inputs_are_exact_and_range_checked(served):

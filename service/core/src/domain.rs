@@ -1,0 +1,99 @@
+//! Which values of a feature's type its graph can take, such as the indices that lie inside a table.
+
+use pyo3::prelude::*;
+use rustc_hash::FxHashSet;
+
+use crate::columns::span_bytes;
+use crate::element::Element;
+use crate::fault::{Result, Within, fault};
+use crate::signature::{Feature, Layout};
+use crate::value::{Value, Width};
+
+/// The fields of Python's `Interval`.
+#[derive(FromPyObject)]
+pub struct Bounds {
+    low: f64,
+    high: f64,
+    takes_nan: bool,
+}
+
+impl Bounds {
+    #[inline]
+    fn check(&self, dtype: Element, bits: u64) -> Result<()> {
+        let (number, value) = match dtype {
+            Element::Float(_) => (f64::from_bits(bits), Value::Float(f64::from_bits(bits), Width::Double)),
+            _ => (bits as i64 as f64, Value::Int((bits as i64).into())),
+        };
+        // A cast to an index cuts off the fraction.
+        if (self.low <= number && number < self.high + 1.0) || (number.is_nan() && self.takes_nan) {
+            Ok(())
+        } else if number.is_nan() {
+            fault!("missing_number")
+        } else {
+            fault!(
+                "outside_table",
+                value,
+                Value::Float(self.low, Width::Double),
+                Value::Float(self.high, Width::Double)
+            )
+        }
+    }
+}
+
+/// The only strings or integers that a feature takes.
+pub enum Choices {
+    Strings(FxHashSet<String>),
+    Integers(FxHashSet<i64>),
+}
+
+impl FromPyObject<'_, '_> for Choices {
+    type Error = PyErr;
+
+    fn extract(keys: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        match keys.extract::<Vec<i64>>() {
+            Ok(integers) => Ok(Self::Integers(integers.into_iter().collect())),
+            Err(_) => Ok(Self::Strings(keys.extract::<Vec<String>>()?.into_iter().collect())),
+        }
+    }
+}
+
+impl Choices {
+    fn check(&self, bits: u64, text: &str) -> Result<()> {
+        match self {
+            Self::Integers(keys) if keys.contains(&(bits as i64)) => Ok(()),
+            Self::Integers(_) => fault!("not_a_choice", Value::Int((bits as i64).into())),
+            Self::Strings(keys) => match &text[bits as u32 as usize..][..span_bytes(bits)] {
+                key if keys.contains(key) => Ok(()),
+                key => fault!("not_a_choice", key),
+            },
+        }
+    }
+}
+
+/// Checks one row's `values`, whose strings are in `text`.
+pub fn check(feature: &Feature, values: &[u64], text: &str) -> Result<()> {
+    let mut bounds = feature.bounds.iter().cycle();
+    for (at, bits) in values.iter().enumerate() {
+        let mut outcome = bounds.next().map_or(Ok(()), |bounds| bounds.check(feature.dtype, *bits));
+        if let Some(choices) = &feature.choices {
+            outcome = outcome.and_then(|()| choices.check(*bits, text));
+        }
+        if outcome.is_err() {
+            return locate(outcome, feature, at);
+        }
+    }
+    Ok(())
+}
+
+/// Names the place of a row's value in its nested lists.
+#[cold]
+fn locate(mut fault: Result<()>, feature: &Feature, mut at: usize) -> Result<()> {
+    if feature.layout == Layout::Scalar {
+        return fault;
+    }
+    for size in feature.shape.iter().rev() {
+        fault = fault.within(at % size);
+        at /= size;
+    }
+    if feature.is_ragged() { fault.within(at) } else { fault }
+}

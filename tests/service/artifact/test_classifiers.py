@@ -1,0 +1,90 @@
+"""A classifier is ranked by its probabilities, and its classes are a part of its schema."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from skl2onnx import to_onnx
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neural_network import MLPClassifier
+
+import rawserve
+from rawserve.artifact.compatibility import breaking_changes
+from rawserve.artifact.manifest import Label
+from tests.graphs import save_graph, scaled
+from tests.server import serve
+
+RANDOM = np.random.default_rng(0)
+INPUTS = RANDOM.normal(size=(60, 2)).astype(np.float32)
+NOISY = INPUTS.sum(1) + RANDOM.normal(size=60)
+ROWS = [{"X": row} for row in INPUTS[:12].tolist()]
+
+
+def converted(path, classifier, classes, zipmap=True):
+    labels = np.array(classes)[np.digitize(NOISY, [0, 1][: len(classes) - 1])]
+    path.write_bytes(
+        to_onnx(classifier.fit(INPUTS, labels), INPUTS[:1], options={"zipmap": zipmap}).SerializeToString()
+    )
+    return rawserve.load(path, device="cpu")
+
+
+@pytest.mark.parametrize("zipmap", [True, False])
+@pytest.mark.parametrize("classes", [[0, 1], ["no", "yes"]])
+@pytest.mark.parametrize(
+    "classifier",
+    [LogisticRegression(), GaussianNB(), MLPClassifier(3, solver="lbfgs", tol=0.1, random_state=0)],
+    ids=range(3),
+)
+def test_top_k_takes_the_rows_likeliest_to_be_of_the_last_class(tmp_path, classifier, classes, zipmap):
+    model = converted(tmp_path / "m.onnx", classifier, classes, zipmap)
+    best = np.argsort(-classifier.predict_proba(INPUTS[:12])[:, 1], kind="stable")[:5]
+    assert model.answer(ROWS, top_k=5)["indices"] == best.tolist()
+    with pytest.raises(rawserve.InputError, match="rank_by"):
+        model.answer(ROWS, top_k=5, rank_by=model.manifest.outputs[0].name)
+
+
+def test_service_ranks_two_classes_and_refuses_to_rank_three(tmp_path):
+    two = LogisticRegression()
+    converted(tmp_path / "two.onnx", two, [-1, 7])
+    converted(tmp_path / "three.onnx", LogisticRegression(), [0, 1, 2])
+    body = {"instances": ROWS, "parameters": {"top_k": 3}}
+    with serve(tmp_path) as server:
+        ranked, refused = (server.client.post(f"/models/{name}/predict", json=body) for name in ("two", "three"))
+    assert ranked.json()["indices"] == np.argsort(-two.decision_function(INPUTS[:12]))[:3].tolist()
+    assert (refused.status_code, "a label has no order" in refused.text) == (400, True)
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "g (float[B, 2] x) => (int64[B] k, float[B, 2] y) { y = Identity(x) k = ArgMax<axis = 1, keepdims = 0>(x) }",
+        "g (float[B, 2] x) => (float[B, 2] y) { y = Softmax(x) }",
+    ],
+    ids=["logits", "softmax"],
+)
+def test_network_with_two_classes_is_ranked_by_the_last_ones_probability(tmp_path, graph):
+    model = rawserve.load(save_graph(tmp_path / "m.onnx", graph))
+    assert model.answer([{"x": [9, 8]}, {"x": [0, 1]}, {"x": [-5, -2]}], top_k=3)["indices"] == [2, 1, 0]
+
+
+@pytest.mark.parametrize("zipmap", [True, False])
+@pytest.mark.parametrize("classifier", [GradientBoostingClassifier(n_estimators=2), GaussianNB()], ids=range(2))
+def test_converted_classifier_with_other_classes_is_a_schema_change(tmp_path, classifier, zipmap):
+    old, same, new = (
+        converted(tmp_path / "m.onnx", classifier, classes, zipmap).manifest
+        for classes in ([1, 2, 3], [1, 2, 3], [1, 2, 4])
+    )
+    assert not breaking_changes(old, same)
+    assert {each.cause for each in breaking_changes(old, new)} == {'has other classes: class 2 was "3", and is now "4"'}
+
+
+def test_score_for_another_positive_class_is_a_schema_change(tmp_path):
+    manifest = rawserve.load(save_graph(tmp_path / "m.onnx", scaled(2))).manifest
+    old, new = (
+        replace(manifest, label=Label(column="y", task="binary", classes=classes))
+        for classes in (("stay", "leave"), ("leave", "stay"))
+    )
+    assert list(map(str, breaking_changes(old, new))) == [
+        '"outputs.y" had the positive class "leave", and now has "stay"'
+    ]
