@@ -57,13 +57,18 @@ def with_roles(outputs: Sequence[Output], path: Path) -> tuple[Output, ...]:
         makers = {name: node for node in graph.nodes for name in node.outputs}
         constants = {tensor.name: tensor for tensor in graph.initializers}
         marked = [_with_role(output, makers, constants) for output in outputs]
+        operators = {node.operator for node in graph.nodes}
+        machines = (Attributes(node) for node in graph.nodes if node.operator == "SVMClassifier")
+        has_margins = operators.isdisjoint(("Exp", "Sigmoid")) and any("prob_a" not in each.spans for each in machines)
+    # A clustering gives distances, and an SVM that is not calibrated gives its margins against the classes' order.
+    if "ArgMin" in operators or has_margins:
+        return tuple(each if each.role == "label" else output for each, output in zip(marked, outputs, strict=True))
     if not (labels := [each.labels or () for each in marked if each.role == "label"]):
         return tuple(marked)
     # Converters put any arithmetic between a classifier and its probabilities.
-    is_argmin = any(node.operator == "ArgMin" for node in graph.nodes)
     return tuple(
         replace(each, role="class_scores", labels=each.labels or labels[0])
-        if each.role == "class_scores" or (_is_matrix(each) and not each.role and not is_argmin)
+        if each.role == "class_scores" or (_is_matrix(each) and not each.role)
         else each
         for each in marked
     )

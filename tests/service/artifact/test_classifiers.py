@@ -6,8 +6,10 @@ from msgspec.structs import replace
 from skl2onnx import to_onnx
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
+from sklearn.svm import SVC
 
 import rawserve
 from rawserve.artifact.compatibility import breaking_changes
@@ -42,6 +44,13 @@ def test_top_k_takes_the_rows_likeliest_to_be_of_the_last_class(tmp_path, classi
     assert model.answer(ROWS, top_k=5)["indices"] == best.tolist()
     with pytest.raises(rawserve.InputError, match="rank_by"):
         model.answer(ROWS, top_k=5, rank_by=model.manifest.outputs[0].name)
+
+
+@pytest.mark.parametrize("classifier", [SVC(), OneVsRestClassifier(SVC())], ids=range(2))
+def test_svm_with_no_probabilities_is_not_ranked(tmp_path, classifier):
+    model = converted(tmp_path / "m.onnx", classifier, [0, 1])
+    with pytest.raises(rawserve.InputError, match="no score to rank by"):
+        model.answer(ROWS, top_k=2)
 
 
 def test_service_ranks_two_classes_and_refuses_to_rank_three(tmp_path):

@@ -83,7 +83,9 @@ def after_move(node: GraphNode, attributes: Attributes, inputs: list[Known]) -> 
             is_flag = operator == "Cast" and attributes.one("to") == _BOOL
             laid_out = [Flow(*pair, is_laid_out=True) for pair in zip(cells, shifts, strict=True)]
             return [Known(flow.changed() if is_flag else flow) for flow in laid_out]
-    flow = scattered(flows) if operator in KEEPING else scattered(flows).picked()
+    # A loop over the rows, as for an EmbeddingBag, takes each of its slices in turn.
+    is_by_rows = operator == "Slice" and len(more) > 2 and more[0] is None and more[2] is not None and not more[2].any()
+    flow = scattered(flows) if operator in KEEPING or is_by_rows else scattered(flows).picked()
     if chosen_by:
         flow = scattered([flow, mixed(chosen_by)])
     if operator == "Reshape" and len(flow.cells) <= 1 and (shape := more[0] if more else None) is not None:
