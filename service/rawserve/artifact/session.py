@@ -14,6 +14,7 @@ from rawserve.artifact.devices import CPU, CUDA, Device
 from rawserve.artifact.errors import ModelError, OutOfMemoryError
 from rawserve.artifact.foreign_data import private_copy
 from rawserve.artifact.resources import usable_cpus
+from rawserve.artifact.text_locale import with_built_in_locale
 
 _NO_LIBRARIES = (
     "the CUDA provider did not start; NVIDIA's CUDA 13 libraries may be missing, which the `cuda` extra installs"
@@ -64,6 +65,8 @@ def start_session(
     graph: Path | bytes, device: Device, threads: int, kernels: Sequence[str], weights: Weights
 ) -> Session:
     options = _options(threads)
+    folder = graph.parent if isinstance(graph, Path) else weights.folder
+    graph = with_built_in_locale(graph)
     providers: list[Any] = [CPU]
     if device.card is not None:
         # TF32 would move answers in their fourth digit.
@@ -79,10 +82,8 @@ def start_session(
             options.add_external_initializers_from_files_in_memory([*contents], [*contents.values()], sizes)
         if weights.in_place:
             options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
-        if weights.folder is not None:
-            options.add_session_config_entry(
-                "session.model_external_initializers_file_folder_path", str(weights.folder)
-            )
+        if folder is not None and isinstance(graph, bytes):
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         runtime = ort.InferenceSession(graph, options, providers, enable_fallback=False)
     except Exception as error:  # Its exceptions share no base class.
         if isinstance(error, InvalidProtobuf):
