@@ -88,7 +88,7 @@ def check_same(found: str | InputError, expected: str | InputError, *, words: bo
     if isinstance(found, str) or isinstance(expected, str):
         assert found == expected, (found, expected)
     elif words and "max_request_values" not in (found.code, expected.code):
-        assert found.cause == expected.cause, (found, expected)
+        assert found.cause.startswith(expected.cause), (found, expected)  # A bare row's may have a further hint.
 
 
 def variants(document: Any) -> Iterator[bytes]:

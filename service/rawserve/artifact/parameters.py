@@ -88,11 +88,11 @@ def _has_two_classes(output: Output) -> bool:
     return is_pair and output.role == "class_scores"
 
 
-def read_parameters(sent: object, outputs: Sequence[Output], ignore_unknown: bool = False) -> Parameters:
+def read_parameters(sent: object, outputs: Sequence[Output]) -> Parameters:
     """Raises an `InputError` that names the parameter. A null one is as good as absent."""
     if not isinstance(sent, Mapping):
         raise InputError(f"{show(sent)} is not an object; it may hold {_LISTING}", "parameters")
-    for name in () if ignore_unknown else sent:
+    for name in sent:
         if name not in PARAMETER_NAMES:
             nearest = difflib.get_close_matches(str(name)[:100], PARAMETER_NAMES, n=1)
             hint = f"the nearest known one is {show(nearest[0])}" if nearest else f"there are {_LISTING}"

@@ -125,7 +125,7 @@ def metadata(model: Message, key: str) -> str | None:
 
 def metadata_entry(key: str, value: str) -> bytes:
     """Protobuf joins messages that follow each other, so these bytes add the entry to the file that they end."""
-    return _sized(_METADATA, _sized(_KEY, key.encode()) + _sized(_VALUE, value.encode()))
+    return sized_field(_METADATA, sized_field(_KEY, key.encode()) + sized_field(_VALUE, value.encode()))
 
 
 def graph_nodes(model: Message) -> Iterator[GraphNode]:
@@ -185,14 +185,6 @@ def _if_short(span: Span) -> Message | None:
         return Message(span, _MOST_POINTING_FIELDS)
     except ValueError:
         return None
-
-
-def _sized(field: int, content: bytes) -> bytes:
-    head, size = bytearray([field * 8 + _SIZED]), len(content)
-    while size >= 0x80:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*head, size]) + content
 
 
 def _signed(value: int) -> int:

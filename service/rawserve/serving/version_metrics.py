@@ -8,7 +8,7 @@ import numpy as np
 
 from rawserve._core import Tally
 from rawserve.artifact.manifest import Manifest
-from rawserve.artifact.parameters import rankable
+from rawserve.artifact.parameters import single_numbers
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.differences import Differences
 from rawserve.serving.jobs import Job
@@ -43,7 +43,7 @@ class VersionMetrics:
         kinds = "feature_values_total", "feature_missing_total"
         counts = [model.series(kind, feature.name) for kind in kinds for feature in manifest.features]
         self._features = self._tally(counts + [model.series("feature_unknown_total", at) for at in manifest.counted])
-        numbers = rankable(manifest.outputs)
+        numbers = single_numbers(manifest.outputs)
         self._summarised = [self.output_names.index(name) for name in numbers]
         self.predictions = self._tally([slot.series("prediction", name) for name in numbers])
         self._gauges: list[Cells] = []

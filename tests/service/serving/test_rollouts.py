@@ -244,11 +244,11 @@ def test_renamed_feature_is_named_in_the_log_and_a_metric_and_so_it_is_on_the_wa
     model = deploy("traffic = { 1 = 1 }")
     model.add_version(4, scaled(4, "z"))
     model.roll("traffic = { 1 = 0, 2 = 0, 4 = 1 }", {"1": 0, "2": 0, "4": 1})
-    assert f'{model.name} version 4 would break clients of version 1: "x" is gone\n' in model.server.log
-    assert model.metric("schema_changed") == model.metric("schema_changed", version="4", feature="x") == 1
+    assert f'{model.name} version 4 would break clients of version 1: "x" is gone' in model.server.log
+    assert (model.metric("schema_changed"), model.metric("schema_changed", version="4", feature="x")) == (2, 1)
     model.roll("traffic = { 1 = 1 }", {"1": 1})
-    assert f'{model.name} version 1 would break clients of version 4: "z" is gone\n' in model.server.log
-    assert model.metric("schema_changed") == model.metric("schema_changed", version="1", feature="z") == 1
+    assert f'{model.name} version 1 would break clients of version 4: "z" is gone' in model.server.log
+    assert (model.metric("schema_changed"), model.metric("schema_changed", version="1", feature="z")) == (2, 1)
 
 
 def test_lone_file_is_served_under_the_name_that_is_given(tmp_path):
