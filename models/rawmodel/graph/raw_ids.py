@@ -5,7 +5,8 @@ from functools import reduce
 
 import onnx_ir as ir
 
-from rawserve.artifact.rewriting.builder import Builder, inputs_of, replace
+from rawserve.artifact.rewriting.builder import Builder
+from rawserve.artifact.rewriting.edits import inputs_of, replace
 
 _PASS_ON_NO_VALUES = {"Shape", "Size", "ArgMax", "ArgMin", "NonZero", "LabelEncoder"}
 _PASS_ON_THE_FIRST = {"Gather", "GatherElements", "GatherND", "Reshape", "Expand", "Slice"}
