@@ -19,7 +19,8 @@ from rawserve.signature.lists import IdList
 
 Row = dict[str, Any]
 
-# Four megabytes of table, so that a session which is never freed shows. An id past it fails inside the graph.
+# Four megabytes of table, so that a session which is never freed shows. An id past it fails inside the graph,
+# since `Abs` hides from the service that it is an index.
 SLOTS = 500_000
 COUNTRIES = {"DE": 1, "NA": 2, "中国": 3}
 BONUS_STAND_IN = 7
@@ -41,8 +42,10 @@ g (int64[B] user, int64[B] item, string[B] country, float[B] price, int64[N] tag
   root = Sqrt(price)
   place = ai.onnx.ml.LabelEncoder<keys_strings = ["DE", "NA", "中国"], values_int64s = [1, 2, 3], default_int64 = 0>(
     country)
-  weight = Gather(table, item)
-  weights = Gather(table, tags__values)
+  slot = Abs(item)
+  slots = Abs(tags__values)
+  weight = Gather(table, slot)
+  weights = Gather(table, slots)
   padded = Concat<axis = 0>(zero, weights)
   running = CumSum(padded, axis)
   at = Gather(running, tags__offsets)

@@ -77,7 +77,7 @@ def test_the_graph_is_standard_and_tells_nothing_of_its_source(every_kind_path):
     nodes = onnx.inliner.inline_local_functions(model).graph.node
     assert {node.domain for node in nodes} == {"", "ai.onnx.ml"}
     assert not {"Loop", "Scan", "ScatterND"} & {node.op_type for node in nodes}
-    assert [entry.key for entry in model.metadata_props] == ["rawserve"]
+    assert [entry.key for entry in model.metadata_props] == ["rawserve", "rawserve.sha256"]
     for trace in (b"networks.py", b"pkg.torch", str(Path(__file__).parents[1]).encode()):
         assert trace not in every_kind_path.read_bytes()
 

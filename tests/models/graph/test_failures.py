@@ -107,7 +107,7 @@ def test_the_message_has_the_cause_and_the_line(tmp_path, how, body, cause):
 
 
 def test_a_cell_of_one_s_own_exports_over_a_fixed_length(tmp_path):
-    net = Net(lambda net, x, encoded: loop_over_padding(net, x, encoded, length=2))
+    net = Net(lambda net, x, encoded: loop_over_padding(net, x, encoded, length=2)).eval()
     rm.export(net, tmp_path / "out.onnx")
     found = torch.tensor(rawserve.load(tmp_path / "out.onnx", device="cpu").predict(ROWS))
     torch.testing.assert_close(found, net(net.encoder.features.collate(ROWS)), atol=1e-5, rtol=1e-4)

@@ -121,6 +121,7 @@ def test_an_index_outside_its_table_fails_the_run_on_any_thread(tmp_path, thread
     pool.input[-1] = "ids__values"
     onnx.save(model, path)
     file = Model(path, choose_device("cpu"), threads)
+    file.signature = file.stored_signature  # The one that it reads from the graph would refuse the index first.
     sound = [{"ids": list(range(10))}] * 2000
     assert len(file.run(tensors_of(file, sound)).arrays[0]) == 2000
     with pytest.raises(rawserve.ModelError, match="an index is outside a table"):
