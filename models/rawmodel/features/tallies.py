@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.features.vocabulary import IdVocabulary, StringVocabulary
+from rawmodel.readers.cells import HIVE_NULL
 
 _LEAST_MERGE_VALUES = 1 << 16
 _SAMPLE_VALUES = 1 << 16
@@ -56,7 +57,8 @@ class StringTally:
         self._counts.update(strings.tolist())
 
     def vocabulary(self, min_count: int, max_size: int | None) -> StringVocabulary:
-        keys = sorted(key for key, count in self._counts.items() if count >= min_count)
+        """A database's mark for NULL is never a key, so it gets the embedding that a request's null gets."""
+        keys = sorted(key for key, count in self._counts.items() if count >= min_count and key != HIVE_NULL)
         keys.sort(key=self._counts.__getitem__, reverse=True)
         return StringVocabulary.of(keys[:max_size])
 

@@ -1,25 +1,42 @@
 """A column that Arrow holds. It reaches the core as flat buffers, with no Python object for a value."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from rawmodel.readers.arrow_types import plain_array
 from rawmodel.readers.chunks import Column
 from rawserve._core import Array
 from rawserve.signature.errors import InputError
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ArrowColumn(Column):
+    """`metadata` is that of the array's field."""
+
     array: Any
     origin: str
+    metadata: dict[bytes, bytes] | None = None
+
+    @cached_property
+    def _plain(self) -> Any:
+        try:
+            return plain_array(self.array, self.metadata)
+        except InputError as error:
+            raise InputError(error.cause, self.origin) from None
+        except pa.ArrowException as error:
+            raise self._unreadable(error) from None
+
+    @property
+    def note(self) -> str:
+        return "holds durations, which are read as seconds" if pa.types.is_duration(self.array.type) else ""
 
     def for_core(self) -> Any:
-        flat = _flat(_as_text(self.array))
+        flat = _flat(self._plain)
         return self.values() if flat is None else flat
 
     def for_strings(self) -> Any:
@@ -27,22 +44,30 @@ class ArrowColumn(Column):
         return _flat(self.array.cast(pa.string())) if pa.types.is_decimal(self.array.type) else self.for_core()
 
     def values(self) -> list[Any]:
-        array = _as_text(self.array)
+        array = self._plain
         kind = array.type
         if pa.types.is_float32(kind):  # NumPy's own scalars, so that one is not taken for an exact id.
             return list(array.to_numpy(zero_copy_only=False))
         try:
-            is_span = pa.types.is_duration(kind) or pa.types.is_interval(kind)
             if pa.types.is_decimal(kind):
                 return [None if number is None else _spell(number) for number in array.to_pylist()]
-            if pa.types.is_temporal(kind) and not is_span:
+            if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
                 array = array.cast(pa.string())
             return list(array.to_pylist())
         except (pa.ArrowException, UnicodeError) as error:
-            raise InputError(f"not a readable Parquet file ({error})", self.origin) from None
+            raise self._unreadable(error) from None
 
     def for_copying(self) -> Any:
-        return self.array
+        """A period's own form is a count, which would mean nothing in the copy."""
+        is_extension = isinstance(self.array.type, pa.ExtensionType) or b"ARROW:extension:name" in (self.metadata or {})
+        return self._plain if is_extension else self.array
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(f"not a readable Parquet file ({error})", self.origin)
+
+
+def arrow_column(batch: Any, key: str | int, origin: str) -> ArrowColumn:
+    return ArrowColumn(batch.column(key), origin, batch.schema.field(key).metadata)
 
 
 def _spell(number: Decimal) -> str:
@@ -50,28 +75,9 @@ def _spell(number: Decimal) -> str:
     return str(int(number)) if number == int(number) else format(number, "f")
 
 
-def _as_text(array: Any) -> Any:
-    """Impala and older writers store strings as binary. Bytes that are not UTF-8 stay bytes."""
-    if (kind := _text_type(array.type)) is not None:
-        with suppress(pa.ArrowException):
-            return array.cast(kind)
-    return array
-
-
-def _text_type(kind: Any) -> Any:
-    if pa.types.is_dictionary(kind):
-        return _text_type(kind.value_type)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return (item := _text_type(kind.value_type)) and pa.large_list(item)
-    is_binary = pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
-    return pa.large_string() if is_binary else None
-
-
 def _flat(array: Any) -> Array | None:
     """None for a type that JSON has nothing like, such as a date or a decimal."""
     kind = array.type
-    if pa.types.is_dictionary(kind):
-        return _flat(array.dictionary_decode())
     if not len(array):
         return Array.numbers(b"", "bool")
     if pa.types.is_boolean(kind):

@@ -5,8 +5,21 @@ import re
 import warnings
 from typing import Any
 
+from rawmodel.readers.numbers import read_amount
 from rawserve._core import parse_json
 from rawserve.signature.errors import InputError
+from rawserve.signature.features import NUMBER_GAPS
+
+HIVE_NULL = "\\N"
+"""MySQL, PostgreSQL and ClickHouse write it too."""
+NULL_MARKS = (HIVE_NULL, "NULL", "null", "#N/A", "<NA>", "NaT")
+"""What programs write for a gap in a column of any kind, and nobody means as a name."""
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+_ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00")
+SURE_GAPS = tuple(dict.fromkeys([*NUMBER_GAPS, *NULL_MARKS, *_SPREADSHEET_ERRORS, *_ZERO_DATES]))
+"""What means a gap among numbers, ids or times."""
+GAP_MARKS = (*SURE_GAPS, "?", "-")
+"""With those that training takes for gaps, and says so. In accounts, a dash is zero."""
 
 ROUNDED_ID = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+(?:1[1-9]|[2-9][0-9])")
 PLAIN_NUMBERS = "write numbers as 1234.5, with no thousands separator, decimal comma or unit"
@@ -40,7 +53,7 @@ def parse_printed_list(text: str) -> list[Any] | None:
             value = ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
-    return value if isinstance(value, list) else None
+    return list(value) if isinstance(value, list | tuple) else None
 
 
 def with_remedy(error: InputError) -> str:
@@ -51,5 +64,11 @@ def with_remedy(error: InputError) -> str:
     if error.code in ("not_a_number", "not_an_id") and str(error.value).lower() in ("true", "false"):
         return f"{error.cause}; a column of booleans is a category"
     if error.code in ("not_a_number", "not_an_id"):
-        return f"{error.cause}; {PLAIN_NUMBERS if re.search('[0-9]', text) else 'correct it or leave the cell empty'}"
+        return f"{error.cause}; {number_remedy(text)}"
     return error.cause
+
+
+def number_remedy(cell: str) -> str:
+    if (amount := read_amount(cell)) and len(meanings := sorted(set(amount.readings.values()))) > 1:
+        return f"it may be {' or '.join(meanings)}, and the other cells do not settle which; {PLAIN_NUMBERS}"
+    return PLAIN_NUMBERS if re.search("[0-9]", cell) else "correct it or leave the cell empty"

@@ -4,11 +4,12 @@ import difflib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from rawmodel.readers.notation import Notation
 from rawserve._core import Array, normalise
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.log_fields import LOG_FIELDS
@@ -21,6 +22,11 @@ _NUMBER = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
 
 class Column(ABC):
     """One column of a chunk, as its source holds it. Nothing in it has been checked."""
+
+    @property
+    def note(self) -> str:
+        """What whoever trains on it must know to send the same values."""
+        return ""
 
     @abstractmethod
     def for_core(self) -> Any:
@@ -90,8 +96,8 @@ class Chunk:
     """Some rows of a source. `numbers` holds each row's line or row number in `origin`.
 
     `header` names all the source's columns, also those that were not decoded. It is None where rows may differ in
-    their keys. `untyped` says that every value is a cell's text. `doubts` are what the user should be told of how
-    these rows were read.
+    their keys. A text file's chunks have its `delimiter`. `doubts` are what the user should be told of how these
+    rows were read. `notation` is the whole source's.
     """
 
     columns: Mapping[str, Column]
@@ -99,11 +105,17 @@ class Chunk:
     origin: str
     unit: str = "line"
     header: Sequence[str] | None = None
-    untyped: bool = False
+    delimiter: str = ""
     doubts: Sequence[str] = ()
+    notation: Notation = field(default_factory=Notation)
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    @property
+    def untyped(self) -> bool:
+        """Whether every value is a cell's text."""
+        return bool(self.delimiter)
 
     @property
     def names(self) -> Iterable[str]:
@@ -112,6 +124,10 @@ class Chunk:
     def column(self, name: str) -> Column:
         """A column that no row has is empty in every row."""
         return self.columns.get(name) or ObjectColumn([None] * len(self))
+
+    def plain_values(self, name: str) -> list[Any]:
+        """A column's values, in the spelling of a request if they are formatted numbers or dates."""
+        return self.notation.plain(name, self.column(name).values(), self.delimiter)
 
     def place(self, index: int, column: str = "") -> str:
         return f"{self.origin}, {self.unit} {self.numbers[index]}" + (f", column {column}" if column else "")

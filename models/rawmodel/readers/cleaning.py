@@ -1,18 +1,25 @@
 """A source's chunks to checked columns, by the service's own reader, with errors that name file, line and column."""
 
+import operator
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from rawmodel.readers.cells import parse_printed_list, with_remedy
+from rawmodel.readers.cells import NULL_MARKS, SURE_GAPS, parse_list, parse_printed_list, with_remedy
 from rawmodel.readers.chunks import Chunk, no_such_column
 from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
+from rawmodel.readers.doubts import refuse_dates_as_numbers
+from rawmodel.readers.lists import parse_loose_list
 from rawmodel.readers.sources import iter_chunks
 from rawserve._core import Columns
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
+from rawserve.signature.features import Feature
 from rawserve.signature.reader import Reader
 from rawserve.signature.refusals import format_place
 from rawserve.signature.rules import Cells
+
+_OTHER_SPELLING = ("not_a_number", "not_an_id", "not_a_time", "not_a_flag", "not_a_list_cell")
+_FLAGS = {"t": True, "f": False}
 
 
 def clean_chunks(source: Any, signature: Signature) -> Iterator[Columns]:
@@ -38,13 +45,55 @@ def _require(names: Iterable[str], columns: Collection[str] | None, origin: str)
 
 
 def clean_chunk(chunk: Chunk, signature: Signature) -> Columns:
+    """Most files spell their values as requests do, and go straight to the core. Others are rewritten first."""
     _require(signature.positions, chunk.header, chunk.origin)
-    found = ((feature, chunk.column(feature.name)) for feature in signature.features)
-    columns = {
-        each.name: column.for_strings() if each.dtype == "string" else column.for_core() for each, column in found
-    }
     try:
-        return Reader(signature).read_columns(columns, len(chunk), Cells(chunk.untyped, parse_printed_list))
+        try:
+            rows = _read(chunk, signature, rewrite=chunk.notation.may_group_with_points(chunk.delimiter))
+        except InputError as error:
+            if error.code not in _OTHER_SPELLING:
+                raise
+            rows = _read(chunk, signature, rewrite=True)
     except InputError as error:
+        if not error.path:
+            raise
         _, feature, index, *inner = error.path
         raise InputError(with_remedy(error), chunk.place(int(index), format_place((feature, *inner)))) from None
+    refuse_dates_as_numbers(chunk, signature, rows)
+    return rows
+
+
+def _read(chunk: Chunk, signature: Signature, rewrite: bool) -> Columns:
+    columns = {}
+    for feature in signature.features:
+        column = chunk.column(feature.name)
+        if rewrite and (plain := _rewritten(chunk, feature)):
+            columns[feature.name] = plain
+        else:
+            columns[feature.name] = column.for_strings() if feature.dtype == "string" else column.for_core()
+    return Reader(signature).read_columns(columns, len(chunk), Cells(chunk.untyped, parse_printed_list))
+
+
+def _rewritten(chunk: Chunk, feature: Feature) -> list[Any] | None:
+    """A feature's values as a request would have them, or None if they are so already. Text stays as it is."""
+    rules = feature.rules()
+    is_list = rules.layout in ("list", "vector")
+    if rules.separator or (feature.dtype == "string" and not is_list):
+        return None
+    values = chunk.column(feature.name).values()
+    gaps = {*(NULL_MARKS if is_list else filter(None, SURE_GAPS)), *feature.missing_values}
+    plain = [None if isinstance(value, str) and value.strip() in gaps else value for value in values]
+    if is_list:
+        plain = [_as_list(value) if isinstance(value, str) else value for value in plain]
+    elif rules.dtype == "datetime":
+        plain = chunk.notation.times(feature.name, plain)
+    elif rules.dtype == "bool":
+        plain = [_FLAGS.get(value, value) if isinstance(value, str) else value for value in plain]
+    else:
+        plain = chunk.notation.numbers(feature.name, plain, chunk.delimiter)
+    return plain if any(map(operator.is_not, plain, values)) else None
+
+
+def _as_list(cell: str) -> Any:
+    items = parse_loose_list(cell) if parse_list(cell) is None else None
+    return cell if items is None else items

@@ -16,6 +16,7 @@ from rawmodel.readers.chunks import (
     name_key,
 )
 from rawmodel.readers.dialect import Dialect
+from rawmodel.readers.escapes import with_doubled_quotes
 from rawmodel.readers.header import SEARCH_LINES, Cutting, find_start, read_names
 from rawserve._core import split_lines
 from rawserve.signature.errors import InputError, show
@@ -30,7 +31,9 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str], dia
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
     top = list(islice(lines, SEARCH_LINES))
     cutting, skipped = find_start(top, wanted, dialect, origin)
-    records = _Records(chain(top[skipped:], lines), cutting, skipped, origin)
+    lines = chain(top[skipped:], lines)
+    lines = with_doubled_quotes(lines, cutting.delimiter) if cutting.quotes else lines
+    records = _Records(lines, cutting, skipped, origin)
     if dialect.columns:
         header = list(dialect.columns)
         names, layout = match_names(header, wanted, "--columns"), _Layout(header, origin, "--columns")
@@ -55,7 +58,8 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str], dia
         else:
             return
         named = {name: columns[position] for name, position in zip(names, layout.named, strict=True)}
-        yield Chunk(named, numbers, origin, header=names, untyped=True, doubts=list(records.doubts.values()))
+        doubts = list(records.doubts.values())
+        yield Chunk(named, numbers, origin, header=names, delimiter=cutting.delimiter, doubts=doubts)
 
 
 class _Records:
@@ -101,6 +105,8 @@ class _Records:
                     empty_line = empty_line or line
         except csv.Error as error:
             remedy = "a cell that starts with a quote must end with one, and a quote inside it is written twice"
+            if any('\\"' in text for text in own_lines):
+                remedy += ", not after a backslash (in Spark, set the option escape to a quote)"
             cause = f"not valid CSV ({error}); {remedy}; {NO_QUOTES}"
             raise InputError(cause, f"{self._origin}, line {self._line}") from None
 

@@ -1,18 +1,25 @@
-"""Warnings about a source that was read without an error, but perhaps not as it was meant."""
+"""Checks of a source that the core read without an error, but perhaps not as it was meant."""
 
 import re
 from collections.abc import Iterator
 from itertools import islice
 
+from rawmodel.readers.cells import GAP_MARKS
 from rawmodel.readers.chunks import Chunk
 from rawserve._core import Columns
 from rawserve.signature.batch import Signature
-from rawserve.signature.errors import show
+from rawserve.signature.errors import InputError, show
 from rawserve.signature.features import Datetime
 
 _MOST_LINES_SHOWN = 4
 _FIRST_YEAR_S = 365 * 86_400
-_DATE_IN_DIGITS = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_MONTH = "(19|20)[0-9]{2}(0[1-9]|1[0-2])"
+_DAY_AND_HOUR = "(0[1-9]|[12][0-9]|3[01])([01][0-9]|2[0-3])"
+_DATES_AS_NUMBERS = {
+    "a spreadsheet's count of days": re.compile(r"[1-7][0-9]{4}(\.[0-9]*)?"),
+    "a year": re.compile(r"(19|20)[0-9]{2}(\.0*)?"),
+    "a date in digits": re.compile(rf"({_MONTH}({_DAY_AND_HOUR})?|[0-9]{{2}}(0[1-9]|1[0-2]){_DAY_AND_HOUR})(\.0*)?"),
+}
 
 
 class Doubts:
@@ -39,10 +46,26 @@ class Doubts:
 
 
 def misread_times(signature: Signature, rows: Columns) -> Iterator[str]:
-    """A warning for each `datetime` whose values are all such as a spreadsheet's 45720, or 2025030409."""
+    """A warning for each `datetime` whose values count from some other start than 1970."""
     for position, feature in enumerate(signature.features):
-        if isinstance(feature, Datetime) and len(seconds := rows.present(position)):
-            is_early = abs(seconds).max() < _FIRST_YEAR_S
-            if is_early or all(map(_DATE_IN_DIGITS.match, map(str, seconds))):
-                doubt = "is always near 1970" if is_early else "looks like dates in digits"
-                yield f"{show(feature.name)} {doubt}; a number is read as seconds, so write a date as 2025-03-04"
+        seconds = rows.present(position) if isinstance(feature, Datetime) else []
+        if len(seconds) and abs(seconds).max() < _FIRST_YEAR_S:
+            remedy = "a number is read as seconds, so write a date as 2025-03-04"
+            yield f"{show(feature.name)} is always near 1970; {remedy}"
+
+
+def refuse_dates_as_numbers(chunk: Chunk, signature: Signature, rows: Columns) -> None:
+    """One 45720 or 2025030409 may be seconds since 1970, but a whole column of such numbers is not."""
+    for position, feature in enumerate(signature.features):
+        if not isinstance(feature, Datetime) or not len(seconds := rows.present(position)):
+            continue
+        gaps = {*GAP_MARKS, *feature.missing_values}
+        for meaning, pattern in _DATES_AS_NUMBERS.items():
+            if not all(pattern.fullmatch(str(each)) for each in seconds):
+                continue
+            cells = (str(each).strip() for each in chunk.notation.whole_column(feature.name))
+            if {bool(pattern.fullmatch(cell)) for cell in cells if cell not in gaps} == {True}:
+                values = chunk.column(feature.name).values()
+                index = next(index for index, value in enumerate(values) if str(value).strip() not in gaps)
+                cause = f"{show(values[index])} looks like {meaning}, but would be read as seconds since 1970"
+                raise InputError(f"{cause}; write dates as 2025-03-04", chunk.place(index, feature.name))

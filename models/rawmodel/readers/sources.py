@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, repeat
 from pathlib import Path
@@ -13,6 +14,7 @@ from rawmodel.readers.chunks import CHUNK_ROWS, Chunk
 from rawmodel.readers.delimited import read_delimited
 from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
 from rawmodel.readers.json_rows import read_json, read_objects
+from rawmodel.readers.notation import Notation
 from rawmodel.readers.packing import unpacked
 from rawmodel.readers.parts import read_parts
 from rawserve.signature.errors import InputError
@@ -40,13 +42,17 @@ def iter_chunks(
 
     `only` names all the columns that the caller will read, so that a format that can skip the others does.
     """
+    if not is_stored(source):
+        return read_objects(enumerate(source, 1), "the rows", wanted, "row")
     if _is_paths(source):
-        return read_parts(source, wanted, partial(_read_file, dialect=dialect, only=only, parquet_rows=parquet_rows))
-    if is_stored(source):
-        from rawmodel.readers.tables import read_table
+        read_file = partial(_read_file, dialect=dialect, only=only, parquet_rows=parquet_rows)
+        read = partial(read_parts, source, wanted, read_file)
+    else:
+        from rawmodel.readers.tables import read_table, rereadable
 
-        return read_table(source, wanted, only)
-    return read_objects(enumerate(source, 1), "the rows", wanted, "row")
+        read = partial(read_table, rereadable(source), wanted, only)
+    notation = Notation(lambda: (chunk.columns for chunk in read()))
+    return (replace(chunk, notation=notation) for chunk in read())
 
 
 def _is_paths(source: Any) -> bool:

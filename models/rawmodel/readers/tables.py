@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rawmodel.readers.arrow import ArrowColumn
+from rawmodel.readers.arrow import arrow_column
 from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, Column, ObjectColumn, match_names
 from rawserve.signature.errors import InputError
 
@@ -20,19 +20,27 @@ def read_parquet(
     """Decodes `rows` rows at a time, of `only` these columns or of all."""
     first = 1
     try:
-        # By default pyarrow would hold the whole compressed file in memory.
-        with pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**20) as file:
+        # By default pyarrow would hold the whole compressed file in memory, and wrap an INT96 time past 2262.
+        with pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit="us") as file:
             # pandas saves an unnamed index as a column of its own.
             stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             header = match_names(stored, wanted, origin)
             read = {old: new for old, new in zip(stored, header, strict=True) if only is None or new in only}
             for batch in file.iter_batches(rows, columns=list(read), use_threads=False):
-                columns = {new: ArrowColumn(batch.column(old), origin) for old, new in read.items()}
+                columns = {new: arrow_column(batch, old, origin) for old, new in read.items()}
                 if header and len(batch):
                     yield Chunk(columns, range(first, first + len(batch)), origin, "row", header)
                 first += len(batch)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"not a readable Parquet file ({error})", origin) from None
+
+
+def rereadable(table: Any) -> Any:
+    """A pandas frame or an Arrow table, since a stream gives its rows only once."""
+    try:
+        return table if hasattr(table, "iloc") else table.to_arrow() if hasattr(table, "to_arrow") else pa.table(table)
+    except pa.ArrowException as error:
+        raise InputError(f"has a column that Arrow cannot hold ({error}); cast it to text", _TABLE) from None
 
 
 def read_table(table: Any, wanted: Sequence[str], only: Container[str] | None) -> Iterator[Chunk]:
@@ -41,11 +49,10 @@ def read_table(table: Any, wanted: Sequence[str], only: Container[str] | None) -
         header = match_names(list(map(str, table.columns)), wanted, _TABLE)
         parts = (table.iloc[start : start + CHUNK_ROWS] for start in range(0, len(table), CHUNK_ROWS))
     else:
-        arrow = table.to_arrow() if hasattr(table, "to_arrow") else pa.table(table)
-        header, parts = match_names(arrow.column_names, wanted, _TABLE), arrow.to_batches(CHUNK_ROWS)
+        header, parts = match_names(table.column_names, wanted, _TABLE), table.to_batches(CHUNK_ROWS)
     for part in parts:
         columns = {
-            name: _pandas_column(part.iloc[:, position]) if is_pandas else ArrowColumn(part.column(position), _TABLE)
+            name: _pandas_column(part.iloc[:, position]) if is_pandas else arrow_column(part, position, _TABLE)
             for position, name in enumerate(header)
             if only is None or name in only
         }
@@ -58,8 +65,8 @@ def _pandas_column(series: Any) -> Column:
     """Objects stay out of Arrow, which refuses a column of Python integers that mixes signed and unsigned ids."""
     dtype = series.dtype
     is_plain = isinstance(dtype, np.dtype) and dtype.isnative and (dtype.kind in "iub" or dtype == np.float64)
-    if is_plain or dtype.kind == "M" or str(dtype).lower() == "float32":
-        array = pa.array(series)
-        return ArrowColumn(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array, _TABLE)
+    is_pandas_own = str(getattr(getattr(dtype, "categories", series), "dtype", "")).startswith(("period", "interval"))
+    if is_plain or is_pandas_own or dtype.kind in "Mm" or str(dtype).lower() == "float32":
+        return arrow_column(pa.table({"": pa.array(series)}).combine_chunks().to_batches()[0], 0, _TABLE)
     values = series.astype(object).tolist()
     return ObjectColumn([None if gap else value for value, gap in zip(values, series.isna().tolist(), strict=True)])

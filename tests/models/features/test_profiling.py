@@ -36,7 +36,7 @@ COLUMNS = {
     "unique names": ([f"u{i}" for i in N], rm.Category(min_count=2)),
     "booleans": ([True, False] * 30, rm.Category(lower=True)),
     "addresses": ([f"192.168.0.{i % 9}" for i in N], rm.Category()),
-    "dotted dates": (["13.01.2024", "14.01.2024"] * 30, rm.Category()),
+    "dotted dates": (["13.01.2024", "14.01.2024"] * 30, rm.Datetime()),
     "constant": (["a"] * 60, rm.Category()),
     "empty": ([None] * 60, rm.Category()),
     "NA among names": (["NA", "DE"] * 30, rm.Category()),
@@ -50,6 +50,24 @@ COLUMNS = {
     "Chinese names": (["北京市", "上海市"] * 30, rm.Category()),
     "ids between spaces": (["12 7 99", "3", "12 345"] * 20, rm.IdList(separator=" ", pooling="sqrtn")),
     "ids between commas": (["12,7,99", "3"] * 30, rm.IdList(separator=",", pooling="sqrtn")),
+    "versions": (["1.2.10", "1.13.10"] * 30, rm.Category()),
+    "one-hot vectors": ([[0, 1, 0], [1, 0, 0]] * 30, rm.Vector(size=3)),
+    "counts as floats": ([[2.0, 0.0], [7.0, 3.0]] * 30, rm.Vector(size=2)),
+    "one-hot between bars": (["0|1", "1|0"] * 30, rm.Vector(size=2, separator="|")),
+    "decimals between spaces": (["0.5 -1.5", "-2.5 1"] * 30, rm.Vector(size=2, separator=" ")),
+    "points": (["(48.1, 11.5)", "(52.5, 13.4)"] * 30, rm.Vector(size=2)),
+    "PostgreSQL's ids": (["{7,8}", "{}", "{9}"] * 20, rm.IdList(pooling="sqrtn")),
+    "Spark's names": (["[a b, c]", "[d]"] * 30, rm.CategoryList(pooling="sqrtn")),
+    "Hive's names": (["a\x02b", "c"] * 30, rm.CategoryList(separator="\x02", pooling="sqrtn")),
+    "tags between commas": (
+        [",".join(tag for at, tag in enumerate("abcd") if (1 + i % 15) >> at & 1) for i in N],
+        rm.CategoryList(separator=",", pooling="sqrtn"),
+    ),
+    "names with a comma": (["Korea, South" if i % 5 else f"land{i}" for i in N], rm.Category()),
+    "words in brackets": (["[deleted]", "[removed]"] * 30, rm.Category()),
+    "ids in braces": (["{3F25-04E0}", "{9A0C-0305}"] * 30, rm.Category()),
+    "round amounts": ([25_000_000 + 500 * (i % 9) for i in N], rm.Number()),
+    "NULL among names": (["NULL", "\\N", "DE"] * 20, rm.Category(missing_values=["NULL", "\\N"])),
     "vectors": ([[0.5, 1]] * 60, rm.Vector(size=2)),
 }
 
@@ -59,7 +77,8 @@ COLUMNS = {
 def test_column_gets_the_kind_that_its_values_suggest(tmp_path, name, suffix):
     column, expected = COLUMNS[name]
     spec, _ = survey(tmp_path, column, suffix=suffix).infer()
-    assert spec["features"]["x"].pop("tidy", False) == (suffix == ".csv" and expected.kind.startswith("category"))
+    may_be_untidy = suffix == ".csv" or not str(column).isascii()
+    assert spec["features"]["x"].pop("tidy", False) == (may_be_untidy and expected.kind.startswith("category"))
     assert rm.Spec.from_dict(spec).kinds == {"x": expected}
 
 
@@ -74,8 +93,8 @@ def test_question_mark_among_numbers_is_a_gap_and_the_user_is_told(tmp_path):
     ("last", "rest", "cause"),
     [
         ("twelve", N[1:], "in a column of numbers"),
-        ("1,5", N[1:], "decimal comma"),
-        ("1,234.5", N[1:], "thousands separator"),
+        ("1,5", [i + 0.5 for i in N[1:]], "decimal comma"),
+        ("1,234", N[1:], "may be 1.234 or 1234"),
         ("1.23E+11", [10**11 + i for i in N[1:]], "spreadsheet rounded"),
         ("[1, 2", [[1]] * 59, "in a column of lists"),
     ],
@@ -174,11 +193,17 @@ def test_files_of_a_prediction_log_need_not_have_the_same_fields(tmp_path):
     ("column", "kind", "note"),
     [
         (["03/04/25", "04/04/25 10:30"] * 30, "category", "day and month may be in either order"),
-        (["2025/03/04 10:30", "04/Mar/2025:10:30:00 +0100", "2025-03-04 0:01"] * 20, "category", "not ISO 8601"),
+        (["2025/03/04 10:30 EST", "04/Mar/2025 at noon"] * 30, "category", "not ISO 8601"),
         (["2025-02-28"] * 59 + ["2025-02-30"], "category", 'because of "2025-02-30"'),
         ([1_700_000_000 + i // 3 for i in N], "id", "may hold times since 1970"),
+        ([20250301 + i % 9 for i in N], "id", "dates in digits"),
+        ([[3, 0, 12], [0, 5, 1]] * 30, "id_list", "{kind: vector, size: 3}"),
+        ([123_457 * 7 ** (i % 6) for i in N], "id", "may hold amounts"),
+        (["1.5 kg", "12 kg"] * 30, "category", "numbers with a unit"),
+        (["NA", "red"] * 30, "category", "missing_values"),
+        (["1,5", "2,25"] * 30, "number", 'is read as "1.5"'),
     ],
 )
-def test_what_may_be_a_time_but_is_not_read_as_one_gets_a_note(tmp_path, column, kind, note):
+def test_column_whose_kind_is_in_doubt_gets_a_note(tmp_path, column, kind, note):
     spec, [found] = survey(tmp_path, column).infer()
     assert (spec["features"]["x"]["kind"], note in found) == (kind, True)

@@ -25,8 +25,9 @@ TEXTS = [
     "2024-02-29T23:30:05Z", "2024-02-29 23:30:05", "2024-02-29t23:30:05.999999999z", "2024-03-01T00:30:05+01:00",
     "2024-02-29 18:30:05-05", "2024-03-01 05:00:05.000+0530", "2024-02-29 23:30:05 UTC", "2024-02-29 15:30:05 -0800",
     "20240229T233005Z", " 2024-02-29T23:30:05 ", str(SECONDS), f"{SECONDS}.75", f"{SECONDS}999",
+    "20240229233005", "2024/02/29 23:30:05", "2024.3.1 0:30:05+01:00",
 ]  # fmt: skip
-NUMBERS = [SECONDS, SECONDS + 0.5, SECONDS * 1000 + 999, float(SECONDS * 1000)]
+NUMBERS = [SECONDS, SECONDS + 0.5, SECONDS * 1000 + 999, float(SECONDS * 1000), 20240229233005]
 
 
 def read(*values):
@@ -50,6 +51,8 @@ def test_every_spelling_is_the_same_instant():
     for value in (*TEXTS, *NUMBERS, *objects):
         assert read(value) == [SECONDS], value
     assert read("2024-02-29", date(2024, 2, 29), "2024-02-29T00:00") == [SECONDS - SECONDS % 86_400] * 3
+    assert read("20240229", 20240229, 20240229.0, "2024/2/29") == [SECONDS - SECONDS % 86_400] * 4
+    assert read(230 * 86_400) == [230 * 86_400]
     assert read(None, "", " ", "NaT", pd.NaT, float("nan"), "null") == []
 
 
@@ -70,6 +73,8 @@ def test_every_table_gives_the_same_instant(tmp_path, unit, zone):
         ("03/04/25", "is ambiguous, as its day and month"),
         ("2023-02-29", "is not a time"),
         ("2024-02-29T23:30:05 EST", "is not a time"),
+        (20230229, "is not a time"),
+        ("202402292330", "is not a time"),
         (True, "is not a time"),
         ([SECONDS], "is not a time"),
         (SECONDS * 10**6, "is outside the years 1 to 9999"),
@@ -108,9 +113,8 @@ def test_the_file_answers_as_pytorch_does_in_every_spelling(tmp_path):
     rm.export(model, path)
     rows += [{"at": value} for value in (None, *TEXTS, *NUMBERS)]
     assert_portable(path, rows)
-    for days, words in [(45720.5, '"at" is always near 1970'), (2025030409, '"at" looks like dates in digits')]:
-        (data := tmp_path / "days.csv").write_text(f"at\n{days}\n")
-        assert words in succeed("predict", path, data, "--out", f"{data}.jsonl").stderr
+    (data := tmp_path / "counts.csv").write_text("at\n500\n")
+    assert '"at" is always near 1970' in succeed("predict", path, data, "--out", f"{data}.jsonl").stderr
     with serve(path) as server:
         assert_same(by_name(server.predict(rows)), pytorch_answers(model, rows))
         for datatype, value in [("BYTES", TEXTS[3]), ("INT64", SECONDS)]:

@@ -102,7 +102,7 @@ SAME_GIVEN_FEATURES = {
 }
 DAMAGED = {
     "decimal-comma.csv": (changed("price", "1,5", between=";"), "line 25, column price", "decimal comma"),
-    "thousands.csv": (changed("price", "1,234.5"), "line 25, column price", "thousands separator"),
+    "percent.csv": (changed("price", "12.5%"), "line 25, column price", "or unit"),
     "word.csv": (changed("price", "cheap"), "line 25, column price", "leave the cell empty"),
     "word.jsonl": (lines([*ROWS, {**ROWS[0], "age": "old"}]), "line 25, column age", "leave the cell empty"),
     "rounded-id.csv": (changed("user_id", "1.23E+11"), "line 25, column user_id", "as text"),
@@ -206,7 +206,7 @@ def test_row_with_no_label_is_skipped_and_counted(tmp_path):
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [(["Yes", "yes", "YES"], "column click: has only the value"), (["1,5", "2,5", "3,5"], "line 2, .*decimal comma")],
+    [(["Yes", "yes", "YES"], "column click: has only the value"), (["1,500", "2,5", "3.5"], "line 3, .*decimal comma")],
 )
 def test_label_that_cannot_be_learnt_is_refused(tmp_path, labels, message):
     rows = [{**row, "click": label} for row, label in zip(ROWS, labels * 8, strict=True)]

@@ -79,7 +79,7 @@ SAME = {
     "binary.parquet": (parquet(title=pa.binary()),),
     "months": ({"month=01": {"a.parquet": parquet(month(1))}, "month=02": {"a.jsonl": lines(month(2))}},),
 }
-SPARK = [{"features": {"type": 1, "size": None, "indices": None, "values": [0.5]}, "y": y} for y in (0, 1)]
+SPARK = [{"features": {"type": 0, "size": 2**18, "indices": [7], "values": [0.5]}, "y": y} for y in (0, 1)]
 REFUSED = {
     "swallowed.tsv": (plain("\t"), "line 2: a quote joins 3 lines", "--no-quotes"),
     "half-quoted.tsv": (b'a\ty\n"Best" film\t1\n', "line 2", "--no-quotes"),
@@ -94,7 +94,7 @@ REFUSED = {
     "a9a.txt": (b"-1 3:1 11:0.5\n+1 5:1\n", "is in libsvm form"),
     "cooking.train": (b"__label__sauce How much starch?\n", "is in fastText form"),
     "spark.parquet": (parquet(SPARK), '"features" is left out, because it holds Spark vectors'),
-    "spark.csv": (b'features,y\n"(3,[0],[1.0])",1\n"(3,[],[])",0\n', '"features" is left out', "Spark vectors"),
+    "spark.csv": (b'features,y\n"(9000,[0],[1.0])",1\n"(9000,[],[])",0\n', '"features" is left out', "Spark vectors"),
 }
 
 

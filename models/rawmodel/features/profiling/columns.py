@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -12,17 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from rawmodel.readers.cells import GAP_MARKS as GAP_MARKS
 from rawmodel.readers.cells import ROUNDED_ID, parse_list
+from rawmodel.readers.lists import parse_loose_list
 from rawmodel.readers.parts import FolderValue
 from rawserve._core import tokenise
 from rawserve.signature.elements import INT64_MIN, UINT64_MAX
-from rawserve.signature.features import NUMBER_GAPS
 from rawserve.signature.refusals import AMBIGUOUS_DATE
 
-GAP_MARKS = (*NUMBER_GAPS, "?", "-", "#N/A", "\\N", "<NA>", "NaT")
-SEPARATORS = "|;"
+SEPARATORS = "|;\x02"
+"""The last is Hive's."""
 ID_SEPARATORS = " ,"
-"""These also stand in prose and in numbers, so they part only ids."""
+"""These also stand in prose and in numbers, so they need more evidence."""
 
 _SAMPLED_VALUES = 20_000
 _TOKENISED_CHARS = 200
@@ -39,6 +40,7 @@ _TIME = re.compile(
 )
 _OTHER_DATE = re.compile(r"(?:19|20)[0-9]{2}[-/.][0-9]{1,2}[-/.][0-9]{1,2}\b|[0-9]{1,2}[-/ ][A-Za-z]{3}[-/ ][0-9]{4}")
 _SPARK_VECTOR = re.compile(r"\([0-9]+, ?\[[0-9, ]*\], ?\[[-+.0-9Ee, ]*\]\)")
+_WITH_UNIT = re.compile(r"-?[0-9][0-9,]*(?:[.,][0-9]+\s?|\s)[^\s0-9.,]{1,5}")
 _SPARK_FIELDS = {"type", "values"}
 _NEVER_ROUNDED_BELOW = 2**24
 
@@ -56,6 +58,7 @@ class Form(IntEnum):
     TIME = auto()
     WORD = auto()
     LIST = auto()
+    LOOSE_LIST = auto()  # Such as {1,2} or [a, b], which may also be a word in brackets.
     SPARK_VECTOR = auto()
     OTHER = auto()
 
@@ -109,10 +112,11 @@ def _classify_text(text: str) -> tuple[Form, Any] | None:
         return Form.BOOLEAN, text.lower()
     if _is_time(text):
         return Form.TIME, text
-    if _SPARK_VECTOR.fullmatch(text):
-        return Form.SPARK_VECTOR, text
-    items = parse_list(text)
-    return (Form.WORD, text) if items is None else (Form.LIST, items)
+    if (items := parse_list(text)) is not None:
+        return Form.LIST, items
+    if parse_loose_list(text) is not None:
+        return Form.LOOSE_LIST, text
+    return Form.SPARK_VECTOR if _SPARK_VECTOR.fullmatch(text) else Form.WORD, text
 
 
 def _is_time(text: str) -> bool:
@@ -148,6 +152,37 @@ class ValueSample:
         return sum(count == 1 for count in self._counts.values()) * self._step
 
 
+class Lists:
+    """The lists of one column. `forms` counts their items, `items` samples the words, and `lengths` has at most two."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self.forms: Counter[Form] = Counter()
+        self.items = ValueSample()
+        self.lengths: set[int] = set()
+        self.largest = 0
+        self.has_floats = False
+
+    @property
+    def size(self) -> int:
+        """Their one length, or 0."""
+        return min(self.lengths) if len(self.lengths) == 1 else 0
+
+    def add(self, items: list[Any], count: int) -> None:
+        self.rows += count
+        if len(self.lengths) < 2:
+            self.lengths.add(len(items))
+        for item in items:
+            if found := classify(item):
+                form, meaning = found
+                self.forms[form] += count
+                if form is Form.WORD:
+                    self.items.add(meaning, count)
+                elif form is Form.WHOLE and self.size:
+                    self.largest = max(self.largest, abs(meaning))
+                    self.has_floats = self.has_floats or "." in str(item)
+
+
 class Profile:
     """What one column holds, gathered a chunk at a time.
 
@@ -168,12 +203,13 @@ class Profile:
         self.unspaced_characters = 0
         self.ambiguous_dates = 0
         self.other_dates = 0
+        self.with_units = 0
         self.strings = 0
-        self.separated: Counter[str] = Counter()
-        self.pieces: Counter[str] = Counter()
-        self.whole_pieces: Counter[str] = Counter()
-        self.item_forms: Counter[Form] = Counter()
-        self.lengths: set[int] = set()
+        self.round_wholes = 0
+        self.with_commas = ValueSample()
+        self.needs_tidying = False
+        self.lists = Lists()
+        self.separated: dict[str, Lists] = defaultdict(Lists)
 
     @property
     def present(self) -> int:
@@ -209,6 +245,7 @@ class Profile:
                 self.forms[form] += count
                 if isinstance(value, str) and form is not Form.GAP_MARK:
                     self.strings += count
+                    self.needs_tidying = self.needs_tidying or not value.isascii()
                     if form is Form.WHOLE and "." in value and _FLOAT_SPELT.fullmatch(value):
                         self.float_spelt = self.float_spelt or value
                     elif form is Form.EXPONENT and not self.rounded and ROUNDED_ID.fullmatch(value):
@@ -219,21 +256,24 @@ class Profile:
         if form is Form.GAP_MARK:
             self.gap_marks.add(meaning)
         elif form is Form.LIST:
-            self.item_forms.update(found[0] for found in map(classify, meaning) if found)
-            if len(self.lengths) < 2:
-                self.lengths.add(len(meaning))
+            self.lists.add(meaning, count)
         else:
             self.values.add(meaning, count)
             if form is Form.WHOLE:
                 self.largest = max(self.largest, abs(meaning))
                 self.least = min(self.least, meaning)
+                self.round_wholes += count * (meaning % 100 == 0)
             elif form is Form.EXPONENT:
                 self.largest_with_exponent = max(self.largest_with_exponent, abs(meaning))
             elif form in (Form.WORD, Form.FORMATTED):
                 self._note_words(meaning, count)
+            elif form is Form.LOOSE_LIST:
+                self._note_words(meaning, count)
+                self.lists.add(parse_loose_list(meaning) or [], count)
 
     def _note_words(self, text: str, count: int) -> None:
-        self.words += count * len(text.split())
+        self.words += count * (words := len(text.split()))
+        self.with_units += count * bool(_WITH_UNIT.fullmatch(text))
         starts_as_number = text[0] in "-0123456789"
         if starts_as_number and AMBIGUOUS_DATE.match(text):
             self.ambiguous_dates += count
@@ -242,12 +282,9 @@ class Profile:
         if not text.isascii():
             start = text[:_TOKENISED_CHARS]
             self.unspaced_characters += count * (len(tokenise(start, "words-2")) - len(tokenise(start)))
-        for separator in SEPARATORS + ID_SEPARATORS * starts_as_number:
+        may_be_tags = "," in text and words <= 3 * (text.count(",") + 1)
+        if may_be_tags:
+            self.with_commas.add(text, count)
+        for separator in SEPARATORS + (ID_SEPARATORS if starts_as_number else "," * may_be_tags):
             if separator in text:
-                self._note_pieces(separator, text, count)
-
-    def _note_pieces(self, separator: str, text: str, count: int) -> None:
-        forms = [found[0] for found in map(classify, text.split(separator)) if found]
-        self.separated[separator] += count
-        self.pieces[separator] += count * len(forms)
-        self.whole_pieces[separator] += count * forms.count(Form.WHOLE)
+                self.separated[separator].add(text.split(separator), count)

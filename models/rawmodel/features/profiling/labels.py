@@ -21,7 +21,7 @@ TaskName = Literal["binary", "multiclass", "regression"]
 
 MAX_CLASSES = 2000
 _MAX_INFERRED_INTEGER_CLASSES = 20
-_POSITIVE, _NEGATIVE = {"1", "true", "yes"}, {"0", "-1", "false", "no"}
+_POSITIVE, _NEGATIVE = {"1", "true", "yes", "t"}, {"0", "-1", "false", "no", "f"}
 
 
 @lru_cache(maxsize=4 * MAX_CLASSES, typed=True)
@@ -36,8 +36,8 @@ def _read(value: Any) -> tuple[Form, str, str] | None:
     return form, str(spelling).casefold(), str(spelling)
 
 
-def _label_values(chunk: Chunk, column: str) -> list[Any]:
-    values = chunk.column(column).values()
+def _label_values(chunk: Chunk, column: str, as_numbers: bool = False) -> list[Any]:
+    values = chunk.plain_values(column) if as_numbers else chunk.column(column).values()
     if not {list, dict}.isdisjoint(map(type, values)):
         index = next(index for index, value in enumerate(values) if type(value) in (list, dict))
         raise InputError(f"{show(values[index])} is not a label; give one class or number", chunk.place(index, column))
@@ -59,7 +59,7 @@ class Target:
 
     def read(self, chunk: Chunk) -> list[float | None]:
         """Each row's class number or value; None where it has no label."""
-        return self.read_values(_label_values(chunk, self.label.column))
+        return self.read_values(_label_values(chunk, self.label.column, self.label.task == "regression"))
 
     def read_values(self, values: Sequence[Any]) -> list[float | None]:
         """As `read`, for values of which none is a list or an object."""
@@ -84,21 +84,27 @@ class LabelProfile:
         self._forms: Counter[Form] = Counter()
         self._counts: Counter[str] = Counter()
         self._spelt: dict[str, Counter[str]] = defaultdict(Counter)
+        self._numbers: dict[str, float] = {}
         self._marks: set[str] = set()
         self._first_word = ("", "")
         self._origin = self._least = math.nan
         self._sums = [0.0, 0.0, 0.0]  # Of powers of the distance from the first value, which keeps them accurate.
 
     def add(self, chunk: Chunk) -> None:
-        labels = list(map(_read, _label_values(chunk, self.column)))
-        for found, rows in Counter(labels).items():
-            if found is None:
+        """A class keeps the file's spelling, such as `1,5`, while the task and the moments follow its number."""
+        values = _label_values(chunk, self.column)
+        plain = chunk.notation.plain(self.column, values, chunk.delimiter)
+        written = list(map(_read, values))
+        labels = written if plain is values else list(map(_read, plain))
+        for (found, cell), rows in Counter(zip(labels, written, strict=True)).items():
+            if found is None or cell is None:
                 continue
-            form, key, spelling = found
+            form, spelling, (_, key, name) = found[0], found[2], cell
             self._forms[form] += rows
             if key in self._counts or len(self._counts) <= MAX_CLASSES:
                 self._counts[key] += rows
-                self._spelt[key][spelling] += rows
+                self._spelt[key][name] += rows
+                self._numbers[key] = float(spelling) if form in NUMERIC else math.nan
             if form in NUMERIC:
                 try:
                     if not ELEMENTS["float32"].holds(number := float(spelling)):
@@ -150,7 +156,11 @@ class LabelProfile:
             return self._regression(numbers)
         if len(self._counts) > MAX_CLASSES:
             raise InputError(f"has over {MAX_CLASSES} classes; is it the right column for --label?", place)
-        keys = sorted(counts) if words or len(counts.keys() & self._marks) else sorted(counts, key=float)
+        keys = (
+            sorted(counts)
+            if words or len(counts.keys() & self._marks)
+            else sorted(counts, key=self._numbers.__getitem__)
+        )
         if task == "binary":
             keys = self._negative_then_positive(keys, positive, place)
         label = Label(column=self.column, task=task, classes=tuple(self._spelling(key) for key in keys))

@@ -68,6 +68,7 @@ class Survey:
         self._sort_detectors: dict[str, SortDetector] = defaultdict(SortDetector)
         self._doubts = Doubts()
         self._untyped = False
+        self._readings: dict[str, str] = {}
         for chunk in data.chunks():
             self._add(chunk)
         if not self.rows:
@@ -93,7 +94,8 @@ class Survey:
         profiles = {name: profile for name, profile in self._profiles.items() if self.data.may_be_feature(name)}
         choices = {name: choose(profile, self._untyped) for name, profile in profiles.items()}
         features = {name: choice.entry for name, choice in choices.items() if choice.entry}
-        notes = [f"{show(name)} {choice.note}" for name, choice in choices.items() if choice.note]
+        said = [(name, note) for name, choice in choices.items() for note in (self._readings.get(name), choice.note)]
+        notes = [f"{show(name)} {note}" for name, note in said if note]
         if not features:
             raise InputError("; ".join(["has no column to learn from besides the label", *notes[:3]]), self.data.name)
         return {"features": features}, notes
@@ -112,11 +114,13 @@ class Survey:
         for name in names:
             is_ordered = name in chunk.columns and self._sort_detectors[name].may_be_sorted
             is_profiled = name == data.split_by or (data.features is None and data.may_be_feature(name))
-            values = chunk.column(name).values() if is_ordered or is_profiled else []
+            values = chunk.plain_values(name) if is_ordered or is_profiled else []
             if is_ordered:
                 self._sort_detectors[name].add(values)
             if is_profiled:
                 self._profiles.setdefault(name, Profile()).add(values, partial(chunk.place, column=name))
+                if not self._readings.get(name):
+                    self._readings[name] = chunk.column(name).note or chunk.notation.note(name)
 
     def _require_columns(self) -> None:
         for name in self._required:

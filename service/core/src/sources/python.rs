@@ -1,4 +1,4 @@
-//! Python objects: the built-in types, NumPy's scalars and arrays, tensors, and any mapping.
+//! Python objects: the built-in types, UUIDs, NumPy's scalars and arrays, tensors, and any mapping.
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -131,6 +131,9 @@ fn rarer_value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) ->
         Value::List
     } else if object.cast::<PyMapping>().is_ok() {
         Value::Object
+    } else if is_a!(object, "uuid", "UUID") {
+        scratch.text = object.str()?.extract()?;
+        Value::Str(&scratch.text)
     } else if is_a!(object, "decimal", "Decimal") {
         let number = object.extract::<f64>().ok();
         let is_whole =

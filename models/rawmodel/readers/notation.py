@@ -1,0 +1,177 @@
+"""Rewrites a source's formatted numbers and dates in the plain spelling that requests have.
+
+One cell seldom says whether `1,234` has a decimal comma, or whether `03/04/2025` is in March. The rest of its column
+settles that, or else the source's other columns, so the first such cell costs one more pass over the source. A cell
+that nothing settles stays as it is, for the core to refuse.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from rawmodel.readers.cells import GAP_MARKS
+from rawmodel.readers.dates import ORDERS, read_date
+from rawmodel.readers.numbers import COMMA, POINT, read_amount
+from rawserve.signature.errors import show
+
+_STRAY_SHARE = 0.1
+_UNPLAIN = re.compile(r"[^-+.0-9eE\n]|[0-9]-|\.[0-9]+\.")
+_POINT_OF_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[Tt ][0-9]{2}:[0-9]{2}[-+:.,0-9 ZzUTC]*)?")
+_SEVERAL_IDS = re.compile(r"[0-9]+(?:(?:,[0-9]+){2,}|(?: [0-9]+)+)")
+_THREE_DIGIT_IDS = re.compile(r"[0-9]{3}(?:[, ][0-9]{3})*")
+
+
+@dataclass
+class _Evidence:
+    """What one column's cells show.
+
+    `marks` are the decimal marks that some cell needs, and `orders` are those that every date allows.
+    """
+
+    marks: set[str] = field(default_factory=set)
+    orders: set[str] = field(default_factory=lambda: set(ORDERS))
+    currencies: set[str] = field(default_factory=set)
+    numbers: int = 0
+    dates: int = 0
+    others: int = 0
+    has_ambiguous_dates: bool = False
+    has_id_lists: bool = False
+    only_three_digit_ids: bool = True
+
+    @property
+    def is_of_numbers(self) -> bool:
+        may_be_lists = self.has_id_lists or self.only_three_digit_ids
+        return self.dates + self.others <= _STRAY_SHARE * self.numbers and not may_be_lists
+
+    @property
+    def is_of_dates(self) -> bool:
+        return self.numbers + self.others <= _STRAY_SHARE * self.dates
+
+    def add(self, cells: Collection[str]) -> None:
+        self.only_three_digit_ids = self.only_three_digit_ids and all(map(_THREE_DIGIT_IDS.fullmatch, cells))
+        for cell in cells:
+            if cell.isdigit():
+                self.numbers += 1
+            elif amount := read_amount(cell):
+                self.numbers += 1
+                self.marks.update(amount.readings if len(amount.readings) == 1 else ())
+                self.currencies.update(amount.currency)
+            elif readings := read_date(cell):
+                self.dates += 1
+                self.orders.intersection_update(readings)
+                self.has_ambiguous_dates = self.has_ambiguous_dates or len(set(readings.values())) > 1
+            else:
+                self.others += 1
+                self.has_id_lists = self.has_id_lists or bool(_SEVERAL_IDS.fullmatch(cell))
+
+
+class Notation:
+    """How one source writes its numbers and dates. `reread` gives its columns again, a chunk at a time.
+
+    The methods that take a column's values return the same list if there is nothing to rewrite.
+    """
+
+    def __init__(self, reread: Callable[[], Iterable[Mapping[str, Any]]] = tuple) -> None:
+        self._reread = reread
+        self._was_needed = False
+        self._examples: dict[str, tuple[str, str]] = {}
+
+    def note(self, name: str) -> str:
+        """For a column that was rewritten, since its clients cannot send its cells as they are."""
+        if name not in self._examples:
+            return ""
+        cell, meaning = map(show, self._examples[name])
+        return f"has {cell}, which is read as {meaning}; requests must have that form"
+
+    def may_group_with_points(self, delimiter: str) -> bool:
+        """Whether a cell such as `1.234`, which the core would take, needs a second look."""
+        return self._was_needed or delimiter == ";"
+
+    def whole_column(self, name: str) -> Iterator[Any]:
+        for columns in self._reread():
+            yield from columns[name].values() if name in columns else ()
+
+    def plain(self, name: str, values: list[Any], delimiter: str) -> list[Any]:
+        """For a column of no known kind, which is rewritten only if it is one of numbers or of dates."""
+        cells = _cells(values)
+        if delimiter and self._has_unplain_numbers(cells, delimiter) and _mostly(read_amount, cells):
+            return self.numbers(name, values, delimiter) if self._evidence[name].is_of_numbers else values
+        if not all(map(_ISO_DATE.fullmatch, cells)) and _mostly(read_date, cells):
+            own = self._evidence[name]
+            if own.is_of_dates and (len(self._orders(name)) == 1 or not own.has_ambiguous_dates):
+                return self.times(name, values)
+        return values
+
+    def numbers(self, name: str, values: list[Any], delimiter: str) -> list[Any]:
+        if not self._has_unplain_numbers(cells := _cells(values), delimiter):
+            return values
+        own = self._evidence[name]
+        marks = own.marks or {mark for each in self._evidence.values() if each.is_of_numbers for mark in each.marks}
+        plain = {}
+        for cell in cells:
+            if (amount := read_amount(cell)) and len(own.currencies) < 2:
+                # Beside a cell with a decimal point, one with a decimal comma is more likely a slip.
+                readings = amount.readings if own.marks != {POINT, COMMA} else {POINT: amount.readings.get(POINT, cell)}
+                plain[cell] = _settle(readings, marks) or cell
+        return self._rewrite(name, values, plain)
+
+    def times(self, name: str, values: list[Any]) -> list[Any]:
+        plain = {}
+        for cell in _cells(values):
+            if _ISO_DATE.fullmatch(cell) or not (readings := read_date(cell)):
+                continue
+            is_settled = len(set(readings.values())) == 1
+            plain[cell] = _settle(readings, set() if is_settled else self._orders(name)) or cell
+        return self._rewrite(name, values, plain)
+
+    def _rewrite(self, name: str, values: list[Any], plain: dict[str, str]) -> list[Any]:
+        if not (changes := [pair for pair in plain.items() if pair[0] != pair[1]]):
+            return values
+        self._examples.setdefault(name, min(changes))
+        return [plain.get(value.strip(), value) if isinstance(value, str) else value for value in values]
+
+    def _orders(self, name: str) -> set[str]:
+        own = self._evidence[name].orders
+        others = (each.orders for each in self._evidence.values() if each.is_of_dates)
+        return own if len(own) < 2 else own.intersection(*others)
+
+    def _has_unplain_numbers(self, cells: Collection[str], delimiter: str) -> bool:
+        if _UNPLAIN.search("\n".join(cells)):
+            return True
+        dotted = [cell for cell in cells if "." in cell] if self.may_group_with_points(delimiter) else []
+        return bool(dotted) and all(map(_POINT_OF_THOUSANDS.fullmatch, dotted))
+
+    @cached_property
+    def _evidence(self) -> dict[str, _Evidence]:
+        self._was_needed = True
+        found: dict[str, _Evidence] = defaultdict(_Evidence)
+        for columns in self._reread():
+            for name, column in columns.items():
+                found[name].add(_cells(column.values()))
+        return found
+
+
+def _cells(values: list[Any]) -> set[str]:
+    """The distinct strings that are no gap."""
+    return {value.strip() for value in values if isinstance(value, str)}.difference(GAP_MARKS)
+
+
+def _mostly(read: Callable[[str], object], cells: Collection[str]) -> bool:
+    """Stops early for a column of words."""
+    allowed = len(cells) // 2
+    for cell in cells:
+        if not read(cell) and (allowed := allowed - 1) < 0:
+            return False
+    return bool(cells)
+
+
+def _settle(readings: dict[str, str], shown: set[str]) -> str | None:
+    """A cell's one meaning: all its readings agree, or the source has shown only one way of writing."""
+    meanings = set(readings.values())
+    if len(meanings) > 1:
+        meanings = {readings[way] for way in shown if way in readings}
+    return meanings.pop() if len(meanings) == 1 else None
