@@ -102,7 +102,7 @@ def _spell_period(count: int, frequency: str) -> str:
     if unit in ("Q", "QE"):
         return f"{1970 + count // 4}Q{count % 4 + 1}"
     if unit == "W":
-        last = _FIRST_MONDAY + timedelta(weeks=count - (end in _WEEKDAYS[4:]), days=_WEEKDAYS.index(end))
+        last = _FIRST_MONDAY + timedelta(weeks=count - (end == "SUN"), days=_WEEKDAYS.index(end))
         return f"{last - timedelta(days=6)}/{last}"
     if unit == "B":
         weeks, days = divmod(count + 3, 5)

@@ -16,6 +16,7 @@ from rawserve.signature.log_fields import LOG_FIELDS
 
 CHUNK_ROWS = 4096
 NAME_THE_COLUMNS = "if the file has no header, name its columns with --columns"
+CODE_FENCE = "is the fence of a Markdown code block; delete this line"
 
 _NUMBER = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
-from rawmodel.readers.chunks import CHUNK_ROWS, Chunk, RowColumns, match_names
+from rawmodel.readers.chunks import CHUNK_ROWS, CODE_FENCE, Chunk, RowColumns, match_names
 from rawmodel.readers.json_array import JsonArray
 from rawserve._core import parse_json
 from rawserve.signature.errors import InputError, show
@@ -57,8 +57,15 @@ def _parse_lines(lines: Iterator[str], origin: str) -> Iterator[tuple[int, objec
             try:
                 yield number, parse_json(text.encode(errors="surrogatepass"))
             except InputError as error:
-                cause = re.sub(r"line 1, (column \d+)$", r"\1", error.cause)
-                raise InputError(f"{cause}; write one object a line", f"{origin}, line {number}") from None
+                raise InputError(_explain(text.lstrip(), error), f"{origin}, line {number}") from None
+
+
+def _explain(line: str, error: InputError) -> str:
+    if line.startswith("```"):
+        return CODE_FENCE
+    if line.startswith(("//", "#")):
+        return "is a comment, which JSON does not have; delete this line"
+    return re.sub(r"line 1, (column \d+)$", r"\1", error.cause) + "; write one object a line"
 
 
 def _rows(

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from rawmodel.readers.cells import GAP_MARKS
@@ -18,6 +19,7 @@ from rawmodel.readers.numbers import COMMA, POINT, read_amount
 from rawserve.signature.errors import show
 
 _STRAY_SHARE = 0.1
+_SAMPLED_CELLS = 64
 _UNPLAIN = re.compile(r"[^-+.0-9eE\n]|[0-9]-|\.[0-9]+\.")
 _POINT_OF_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[Tt ][0-9]{2}:[0-9]{2}[-+:.,0-9 ZzUTC]*)?")
@@ -85,7 +87,7 @@ class Notation:
         if name not in self._examples:
             return ""
         cell, meaning = map(show, self._examples[name])
-        return f"has {cell}, which is read as {meaning}; requests must have that form"
+        return f"has {cell}, which is read as {meaning}; send that form in requests"
 
     def may_group_with_points(self, delimiter: str) -> bool:
         """Whether a cell such as `1.234`, which the core would take, needs a second look."""
@@ -100,7 +102,7 @@ class Notation:
         cells = _cells(values)
         if delimiter and self._has_unplain_numbers(cells, delimiter) and _mostly(read_amount, cells):
             return self.numbers(name, values, delimiter) if self._evidence[name].is_of_numbers else values
-        if not all(map(_ISO_DATE.fullmatch, cells)) and _mostly(read_date, cells):
+        if _mostly(read_date, cells) and not all(map(_ISO_DATE.fullmatch, cells)):
             own = self._evidence[name]
             if own.is_of_dates and (len(self._orders(name)) == 1 or not own.has_ambiguous_dates):
                 return self.times(name, values)
@@ -161,12 +163,9 @@ def _cells(values: list[Any]) -> set[str]:
 
 
 def _mostly(read: Callable[[str], object], cells: Collection[str]) -> bool:
-    """Stops early for a column of words."""
-    allowed = len(cells) // 2
-    for cell in cells:
-        if not read(cell) and (allowed := allowed - 1) < 0:
-            return False
-    return bool(cells)
+    """A quick look, which spares a column of words the pass over the source."""
+    sample = list(islice(cells, _SAMPLED_CELLS))
+    return bool(sample) and 2 * sum(bool(read(cell)) for cell in sample) >= len(sample)
 
 
 def _settle(readings: dict[str, str], shown: set[str]) -> str | None:

@@ -21,7 +21,7 @@ _DIGITS = {
     COMMA: re.compile(r"([0-9]+|[1-9][0-9]{0,2}(?P<gap>[.' ])[0-9]{3}(?:(?P=gap)[0-9]{3})*)(?:,(?P<fraction>[0-9]+))?"),
 }
 _TYPOGRAPHY = str.maketrans("\u2212\u2019", "-'")
-_PANDAS_DURATION = re.compile(r"(-?[0-9]{1,9}) days(?: \+?([0-9]{2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]{1,9})?))?")
+_PANDAS_DURATION = re.compile(r"(-?[0-9]{1,9}) days \+?([0-9]{2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]{1,9})?)")
 _MOST_CHARS = 64
 
 
@@ -61,5 +61,5 @@ def _read_duration(cell: str) -> Amount | None:
     """In seconds, as the same column is when it is saved as Parquet."""
     if not (match := _PANDAS_DURATION.fullmatch(cell)):
         return None
-    seconds = sum(Decimal(part or 0) * unit for part, unit in zip(match.groups(), (86_400, 3600, 60, 1), strict=True))
+    seconds = sum(Decimal(part) * unit for part, unit in zip(match.groups(), (86_400, 3600, 60, 1), strict=True))
     return Amount(dict.fromkeys(_DIGITS, format(seconds, "f")))

@@ -200,6 +200,7 @@ def test_files_of_a_prediction_log_need_not_have_the_same_fields(tmp_path):
         ([[3, 0, 12], [0, 5, 1]] * 30, "id_list", "{kind: vector, size: 3}"),
         ([123_457 * 7 ** (i % 6) for i in N], "id", "may hold amounts"),
         (["1.5 kg", "12 kg"] * 30, "category", "numbers with a unit"),
+        (["t", "f"] * 30, "category", "true and false"),
         (["NA", "red"] * 30, "category", "missing_values"),
         (["1,5", "2,25"] * 30, "number", 'is read as "1.5"'),
     ],

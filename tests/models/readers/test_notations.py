@@ -76,6 +76,7 @@ def test_cell_means_what_a_client_would_send(tmp_path, kind, meanings, delimiter
         (rm.Number(), ["1,5", "2.5"], "decimal comma"),
         (rm.Number(), ["$5", "€5"], "or unit"),
         (rm.Number(), ["10²"], "not a number"),
+        (rm.Number(), ["30 days"], "or unit"),
         (rm.Number(), ["-"], "not a number"),
         (rm.Datetime(), ["03/04/2025", "04/04/2025"], "ambiguous"),
         (rm.Datetime(), ["03/04/2025", "13/04/2025", "04/13/2025"], "ambiguous"),

@@ -173,7 +173,8 @@ class Datetime(Embedded, frozen=True, kw_only=True, tag="datetime"):
     """A feature that holds one date or time in each row.
 
     A value is ISO 8601 text, which is in UTC if it has no offset, or a time from Python, NumPy or pandas. It may also
-    be a number: seconds since 1970, or from 10^11 on, milliseconds.
+    be a number: seconds since 1970, or from 10^11 on, milliseconds. Digits that spell a date, such as 20250304, are
+    that date.
 
     For a batch of B rows, the encoding is `[B, dim]`: the sum of the embeddings of the hour, the weekday and the month
     in UTC. An hour, weekday or month that fitting never met gets the embedding for unknown values.

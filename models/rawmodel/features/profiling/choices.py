@@ -63,6 +63,8 @@ def _doubt_category(profile: Profile) -> str:
         return "holds numbers with a unit, and is read as categories; remove the unit to use them as numbers"
     if "," in profile.separated and len(profile.separated[","].lengths) > 1:
         return "is read as categories, but may hold lists; " + _IF_SO.format('category_list, separator: ","')
+    if profile.letter_flags == profile.present:
+        return 'holds "t" and "f", which requests must send as those strings; export it as true and false for booleans'
     if "NA" in profile.gap_marks:
         return 'has "NA", which is read as a name; if it is a gap, list it in missing_values in a spec file (--spec)'
     return ""

@@ -204,6 +204,7 @@ class Profile:
         self.ambiguous_dates = 0
         self.other_dates = 0
         self.with_units = 0
+        self.letter_flags = 0
         self.strings = 0
         self.round_wholes = 0
         self.with_commas = ValueSample()
@@ -273,6 +274,7 @@ class Profile:
 
     def _note_words(self, text: str, count: int) -> None:
         self.words += count * (words := len(text.split()))
+        self.letter_flags += count * (text in ("t", "f"))
         self.with_units += count * bool(_WITH_UNIT.fullmatch(text))
         starts_as_number = text[0] in "-0123456789"
         if starts_as_number and AMBIGUOUS_DATE.match(text):

@@ -41,7 +41,9 @@ def choose_separated(profile: Profile, tidy: dict[str, bool]) -> Choice | None:
         singles = profile.present - lists.rows
         if singles == profile.forms[Form.WHOLE] and set(lists.forms).issubset(NUMERIC):
             options = {"separator": separator, **gaps(profile)}
-            if choice := _choose_numbers(lists, options, has_singles=singles > 0):
+            if choice := _choose_numbers(
+                lists, options, is_ragged=singles > 0 or lists.forms.total() != lists.rows * lists.size
+            ):
                 return choice
         is_short = lists.rows * 20 >= profile.present and profile.words < 3 * (lists.forms.total() + singles)
         if is_short and (separator in SEPARATORS or (separator == "," and _are_tags(profile, lists))):
@@ -56,9 +58,9 @@ def _are_tags(profile: Profile, lists: Lists) -> bool:
     return lengths_differ and 0 < lists.items.distinct * 1.5 <= profile.with_commas.distinct
 
 
-def _choose_numbers(lists: Lists, options: dict[str, Any], has_singles: bool = False) -> Choice | None:
+def _choose_numbers(lists: Lists, options: dict[str, Any], is_ragged: bool = False) -> Choice | None:
     """Pooled as ids, one-hot vectors would all be the same, and counts would lose their places."""
-    size, ids = 0 if has_singles else lists.size, {"kind": "id_list", "pooling": "sqrtn", **options}
+    size, ids = 0 if is_ragged else lists.size, {"kind": "id_list", "pooling": "sqrtn", **options}
     if set(lists.forms) - {Form.GAP_MARK} != {Form.WHOLE}:
         return Choice({"kind": "vector", "size": size, **options}) if size else None
     if size < 2:
