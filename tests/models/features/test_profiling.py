@@ -201,6 +201,7 @@ def test_files_of_a_prediction_log_need_not_have_the_same_fields(tmp_path):
         ([123_457 * 7 ** (i % 6) for i in N], "id", "may hold amounts"),
         (["1.5 kg", "12 kg"] * 30, "category", "numbers with a unit"),
         (["t", "f"] * 30, "category", "true and false"),
+        ([45_720 + i % 9 for i in N], "number", "counts of days"),
         (["NA", "red"] * 30, "category", "missing_values"),
         (["1,5", "2,25"] * 30, "number", 'is read as "1.5"'),
     ],

@@ -13,6 +13,7 @@ _EXACT_IN_FLOAT32, _EXACT_IN_FLOAT64 = 2**24, 2**53
 _SPREADSHEET_ROUNDS_FROM = 10**11
 _NEARLY_ALL = 0.9
 _FROM_1990, _UNTIL_2040 = 631_152_000, 2_208_988_800
+_SHEET_DAYS_2000, _SHEET_DAYS_2040 = 36_526, 51_136
 _DATES_IN_DIGITS = ((19_000_101, 21_000_000), (19_000_101_000_000, 21_000_000_000_000))
 _AMOUNTS_BELOW, _AMOUNTS_SPREAD = 10**15, 20
 _IF_SO = "if so, give it {{kind: {}}} in a spec file (--spec)"
@@ -84,6 +85,8 @@ def _doubt_times(profile: Profile) -> str | None:
 
 def _note_epoch(profile: Profile, choice: Choice) -> Choice:
     """Ids may lie in this range too, so an integer is never taken for a time."""
+    if not choice.note and _SHEET_DAYS_2000 <= profile.least < profile.largest < _SHEET_DAYS_2040:
+        return choice._replace(note="may hold a spreadsheet's counts of days; if so, write them as 2025-03-04")
     ranges = [*_DATES_IN_DIGITS, *((unit * _FROM_1990, unit * _UNTIL_2040) for unit in (1, 1000))]
     if not any(start <= profile.least < profile.largest < end for start, end in ranges):
         return choice
