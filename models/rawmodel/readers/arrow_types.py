@@ -110,4 +110,5 @@ def _spell_period(count: int, frequency: str) -> str:
     numpy_unit: Any = unit if unit in _PER_SECOND else _NUMPY_UNITS.get(unit)
     if numpy_unit is None:
         raise ValueError(frequency)
-    return str(np.datetime64(count, numpy_unit)).replace("T", " ") + ":00" * (numpy_unit == "h")
+    text = str(np.datetime64(count, numpy_unit)).replace("T", " ")
+    return f"{text}:00" if numpy_unit == "h" else text

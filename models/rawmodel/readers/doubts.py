@@ -48,8 +48,9 @@ class Doubts:
 def misread_times(signature: Signature, rows: Columns) -> Iterator[str]:
     """A warning for each `datetime` whose values count from some other start than 1970."""
     for position, feature in enumerate(signature.features):
-        seconds = rows.present(position) if isinstance(feature, Datetime) else []
-        if len(seconds) and abs(seconds).max() < _FIRST_YEAR_S:
+        if not isinstance(feature, Datetime) or not len(seconds := rows.present(position)):
+            continue
+        if abs(seconds).max() < _FIRST_YEAR_S:
             remedy = "a number is read as seconds, so write a date as 2025-03-04"
             yield f"{show(feature.name)} is always near 1970; {remedy}"
 
