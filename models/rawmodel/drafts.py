@@ -12,7 +12,7 @@ from pathlib import Path
 
 MakeError = Callable[[str], Exception]
 
-_PREFIX, _LOCK = ".draft-", ".lock"
+_PREFIX, _LOCK, _UNLOCKED = ".draft-", ".lock", ".unlocked"
 _ABANDONED_S = 24 * 3600
 
 
@@ -31,7 +31,8 @@ def replacing(target: Path, make_error: MakeError) -> Iterator[Path]:
             draft = stack.enter_context(_draft_folder(target)) / "draft"
         yield draft
         with writing(target, make_error):
-            companions = {path: target.with_name(path.name) for path in draft.parent.glob("[!.]*") if path != draft}
+            beside = (path for path in draft.parent.iterdir() if path.name not in (draft.name, _LOCK, _UNLOCKED))
+            companions = {path: target.with_name(path.name) for path in beside}
             moves = {**companions, draft: target}
             for path, final in moves.items():
                 with path.open("r+b") as file:
@@ -72,7 +73,7 @@ def _draft_folder(target: Path) -> Iterator[Path]:
     """It holds a lock file with the target's name, which the system unlocks however this process ends."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX, dir=target.parent)))
-        lock = stack.enter_context((folder / ".unlocked").open("wb", buffering=0))
+        lock = stack.enter_context((folder / _UNLOCKED).open("wb", buffering=0))
         lock.write(os.fsencode(target.name))
         with suppress(OSError):  # Where there are no locks, the file keeps a name that `_remove_abandoned` passes over.
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -22,6 +22,13 @@ def test_the_draft_and_the_files_beside_it_arrive_only_at_the_end(tmp_path):
     assert contents(tmp_path) == {"model": "new", "tables": "rows"}
 
 
+def test_a_file_beside_a_hidden_target_arrives_too(tmp_path):
+    with replacing(tmp_path / ".model", ValueError) as draft:
+        draft.write_text("new")
+        draft.with_name(".model.data").write_text("rows")
+    assert contents(tmp_path) == {".model": "new", ".model.data": "rows"}
+
+
 def test_an_interrupted_write_leaves_only_the_old_file(tmp_path):
     def write(target):
         with replacing(target, ValueError) as draft:

@@ -13,7 +13,7 @@ from rawmodel.readers.sources import iter_chunks
 from rawserve._core import Columns
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
-from rawserve.signature.features import Feature
+from rawserve.signature.features import Feature, Id, Number
 from rawserve.signature.reader import Reader
 from rawserve.signature.refusals import format_place
 from rawserve.signature.rules import Cells
@@ -47,18 +47,23 @@ def _require(names: Iterable[str], columns: Collection[str] | None, origin: str)
 def clean_chunk(chunk: Chunk, signature: Signature) -> Columns:
     """Most files spell their values as requests do, and go straight to the core. Others are rewritten first."""
     _require(signature.positions, chunk.header, chunk.origin)
+    may_group = chunk.notation.may_group_with_points(chunk.delimiter)
     try:
         try:
-            rows = _read(chunk, signature, rewrite=chunk.notation.may_group_with_points(chunk.delimiter))
+            rows = _read(chunk, signature, rewrite=may_group)
         except InputError as error:
             if error.code not in _OTHER_SPELLING:
                 raise
             rows = _read(chunk, signature, rewrite=True)
+            if may_group != chunk.notation.may_group_with_points(chunk.delimiter):  # Earlier columns did not know.
+                rows = _read(chunk, signature, rewrite=True)
     except InputError as error:
         if not error.path:
             raise
         _, feature, index, *inner = error.path
         raise InputError(with_remedy(error), chunk.place(int(index), format_place((feature, *inner)))) from None
+    numbers = (each.name for each in signature.features if isinstance(each, Number | Id))
+    chunk.notation.refuse_unsettled_points(numbers, chunk.delimiter, chunk.origin)
     refuse_dates_as_numbers(chunk, signature, rows)
     return rows
 

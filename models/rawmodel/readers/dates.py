@@ -39,9 +39,9 @@ def read_date(cell: str) -> dict[str, str]:
         first, second, last = match.group("first", "next", "year")
         days = [(last, second, first), (last, first, second)]
         is_padded = len(first + second) == 4
-        if len(last) == 2 and parts["mark"] == "." and not is_padded:  # 1.2.10 is a version.
-            return {}
-        if len(last) == 2 and is_padded:
+        if len(last) == 2 and parts["mark"] == ".":  # 1.2.10 and 10.15.07 are versions.
+            days = days[:1] if is_padded else []
+        elif len(last) == 2 and is_padded:
             days.append((first, second, last))
     spelt = {order: _as_iso(*day, parts) for order, day in zip(ORDERS, days, strict=False)}
     return {order: text for order, text in spelt.items() if text}

@@ -16,7 +16,7 @@ from typing import Any
 from rawmodel.readers.cells import GAP_MARKS
 from rawmodel.readers.dates import ORDERS, read_date
 from rawmodel.readers.numbers import COMMA, POINT, read_amount
-from rawserve.signature.errors import show
+from rawserve.signature.errors import InputError, show
 
 _STRAY_SHARE = 0.1
 _SAMPLED_CELLS = 64
@@ -24,6 +24,7 @@ _UNPLAIN = re.compile(r"[^-+.0-9eE\n]|[0-9]-|\.[0-9]+\.")
 _POINT_OF_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[Tt ][0-9]{2}:[0-9]{2}[-+:.,0-9 ZzUTC]*)?")
 _SEVERAL_IDS = re.compile(r"[0-9]+(?:(?:,[0-9]+){2,}|(?: [0-9]+)+)")
+_TWO_IDS = re.compile(r"[1-9][0-9]*,(?:0|[1-9][0-9]*)")
 _THREE_DIGIT_IDS = re.compile(r"[0-9]{3}(?:[, ][0-9]{3})*")
 
 
@@ -31,10 +32,13 @@ _THREE_DIGIT_IDS = re.compile(r"[0-9]{3}(?:[, ][0-9]{3})*")
 class _Evidence:
     """What one column's cells show.
 
-    `marks` are the decimal marks that some cell needs, and `orders` are those that every date allows.
+    `marks` are the decimal marks that some cell needs. `sure_marks` are those of a cell that cannot be two ids, as
+    `3,7` can. `dotted` is a cell such as `1.234`. `orders` are those that every date allows.
     """
 
     marks: set[str] = field(default_factory=set)
+    sure_marks: set[str] = field(default_factory=set)
+    dotted: str | None = None
     orders: set[str] = field(default_factory=lambda: set(ORDERS))
     currencies: set[str] = field(default_factory=set)
     numbers: int = 0
@@ -60,7 +64,11 @@ class _Evidence:
                 self.numbers += 1
             elif amount := read_amount(cell):
                 self.numbers += 1
-                self.marks.update(amount.readings if len(amount.readings) == 1 else ())
+                if len(amount.readings) == 1:
+                    self.marks.update(amount.readings)
+                    self.sure_marks.update(() if _TWO_IDS.fullmatch(cell) else amount.readings)
+                elif _POINT_OF_THOUSANDS.fullmatch(cell):
+                    self.dotted = min(self.dotted or cell, cell)
                 self.currencies.update(amount.currency)
             elif readings := read_date(cell):
                 self.dates += 1
@@ -79,7 +87,7 @@ class Notation:
 
     def __init__(self, reread: Callable[[], Iterable[Mapping[str, Any]]] = tuple) -> None:
         self._reread = reread
-        self._was_needed = False
+        self._was_needed = self._came_too_late = False
         self._examples: dict[str, tuple[str, str]] = {}
 
     def note(self, name: str) -> str:
@@ -90,8 +98,29 @@ class Notation:
         return f"has {cell}, which is read as {meaning}; send that form in requests"
 
     def may_group_with_points(self, delimiter: str) -> bool:
-        """Whether a cell such as `1.234`, which the core would take, needs a second look."""
-        return self._was_needed or delimiter == ";"
+        """Whether a cell such as `1.234`, which the core would take, needs a second look.
+
+        Once one has passed as it stands, no later one may be read in another way.
+        """
+        return delimiter == ";" or (self._was_needed and not self._came_too_late)
+
+    def refuse_unsettled_points(self, names: Iterable[str], delimiter: str, origin: str) -> None:
+        """After each chunk. Refuses a column whose `1.234` was read as it stands, if the source has decimal commas."""
+        self._came_too_late |= not self._was_needed
+        for name in names if self._was_needed else ():
+            own = self._evidence[name]
+            is_rewritten = self.may_group_with_points(delimiter) and self._marks(name) == {COMMA}
+            if own.dotted and not is_rewritten and self._marks(name, sure=False) == {COMMA}:
+                both = f"{own.dotted} or {own.dotted.replace('.', '')}"
+                raise InputError(
+                    f"{show(own.dotted)} may be {both}, since other cells seem to have a decimal comma; "
+                    "save the file with one decimal mark, and no separator of thousands",
+                    f"{origin}, column {show(name)}",
+                )
+
+    def _marks(self, name: str, sure: bool = True) -> set[str]:
+        others = (each.sure_marks if sure else each.marks for each in self._evidence.values() if each.is_of_numbers)
+        return self._evidence[name].marks or set().union(*others)
 
     def whole_column(self, name: str) -> Iterator[Any]:
         for columns in self._reread():
@@ -111,11 +140,11 @@ class Notation:
     def numbers(self, name: str, values: list[Any], delimiter: str) -> list[Any]:
         if not self._has_unplain_numbers(cells := _cells(values), delimiter):
             return values
-        own = self._evidence[name]
-        marks = own.marks or {mark for each in self._evidence.values() if each.is_of_numbers for mark in each.marks}
+        own, marks = self._evidence[name], self._marks(name)
         plain = {}
         for cell in cells:
-            if (amount := read_amount(cell)) and len(own.currencies) < 2:
+            is_plain = _POINT_OF_THOUSANDS.fullmatch(cell) and not self.may_group_with_points(delimiter)
+            if (amount := read_amount(cell)) and len(own.currencies) < 2 and not is_plain:
                 # Beside a cell with a decimal point, one with a decimal comma is more likely a slip.
                 readings = amount.readings if own.marks != {POINT, COMMA} else {POINT: amount.readings.get(POINT, cell)}
                 plain[cell] = _settle(readings, marks) or cell

@@ -12,7 +12,7 @@ from rawserve.signature.errors import show
 _LEAST_ROWS, _STANDARD_ERRORS = 10, 3
 # Shares of a constant answer's loss, which is about all that a model can gain. Between sound periods of MovieLens,
 # the new model is seldom more than 3% worse than the checkpoint.
-_WORSE, _CONTRADICTED, _NO_BETTER = 0.05, 0.2, 0.02
+_WORSE, _CONTRADICTED = 0.05, 0.2
 
 
 def find_lacking(training: SideSummary, usual: Mapping[str, float]) -> str | None:
@@ -35,11 +35,11 @@ def find_regression(task: Task, truth: Truth, earlier: Tensor, latest: Tensor, p
         return (
             f"the new model is clearly worse than the checkpoint, with a validation loss of {new:.4g} against {old:.4g}"
         )
-    # Labels that are noise all day favour the model that has forgotten most, so the first test passes them.
-    if new > (1 - _NO_BETTER) * plain and _exceeds(before - constant, truth, _CONTRADICTED * plain):
+    # A fault that lasts all day favours the model that has learnt it, so the first test passes it.
+    if _exceeds(before - constant, truth, _CONTRADICTED * plain):
         return (
-            f"the labels contradict the checkpoint, and the new model is no better than a constant answer: the "
-            f"validation loss is {old:.4g} for the checkpoint, {new:.4g} for the model and {plain:.4g} for a constant"
+            f"these rows contradict the checkpoint, as broken labels or another unit would: its validation loss is "
+            f"{old:.4g}, and that of a constant answer is {plain:.4g}"
         )
     return None
 

@@ -57,8 +57,8 @@ def wrap_file(
             except (ExportError, ModelError) as error:
                 if not (reads.embeddings or reads.bags):
                     raise
-                for written in draft.parent.iterdir():
-                    written.unlink()
+                for data in draft.parent.glob("*.data"):
+                    data.unlink()
                 manifest, wrapped = _write(read_graph(path), TableReads(), layout, features, original, draft, out)
                 cause = str(error).removeprefix(f"{draft}: ").partition(";")[0]
                 warn(f"its tables keep their own nodes, which are slower, since with our functions {cause}")

@@ -61,15 +61,17 @@ class Supervisor:
     async def _keep_alive(self, number: int) -> None:
         pause_s = 0
         while not self._stopping.is_set():
+            has_peers = bool(self._warm)
             try:
-                was_warm, cause = await self._run_worker(number)
+                was_warm, cause = await self._run_worker(number, has_peers)
             except OSError as error:
                 was_warm, cause = False, f"a worker could not be started: {error.strerror}"
             store = CellStore([self._regions[number]])
             clear_gauges(store.regions[0])
             if self._stopping.is_set():
                 return
-            if not was_warm and not self._warm:
+            # One that gave way to its peers gets another try, in which it has none to keep up with.
+            if not (was_warm or has_peers or self._warm):
                 raise ModelError(cause)
             WorkerMetrics(store).record_restart()
             pause_s = 0 if was_warm else min(2 * pause_s + 1, _LONGEST_PAUSE_S)
@@ -77,12 +79,12 @@ class Supervisor:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), pause_s)
 
-    async def _run_worker(self, number: int) -> tuple[bool, str]:
+    async def _run_worker(self, number: int, has_peers: bool) -> tuple[bool, str]:
         """Returns whether it became warm, and why it ended."""
         ours, theirs = socket.socketpair()
         # The settings go over the channel, because they may hold a key and a command line is public.
         settings, listener = self._settings.model_dump(mode="json"), self._listener.fileno()
-        assignment = Assignment(settings, number, listener, self._regions, self._journal, bool(self._warm))
+        assignment = Assignment(settings, number, listener, self._regions, self._journal, has_peers)
         with ours:
             with theirs:
                 command = [sys.executable, "-m", "rawserve.server.worker", str(theirs.fileno())]

@@ -9,13 +9,13 @@ from rawserve.serving.rollout import Rollout
 
 
 class _Entry(msgspec.Struct, omit_defaults=True):
-    default_model: str | None = None
+    only_model: str | None = None
     leads: dict[str, str | None] = {}
     rollouts: dict[str, Rollout | None] = {}
 
 
 class Journal:
-    """The model behind `/predict`, each model's lead version, and the last rollout that each one followed.
+    """The models that have been the only one, each model's lead version, and the last rollout that each followed.
 
     Workers share it as a file that they only append to, so none waits for another. `descriptor` is that file's, and a
     lone process has none. `has_peers` if other workers were serving when this one was started.
@@ -23,7 +23,7 @@ class Journal:
 
     def __init__(self, descriptor: int | None = None, has_peers: bool = False) -> None:
         self.has_peers = has_peers
-        self.default_model: str | None = None
+        self.only_models: list[str] = []
         self.leads: dict[str, str] = {}
         self.rollouts: dict[str, Rollout] = {}
         self._descriptor = descriptor
@@ -41,9 +41,9 @@ class Journal:
             with suppress(msgspec.DecodeError):  # A write that was cut short.
                 self._apply(msgspec.json.decode(line, type=_Entry))
 
-    def set_default_model(self, name: str) -> None:
-        if name != self.default_model:
-            self._add(_Entry(default_model=name))
+    def add_only_model(self, name: str) -> None:
+        if name not in self.only_models:
+            self._add(_Entry(only_model=name))
 
     def set_lead(self, name: str, version: str | None) -> None:
         if version != self.leads.get(name):
@@ -60,6 +60,7 @@ class Journal:
                 os.write(self._descriptor, msgspec.json.encode(entry) + b"\n")
 
     def _apply(self, entry: _Entry) -> None:
-        self.default_model = entry.default_model or self.default_model
+        if entry.only_model is not None and entry.only_model not in self.only_models:
+            self.only_models.append(entry.only_model)
         self.leads = {name: version for name, version in (self.leads | entry.leads).items() if version}
         self.rollouts = {name: rollout for name, rollout in (self.rollouts | entry.rollouts).items() if rollout}

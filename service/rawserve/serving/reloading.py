@@ -53,7 +53,7 @@ class Reloader:
         default = registry.policy.default_model
         if default and default not in self._found:
             raise ModelError(f"--default-model {default} is not in {path}, which holds {', '.join(self._found)}")
-        registry.first_model = self._journal.default_model
+        registry.first_model = next(iter(self._journal.only_models), None)
 
     async def start(self) -> None:
         """Load each model. Fails if that leaves nothing to serve, or not the default model.
@@ -159,16 +159,16 @@ class Reloader:
         return highest.number is None or rollout.shares.get(str(highest.number)) == 1
 
     def _keep_first_model(self) -> None:
-        """A model that was the only one keeps `/predict` when others come, for as long as it is served."""
+        """A model that was the only one keeps `/predict` when others come, and gets it back if it was away."""
         registry, names = self._registry, self._registry.names
         if registry.policy.default_model:
             return
-        if registry.first_model not in names:
-            first = names[0] if len(names) == 1 else self._journal.default_model
-            if first in names:
-                registry.first_model = first
-                registry.routes.clear()
-                self._journal.set_default_model(first)
+        if len(names) == 1:
+            self._journal.add_only_model(names[0])
+        first = next((name for name in self._journal.only_models if name in names), None)
+        if first != registry.first_model:
+            registry.first_model = first
+            registry.routes.clear()
         is_one_of_several = len(names) > 1 and registry.first_model in names
         if is_one_of_several and not self._was_one_of_several:
             log.warning(

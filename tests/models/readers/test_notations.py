@@ -134,3 +134,23 @@ def test_hives_null_scores_as_null_under_a_spec_that_does_not_name_it(tmp_path):
 def test_backslash_escapes_only_in_a_file_that_needs_it_to(tmp_path, lines, expected):
     [chunk] = iter_chunks(save(tmp_path / "a.csv", "x,y\n" + "".join(f"{line},1\n" for line in lines)))
     assert chunk.column("x").values() == expected
+
+
+@pytest.mark.parametrize(
+    ("columns", "delimiter"),
+    [
+        ({"x": ["12.345", "48.137"], "y": ["3,7", "5"]}, ";"),
+        ({"x": ["1.234"] * (CHUNK_ROWS + 1), "y": ["5"] * CHUNK_ROWS + ["0,5"]}, "\t"),
+    ],
+    ids=["the comma may be between ids", "the comma comes late"],
+)
+def test_a_point_that_nothing_settles_in_time_is_refused(tmp_path, columns, delimiter):
+    signature = rm.Spec(dict.fromkeys(columns, rm.Number())).reader().signature
+    with pytest.raises(rawserve.InputError, match=r'column "x": "[\d.]+" may be'):
+        list(clean_chunks(write(tmp_path, columns, delimiter), signature))
+
+
+def test_a_later_column_of_the_first_rows_settles_a_point_too(tmp_path):
+    signature = rm.Spec({"x": rm.Number(), "y": rm.Number()}).reader().signature
+    (chunk,) = clean_chunks(write(tmp_path, {"x": ["1.234"], "y": ["0,5"]}, "\t"), signature)
+    assert signature.collate(chunk).tensors["x"].tolist() == [1234]

@@ -66,8 +66,13 @@ def test_the_command_keeps_every_file_of_the_last_run(tmp_path, checkpoint):
 def test_labels_joined_to_the_wrong_rows_are_refused(tmp_path, checkpoint):
     rows = day(1)
     labels = np.random.default_rng(0).permutation([row["y"] for row in rows]).tolist()
-    with pytest.raises(InputError, match="the labels contradict the checkpoint"):
+    with pytest.raises(InputError, match="these rows contradict the checkpoint"):
         fit(tmp_path, [row | {"y": y} for row, y in zip(rows, labels, strict=True)], init=checkpoint, split_by="time")
+
+
+def test_labels_that_are_inverted_all_day_are_refused(tmp_path, checkpoint):
+    with pytest.raises(InputError, match="these rows contradict the checkpoint"):
+        fit(tmp_path, [row | {"y": 1 - row["y"]} for row in day(1)], init=checkpoint, split_by="time")
 
 
 def test_rows_that_lack_a_feature_are_refused_unless_it_always_was_rare(tmp_path, checkpoint):

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import rawserve
 from rawserve.artifact.compatibility import breaking_changes
@@ -34,6 +34,8 @@ INDEXED = f"""g (int64[B] x) => (float[B] y) <{TABLES}, int64[1] last = {{1}}> {
     at = Unsqueeze(x, last) y = GatherND(four, at) }}"""
 MASKED = f"""g (int64[B] x) => (float[B] y) <{TABLES}, float none = {{7}}> {{
     real = GreaterOrEqual(x, a) found = Gather(four, x) y = Where(real, found, none) }}"""
+CAPPED = f"g (int64[B] x) => (float[B] y) <{TABLES}, int64 top = {{3}}> {{ %s y = Gather(four, at) }}"
+CAPS = ["Min", "Clip", "Where"]
 RANDOM = np.random.default_rng(0)
 NUMBERS = RANDOM.normal(size=(80, 3)).astype(np.float32)
 GAPS = np.where(RANDOM.random(NUMBERS.shape) < 0.2, np.nan, NUMBERS).astype(np.float32)
@@ -61,8 +63,11 @@ def load(tmp_path):
         (FROM_ONE, 4, 30, 0, r"x: 0 is outside .* 1\.\.4"),
         (INDEXED, 3, 30, -2, "x: -2 is outside"),
         (MASKED, -1, 7, -2, "x: -2 is outside"),
+        (CAPPED % "at = Min(x, top)", 99, 30, -1, "x: -1 is outside"),
+        (CAPPED % 'at = Clip(x, "", top)', 99, 30, -1, "x: -1 is outside"),
+        (CAPPED % "low = Less(x, top) at = Where(low, x, top)", 99, 30, -1, "x: -1 is outside"),
     ],
-    ids=["past the end", "negative", "missing", "offsets", "list", "from one", "GatherND", "masked"],
+    ids=["past the end", "negative", "missing", "offsets", "list", "from one", "GatherND", "masked", *CAPS],
 )
 def test_index_outside_its_table_is_refused_with_its_row_and_place(load, graph, good, answer, bad, words):
     model = load(graph)
@@ -71,6 +76,14 @@ def test_index_outside_its_table_is_refused_with_its_row_and_place(load, graph, 
         model.predict([{"x": good}, {"x": bad}])
     with pytest.raises(rawserve.InputError, match=r"context\." + words):
         model.predict([{}, {}], context={"x": bad})
+
+
+def test_ordinal_encoder_takes_an_unknown_category_only_if_it_did_in_scikit_learn(load):
+    frame = pd.DataFrame({"plan": pd.Series(["free", "pro"], dtype=object)})
+    with pytest.raises(rawserve.InputError, match=r"instances\[0\]\.plan"):
+        load(to_onnx(OrdinalEncoder().fit(frame), frame)).predict([{"plan": "new"}])
+    lenient = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1).fit(frame)
+    assert load(to_onnx(lenient, frame)).predict([{"plan": "new"}, {"plan": "pro"}]) == [[-1], [1]]
 
 
 def test_id_that_the_graph_brings_into_its_table_is_taken(load):

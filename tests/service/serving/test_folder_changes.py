@@ -208,3 +208,15 @@ def test_start_with_nothing_else_to_serve_waits_longer_but_not_for_ever(start, t
     caplog.clear()
     threading.Thread(target=lambda: wait_for(lambda: "waiting up to" in caplog.text) and held_loads[0].set()).start()
     assert start(stuck_s=0.5).poll(0) == {"m": 9}
+
+
+def test_first_model_gets_predict_back_from_a_backup_that_stood_in(start, tmp_path):
+    model = save_graph(tmp_path / "m.onnx", scaled(1))
+    worker = start()
+    shutil.copy(model, tmp_path / "backup.onnx")
+    worker.poll()
+    model.unlink()
+    assert (worker.poll(5), worker.registry.resolve(None)) == ({"backup": 1}, "backup")
+    save_graph(model, scaled(2))
+    worker.poll()
+    assert [each.registry.resolve(None) for each in (worker, start(has_peers=True))] == ["m", "m"]

@@ -24,6 +24,8 @@ from rawserve.artifact.dataflow.propagation import (
     Known,
     after_arithmetic,
     after_move,
+    capped,
+    is_below,
     read_constant,
 )
 from rawserve.artifact.graph_view import Attributes, Graph, function_body, functions, main_graph
@@ -151,7 +153,8 @@ class _Tracer:
             return [Known(marks_nan=operator == "IsNaN")]
         if operator.startswith("TreeEnsemble") and self._routes_nan(attributes):
             return [Known()]
-        return [Known(after_arithmetic(operator, attributes, inputs, flows))]
+        flow = after_arithmetic(operator, attributes, inputs, flows)
+        return [Known(flow, is_below=is_below(operator, inputs), capped=capped(operator, inputs))]
 
     def _routes_nan(self, attributes: Attributes) -> bool:
         """skl2onnx drops the way that each split sends NaN. XGBoost's may all send it right, and lack hit rates."""
@@ -161,7 +164,10 @@ class _Tracer:
         return "nodes_missing_value_tracks_true" in attributes.spans and not is_forgetful
 
     def _note_indices(self, node: GraphNode, attributes: Attributes, inputs: list[Known]) -> None:
-        for indices, rows in _table_reads(node, attributes, inputs):
+        reads = _table_reads(node, attributes, inputs)
+        if reads and node.operator == "Gather":
+            reads.append((inputs[1].capped, math.inf))
+        for indices, rows in reads:
             for cell, shift in indices.intact if indices else ():
                 use = self.uses[cell]
                 use.low, use.high = max(use.low, -shift), min(use.high, rows - 1 - shift)
@@ -183,7 +189,9 @@ class _Tracer:
             found = [(inputs[0], tensor.values(MOST_KEYS))]
         else:
             found = [(inputs[0], list(islice(attributes.each(name), MOST_KEYS))) for name in _KEY_ATTRIBUTES]
-        is_closed = operator == "OneHotEncoder" and not attributes.one("zeros", 1)
+        # skl2onnx gives an `OrdinalEncoder` that refuses unknown values no default, and ONNX's own is -1.
+        is_ordinal = self.is_from_scikit_learn and operator == "LabelEncoder" and "values_int64s" in attributes.spans
+        is_closed = "default_int64" not in attributes.spans if is_ordinal else not attributes.one("zeros", 1)
         for value, keys in found:
             for use in self.uses_in(value) if keys else ():
                 use.keys.append(keys)

@@ -40,12 +40,17 @@ class Constant(NamedTuple):
 
 
 class Known(NamedTuple):
-    """What is known of a tensor. One that is `picked_from` a constant may have been so by an input."""
+    """What is known of a tensor. One that is `picked_from` a constant may have been so by an input.
+
+    A mask that `is_below` holds for every negative value. In a tensor that is `capped`, that flow's stay as they are.
+    """
 
     flow: Flow | None = None
     constant: Constant | None = None
     picked_from: Constant | None = None
     marks_nan: bool = False
+    is_below: bool = False
+    capped: Flow | None = None
 
     def array(self) -> Array | None:
         return self.constant.array() if self.constant else None
@@ -119,6 +124,21 @@ def after_arithmetic(operator: str, attributes: Attributes, inputs: list[Known],
             first.cells, first.shifts + (shift if operator == "Add" else -shift), first.is_laid_out and is_same_rank
         )
     return first.changed()
+
+
+def is_below(operator: str, inputs: list[Known]) -> bool:
+    limit = inputs[1].array() if operator in ("Less", "LessOrEqual") else None
+    return limit is not None and bool((limit > 0).all())
+
+
+def capped(operator: str, inputs: list[Known]) -> Flow | None:
+    """The usual guards against an index past a table's end, which do nothing about a negative one."""
+    first, *rest = inputs
+    if operator == "Where":
+        is_own = first.flow and rest[0].flow and first.flow.listed == rest[0].flow.listed
+        return rest[0].flow if first.is_below and is_own else None
+    has_no_floor = operator == "Clip" and len(rest) == 2 and not (rest[0].constant or rest[0].flow)
+    return first.flow if operator == "Min" or has_no_floor else None
 
 
 def _spreads_over(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
