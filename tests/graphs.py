@@ -27,10 +27,12 @@ g (int64[B] id, string[B] word, float[B] x, int64[N] tags__values, int64[M] tags
 
 ROOT = "g (float[B] x) => (float[B] root) { root = Sqrt(x) }"
 
-# Answers id * 10 for ids 0 to 3, and fails the whole batch for any other: the arithmetic hides its table from the load.
+# Answers id * 10 for ids 0 to 3, and fails the whole batch for any other: the load sees no table in a computed tensor.
 TABLE = """g (int64[B] id) => (float[B] value) <float[4] table = {0, 10, 20, 30}> {
+  size = Shape(table)
+  hidden = Reshape(table, size)
   at = Abs(id)
-  value = Gather(table, at)
+  value = Gather(hidden, at)
 }"""
 
 # Answers with `steps` after turning a loop max(steps) times, about a microsecond a turn.

@@ -65,17 +65,17 @@ def wrap(
         raise SpecError("check and against go together: raw rows, and your own scores for them")
     read = load_wrap_spec(Path(spec)) if isinstance(spec, str | os.PathLike) else read_wrap_spec(spec)
     proof = None if check is None else Check(check, _by_output(against), tolerance)
-    doubts: list[str] = []
+    messages: list[str] = []
     try:
         with tempfile.TemporaryDirectory() as folder:
             with writing_temporary("the model", ExportError):
                 source, title = _as_file(model, read, Path(folder, "model.onnx"), Path(path))
-            wrap_file(source, lambda _: read, Path(path), proof, doubts.append, title)
+            wrap_file(source, lambda _: read, Path(path), proof, messages.append, title)
         if proof is None:
-            doubts.append(f"{UNVERIFIED}; pass raw rows as check, and your own scores as against")
+            messages.append(f"{UNVERIFIED}; pass raw rows as check, and your own scores as against")
     finally:
-        for doubt in doubts:
-            warnings.warn(doubt, stacklevel=2)
+        for message in messages:
+            warnings.warn(message, stacklevel=2)
 
 
 def _by_output(against: Any) -> dict[str | None, Any]:

@@ -13,13 +13,14 @@ from rawmodel.errors import ExportError, SpecError
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.wrapping import trials
 from rawmodel.wrapping.check import Check
-from rawmodel.wrapping.doubts import doubts
+from rawmodel.wrapping.diagnostics import spec_warnings
 from rawmodel.wrapping.fitness import check_fitness
-from rawmodel.wrapping.gaps import required_numbers
+from rawmodel.wrapping.graph_limits import check_fields, feature_uses, required_numbers
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number
 from rawmodel.wrapping.layout import Layout, fit_layout
 from rawmodel.wrapping.nodes import PreprocessingNodes
 from rawmodel.wrapping.original import Original
+from rawmodel.wrapping.row_loop import loop_over_rows, takes_one_row
 from rawmodel.wrapping.served import served_features
 from rawmodel.wrapping.source import GraphInput, graph_inputs, read_graph, with_pooling_opset
 from rawmodel.wrapping.spec import WrapSpec
@@ -41,13 +42,19 @@ def wrap_file(
     with _naming(title, path):
         inputs = graph_inputs(model.graph)
         check_fitness(layout := fit_layout(make_spec(inputs), inputs))
-        original = Original(path, layout.spec.outputs)
+        original = Original(path, layout.spec.outputs, is_looped := takes_one_row(layout))
         layout = trials.settle_offsets(original, layout)
         trials.check_outer_rows(original.problem, layout)
+        check_fields(layout, uses := feature_uses(path, layout))
         outputs = [output.tensor for output in original.outputs]
-        features = served_features(layout, required_numbers(path, layout), taken=outputs)
-    for doubt in (*doubts(layout, features), *trials.doubts_about_lists(original, layout)):
-        warn(doubt)
+        features = served_features(layout, required_numbers(layout, uses), taken=outputs)
+    for warning in (*spec_warnings(layout, features), *trials.doubts_about_lists(original, layout)):
+        warn(warning)
+    if original.warning:
+        warn(f"{title}: {original.warning}")
+    if is_looped:
+        warn(f"{title} runs a row at a time, which is slow; export it with a dynamic first axis, in place of 1")
+        loop_over_rows(model)
     lines = [f"{each.name}: {each.kind}, {', '.join(_facts(layout, each))}" for each in features]
     with replacing_model(out) as draft:
         with _naming(f"{title} cannot be wrapped", draft):

@@ -13,16 +13,18 @@ from rawserve.artifact.classifier_outputs import conversions
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import SQUEEZE_HINT
 from rawserve.artifact.interface import infer_outputs
+from rawserve.artifact.repairs.guards import stop_words_warning
 from rawserve.artifact.session import open_session, runtime_message
 
 
 class Original:
     """Runs the model as it was before wrapping.
 
-    `outputs` are those that clients get: the `wanted` ones, or all.
+    `outputs` are those that clients get: the `wanted` ones, or all. `warning` is what the service would log of it.
     """
 
-    def __init__(self, path: Path, wanted: tuple[str, ...] | None) -> None:
+    def __init__(self, path: Path, wanted: tuple[str, ...] | None, takes_one_row: bool = False) -> None:
+        self._takes_one_row = takes_one_row
         self._session, nodes = open_session(path, choose_device("cpu"), 1)
         by_name = {tensor.name: tensor for tensor in self._session.get_outputs()}
         for name in wanted or ():
@@ -30,6 +32,7 @@ class Original:
                 raise SpecError(f"it has no output {name!r}; {nearest(name, by_name)}")
         self.outputs = tuple(infer_outputs([by_name[name] for name in wanted or by_name], path))
         self._floats = [name for name, tensor in by_name.items() if "float" in tensor.type or "double" in tensor.type]
+        self.warning = stop_words_warning(node.name for node in nodes)
         self.has_trees = any(node.operator.startswith("TreeEnsemble") for node in nodes)
 
     def run(self, layout: Layout, rows: Rows) -> list[NDArray[Any]]:
@@ -56,9 +59,19 @@ class Original:
     def _run(self, names: list[str], layout: Layout, rows: Rows) -> list[Any]:
         tensors = make_tensors(layout, rows)
         try:
-            return list(self._session.run(names, tensors))
+            if not self._takes_one_row:
+                return list(self._session.run(names, tensors))
+            feeds = ({name: tensor[at : at + 1] for name, tensor in tensors.items()} for at in range(len(rows)))
+            return list(map(_joined, zip(*(self._session.run(names, feed) for feed in feeds), strict=True)))
         except Exception as error:  # Its exceptions share no base class.
             raise ExportError(f"the graph fails on made-up rows ({runtime_message(error)})") from None
+
+
+def _joined(results: tuple[Any, ...]) -> Any:
+    """One output of several runs. One that has no axis stays so, to be refused by name."""
+    if isinstance(results[0], list):
+        return [each for result in results for each in result]
+    return np.concatenate(results) if results[0].ndim else results[0]
 
 
 def _is_finite(result: Any) -> bool:

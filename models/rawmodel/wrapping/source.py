@@ -12,7 +12,9 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from rawmodel.errors import ExportError
+from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS
+from rawserve.artifact.repairs.apply import STORED_REPAIRS, repaired
 from rawserve.artifact.rewriting.builder import OPSET
 from rawserve.signature.elements import ELEMENTS, ElementName
 
@@ -38,6 +40,7 @@ class GraphInput:
     tables: tuple[tuple[str, int], ...] = ()
     is_index: bool = False
     is_divided: bool = False
+    takes_one_row: bool = False
 
     @property
     def is_float(self) -> bool:
@@ -49,9 +52,13 @@ class GraphInput:
 
 
 def read_graph(path: Path) -> ir.Model:
-    """With the weights of any side file in memory."""
+    """With the repairs that the service would make, and with the weights of any side file in memory."""
     try:
-        proto = onnx.load(path, format="protobuf")
+        source = repaired(path, STORED_REPAIRS)
+        proto = onnx.load_from_string(source if isinstance(source, bytes) else source.read_bytes())
+        onnx.load_external_data_for_model(proto, str(path.parent))
+    except ModelError as error:
+        raise ExportError(f"{path}: {error}") from None
     except Exception as error:  # Those of protobuf and onnx share no base class.
         raise ExportError(f"{path} cannot be read as an ONNX file, with any side file beside it: {error}") from None
     if any(entry.key == METADATA_KEY for entry in proto.metadata_props):
@@ -114,7 +121,7 @@ def _describe(value: ir.Value) -> GraphInput:
     if value.is_graph_output():
         raise ExportError(f"input {value.name!r} is also an output; give the output another name")
     shape = [size if isinstance(size, int) else size.value for size in value.shape or ()]
-    if not shape or isinstance(shape[0], int):
+    if not shape or (isinstance(shape[0], int) and shape[0] != 1):
         raise ExportError(
             f"input {value.name!r} has shape {shape}, so it cannot take a batch; export it with a dynamic first axis "
             "(`dynamic_shapes` in torch.onnx.export, from an example of 2 rows or more)"
@@ -129,6 +136,7 @@ def _describe(value: ir.Value) -> GraphInput:
         tuple(filter(None, tables)),
         is_index=("Gather", 1) in uses,
         is_divided=("Mod", 0) in uses,
+        takes_one_row=shape[0] == 1,
     )
 
 

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from rawserve.artifact.errors import ModelError, RowAxisError
-from rawserve.artifact.graph_view import Attributes, Tensor, main_graph
+from rawserve.artifact.graph_view import GraphNode, ModelView, Tensor, open_view
 from rawserve.artifact.manifest import Output
-from rawserve.artifact.protobuf import GraphNode, graph_nodes, open_model
+from rawserve.artifact.repairs.margins import gives_margins, has_ordered_margins
 
 MAP_TYPES = ("seq(map(string,tensor(float)))", "seq(map(int64,tensor(float)))")
 MATRIX_LISTS = ("seq(tensor(float))", "seq(tensor(double))")
@@ -28,7 +28,7 @@ _LABEL_NAMES = ("label", "output_label")
 """As converters name it, whatever nodes make it."""
 _DECISIONS = ("ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _SAME_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Normalizer")
-_MOST_CLASSES = 100_000
+_MAX_CLASSES = 100_000
 
 Classes = tuple[str | int, ...]
 
@@ -36,8 +36,8 @@ Classes = tuple[str | int, ...]
 def read_classes(path: Path) -> dict[str, Classes]:
     """By the name of each map in the graph. ONNX Runtime tells them only in a run, which may need real values."""
     found: dict[str, Classes] = {}
-    with open_model(path) as model:
-        for node in graph_nodes(model):
+    with open_view(path) as model:
+        for node in model.graph.nodes:
             if node.operator == "ZipMap":
                 found[node.outputs[0]] = _classes_of(node)
             elif node.operator == "Identity" and node.inputs[0] in found:
@@ -46,22 +46,18 @@ def read_classes(path: Path) -> dict[str, Classes]:
 
 
 def _classes_of(node: GraphNode) -> Classes:
-    attributes = Attributes(node)
-    return tuple(label for name in _CLASS_ATTRIBUTES for label in attributes.each(name))
+    return tuple(label for name in _CLASS_ATTRIBUTES for label in node.attributes.each(name))
 
 
-def with_roles(outputs: Sequence[Output], path: Path) -> tuple[Output, ...]:
+def with_roles(outputs: Sequence[Output], model: ModelView) -> tuple[Output, ...]:
     """Marks the outputs that are a class's label, and those that are a score for each class."""
-    with open_model(path) as model:
-        graph = main_graph(model)
-        makers = {name: node for node in graph.nodes for name in node.outputs}
-        constants = {tensor.name: tensor for tensor in graph.initializers}
-        marked = [_with_role(output, makers, constants) for output in outputs]
-        operators = {node.operator for node in graph.nodes}
-        machines = (Attributes(node) for node in graph.nodes if node.operator == "SVMClassifier")
-        has_margins = operators.isdisjoint(("Exp", "Sigmoid")) and any("prob_a" not in each.spans for each in machines)
-    # A clustering gives distances, and an SVM that is not calibrated gives its margins against the classes' order.
-    if "ArgMin" in operators or has_margins:
+    constants = {tensor.name: tensor for tensor in model.graph.initializers}
+    marked = [_with_role(output, model.producers, constants) for output in outputs]
+    operators = {node.operator for node in model.graph.all_nodes()}
+    is_calibrated = not operators.isdisjoint(("Exp", "Sigmoid"))
+    has_margins = not is_calibrated and any(map(gives_margins, model.graph.all_nodes()))
+    # A clustering gives distances, and an SVM's margins may be for pairs of classes, or against their order.
+    if "ArgMin" in operators or (has_margins and not has_ordered_margins(model)):
         return tuple(each if each.role == "label" else output for each, output in zip(marked, outputs, strict=True))
     if not (labels := [each.labels or () for each in marked if each.role == "label"]):
         return tuple(marked)
@@ -78,14 +74,16 @@ def _is_matrix(output: Output) -> bool:
     return output.dtype.startswith("float") and len(output.shape) == 1 and output.shape != (1,)
 
 
-def _with_role(output: Output, makers: Mapping[str, GraphNode], constants: Mapping[str, Tensor]) -> Output:
+def _with_role(output: Output, producers: Mapping[str, GraphNode], constants: Mapping[str, Tensor]) -> Output:
     name, is_float = output.tensor, output.dtype.startswith("float")
     classes: Classes = output.classes
-    while node := makers.get(name):
+    while node := producers.get(name):
         if node.operator in ("ArrayFeatureExtractor", "Gather") and node.inputs[0] in constants and not is_float:
-            name, classes = node.inputs[1], classes or tuple(constants[node.inputs[0]].values(_MOST_CLASSES))
+            name, classes = node.inputs[1], classes or tuple(constants[node.inputs[0]].values(_MAX_CLASSES))
         elif node.operator in _SAME_VALUES:
             name = node.inputs[0]
+        elif node.operator == "Scan":
+            name = node.subgraphs[0].outputs[node.outputs.index(name)]
         else:
             break
     operator = node.operator if node else ""

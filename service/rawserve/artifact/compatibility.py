@@ -80,6 +80,8 @@ def _lost_bounds(old: Feature, new: Feature) -> str | None:
     for was, now in islice(zip(cycle(before), cycle(after)), max(len(before), len(after))):
         if now.low > was.low or now.high < was.high:
             return f"now takes only the indices {now.low}..{now.high}"
+        if now.choices and (lost := set(was.choices or ()) - set(now.choices)):
+            return f"no longer takes {show(min(lost, key=str))}"
         if was.takes_nan and not now.takes_nan:
             return "no longer takes a missing number"
     return None

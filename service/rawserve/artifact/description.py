@@ -44,7 +44,8 @@ def describe(model: Model) -> dict[str, Any]:
 
 def _feature(feature: Feature) -> Any:
     """Without its choices, which are a vocabulary: long, and as private as the training data."""
-    return msgspec.to_builtins(msgspec.structs.replace(feature, choices=msgspec.UNSET))
+    bounds = feature.bounds and tuple(msgspec.structs.replace(each, choices=()) for each in feature.bounds)
+    return msgspec.to_builtins(msgspec.structs.replace(feature, choices=msgspec.UNSET, bounds=bounds))
 
 
 def example_request(model: Model) -> dict[str, Any]:

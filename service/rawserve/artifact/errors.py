@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from rawserve.signature.errors import InputError
+
 SQUEEZE_HINT = "; a bare squeeze() drops the axis of one row, so name the axis, as in squeeze(-1)"
 
 
@@ -27,6 +29,10 @@ class DeviceError(ModelError):
 
 class RowAxisError(ModelError):
     """An output whose first axis is not the rows. No input can make such a graph safe to batch."""
+
+
+class RefusedValueError(InputError, ModelError):
+    """A run that failed on a value which the graph cannot take. It fails its batch, and the client is at fault."""
 
 
 class OutOfMemoryError(ModelError):

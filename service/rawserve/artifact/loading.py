@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from rawserve.artifact.devices import CPU, CUDA, Device, choose_device
 from rawserve.artifact.errors import DeviceError, ModelError
@@ -13,6 +14,7 @@ from rawserve.artifact.foreign_data import find_data
 from rawserve.artifact.independence import find_dependence
 from rawserve.artifact.model import Model
 from rawserve.artifact.placement import Opened, open_on_gpu
+from rawserve.artifact.repairs.guards import stop_words_warning
 from rawserve.artifact.warm_up import warm_up
 from rawserve.artifact.workload import cpu_only_work
 from rawserve.signature.cutting import ONE_ROW, BatchLimits
@@ -23,6 +25,17 @@ _GPU_REMEDY = (
     "it needs driver 580 or newer, a GPU that ONNX Runtime has kernels for, and free memory, "
     "of which --embeddings cpu needs least"
 )
+
+
+class LoadOptions(NamedTuple):
+    """`load`'s arguments of these names, and by provider the `limits` of the batches that the model will get."""
+
+    device: Device
+    threads: int = 0
+    kernels: bool = True
+    check_rows: bool = True
+    map_data: bool = False
+    limits: Mapping[str, BatchLimits] = {}
 
 
 def load(
@@ -65,29 +78,18 @@ def load(
         >>> [round(score, 3) for score in model.predict([{"country": "DE", "clicked": [17, 99]}])]
         [0.505]
     """
-    model = open_warm(
-        Path(path), choose_device(device, embeddings=embeddings), threads, kernels, check_rows, {}, map_data
-    )
+    options = LoadOptions(choose_device(device, embeddings=embeddings), threads, kernels, check_rows, map_data)
+    model = open_warm(Path(path), options)
     model.version = content_version(model.path)
     return model
 
 
-def open_warm(
-    path: Path,
-    device: Device,
-    threads: int,
-    kernels: bool,
-    check_rows: bool,
-    limits: Mapping[str, BatchLimits],
-    map_data: bool = False,
-) -> Model:
+def open_warm(path: Path, options: LoadOptions) -> Model:
     """Opens, warms up and checks a model, on the CPU if an optional GPU fails.
-
-    `limits` are those of the batches that it will get, by provider.
 
     A full or unsupported GPU fails in many ways, some only in a run. So the GPU is at fault if the CPU does better.
     """
-
+    device, threads, kernels, check_rows, map_data, limits = options
     make = partial(Model, path, threads=threads, kernels=kernels, map_data=map_data)
 
     def open_on(device: Device) -> Opened:
@@ -117,6 +119,8 @@ def open_warm(
         log.info("%s is not fully warm, because it refuses made-up values: %s", path, refusal)
     if model.manifest.checked_rows == 0:
         log.warning("%s was wrapped with no check, so its preprocessing is unverified", path)
+    if warning := stop_words_warning(node.name for node in model.nodes):
+        log.warning("%s: %s", path, warning)
     if model.takes_one_row:
         log.warning("%s runs a row at a time, which is slow; export it with a dynamic first axis, in place of 1", path)
     elif check_rows and (cause := find_dependence(model)):

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+import onnxruntime as ort
+
 from rawserve.artifact.devices import Device
 from rawserve.artifact.manifest import Manifest
-from rawserve.artifact.packing import Step, Values
+from rawserve.artifact.packing import Step
 from rawserve.artifact.session import Node, Weights, start_session
-from rawserve.artifact.stopping import RUN_OPTIONS
 from rawserve.signature.features import Tensors
 
 Form = Literal["file", "packed", "host_tables"]
@@ -38,33 +39,35 @@ class Plan(NamedTuple):
     contents: dict[str, bytes]
 
 
+class _Session(NamedTuple):
+    runtime: Any
+    inputs: list[str]
+    outputs: list[str]
+
+
 class Pipeline:
     """Runs a plan's steps in order, and is called as a session is."""
 
     def __init__(self, plan: Plan, weights: Weights, device: Device, threads: int) -> None:
         self.nodes: list[Node] = []
         self.kernels: list[str] = []
-        self._steps: list[Step] = []
+        self._steps: list[_Session | Step] = []
         for step in plan.steps:
             if isinstance(step, Stage):
                 where = _HOST if step.on_host else device
                 runtime, nodes = start_session(step.graph, where, threads, step.kernels, weights)
                 self.nodes += nodes
                 self.kernels += step.kernels
-                self._steps.append(_session_step(runtime._sess, step.inputs, step.outputs))
+                self._steps.append(_Session(runtime._sess, step.inputs, step.outputs))
             else:
                 self._steps.append(step)
 
-    def run(self, names: Sequence[str], tensors: Tensors, options: object) -> list[Any]:
+    def run(self, names: Sequence[str], tensors: Tensors, options: ort.RunOptions | None) -> list[Any]:
         values = dict(tensors)
         for step in self._steps:
-            step(values)
+            if isinstance(step, _Session):
+                feed = {name: values[name] for name in step.inputs if name in values}  # A spread is optional.
+                values.update(zip(step.outputs, step.runtime.run(step.outputs, feed, options), strict=True))
+            else:
+                step(values)
         return [values[name] for name in names]
-
-
-def _session_step(session: Any, inputs: list[str], outputs: list[str]) -> Step:
-    def run(values: Values) -> None:
-        feed = {name: values[name] for name in inputs if name in values}  # A spread is optional.
-        values.update(zip(outputs, session.run(outputs, feed, RUN_OPTIONS.get()), strict=True))
-
-    return run

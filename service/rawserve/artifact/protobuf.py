@@ -1,23 +1,31 @@
 """Reading parts of an ONNX file. A protobuf library would parse every table on the way, and need ONNX's schema."""
 
 import os
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from rawserve.artifact.onnx_fields import (
+    AttributeField,
+    EntryField,
+    FunctionField,
+    GraphField,
+    ModelField,
+    NodeField,
+    SparseTensorField,
+    TensorField,
+)
+
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _MOST_MODEL_FIELDS = 100_000
-_GRAPH, _NODES = 7, 1
-_METADATA, _KEY, _VALUE = 14, 1, 2
-_FUNCTIONS, _FUNCTION_NODES = 25, 7
-_INITIALIZERS, _SPARSE_INITIALIZERS, _SPARSE_PARTS, _RAW_DATA, _EXTERNAL_DATA = 5, 15, (1, 2), 9, 13
-_TENSORS, _GRAPHS = (5, 10), (6, 11)
+_TENSORS = (AttributeField.TENSOR, AttributeField.TENSORS)
+_GRAPHS = (AttributeField.GRAPH, AttributeField.GRAPHS)
 _MOST_POINTING_FIELDS = 1000
 """A tensor or an attribute with more holds its own values, which would take long to pass."""
-_INPUTS, _OUTPUTS, _OPERATOR, _ATTRIBUTES, _DOMAIN = 1, 2, 4, 5, 7
 
 
 class Span(NamedTuple):
@@ -63,13 +71,25 @@ def packed_integers(span: Span) -> Iterator[int]:
 
 def sized_field(field: int, content: bytes) -> bytes:
     """The encoding of a field that holds a string or a message."""
-    head = bytearray()
-    for number in (field * 8 + _SIZED, len(content)):
-        while number >= 0x80:
-            head.append(number & 0x7F | 0x80)
-            number >>= 7
-        head.append(number)
-    return bytes(head) + content
+    return _encode_varint(field * 8 + _SIZED) + _encode_varint(len(content)) + content
+
+
+def integer_field(field: int, number: int) -> bytes:
+    return _encode_varint(field * 8 + _VARINT) + _encode_varint(number % 2**64)
+
+
+def spliced(message: Span, edits: Mapping[int, Sequence[bytes]]) -> bytes:
+    """The message's bytes, with other messages in place of those that start at these offsets, at any depth."""
+    starts, parts, at = sorted(edits), [], message.start
+    for field, value in fields(message):
+        if isinstance(value, int):
+            continue
+        if inner := starts[bisect_left(starts, value.start) : bisect_left(starts, value.end)]:
+            new = edits.get(value.start) or [spliced(value, {start: edits[start] for start in inner})]
+            parts += [message._replace(start=at, end=value.field_start).read()]
+            parts += [sized_field(field, each) for each in new]
+            at = value.end
+    return b"".join([*parts, message._replace(start=at).read()])
 
 
 class Message:
@@ -78,7 +98,7 @@ class Message:
     def __init__(self, span: Span, most_fields: float = float("inf")) -> None:
         self.integers: dict[int, list[int]] = defaultdict(list)
         self.spans: dict[int, list[Span]] = defaultdict(list)
-        self._span = span
+        self.span = span
         for count, (field, value) in enumerate(fields(span)):
             if count >= most_fields:
                 raise ValueError("not an ONNX model")
@@ -93,73 +113,64 @@ class Message:
     def strings(self, field: int) -> list[str]:
         return [span.read().decode() for span in self.spans[field]]
 
+    def string(self, field: int) -> str:
+        return "".join(self.strings(field)[-1:])
+
     def without(self, field: int) -> bytes:
         """The message's bytes, less those of a field that holds strings or messages."""
-        file, start, end, _ = self._span
+        file, start, end, _ = self.span
         starts = [start, *(span.end for span in self.spans[field])]
         ends = [*(span.field_start for span in self.spans[field]), end]
         return b"".join(Span(file, *bounds).read() for bounds in zip(starts, ends, strict=True))
 
 
-class GraphNode(NamedTuple):
-    operator: str
-    domain: str
-    inputs: list[str]
-    outputs: list[str]
-    attributes: list[Span]
-
-
 @contextmanager
 def open_model(path: Path) -> Iterator[Message]:
     with path.open("rb") as file:
-        yield Message(Span(file, 0, os.fstat(file.fileno()).st_size), _MOST_MODEL_FIELDS)
+        yield read_model_fields(file)
+
+
+def read_model_fields(file: BinaryIO) -> Message:
+    return Message(Span(file, 0, file.seek(0, os.SEEK_END)), _MOST_MODEL_FIELDS)
 
 
 def metadata(model: Message, key: str) -> str | None:
     """The last entry with this key, which is the one that ONNX Runtime takes."""
-    for entry in reversed([*model.messages(_METADATA)]):
-        if [span.read() for span in entry.spans[_KEY]] == [key.encode()]:
-            return "".join(entry.strings(_VALUE))
+    for entry in reversed([*model.messages(ModelField.METADATA)]):
+        if [span.read() for span in entry.spans[EntryField.KEY]] == [key.encode()]:
+            return entry.string(EntryField.VALUE)
     return None
 
 
 def metadata_entry(key: str, value: str) -> bytes:
     """Protobuf joins messages that follow each other, so these bytes add the entry to the file that they end."""
-    return sized_field(_METADATA, sized_field(_KEY, key.encode()) + sized_field(_VALUE, value.encode()))
-
-
-def graph_nodes(model: Message) -> Iterator[GraphNode]:
-    """Those of the main graph, as they are stored."""
-    for graph in model.messages(_GRAPH):
-        yield from map(graph_node, graph.messages(_NODES))
-
-
-def graph_node(node: Message) -> GraphNode:
-    operator, domain = ("".join(node.strings(field)) for field in (_OPERATOR, _DOMAIN))
-    return GraphNode(operator, domain, node.strings(_INPUTS), node.strings(_OUTPUTS), node.spans[_ATTRIBUTES])
+    entry = sized_field(EntryField.KEY, key.encode()) + sized_field(EntryField.VALUE, value.encode())
+    return sized_field(ModelField.METADATA, entry)
 
 
 def data_locations(model: Message) -> dict[str, bool]:
     """The names of its external data files, each with whether it holds more than the main graph's initializers."""
     found: dict[str, bool] = {}
-    tensors = [(span, False) for graph in model.messages(_GRAPH) for span in graph.spans[_INITIALIZERS]]
-    nodes = [node for function in model.messages(_FUNCTIONS) for node in function.spans[_FUNCTION_NODES]]
-    graphs = list(model.messages(_GRAPH))
+    tensors = [
+        (span, False) for graph in model.messages(ModelField.GRAPH) for span in graph.spans[GraphField.INITIALIZERS]
+    ]
+    nodes = [node for function in model.messages(ModelField.FUNCTIONS) for node in function.spans[FunctionField.NODES]]
+    graphs = list(model.messages(ModelField.GRAPH))
     while graphs or nodes:
         if graphs:
-            nodes += (graph := graphs.pop()).spans[_NODES]
-            sparse = graph.messages(_SPARSE_INITIALIZERS)
-            tensors += [(span, True) for each in sparse for part in _SPARSE_PARTS for span in each.spans[part]]
+            nodes += (graph := graphs.pop()).spans[GraphField.NODES]
+            sparse = graph.messages(GraphField.SPARSE_INITIALIZERS)
+            tensors += [(span, True) for each in sparse for part in SparseTensorField for span in each.spans[part]]
             continue
-        for attribute in filter(None, map(_if_short, Message(nodes.pop()).spans[_ATTRIBUTES])):
+        for attribute in filter(None, map(_if_short, Message(nodes.pop()).spans[NodeField.ATTRIBUTES])):
             tensors += [(span, True) for field in _TENSORS for span in attribute.spans[field]]
             inner = [graph for field in _GRAPHS for graph in attribute.messages(field)]
-            tensors += [(span, True) for graph in inner for span in graph.spans[_INITIALIZERS]]
+            tensors += [(span, True) for graph in inner for span in graph.spans[GraphField.INITIALIZERS]]
             graphs += inner
     for span, is_nested in tensors:
-        for entry in tensor.messages(_EXTERNAL_DATA) if (tensor := _if_short(span)) else ():
-            if entry.strings(_KEY) == ["location"]:
-                name = "".join(entry.strings(_VALUE))
+        for entry in tensor.messages(TensorField.EXTERNAL_DATA) if (tensor := _if_short(span)) else ():
+            if entry.strings(EntryField.KEY) == ["location"]:
+                name = entry.string(EntryField.VALUE)
                 found[name] = is_nested or found.get(name, False)
     return found
 
@@ -169,15 +180,15 @@ def set_weights_apart(model: Message, least_bytes: int) -> tuple[bytes, bytes, l
 
     An initializer of at least this size comes without its numbers, and with where they are.
     """
-    (graph,) = model.messages(_GRAPH)
+    (graph,) = model.messages(ModelField.GRAPH)
     tensors: list[tuple[bytes, Span | None]] = []
-    for span in graph.spans[_INITIALIZERS]:
+    for span in graph.spans[GraphField.INITIALIZERS]:
         tensor = _if_short(span) if span.end - span.start >= least_bytes else None
-        if tensor and tensor.spans[_RAW_DATA]:
-            tensors.append((tensor.without(_RAW_DATA), tensor.spans[_RAW_DATA][-1]))
+        if tensor and tensor.spans[TensorField.RAW_DATA]:
+            tensors.append((tensor.without(TensorField.RAW_DATA), tensor.spans[TensorField.RAW_DATA][-1]))
         else:
             tensors.append((span.read(), None))
-    return model.without(_GRAPH), graph.without(_INITIALIZERS), tensors
+    return model.without(ModelField.GRAPH), graph.without(GraphField.INITIALIZERS), tensors
 
 
 def _if_short(span: Span) -> Message | None:
@@ -189,6 +200,14 @@ def _if_short(span: Span) -> Message | None:
 
 def _signed(value: int) -> int:
     return (value + 2**63) % 2**64 - 2**63
+
+
+def _encode_varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number >= 0x80:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])
 
 
 def _varint(file: BinaryIO) -> int:

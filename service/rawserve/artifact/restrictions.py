@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from rawserve.artifact.dataflow.input_uses import Use, find_uses
+from rawserve.artifact.failed_lookups import FailedLookups
+from rawserve.artifact.graph_view import ModelView
 from rawserve.signature.batch import AnyFeature
 from rawserve.signature.features import Bounds, Category, Datetime, Id, Number, Scalar, Vector
 
@@ -16,61 +17,94 @@ _SAMPLED_LISTS, _SAMPLED_KEYS = 4, 6
 
 
 class Restricted(NamedTuple):
-    """The features, and for those that the graph looks up, some keys that it knows for each cell of a row."""
+    """The narrowed features, some keys that the graph knows for each cell of a row, and what only a run can refuse."""
 
     features: tuple[AnyFeature, ...]
     known_keys: dict[str, list[list[Any]]]
+    failed_lookups: FailedLookups
 
 
-def restrict(features: Sequence[AnyFeature], path: Path, is_plain: bool) -> Restricted:
+def restrict(features: Sequence[AnyFeature], model: ModelView, is_plain: bool) -> Restricted:
     """A manifest says what a missing value becomes, and is overruled only where scikit-learn's trees would get NaN."""
-    tensors = {each.name: next(iter(each.tensor_shapes.items())) for each in features if not each.hashing}
-    uses = find_uses(path, {tensor: shape[1:] for tensor, (_, shape) in tensors.values()})
+    tensors = [next(iter(each.tensor_shapes.items())) for each in features]
+    by_input = find_uses(model, {tensor: shape[1:] for tensor, (_, shape) in tensors})
+    uses = {feature.name: by_input[tensor] for feature, (tensor, _) in zip(features, tensors, strict=True)}
     narrowed, known_keys = [], {}
     for feature in features:
-        if feature.name in tensors:
-            cells = uses.by_input[tensors[feature.name][0]]
+        cells = uses[feature.name]
+        if model.is_from_scikit_learn and not is_plain and cells[0].may_become_nan and not cells[0].takes_nan:
+            feature = _without_unknown(feature, cells[0])
+        if not feature.hashing:
             if any(keys := [_some_keys(feature, use) for use in cells]):
                 known_keys[feature.name] = keys
-            feature = _with_bounds(feature, cells, is_plain)
-            if isinstance(feature, Number) and (is_plain or uses.is_from_scikit_learn) and not cells[0].takes_nan:
-                feature = replace(feature, required=True)
-            # Zeros may stand in for one embedding among other inputs, but not for a whole row of a table.
-            if is_plain and isinstance(feature, Vector) and (len(features) == 1 or uses.is_from_scikit_learn):
-                feature = replace(feature, required=True)
-            if is_plain and isinstance(feature, Id | Category):
-                feature = _with_keys(feature, cells[0])
+            feature = _narrowed(feature, cells, is_plain, model.is_from_scikit_learn)
+        # Zeros may stand in for one embedding among other inputs, but not for a whole row of a table.
+        if is_plain and isinstance(feature, Vector) and (len(features) == 1 or model.is_from_scikit_learn):
+            feature = replace(feature, required=True)
         narrowed.append(feature)
-    return Restricted(tuple(narrowed), known_keys)
+    return Restricted(tuple(narrowed), known_keys, FailedLookups(uses))
+
+
+def _narrowed(feature: AnyFeature, cells: list[Use], is_plain: bool, is_from_scikit_learn: bool) -> AnyFeature:
+    feature = _with_bounds(feature, cells, is_plain)
+    if isinstance(feature, Number) and (is_plain or is_from_scikit_learn) and not cells[0].takes_nan:
+        feature = replace(feature, required=True)
+    if is_plain and isinstance(feature, Id | Category):
+        feature = _with_keys(feature, cells[0])
+    # The core lowers case as Python does, and so as training did. The graph's locale differs for a few letters.
+    is_lowered = any(use.is_lowered for use in cells) and not any(use.is_read_as_sent for use in cells)
+    return replace(feature, lower=True) if is_from_scikit_learn and is_lowered else feature
+
+
+def _without_unknown(feature: AnyFeature, use: Use) -> AnyFeature:
+    """For `unknown_row: nan` in front of trees that cannot route NaN, which `wrap` once took."""
+    keys = use.vocabulary.values() if use.vocabulary else []
+    if isinstance(feature, Id | Category) and not feature.missing_is_key:
+        feature = replace(feature, required=True)
+    return replace(feature, choices=tuple(keys)) if keys else feature
 
 
 def _with_bounds(feature: AnyFeature, cells: list[Use], is_plain: bool) -> AnyFeature:
     kind = feature.element.dtype.kind
-    if kind not in "iuf" or isinstance(feature, Datetime):
+    if kind == "b" or isinstance(feature, Datetime):
         return feature
     may_hold_nan = is_plain and kind == "f" and not isinstance(feature, Scalar)
-    bounds = [_bounds(use, may_hold_nan) for use in cells]
+    has_own_choices = is_plain and not isinstance(feature, Id | Category)
+    bounds = [_bounds(use, kind, may_hold_nan, _choices(feature, use) if has_own_choices else ()) for use in cells]
     if all(each == Bounds() for each in bounds):
         return feature
     # What stands in for a missing value is not read, and so would pass the bounds unchecked.
     stand_in = feature.rules().stand_in
     is_required = feature.required or (
         feature.rules().layout != "list"
-        and not all(use.takes_nan if stand_in != stand_in else use.low <= stand_in <= use.high for use in cells)
+        and not all(
+            use.takes_nan if stand_in != stand_in else each.nearest(stand_in) == stand_in
+            for use, each in zip(cells, bounds, strict=True)
+        )
     )
     return replace(feature, bounds=tuple(bounds[:1] if len(set(bounds)) == 1 else bounds), required=is_required)
 
 
-def _bounds(use: Use, may_hold_nan: bool) -> Bounds:
-    low = math.ceil(use.low) if math.isfinite(use.low) else None
-    high = math.floor(use.high) if math.isfinite(use.high) else None
-    return Bounds(low=low, high=high, takes_nan=use.takes_nan or not may_hold_nan)
+def _bounds(use: Use, kind: str, may_hold_nan: bool, choices: tuple[Any, ...]) -> Bounds:
+    low = (math.floor if kind == "f" else math.ceil)(use.low) if math.isfinite(use.low) and kind != "O" else None
+    high = math.floor(use.high) if math.isfinite(use.high) and kind != "O" else None
+    return Bounds(low=low, high=high, takes_nan=use.takes_nan or not may_hold_nan, choices=choices)
+
+
+def _choices(feature: AnyFeature, use: Use) -> tuple[Any, ...]:
+    """None, if a cast makes the graph's keys of another type than the feature's values."""
+    keys = [key for key in (*use.choices, *use.imputed) if key == key] if use.choices else []
+    if feature.element.dtype.kind == "f":
+        keys = [key if isinstance(key, str) else float(key) for key in keys]
+    elif feature.element.dtype.kind in "iu":
+        keys = [int(key) if isinstance(key, float) and key.is_integer() else key for key in keys]
+    return tuple(dict.fromkeys(keys)) if all(_is_value_of(feature, key) for key in keys) else ()
 
 
 def _with_keys(feature: Id | Category, use: Use) -> AnyFeature:
     """A converted imputer or encoder names the value that its training frame had for a gap."""
-    if use.choices and all(_is_value_of(feature, key) for key in use.choices):
-        feature = replace(feature, choices=tuple(use.choices))
+    if choices := _choices(feature, use):
+        feature = replace(feature, choices=choices)
     if use.gap is not None and _is_value_of(feature, use.gap):
         feature = replace(feature, missing=use.gap, required=False)
     return feature

@@ -13,8 +13,8 @@ from rawserve import _core
 from rawserve.artifact.devices import CPU, CUDA, Device
 from rawserve.artifact.errors import ModelError, OutOfMemoryError
 from rawserve.artifact.foreign_data import private_copy
+from rawserve.artifact.repairs.apply import repaired
 from rawserve.artifact.resources import usable_cpus
-from rawserve.artifact.text_locale import with_built_in_locale
 
 _NO_LIBRARIES = (
     "the CUDA provider did not start; NVIDIA's CUDA 13 libraries may be missing, which the `cuda` extra installs"
@@ -66,7 +66,7 @@ def start_session(
 ) -> Session:
     options = _options(threads)
     folder = graph.parent if isinstance(graph, Path) else weights.folder
-    graph = with_built_in_locale(graph)
+    graph = repaired(graph)
     providers: list[Any] = [CPU]
     if device.card is not None:
         # TF32 would move answers in their fourth digit.

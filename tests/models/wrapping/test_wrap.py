@@ -184,7 +184,7 @@ REFUSALS = [
     (SCALAR, "a", ["--unknown-row", "z=1"], "no --vocabulary"),
     (SCALAR, "a", ["--offsets", "x=at"], "no input 'at'"),
     (SCALAR.replace(" x", " user"), "a", [], "no input 'x'.*'user'"),
-    (SCALAR.replace("[B]", "[1]"), "a", [], "dynamic first axis"),
+    (SCALAR.replace("[B]", "[2]"), "a", [], "dynamic first axis"),
     ("g (string[B] x) => (string[B] y) { y = Identity(x) }", "a", [], "takes strings"),
     (SUMMED, "a", ["--padding-row", "1"], "changes with the other rows.*--padding-row"),
 ]

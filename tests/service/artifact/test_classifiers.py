@@ -11,6 +11,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
+import rawmodel as rm
 import rawserve
 from rawserve.artifact.compatibility import breaking_changes
 from rawserve.artifact.manifest import Label
@@ -46,11 +47,33 @@ def test_top_k_takes_the_rows_likeliest_to_be_of_the_last_class(tmp_path, classi
         model.answer(ROWS, top_k=5, rank_by=model.manifest.outputs[0].name)
 
 
-@pytest.mark.parametrize("classifier", [SVC(), OneVsRestClassifier(SVC())], ids=range(2))
-def test_svm_with_no_probabilities_is_not_ranked(tmp_path, classifier):
-    model = converted(tmp_path / "m.onnx", classifier, [0, 1])
-    with pytest.raises(rawserve.InputError, match="no score to rank by"):
-        model.answer(ROWS, top_k=2)
+@pytest.mark.filterwarnings("ignore:Attribute `prob")
+@pytest.mark.parametrize(
+    "options", [{"zipmap": True}, {"zipmap": False}, {"zipmap": False, "raw_scores": True}], ids=str
+)
+def test_svm_with_no_probabilities_gives_the_last_class_its_margin_and_is_ranked_by_it(tmp_path, options):
+    classifier = SVC().fit(INPUTS, (NOISY > 0.3).astype(int))
+    (tmp_path / "m.onnx").write_bytes(to_onnx(classifier, INPUTS[:1], options=options).SerializeToString())
+    margins = classifier.decision_function(INPUTS[:12])
+    spec = {"features": {"X": {"kind": "vector", "size": 2}}}
+    rm.wrap(tmp_path / "m.onnx", spec, tmp_path / "w.onnx", check=ROWS, against=np.stack([-margins, margins], 1))
+    for name in ("m.onnx", "w.onnx"):
+        reply = rawserve.load(tmp_path / name, device="cpu").answer(ROWS, top_k=5)
+        assert reply["indices"] == np.argsort(-margins)[:5].tolist()
+        _, scores = reply["predictions"][0].values()
+        assert [*(scores.values() if options["zipmap"] else scores)][1] == pytest.approx(margins.max(), abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Attribute `prob")
+@pytest.mark.parametrize("classes", [[0, 1], [0, 1, 2]], ids=len)
+def test_svms_whose_margins_the_converter_took_for_probabilities_are_refused_with_a_remedy(tmp_path, classes):
+    classifier = OneVsRestClassifier(SVC())
+    with pytest.raises(rawserve.ModelError, match="raw_scores"):
+        converted(tmp_path / "m.onnx", classifier, classes)
+    graph = to_onnx(classifier, INPUTS[:1], options={id(classifier): {"raw_scores": True}})
+    (tmp_path / "m.onnx").write_bytes(graph.SerializeToString())
+    answers = rawserve.load(tmp_path / "m.onnx", device="cpu").predict(ROWS)
+    assert [each["output_label"] for each in answers] == classifier.predict(INPUTS[:12]).tolist()
 
 
 def test_service_ranks_two_classes_and_refuses_to_rank_three(tmp_path):

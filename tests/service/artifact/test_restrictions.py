@@ -14,6 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import rawserve
 from rawserve.artifact.compatibility import breaking_changes
+from rawserve.artifact.description import describe
 from tests.graphs import save_graph, scaled
 from tests.server import serve
 
@@ -59,6 +60,9 @@ def load(tmp_path):
         (COLUMNS, [0, 0, 99], 100, [-1, 0, 0], r"x\[0\]: -1.0 is outside .* 0\.\.3"),
         (COLUMNS, [0, 0, 0], 1, [None, 0, 0], r"x\[0\]: is missing"),
         (FIELDS, [1, 1], [10, 30], [1, 2], r"x\[1\]: 2 is outside"),
+        (FIELDS, [1, 1], [10, 30], [1, -1], r"x\[1\]: -1 is outside .* 0\.\.1"),
+        (FIELDS, [1, 1], [10, 30], [2, 0], r"x\[0\]: 2 is outside .* 0\.\.1"),
+        (CAPPED % "at = Mul(x, top)", 1, 30, -1, "x: -1 is outside"),
         (LIST, [3, 1], 40, [3, 1, -4], r"x\[2\]: -4 is outside"),
         (FROM_ONE, 4, 30, 0, r"x: 0 is outside .* 1\.\.4"),
         (INDEXED, 3, 30, -2, "x: -2 is outside"),
@@ -67,7 +71,20 @@ def load(tmp_path):
         (CAPPED % 'at = Clip(x, "", top)', 99, 30, -1, "x: -1 is outside"),
         (CAPPED % "low = Less(x, top) at = Where(low, x, top)", 99, 30, -1, "x: -1 is outside"),
     ],
-    ids=["past the end", "negative", "missing", "offsets", "list", "from one", "GatherND", "masked", *CAPS],
+    ids=[
+        "past the end",
+        "negative",
+        "missing",
+        "offsets",
+        "earlier field",
+        "later field",
+        "scaled",
+        "list",
+        "from one",
+        "GatherND",
+        "masked",
+        *CAPS,
+    ],
 )
 def test_index_outside_its_table_is_refused_with_its_row_and_place(load, graph, good, answer, bad, words):
     model = load(graph)
@@ -84,6 +101,80 @@ def test_ordinal_encoder_takes_an_unknown_category_only_if_it_did_in_scikit_lear
         load(to_onnx(OrdinalEncoder().fit(frame), frame)).predict([{"plan": "new"}])
     lenient = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1).fit(frame)
     assert load(to_onnx(lenient, frame)).predict([{"plan": "new"}, {"plan": "pro"}]) == [[-1], [1]]
+
+
+@pytest.mark.parametrize("encoder", [OneHotEncoder(sparse_output=False), OrdinalEncoder()], ids=["one-hot", "ordinal"])
+@pytest.mark.parametrize(
+    ("table", "imputers", "gap", "unknown"),
+    [
+        (np.array([["S", "a"], ["M", "b"], ["M", ""]], object), [""], "", "S"),
+        (np.array([["S", "a"], ["M", "b"]], object), [], "a", "S"),
+        (np.array([[1, 5], [2, 7]]), [], 5, 1),
+        (np.array([[1, 5], [2, 7], [2, np.nan]], np.float32), [np.nan], np.nan, 5.5),
+    ],
+    ids=["filled strings", "strings", "integers", "filled floats"],
+)
+def test_unknown_category_in_a_wide_input_is_refused_with_its_place(load, encoder, table, imputers, gap, unknown):
+    steps = [SimpleImputer(missing_values=each, strategy="most_frequent") for each in imputers]
+    pipeline = make_pipeline(*steps, encoder).fit(table)
+    model, first = load(to_onnx(pipeline, table[:1])), table[0].tolist()[0]
+    assert (model.warm, model.rows_run_alone) == (True, False)
+    assert model.predict([{"X": [first, gap]}]) == pipeline.transform(np.array([[first, gap]], table.dtype)).tolist()
+    with pytest.raises(rawserve.InputError, match=r"instances\[1\]\.X\[1\]: .* is not among the values"):
+        model.predict([{"X": [first, gap]}, {"X": [first, unknown]}])
+    assert "choices" not in str(describe(model)["features"])
+
+
+@pytest.mark.parametrize("encoder", [OneHotEncoder(sparse_output=False), OrdinalEncoder()], ids=["one-hot", "ordinal"])
+@pytest.mark.parametrize("count", [3, 21_000])
+def test_unknown_category_is_refused_behind_an_imputer_and_among_very_many(load, encoder, count):
+    frame = pd.DataFrame({"shop": pd.Series([f"s{at}" for at in range(count)] + ["s1", ""], dtype=object)})
+    imputer = SimpleImputer(missing_values="", strategy="most_frequent").fit(frame)
+    pipeline = make_pipeline(imputer, encoder.fit(imputer.transform(frame)))
+    model = load(to_onnx(pipeline, frame[:1]))
+    assert model.predict([{"shop": f"s{count - 1}"}, {}]) == pipeline.transform(frame.iloc[[-3, -1]]).tolist()
+    with pytest.raises(rawserve.InputError, match=r"instances\[0\]\.shop: .* is not among the values"):
+        model.predict([{"shop": "new"}])
+
+
+def test_index_past_its_table_after_any_arithmetic_is_a_400_that_names_its_features(tmp_path):
+    graph = f"""g (int64[B] day, int64[B] shop, float[B] price) => (float[B] y) <{TABLES}, int64 n = {{2}}> {{
+        row = Mul(day, n) at = Add(row, shop) found = Gather(four, at) y = Mul(found, price) }}"""
+    with serve(save_graph(tmp_path / "m.onnx", graph)) as server:
+        reply = server.client.post("/predict", json={"day": 2, "shop": 0, "price": 1})
+        assert (reply.status_code, reply.json()["error"][:36]) == (400, "day or shop: gives an index outside ")
+        assert server.predict([{"day": 1, "shop": 1, "price": 2}]) == [60]
+
+
+def test_positions_and_reserved_rows_are_not_taken_for_fields(load):
+    graph = f"""g (int64[B, 2] x, int64[B] z) => (float[B, 2] y, float[B] w) <{TABLES}, int64[2] steps = {{0, 1}}> {{
+        at = Add(x, steps) y = Gather(four, at) next = Add(z, b) w = Gather(four, next) }}"""
+    assert load(graph).predict([{"x": [3, 2], "z": 2}]) == [{"y": [30, 30], "w": 30}]
+
+
+FILLED = "gap = IsNaN(a) own = Where(gap, zero, a) "
+
+
+@pytest.mark.parametrize(
+    ("nodes", "taken"),
+    [
+        (FILLED + "y = Add(own, b)", "a"),
+        (FILLED + "raw = Relu(a) y = Sum(own, raw, b)", ""),
+        ("gap = IsNaN(a) flag = Cast<to = 1>(gap) y = Sum(flag, a, b)", ""),
+        ("gap = IsNaN(b) own = Where(gap, zero, a) y = Identity(own)", "b"),
+        ("same = Equal(a, a) own = Where(same, a, zero) y = Add(own, b)", "a"),
+        ("ratio = Div(a, b) gap = IsNaN(ratio) ok = Not(gap) y = Where(ok, ratio, zero)", "ab"),
+        ("p = IsNaN(a) q = IsNaN(b) gap = Or(p, q) both = Mul(a, b) y = Where(gap, zero, both)", "ab"),
+        ("over = Greater(a, b) out = Cast<to = 1>(over) gap = IsNaN(out) y = Where(gap, zero, out)", ""),
+        ("sum = Add(a, b) out = Sigmoid(sum) gap = IsNaN(out) y = Where(gap, zero, out)", ""),
+    ],
+    ids=range(9),
+)
+def test_test_for_nan_clears_only_the_numbers_that_it_protects(load, nodes, taken):
+    model = load(f"g (float[B] a, float[B] b) => (float[B] y) <float zero = {{0}}> {{ {nodes} }}")
+    assert "".join(each.name for each in model.signature.features if not each.required) == taken
+    for name in taken:
+        assert np.isfinite(model.predict([{"a": 2, "b": 3, name: None}])).all()
 
 
 def test_id_that_the_graph_brings_into_its_table_is_taken(load):

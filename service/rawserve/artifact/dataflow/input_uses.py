@@ -10,30 +10,30 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import eq, ge, gt, le, lt
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rawserve.artifact.dataflow.flows import Flow, mixed, scattered
+from rawserve.artifact.dataflow.flows import GARBAGE, NAN, SAFE, Flow, mixed, scattered
+from rawserve.artifact.dataflow.missing import routes_nan
 from rawserve.artifact.dataflow.moves import KEEPING, PICKING
 from rawserve.artifact.dataflow.propagation import (
-    MOST_CELLS,
-    MOST_KEYS,
+    MAX_CELLS,
+    MAX_KEYS,
     Constant,
     Known,
     after_arithmetic,
     after_move,
-    capped,
-    is_below,
+    gives_nan,
     read_constant,
+    replaced_keys,
 )
-from rawserve.artifact.graph_view import Attributes, Graph, function_body, functions, main_graph
+from rawserve.artifact.dataflow.tables import TableRead, index_ranges, table_reads
+from rawserve.artifact.graph_view import SHAPE_ONLY, Graph, GraphNode, ModelView, Tensor
 from rawserve.artifact.manifest import FUNCTION_DOMAIN
-from rawserve.artifact.protobuf import GraphNode, Message, open_model
+from rawserve.artifact.repairs.guards import GUARD_PREFIX
 
-_MODEL_DOMAIN, _PRODUCER = 4, 2
-_SHAPE_ONLY = {"RandomNormalLike", "RandomUniformLike", "Shape", "Size"}
+_NO_VALUES = {"RandomNormalLike", "RandomUniformLike", *SHAPE_ONLY}
 _COMPARISONS = {"Equal": eq, "Greater": gt, "GreaterOrEqual": ge, "Less": lt, "LessOrEqual": le}
 _KEY_ATTRIBUTES = (
     "keys_strings",
@@ -44,133 +44,162 @@ _KEY_ATTRIBUTES = (
     "pool_strings",
     "pool_int64s",
 )
+_NEIGHBOUR_IMPUTER = "knn_imputer_column"
+"""skl2onnx's function for a `KNNImputer`, which fills gaps by scattering rather than by a mask."""
+
+NodeKey = tuple[str, str]
+"""An operator and a name, which is how ONNX Runtime says that a node failed."""
 
 
 @dataclass
 class Use:
     """What becomes of one cell.
 
-    A value from `low` to `high` lies inside every table that it indexes. `keys` are lists of values that it is looked
-    up among, and `choices` is one outside which the graph fails. `gap` is the value that the graph fills in.
-    A graph that `masks_minus_one` tells -1 from real indices, as it must where lists are padded with it.
+    Attributes:
+        low, high: A value between them lies inside every table that it indexes.
+        is_field: Whether they keep it out of another cell's part of a shared table.
+        keys: Lists of values that it is looked up among or compared with.
+        choices: A list outside which the graph fails, or answers where scikit-learn would not.
+        imputed: Values that the graph replaces before it looks them up.
+        gap: The value that the graph takes for a missing one.
+        vocabulary: The keys of the `Lookup` that gets it.
+        masks_minus_one: Whether the graph tells -1 from real indices, as it must where lists are padded with it.
+        takes_nan: Whether the graph fills NaN, routes it in trees, or never lets it reach an output.
+        may_become_nan: Whether the graph itself turns some of its values into NaN.
+        is_lowered, is_read_as_sent: Whether some node lowers its case, and whether any other reads it.
+        lookups: The nodes that fail on a value which they lack, and whose values it has a part in.
     """
 
     low: float = -math.inf
     high: float = math.inf
+    is_field: bool = False
     keys: list[list[Any]] = field(default_factory=list)
     choices: list[Any] | None = None
+    imputed: list[Any] = field(default_factory=list)
     gap: Any = None
+    vocabulary: Tensor | None = None
     masks_minus_one: bool = False
-    is_tested_for_nan: bool = False
-    reaches_output: bool = False
-
-    @property
-    def takes_nan(self) -> bool:
-        """Trees that know where NaN goes, and steps that fill it, keep a cell from reaching an output."""
-        return self.is_tested_for_nan or not (self.reaches_output or self.low > -math.inf)
-
-
-class InputUses(NamedTuple):
-    """For each input, the use of each of a row's cells in order, or one use for all of them."""
-
-    by_input: dict[str, list[Use]]
-    is_from_scikit_learn: bool
+    takes_nan: bool = True
+    may_become_nan: bool = False
+    is_lowered: bool = False
+    is_read_as_sent: bool = False
+    lookups: set[NodeKey] = field(default_factory=set)
 
 
 _Scope = MutableMapping[str, Known]
 
 
-def find_uses(path: Path, row_shapes: Mapping[str, Sequence[int]]) -> InputUses:
-    """Follows the inputs that have these shapes past their first axis, where -1 is a free size."""
-    with open_model(path) as model:
-        tracer, scope, by_input = _Tracer(model), {}, {}
-        for name, shape in row_shapes.items():
-            is_laid_out = min(shape, default=1) > 0 and math.prod(shape) <= MOST_CELLS
-            sizes = (1, *shape) if is_laid_out else (1,)
-            cells = len(tracer.uses) + np.arange(math.prod(sizes)).reshape(sizes)
-            scope[name] = Known(Flow(cells, np.zeros(sizes), is_laid_out))
-            by_input[name] = [Use() for _ in range(cells.size)]
-            tracer.uses += by_input[name]
-        for output in tracer.follow(main_graph(model), scope):
-            for use in tracer.uses_in(output):
-                use.reaches_output = True
-    for use in tracer.uses:
-        use.low -= use.masks_minus_one and use.low == 0
-    return InputUses(by_input, tracer.is_from_scikit_learn)
+def find_uses(model: ModelView, row_shapes: Mapping[str, Sequence[int]]) -> dict[str, list[Use]]:
+    """For each input, the use of each of a row's cells in order, or one use for all of them.
+
+    `row_shapes` are the inputs' shapes past their first axis, where -1 is a free size.
+    """
+    scope, by_input, uses = {}, {}, list[Use]()
+    for name, shape in row_shapes.items():
+        is_laid_out = min(shape, default=1) > 0 and math.prod(shape) <= MAX_CELLS
+        sizes = (1, *shape) if is_laid_out else (1,)
+        cells = len(uses) + np.arange(math.prod(sizes)).reshape(sizes)
+        scope[name] = Known(Flow(cells, np.zeros(sizes), np.full(sizes, NAN), is_laid_out))
+        by_input[name] = [Use() for _ in range(cells.size)]
+        uses += by_input[name]
+    _Tracer(model, uses).trace(scope)
+    return by_input
 
 
 class _Tracer:
-    """Passes over the nodes once, and notes in `uses` what happens to each cell."""
+    """Passes over the nodes once, and notes in each cell's use what happens to it."""
 
-    def __init__(self, model: Message) -> None:
-        self.uses: list[Use] = []
-        self._functions = functions(model)
-        # A wrapped file has us as its producer, and keeps the domain that skl2onnx gave it.
-        origin = model.strings(_PRODUCER), model.strings(_MODEL_DOMAIN)
-        self.is_from_scikit_learn = origin[0] == ["skl2onnx"] or origin == (["rawmodel"], ["ai.onnx"])
+    def __init__(self, model: ModelView, uses: list[Use]) -> None:
+        self._model, self._uses = model, uses
+        self._reads: list[TableRead] = []
 
-    def uses_in(self, value: Known) -> list[Use]:
-        return [self.uses[cell] for cell in value.flow.listed] if value.flow else []
+    def trace(self, inputs: _Scope) -> None:
+        for output in self._follow(self._model.graph, inputs):
+            for cell in output.flow.cells_that_are(NAN, GARBAGE).tolist() if output.flow else ():
+                self._uses[cell].takes_nan = False
+            for use in self._as_sent(output.flow):
+                use.is_read_as_sent = True
+        for cell, low, high, is_field in index_ranges(self._reads):
+            use = self._uses[cell]
+            use.low, use.high, use.is_field = max(use.low, low), min(use.high, high), use.is_field or is_field
+        for use in self._uses:
+            use.low -= use.masks_minus_one and use.low == 0
+            numbers = [key for key in use.imputed if not isinstance(key, str)]
+            use.low, use.high = min([use.low, *numbers]), max([use.high, *numbers])
 
-    def follow(self, graph: Graph, scope: _Scope) -> list[Known]:
+    def _all_in(self, flow: Flow | None) -> list[Use]:
+        return [self._uses[cell] for cell in flow.listed] if flow else []
+
+    def _as_sent(self, flow: Flow | None) -> list[Use]:
+        """Of the cells that are in it unchanged."""
+        return [self._uses[cell] for cell, shift in flow.intact if not shift] if flow else []
+
+    def _follow(self, graph: Graph, scope: _Scope) -> list[Known]:
         """Returns what is known of the graph's outputs."""
         for tensor in graph.initializers:
             scope[tensor.name] = Known(constant=Constant(tensor.shape, tensor))
         for node in graph.nodes:
-            inputs = [scope.get(name, Known()) for name in node.inputs]
-            results = self._node(node, Attributes(node), inputs, scope)
+            results = self._node(node, [scope.get(name, Known()) for name in node.inputs], scope)
             scope.update(zip(node.outputs, results * len(node.outputs), strict=False))
             scope.pop("", None)
         return [scope.get(name, Known()) for name in graph.outputs]
 
-    def _node(self, node: GraphNode, attributes: Attributes, inputs: list[Known], scope: _Scope) -> list[Known]:
+    def _node(self, node: GraphNode, inputs: list[Known], scope: _Scope) -> list[Known]:
         """One result stands for all of them."""
         operator, flows = node.operator, [each.flow for each in inputs if each.flow]
         if operator == "Constant":
-            return [Known(constant=read_constant(attributes))]
-        if operator in _SHAPE_ONLY:
+            return [Known(constant=read_constant(node.attributes))]
+        if operator in _NO_VALUES or (operator == "Tokenizer" and node.name.startswith(GUARD_PREFIX)):
             return [Known()]
-        if node.domain != FUNCTION_DOMAIN and (function := self._functions.get((node.domain, operator))):
-            body = function_body(function)
-            return self.follow(body, dict(zip(body.inputs, inputs, strict=False)))
-        if operator in ("If", "Loop", "Scan", "SequenceMap"):
-            for inner in filter(None, map(attributes.graph, ("body", "then_branch", "else_branch"))):
-                flows += [each.flow for each in self.follow(inner, ChainMap({}, scope)) if each.flow]
-            return [Known(scattered(flows) if operator == "If" and len(node.outputs) == 1 else mixed(flows))]
+        if operator == _NEIGHBOUR_IMPUTER:
+            return [Known(mixed(flows).turned({GARBAGE: SAFE}))]
+        if (node.domain, operator.rstrip("_0123456789")) == (FUNCTION_DOMAIN, "Lookup"):
+            return self._look_up(node, inputs)
+        if node.domain != FUNCTION_DOMAIN and (body := self._model.function_body(node)):
+            return self._follow(body, dict(zip(body.inputs, inputs, strict=False)))
+        if node.subgraphs:
+            return self._control_flow(node, inputs, scope)
         if flows:
-            self._note_indices(node, attributes, inputs)
-            self._note_keys(operator, attributes, inputs)
+            self._note_reads(node, inputs)
+            self._note_keys(node, inputs)
             self._note_mask(operator, inputs)
         if operator in KEEPING or operator in PICKING:
-            return after_move(node, attributes, inputs)
+            return after_move(node, inputs)
         if not flows:
             is_constant = all(each.constant for each, name in zip(inputs, node.inputs, strict=True) if name)
             shape = inputs[0].constant.shape if operator == "DequantizeLinear" and inputs[0].constant else None
             return [Known(constant=Constant(shape) if is_constant else None)]
-        if operator == "IsNaN" or (operator == "Equal" and node.inputs[0] == node.inputs[1]):
-            for use in self.uses_in(inputs[0]):
-                use.is_tested_for_nan = True
-            return [Known(marks_nan=operator == "IsNaN")]
-        if operator.startswith("TreeEnsemble") and self._routes_nan(attributes):
-            return [Known()]
-        flow = after_arithmetic(operator, attributes, inputs, flows)
-        return [Known(flow, is_below=is_below(operator, inputs), capped=capped(operator, inputs))]
+        if routes_nan(node, self._model.is_from_scikit_learn):
+            return [Known(mixed(flow.turned({NAN: SAFE}) for flow in flows))]
+        result = after_arithmetic(node, inputs)
+        self._note_arithmetic(node, inputs, result)
+        return [result]
 
-    def _routes_nan(self, attributes: Attributes) -> bool:
-        """skl2onnx drops the way that each split sends NaN. XGBoost's may all send it right, and lack hit rates."""
-        if any(attributes.each("nodes_missing_value_tracks_true")):
-            return True
-        is_forgetful = self.is_from_scikit_learn and "nodes_hitrates" in attributes.spans
-        return "nodes_missing_value_tracks_true" in attributes.spans and not is_forgetful
+    def _look_up(self, node: GraphNode, inputs: list[Known]) -> list[Known]:
+        for value, number in zip(inputs, node.attributes.each("vocabularies"), strict=False):
+            for use in self._as_sent(value.flow):
+                use.vocabulary, use.is_read_as_sent = node.attributes.tensor(f"keys_{number}"), True
+        return [Known(each.flow and each.flow.changed().turned({NAN: SAFE})) for each in inputs]
 
-    def _note_indices(self, node: GraphNode, attributes: Attributes, inputs: list[Known]) -> None:
-        reads = _table_reads(node, attributes, inputs)
-        if reads and node.operator == "Gather":
-            reads.append((inputs[1].capped, math.inf))
-        for indices, rows in reads:
-            for cell, shift in indices.intact if indices else ():
-                use = self.uses[cell]
-                use.low, use.high = max(use.low, -shift), min(use.high, rows - 1 - shift)
+    def _control_flow(self, node: GraphNode, inputs: list[Known], scope: _Scope) -> list[Known]:
+        flows = [each.flow for each in inputs if each.flow]
+        if node.operator == "Scan" and node.attributes.one("num_scan_inputs") == len(inputs):
+            # It has no state, so its body gets each row as it is.
+            (body,) = node.subgraphs
+            rows = {name: Known(_one_row(each.flow)) for name, each in zip(body.inputs, inputs, strict=True)}
+            return [Known(each.flow and scattered([each.flow])) for each in self._follow(body, ChainMap(rows, scope))]
+        for inner in node.subgraphs:
+            flows += [each.flow for each in self._follow(inner, ChainMap({}, scope)) if each.flow]
+        return [Known(scattered(flows) if node.operator == "If" and len(node.outputs) == 1 else mixed(flows))]
+
+    def _note_reads(self, node: GraphNode, inputs: list[Known]) -> None:
+        self._reads += (reads := table_reads(node, inputs))
+        looked_up: list[Flow | None] = [read.indices for read in reads]
+        if node.operator in ("OneHotEncoder", "Tokenizer"):
+            looked_up.append(inputs[0].flow)
+        for flow in looked_up:
+            for use in self._all_in(flow):
+                use.lookups.add((node.operator, node.name))
 
     def _note_mask(self, operator: str, inputs: list[Known]) -> None:
         if not (compare := _COMPARISONS.get(operator)) or not inputs[0].flow:
@@ -178,57 +207,52 @@ class _Tracer:
         if (limit := inputs[1].array()) is None or limit.size != 1 or limit.dtype.kind not in "if":
             return
         if compare(-1, limit) != compare(0, limit) == compare(1, limit):
-            for cell, shift in inputs[0].flow.intact:
-                self.uses[cell].masks_minus_one |= not shift
+            for use in self._as_sent(inputs[0].flow):
+                use.masks_minus_one = True
 
-    def _note_keys(self, operator: str, attributes: Attributes, inputs: list[Known]) -> None:
-        if operator in _COMPARISONS:
+    def _note_keys(self, node: GraphNode, inputs: list[Known]) -> None:
+        attributes, is_closed = node.attributes, self._is_closed(node)
+        most = None if is_closed else MAX_KEYS
+        if node.operator in _COMPARISONS:
             sources = [(one, other.constant or other.picked_from) for one, other in (inputs, inputs[::-1])]
             found = [(value, source.keys()) for value, source in sources if value.flow and source]
         elif tensor := attributes.tensor("keys_tensor"):
-            found = [(inputs[0], tensor.values(MOST_KEYS))]
+            found = [(inputs[0], tensor.values(most))]
         else:
-            found = [(inputs[0], list(islice(attributes.each(name), MOST_KEYS))) for name in _KEY_ATTRIBUTES]
-        # skl2onnx gives an `OrdinalEncoder` that refuses unknown values no default, and ONNX's own is -1.
-        is_ordinal = self.is_from_scikit_learn and operator == "LabelEncoder" and "values_int64s" in attributes.spans
-        is_closed = "default_int64" not in attributes.spans if is_ordinal else not attributes.one("zeros", 1)
+            found = [(inputs[0], list(islice(attributes.each(name), most))) for name in _KEY_ATTRIBUTES]
         for value, keys in found:
-            for use in self.uses_in(value) if keys else ():
+            for use in self._all_in(value.flow) if keys else ():
                 use.keys.append(keys)
-            for cell, shift in value.flow.intact if value.flow and keys else ():
-                use = self.uses[cell]
-                if is_closed and not shift and len(keys) < MOST_KEYS:
+            for use in self._as_sent(value.flow) if keys else ():
+                if is_closed:
                     use.choices = keys
-                if use.gap is None and operator != "TfIdfVectorizer":
+                if use.gap is None and node.operator != "TfIdfVectorizer":
                     use.gap = next((gap for gap in ("", "nan") if gap in keys), None)
-        if operator == "Imputer" and "imputed_value_int64s" in attributes.spans:
-            for use in self.uses_in(inputs[0]):
-                use.gap = attributes.one("replaced_value_int64", 0)
+
+    def _is_closed(self, node: GraphNode) -> bool:
+        """skl2onnx gives an `OrdinalEncoder` that refuses unknown values no default, and ONNX's own is -1."""
+        stored = node.attributes.spans
+        if self._model.is_from_scikit_learn and node.operator == "LabelEncoder" and "values_int64s" in stored:
+            return "default_int64" not in stored
+        return not node.attributes.one("zeros", 1)
+
+    def _note_arithmetic(self, node: GraphNode, inputs: list[Known], result: Known) -> None:
+        is_lowering = node.operator == "StringNormalizer" and node.attributes.one("case_change_action") == "LOWER"
+        for use in (use for each in inputs for use in self._as_sent(each.flow)):
+            use.is_lowered |= is_lowering
+            use.is_read_as_sent |= not is_lowering
+        if keys := replaced_keys(node, inputs):
+            for use in self._as_sent(result.flow):
+                use.imputed += keys
+                if "imputed_value_int64s" in node.attributes.spans:
+                    (use.gap,) = keys
+        if gives_nan(node, inputs):
+            for use in self._all_in(inputs[0].flow):
+                use.may_become_nan = True
 
 
-def _table_reads(node: GraphNode, attributes: Attributes, inputs: list[Known]) -> list[tuple[Flow | None, float]]:
-    """The indices that this node reads a constant table at, each with that table's number of rows."""
-
-    def rows(table: Known, axis: int) -> float:
-        return table.constant.shape[axis] if table.constant and table.constant.shape else math.inf
-
-    operator, (first, *rest) = node.operator, inputs
-    if operator == "OneHot":  # Past its depth it gives zeros, as TensorFlow does.
-        return [(first.flow, math.inf)]
-    if operator == "EmbedLayerNormalization":
-        return [(first.flow, rows(inputs[2], 0)), (inputs[1].flow, rows(inputs[4], 0) if inputs[4:] else math.inf)]
-    if first.constant is None:
-        return []
-    if operator in ("Gather", "GatherElements", "GatherBlockQuantized"):
-        return [(rest[0].flow, rows(first, attributes.one("axis", attributes.one("gather_axis", 0))))]
-    if operator == "ArrayFeatureExtractor":
-        return [(rest[0].flow, rows(first, -1))]
-    if operator == "GatherND" and (flow := rest[0].flow) and not attributes.one("batch_dims"):
-        if not flow.is_laid_out:
-            return [(flow, max(first.constant.shape or [math.inf]))]
-        axes = range(flow.cells.shape[-1])
-        return [(Flow(flow.cells[..., axis], flow.shifts[..., axis], False), rows(first, axis)) for axis in axes]
-    if node.domain == FUNCTION_DOMAIN and operator.startswith("Pool") and (firsts := [*attributes.each("firsts")]):
-        step = len(rest[1:]) // len(firsts)
-        return [(each.flow, rows(first, 0) - start) for each, start in zip(rest[2::step], firsts, strict=False)]
-    return []
+def _one_row(flow: Flow | None) -> Flow | None:
+    """What a `Scan` gives its body. Only a row that keeps a first axis of 1 is laid out as a batch is."""
+    if flow is None:
+        return None
+    return flow.at(0, 0) if flow.is_laid_out and flow.cells.shape[:2] == (1, 1) else scattered([flow])

@@ -1,6 +1,7 @@
 import pytest
 
-from rawserve.artifact.timing import size_decides_time
+from rawserve.artifact.graph_view import open_view
+from rawserve.artifact.workload import size_decides_time
 from tests.graphs import SLOW, save_graph
 
 
@@ -24,4 +25,5 @@ def counting_to(limit):
     ids=["range of the size", "range of a value", "unknown operator", "loop"],
 )
 def test_time_follows_size_only_where_no_value_reaches_a_shape(tmp_path, graph, expected):
-    assert size_decides_time(save_graph(tmp_path / "g.onnx", graph), ["id"]) is expected
+    with open_view(save_graph(tmp_path / "g.onnx", graph)) as model:
+        assert size_decides_time(model, ["id"]) is expected

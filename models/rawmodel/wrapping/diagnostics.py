@@ -14,13 +14,13 @@ _SPECIAL_KEY = re.compile(r"[<\[_]+\w+[>\]_]+")
 """Such as `<pad>` or `[UNK]`, which name a row rather than a value."""
 
 
-def doubts(layout: Layout, features: Sequence[Feature]) -> Iterator[str]:
+def spec_warnings(layout: Layout, features: Sequence[Feature]) -> Iterator[str]:
     for feature in features:
         if isinstance(kind := layout.kinds[feature.name], Keyed):
-            yield from (f"feature {feature.name!r}: {doubt}" for doubt in _of_keys(layout, feature, kind))
+            yield from (f"feature {feature.name!r}: {each}" for each in _key_warnings(layout, feature, kind))
 
 
-def _of_keys(layout: Layout, feature: Feature, kind: Keyed) -> Iterator[str]:
+def _key_warnings(layout: Layout, feature: Feature, kind: Keyed) -> Iterator[str]:
     is_divided = any(feed.input.is_divided for feed in layout.feeds_of(feature.name))
     if is_divided and not kind.has_rows and feature.dtype == "int64":
         yield (
@@ -30,11 +30,11 @@ def _of_keys(layout: Layout, feature: Feature, kind: Keyed) -> Iterator[str]:
     if known := kind.known:
         if lost := [key for key in lost_keys(feature, list(known.rows)) if not _is_special(key)]:
             yield f"tidy, lower or missing_values keeps every value from {len(lost):,} key(s), such as {show(lost[0])}"
-        if doubt := _of_rows(layout, feature.name, kind, known):
-            yield doubt
+        if warning := _row_warning(layout, feature.name, kind, known):
+            yield warning
 
 
-def _of_rows(layout: Layout, name: str, kind: Keyed, known: KeyRows) -> str | None:
+def _row_warning(layout: Layout, name: str, kind: Keyed, known: KeyRows) -> str | None:
     option = layout.spec.option
     padding = kind.padding if isinstance(kind, KeyList) and name in layout.paddings else None
     shared = None if kind.refuses_unknown else _sharing("unknown values share", kind.unknown, kind, known)
