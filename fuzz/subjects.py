@@ -9,7 +9,7 @@ import msgspec
 
 from rawserve._core import Columns
 from rawserve.artifact.manifest import Manifest, Output
-from rawserve.serving.served import Served
+from rawserve.serving.versions import ModelVersion
 from rawserve.signature.batch import AnyFeature, Signature
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import Category, Datetime, Id, Number, Vector
@@ -52,11 +52,11 @@ VALUES = [
 NOT_JSON = object()
 
 
-def stand_in(features: tuple[AnyFeature, ...], *, ignore_unknown: bool = False, takes_nan: bool = False) -> Served:
+def stand_in(features: tuple[AnyFeature, ...], *, ignore_unknown: bool = False, takes_nan: bool = False) -> ModelVersion:
     """As much of a served model as a protocol looks at."""
     reader = Reader(Signature(features, takes_nan=takes_nan), LIMITS, ignore_unknown=ignore_unknown)
     model = SimpleNamespace(manifest=Manifest(features=features, outputs=OUTPUTS))
-    return cast(Served, SimpleNamespace(name="m", version="1", model=model, reader=reader))
+    return cast(ModelVersion, SimpleNamespace(name="m", version="1", model=model, reader=reader))
 
 
 def load_json(data: bytes) -> Any:

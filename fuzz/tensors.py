@@ -57,8 +57,8 @@ def check(data: bytes) -> None:
 
 
 def _decode(decoder: OpenInferenceDecoder, body: bytes, headers: dict[bytes, bytes]) -> Columns:
-    columns, form = decoder.decode(body, headers)
-    [reply] = form.encode(no_rows(OUTPUTS), [0])
+    columns, encoder = decoder.decode(body, headers)
+    [reply] = encoder.encode(no_rows(OUTPUTS), [0])
     assert load_json(bytes(reply))["outputs"]
     return columns
 

@@ -21,7 +21,7 @@ import onnx.parser
 import typer
 
 from loadtest.processes import Running, running
-from rawserve.server.settings import Settings
+from rawserve.settings import Settings
 
 SERVE = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--device=cpu", "--default-model=ragged"]
 HEADER = '<ir_version: 9, opset_import: ["": 18, "ai.onnx.ml": 4]>\n'

@@ -7,8 +7,8 @@ from pathlib import Path
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.model import Model
 from rawserve.cli.commands import main
-from rawserve.serving.inline import InlinePolicy
-from rawserve.serving.version_metrics import VersionMetrics
+from rawserve.serving.batching.inline import InlinePolicy
+from rawserve.serving.metrics.recorders import VersionMetrics
 
 SWITCHES = Path(os.environ["SWITCHES"])
 real_run, real_record = Model.run, VersionMetrics.record_batch

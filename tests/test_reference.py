@@ -7,7 +7,7 @@ import pytest
 
 import rawmodel
 import rawserve
-from rawserve.serving.metric_families import FAMILIES
+from rawserve.serving.metrics.families import FAMILIES
 from tests.manual import ROOT
 
 PUBLIC = {

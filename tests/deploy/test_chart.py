@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rawserve.server.settings import Settings
+from rawserve.settings import Settings
 from tests.server import serve, wait_for
 
 pytestmark = pytest.mark.deploy

@@ -14,7 +14,7 @@ import httpx
 import pytest
 import yaml
 
-from rawserve.server.settings import demo_path
+from rawserve.settings import demo_path
 from tests.graphs import save_graph, save_rollout, scaled
 from tests.server import serve, wait_for
 

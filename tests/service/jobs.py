@@ -19,9 +19,9 @@ class FirstOutput:
 
 class PlainJob(Job):
     def __init__(self, signature, rows, on_done=None, context=None):
-        self.columns, self.form = Reader(signature).read_rows(rows, context), FirstOutput()
+        self.columns, self.encoder = Reader(signature).read_rows(rows, context), FirstOutput()
         self.rows, self.values = len(self.columns), self.columns.values
         self.began = self.received = self.queued_at = 0.0
-        self.deadline, self.finished, self.body_bytes, self.reply_room = math.inf, False, 10, None
+        self.deadline, self.finished, self.body_bytes, self.reservation = math.inf, False, 10, None
         self.sent = None
         self.answer = self.refuse = on_done

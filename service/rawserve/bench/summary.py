@@ -6,7 +6,7 @@ from typing import Any
 
 from rawserve.bench.report import LOST, Report
 from rawserve.bench.service import Totals
-from rawserve.serving.metric_families import STAGES
+from rawserve.serving.metrics.families import STAGES
 
 BUSY_SHARE = 0.8
 LATE_MS = 5

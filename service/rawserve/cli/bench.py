@@ -16,7 +16,7 @@ from rawserve.bench.rows import file_bodies, made_bodies
 from rawserve.bench.service import Service
 from rawserve.bench.summary import figures, render
 from rawserve.server.credentials import read_keys
-from rawserve.server.settings import Settings
+from rawserve.settings import Settings
 from rawserve.terminal import echo
 
 CONNECTIONS = 16

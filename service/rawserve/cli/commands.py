@@ -16,7 +16,7 @@ from rawserve.artifact.description import describe
 from rawserve.bench.errors import BenchError
 from rawserve.cli.bench import bench
 from rawserve.cli.inspection import render
-from rawserve.server.settings import VARIABLES_ONLY, Settings, SettingsError, flag_of, read_settings
+from rawserve.settings import VARIABLES_ONLY, Settings, SettingsError, flag_of, read_settings
 from rawserve.server.startup import start
 from rawserve.terminal import StrictGroup, echo, printable
 

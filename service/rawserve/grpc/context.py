@@ -6,10 +6,10 @@ from typing import Any
 
 import grpc
 
-from rawserve.serving.access_log import log_request
+from rawserve.serving.observers.access_log import log_request
 from rawserve.serving.errors import SlowClientError
-from rawserve.serving.jobs import REQUEST_ID, ROUTING_KEY, RequestHeaders, request_id_of
-from rawserve.serving.statuses import status_of
+from rawserve.serving.jobs import AUTHORIZATION, REQUEST_ID, ROUTING_KEY, RequestHeaders, request_id_of
+from rawserve.serving.errors import log_if_unexpected, message_of, status_of
 
 Context = Any
 """A `grpc.aio.ServicerContext`."""
@@ -24,7 +24,7 @@ _CODES = {
     503: grpc.StatusCode.UNAVAILABLE,
     504: grpc.StatusCode.DEADLINE_EXCEEDED,
 }
-_KEPT_METADATA = {name.decode(): name for name in (b"authorization", REQUEST_ID, ROUTING_KEY)}
+_KEPT_METADATA = {name.decode(): name for name in (AUTHORIZATION, REQUEST_ID, ROUTING_KEY)}
 _MOST_MESSAGE_BYTES = 2000
 """A status travels in a header, where a byte may take three, and clients refuse headers of over 8 KB."""
 
@@ -47,7 +47,8 @@ async def read_message(context: Context, most_s: float) -> bytes | None:
 
 def set_refusal(context: Context, error: Exception) -> int:
     """Returns the HTTP status that it counts as."""
-    status, message = status_of(error)
+    log_if_unexpected(error)
+    status, message = status_of(error), message_of(error)
     context.set_code(_CODES[status])
     context.set_details(message.encode()[:_MOST_MESSAGE_BYTES].decode(errors="ignore"))
     return status

@@ -24,8 +24,9 @@ from rawserve.protocols.infer_request import (
 from rawserve.protocols.open_inference import BINARY_VALUE_BYTES, request_id_for, tensor_info, wanted_outputs
 from rawserve.protocols.tensor_columns import SentTensors, TensorReader
 from rawserve.protocols.tensors import pack, pack_strings
-from rawserve.serving.jobs import Body, Headers, ReplyForm, RequestHeaders, WantedRows
-from rawserve.serving.served import Route, Served
+from rawserve.serving.jobs import Body, Headers, ResponseEncoder, RequestHeaders, WantedRows
+from rawserve.serving.jobs import Route
+from rawserve.serving.versions import ModelVersion
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.limits import over_limit
 
@@ -54,19 +55,19 @@ def route_of(body: bytes) -> Route:
 class InferDecoder:
     """Takes a tensor for each feature, and two for each list, as raw bytes or as typed contents."""
 
-    def __init__(self, served: Served) -> None:
+    def __init__(self, served: ModelVersion) -> None:
         self._outputs = served.model.manifest.outputs
         self._names = {"model_name": served.name, "model_version": served.version}
         self._limits = served.reader.limits
         self._tensors = TensorReader(served.reader)
         self._most_fields = _SPARE_FIELDS + _FIELDS_A_TENSOR * (len(self._tensors.slots) + len(self._outputs))
 
-    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         request = self._read(body)
         outputs = [_requested(index, output) for index, output in enumerate(request.outputs)]
         asked = InferRequest([], outputs, _parameters(request, RequestParameters, ""), request.id)
-        form = InferForm(self._outputs, self._names, request_id_for(asked), list(wanted_outputs(self._outputs, asked)))
-        return self._tensors.read(self._inputs(request)), form
+        encoder = InferEncoder(self._outputs, self._names, request_id_for(asked), list(wanted_outputs(self._outputs, asked)))
+        return self._tensors.read(self._inputs(request)), encoder
 
     def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
         return self._tensors.sent_rows(self._inputs(self._read(body)), wanted)
@@ -108,7 +109,7 @@ def _typed(tensor: InputTensor, sent: Any) -> tuple[InputTensor, bytes]:
     return tensor, np.asarray(values, dtype).tobytes() if dtype else pack_strings(values)
 
 
-class InferForm:
+class InferEncoder:
     """The reply to one request. Outputs are always raw, which is all that Triton's clients read."""
 
     headers: Headers = ()

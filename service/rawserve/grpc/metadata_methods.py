@@ -7,13 +7,13 @@ from rawserve.grpc.context import Context
 from rawserve.grpc.messages import message_class, parse
 from rawserve.protocols import open_inference_metadata as metadata
 from rawserve.serving.errors import UnavailableError, UnknownModelError
-from rawserve.serving.registry import Registry
-from rawserve.serving.served import Served
+from rawserve.serving.repository.registry import Registry
+from rawserve.serving.versions import ModelVersion
 
 NEED_NO_KEY = ("ServerLive", "ServerReady")
 
 
-def _version_named(registry: Registry, request: Any) -> Served:
+def _version_named(registry: Registry, request: Any) -> ModelVersion:
     return registry.find(registry.resolve(request.name), request.version or None)
 
 

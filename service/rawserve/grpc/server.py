@@ -1,5 +1,6 @@
 """A worker's gRPC server: its port, its methods, its limits and its certificate."""
 
+import asyncio
 import math
 import os
 import sys
@@ -18,26 +19,14 @@ from rawserve.grpc.messages import SERVICE
 from rawserve.grpc.metadata_methods import METADATA_METHODS, NEED_NO_KEY, answer_metadata
 from rawserve.grpc.small_calls import SmallCalls
 from rawserve.grpc.standard_services import StandardServices
-from rawserve.serving.admission import Admission
+from rawserve.serving.service import Service
 from rawserve.serving.errors import UnavailableError
+from rawserve.serving.service import TICK_S
+from rawserve.settings import Settings
 
 _MOST_OPTION = 2**31 - 1
 _PING_MS = 1000
 _IDLE_TIMEOUTS_A_LIFE = 4
-
-
-@dataclass(frozen=True, slots=True)
-class GrpcPolicy:
-    """The gRPC server's limits. Each field is named after its flag."""
-
-    max_grpc_calls: int
-    max_header_bytes: int
-    max_connections: int
-    timeout_ms: float
-    header_timeout_s: float
-    body_timeout_s: float
-    idle_timeout_s: float
-    access_log: bool
 
 
 class GrpcServer:
@@ -46,26 +35,21 @@ class GrpcServer:
     Workers share the port, and the kernel deals out its connections. `pem` is a private key and its chain.
     """
 
-    def __init__(self, admission: Admission, policy: GrpcPolicy, pem: tuple[bytes, bytes] | None) -> None:
-        self.pem = self._pem_in_use = pem
-        self._calls = InferCalls(admission, policy.max_grpc_calls, policy.body_timeout_s, policy.access_log)
-        self._standard = StandardServices(admission.registry)
+    def __init__(self, service: Service, pem: tuple[bytes, bytes] | None) -> None:
+        self._pem = self._pem_in_use = pem
+        self._calls = InferCalls(service)
+        self._standard = StandardServices(service.registry)
         with _threads_that_wait_their_turn():
-            self._server = grpc.aio.server(options=_options(policy, admission.max_body_bytes))
-        small = SmallCalls(admission, policy.body_timeout_s, policy.access_log)
-        self._methods = _Methods(self._handlers(admission, small))
+            self._server = grpc.aio.server(options=_options(service.settings))
+        self._methods = _Methods(self._handlers(service, SmallCalls(service)))
         self._server.add_generic_rpc_handlers([self._methods])
-
-    @property
-    def is_busy(self) -> bool:
-        return self._calls.unfinished > 0
 
     async def open(self, address: str) -> None:
         """Raises `RuntimeError` if it cannot listen there."""
-        if self.pem is None:
+        if self._pem is None:
             self._server.add_insecure_port(address)
         else:
-            first = grpc.ssl_server_certificate_configuration([self.pem])
+            first = grpc.ssl_server_certificate_configuration([self._pem])
             self._server.add_secure_port(address, grpc.dynamic_ssl_server_credentials(first, self._renewed))
         self.update_health()
         await self._server.start()
@@ -73,25 +57,34 @@ class GrpcServer:
     def update_health(self) -> None:
         self._standard.update_health()
 
-    def refuse_new_calls(self) -> None:
-        """Calls that are under way go on, and the port closes with the process.
+    def use_certificate(self, pem: tuple[bytes, bytes] | None) -> None:
+        self._pem = pem
+
+    def close(self) -> None:
+        """A client stays on its connection until the process ends, so it is answered for as long as that must wait."""
+
+    async def wait_closed(self) -> None:
+        """Refuses new calls, and waits for those under way. The port closes with the process.
 
         grpcio's own `stop` gives `CANCELLED` to the calls that arrive as it stops, and clients do not retry that.
         """
         self._methods.close()
+        while self._calls.unfinished:
+            await asyncio.sleep(TICK_S)
+        await asyncio.sleep(TICK_S)  # For the last replies to leave.
 
     def _renewed(self) -> object:
         """gRPC asks before each handshake, on a thread of its own. None means that nothing has changed."""
-        if (pem := self.pem) is self._pem_in_use:
+        if (pem := self._pem) is self._pem_in_use:
             return None
         self._pem_in_use = pem
         return grpc.ssl_server_certificate_configuration([pem])
 
-    def _handlers(self, admission: Admission, small: SmallCalls) -> dict[str, object]:
+    def _handlers(self, service: Service, small: SmallCalls) -> dict[str, object]:
         handlers = self._standard.handlers(small)
         for method in METADATA_METHODS:
             path = f"/{SERVICE}/{method}"
-            serve = partial(answer_metadata, admission.registry, method)
+            serve = partial(answer_metadata, service.registry, method)
             handlers[path] = small.request(path, method not in NEED_NO_KEY, serve)
         encode = methodcaller("SerializeToString")
         methods = {path: grpc.stream_stream_rpc_method_handler(each, None, encode) for path, each in handlers.items()}
@@ -129,19 +122,19 @@ def _threads_that_wait_their_turn() -> Iterator[None]:
             os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
-def _options(policy: GrpcPolicy, max_body_bytes: int) -> list[tuple[str, int]]:
+def _options(settings: Settings) -> list[tuple[str, int]]:
     options = {
         "grpc.so_reuseport": 1,
         "grpc.enable_channelz": 0,
-        "grpc.max_receive_message_length": max_body_bytes,
-        "grpc.max_metadata_size": policy.max_header_bytes,
-        "grpc.absolute_max_metadata_size": policy.max_header_bytes,
-        "grpc.max_allowed_incoming_connections": policy.max_connections,
-        "grpc.server_handshake_timeout_ms": policy.header_timeout_s * 1000,
-        "grpc.max_connection_idle_ms": policy.idle_timeout_s * 1000,
+        "grpc.max_receive_message_length": settings.max_body_bytes,
+        "grpc.max_metadata_size": settings.max_header_bytes,
+        "grpc.absolute_max_metadata_size": settings.max_header_bytes,
+        "grpc.max_allowed_incoming_connections": settings.max_connections,
+        "grpc.server_handshake_timeout_ms": settings.header_timeout_s * 1000,
+        "grpc.max_connection_idle_ms": settings.idle_timeout_s * 1000,
         # Nothing else ends a call whose reply is never read. Reconnecting also spreads clients over new workers.
-        "grpc.max_connection_age_ms": _IDLE_TIMEOUTS_A_LIFE * policy.idle_timeout_s * 1000,
-        "grpc.max_connection_age_grace_ms": 2 * policy.body_timeout_s * 1000 + policy.timeout_ms,
+        "grpc.max_connection_age_ms": _IDLE_TIMEOUTS_A_LIFE * settings.idle_timeout_s * 1000,
+        "grpc.max_connection_age_grace_ms": 2 * settings.body_timeout_s * 1000 + settings.timeout_ms,
         # By default, a client that pings more often than every five minutes is cut off.
         "grpc.keepalive_permit_without_calls": 1,
         "grpc.http2.min_ping_interval_without_data_ms": _PING_MS,

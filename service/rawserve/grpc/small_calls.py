@@ -9,8 +9,9 @@ from typing import Any
 import grpc
 
 from rawserve.grpc.context import Context, finish, headers_of, read_message, set_refusal
-from rawserve.serving.admission import Admission
+from rawserve.serving.service import Service
 from rawserve.serving.errors import UnavailableError
+from rawserve.serving.jobs import AUTHORIZATION
 from rawserve.signature.errors import InputError, LimitError
 
 _MOST_BYTES = 4096
@@ -25,10 +26,10 @@ Handler = Callable[[object, Context], Awaitable[None]]
 class SmallCalls:
     """Makes handlers. A call is counted in the metrics only if it is refused for a fault of its own."""
 
-    def __init__(self, admission: Admission, idle_s: float, logs_access: bool) -> None:
-        self._admission = admission
-        self._idle_s = idle_s
-        self._logs_access = logs_access
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._idle_s = service.settings.body_timeout_s
+        self._logs_access = service.settings.access_log
         self._open: Counter[str] = Counter()
         self._reading = asyncio.Semaphore(_MOST_READING)
 
@@ -63,7 +64,7 @@ class SmallCalls:
             self._open[path] += 1
             try:
                 if needs_key:
-                    self._admission.keys.check(headers.get(b"authorization", b""))
+                    self._service.keys.check(headers.get(AUTHORIZATION, b""))
                 if self._open[path] > most:
                     raise UnavailableError(f"overloaded: {most} calls of this method are open; retry later")
                 await serve(context)
@@ -71,7 +72,7 @@ class SmallCalls:
                 if isinstance(error, grpc.aio.BaseError):  # A write to a client that has left.
                     return
                 if (status := set_refusal(context, error)) != 503:
-                    self._admission.registry.metrics.of("").record_refusal(status, monotonic() - began)
+                    self._service.count_refusal(None, status, began)
             finally:
                 self._open[path] -= 1
             finish(context, headers, status, began, path if self._logs_access else None)

@@ -13,7 +13,7 @@ from rawserve.grpc.context import Context
 from rawserve.grpc.messages import POOL, SERVICE, parse
 from rawserve.grpc.small_calls import Handler, SmallCalls
 from rawserve.serving.errors import UnknownModelError
-from rawserve.serving.registry import Registry
+from rawserve.serving.repository.registry import Registry
 from rawserve.signature.errors import show
 
 _STATES = {True: "SERVING", False: "NOT_SERVING", None: "SERVICE_UNKNOWN"}

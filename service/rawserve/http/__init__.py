@@ -1,1 +1,1 @@
-"""The HTTP transport: connections, routes and statuses, and the FastAPI app for all but predictions."""
+"""The HTTP protocol class that `rawserve serve` gives uvicorn: limits on connections, and fair scheduling."""

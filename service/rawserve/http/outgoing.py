@@ -4,10 +4,10 @@ import asyncio
 import socket
 from contextlib import suppress
 
-from rawserve.http.framing import REPLY_BEGINNING
-from rawserve.serving.budget import SMALL_BYTES, Claim
+from rawserve.serving.admission.budget import SMALL_BYTES, Reservation
 from rawserve.serving.jobs import Body
 
+_REPLY_BEGINNING = b"HTTP/1.1 "
 _SLICE_BYTES = 2 * SMALL_BYTES
 """A TLS transport would encrypt a whole body at once, and say nothing of holding it."""
 
@@ -15,7 +15,7 @@ _SLICE_BYTES = 2 * SMALL_BYTES
 class Outgoing:
     """The writing side of a connection.
 
-    `blocked_since` is set while the transport takes no more. A large body, and its claim, wait here until then.
+    `blocked_since` is set while the transport takes no more. A large body, and its reservation, wait here until then.
     """
 
     __slots__ = ("_is_full", "_rest", "_room", "_then_close", "_written_ahead", "blocked_since", "transport")
@@ -25,7 +25,7 @@ class Outgoing:
         self.blocked_since: float | None = None
         self._is_full = False
         self._rest: memoryview | None = None
-        self._room: Claim | None = None
+        self._room: Reservation | None = None
         self._then_close: bool | None = None
         self._written_ahead = 0
         transport.set_write_buffer_limits(SMALL_BYTES)
@@ -36,7 +36,7 @@ class Outgoing:
             self.transport.write(data[self._written_ahead :] if self._written_ahead else data)
         self._written_ahead = 0
 
-    def write_large(self, start: bytes, body: Body, room: Claim) -> None:
+    def write_large(self, start: bytes, body: Body, room: Reservation) -> None:
         room.set(len(body))
         self.write(start)
         self._rest, self._room = memoryview(body), room
@@ -61,16 +61,17 @@ class Outgoing:
         self._rest, self._then_close = None, None
         self.resume()
 
-    def is_client_gone(self) -> bool:
+    def is_client_gone(self, may_write: bool) -> bool:
         """A client that has left looks like one that has only closed its own side, until it is sent something.
 
-        So it gets the bytes that every reply begins with. One that has left answers with a reset, for the next call.
+        So it gets the bytes that every reply begins with, unless its reply has begun. One that has left answers with a
+        reset, which the next call finds.
         """
         if self.transport.is_closing():
             return True
-        if not self._written_ahead:
-            self.transport.write(REPLY_BEGINNING)
-            self._written_ahead = len(REPLY_BEGINNING)
+        if may_write and not self._written_ahead:
+            self.transport.write(_REPLY_BEGINNING)
+            self._written_ahead = len(_REPLY_BEGINNING)
         return bool(self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
     def _flush(self) -> None:
@@ -80,7 +81,7 @@ class Outgoing:
         if self._is_full:
             return
         if self._room is not None:
-            self._room.set(0)
+            self._room.release()
         linger, self._then_close = self._then_close, None
         self._rest = self._room = self.blocked_since = None
         if linger is False:

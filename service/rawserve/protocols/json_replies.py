@@ -9,12 +9,13 @@ from rawserve._core import LARGE_BYTES, Kept, Template
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.parameters import Explanation, Parameters
 from rawserve.artifact.predictions import Arrays
-from rawserve.serving.jobs import JSON_VALUE_BYTES, Body, Headers
+from rawserve.serving.admission.reply_size import JSON_VALUE_BYTES
+from rawserve.serving.jobs import Body, Headers
 
 JSON: Headers = ((b"content-type", b"application/json"),)
 
 
-class JsonForm:
+class JsonEncoder:
     """`{"predictions": [...]}` for rows or `{"outputs": ...}` for columns, with the `more` fields after it."""
 
     def __init__(self, outputs: Sequence[Output], by_column: bool, **more: str) -> None:
@@ -31,12 +32,12 @@ class JsonForm:
         return self._template.encode(arrays, counts)
 
 
-class ParametersForm:
+class ParametersEncoder:
     """The reply to one request that has parameters: the rows that it chose, then `indices`, `kept` and `explained`."""
 
     headers, value_bytes, request_id = JSON, JSON_VALUE_BYTES, None
 
-    def __init__(self, plain: JsonForm, parameters: Parameters, kept: Kept | None) -> None:
+    def __init__(self, plain: JsonEncoder, parameters: Parameters, kept: Kept | None) -> None:
         self.explanations: dict[int, Explanation] | None = {} if parameters.explain else None
         self.echoed_bytes = 0 if kept is None else kept.bytes
         self._plain = plain

@@ -5,9 +5,9 @@ from urllib.parse import unquote
 
 from rawserve._core import Columns
 from rawserve.artifact.parameters import read_parameters
-from rawserve.protocols.json_replies import JsonForm, ParametersForm
-from rawserve.serving.jobs import ReplyForm, RequestHeaders, WantedRows
-from rawserve.serving.served import Served
+from rawserve.protocols.json_replies import JsonEncoder, ParametersEncoder
+from rawserve.serving.jobs import ResponseEncoder, RequestHeaders, WantedRows
+from rawserve.serving.versions import ModelVersion
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.refusals import PARAMETER_NAMES
 
@@ -21,21 +21,21 @@ _MISPLACED_IN_A_QUERY = {
 class NativeDecoder:
     """Takes rows or columns of raw values, and answers in kind, with the model's name and version."""
 
-    def __init__(self, served: Served, tensorflow: bool = False) -> None:
+    def __init__(self, served: ModelVersion, tensorflow: bool = False) -> None:
         outputs = served.model.manifest.outputs
         names = {} if tensorflow else {"model": served.name, "version": served.version}
         self._reader = served.reader
         self._tensorflow = tensorflow
         self._read_parameters = partial(read_parameters, outputs=outputs)
-        self._row_form, self._column_form = [JsonForm(outputs, by_column, **names) for by_column in (False, True)]
+        self._row_encoder, self._column_encoder = [JsonEncoder(outputs, by_column, **names) for by_column in (False, True)]
 
-    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         columns, by_column, parameters, kept = self._reader.read_json(body, self._tensorflow, self._read_parameters)
-        form = self._column_form if by_column else self._row_form
+        encoder = self._column_encoder if by_column else self._row_encoder
         if parameters is None:
-            return columns, form
+            return columns, encoder
         parameters.check_size(columns, self._reader.limits)
-        return columns, ParametersForm(form, parameters, kept)
+        return columns, ParametersEncoder(encoder, parameters, kept)
 
     def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
         return self._reader.sent_rows(body, self._tensorflow, wanted)

@@ -13,8 +13,9 @@ from rawserve.protocols.infer_request import InferRequest, InputTensor, OutputPa
 from rawserve.protocols.json_replies import JSON, join_body
 from rawserve.protocols.tensor_columns import SentTensors, TensorReader
 from rawserve.protocols.tensors import DATATYPES, pack
-from rawserve.serving.jobs import JSON_VALUE_BYTES, Body, ReplyForm, RequestHeaders, WantedRows
-from rawserve.serving.served import Served
+from rawserve.serving.admission.reply_size import JSON_VALUE_BYTES
+from rawserve.serving.jobs import Body, ResponseEncoder, RequestHeaders, WantedRows
+from rawserve.serving.versions import ModelVersion
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.refusals import explain
 
@@ -30,19 +31,19 @@ BINARY_VALUE_BYTES = 8
 class OpenInferenceDecoder:
     """Takes a tensor for each feature, and two for each list, as JSON or as bytes that follow it."""
 
-    def __init__(self, served: Served) -> None:
+    def __init__(self, served: ModelVersion) -> None:
         self._outputs = served.model.manifest.outputs
         self._names = {"model_name": served.name, "model_version": served.version}
         self._max_nesting = served.reader.limits.max_nesting
         self._tensors = TensorReader(served.reader)
 
-    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         length = _header_length(body, headers)
         request = _read_request(body[:length], self._max_nesting)
-        form = TensorForm(
+        encoder = TensorEncoder(
             self._outputs, {**self._names, "id": request_id_for(request)}, wanted_outputs(self._outputs, request)
         )
-        return self._tensors.read(_share_bytes(request.inputs, memoryview(body)[length:])), form
+        return self._tensors.read(_share_bytes(request.inputs, memoryview(body)[length:])), encoder
 
     def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
         length = _header_length(body, headers)
@@ -50,7 +51,7 @@ class OpenInferenceDecoder:
         return self._tensors.sent_rows(_share_bytes(request.inputs, memoryview(body)[length:]), wanted)
 
 
-class TensorForm:
+class TensorEncoder:
     """The reply to one request. `wanted` has the position of each output to send, and whether it goes as bytes."""
 
     headers = JSON

@@ -6,13 +6,13 @@ from rawserve import __version__
 from rawserve.protocols.open_inference import tensor_info
 from rawserve.protocols.tensor_columns import slots
 from rawserve.protocols.tensors import DATATYPES
-from rawserve.serving.registry import Registry
-from rawserve.serving.served import Served
+from rawserve.serving.repository.registry import Registry
+from rawserve.serving.versions import ModelVersion
 
 SERVER = {"name": "rawserve", "version": __version__, "extensions": ["binary_tensor_data"]}
 
 
-def of_model(registry: Registry, served: Served) -> dict[str, Any]:
+def of_model(registry: Registry, served: ModelVersion) -> dict[str, Any]:
     manifest = served.model.manifest
     return {
         "name": served.name,
@@ -23,7 +23,7 @@ def of_model(registry: Registry, served: Served) -> dict[str, Any]:
     }
 
 
-def config(served: Served) -> dict[str, Any]:
+def config(served: ModelVersion) -> dict[str, Any]:
     """Triton's `ModelConfig`. A `max_batch_size` of 0 tells its clients that `dims` has the first axis too."""
     manifest = served.model.manifest
     return {

@@ -8,8 +8,9 @@ from itertools import groupby
 from rawserve._core import Columns
 from rawserve.artifact.predictions import Arrays
 from rawserve.protocols.native import NativeDecoder
-from rawserve.serving.jobs import JSON_VALUE_BYTES, Body, Headers, ReplyForm, RequestHeaders, WantedRows
-from rawserve.serving.served import Served
+from rawserve.serving.admission.reply_size import JSON_VALUE_BYTES
+from rawserve.serving.jobs import Body, Headers, ResponseEncoder, RequestHeaders, WantedRows
+from rawserve.serving.versions import ModelVersion
 from rawserve.signature.errors import InputError
 from rawserve.signature.limits import over_limit
 
@@ -25,15 +26,15 @@ _LINE_BYTES = 128
 class InvocationsDecoder:
     """Reads each line as a request of `/predict` for one row, and scores them all as one request."""
 
-    def __init__(self, served: Served) -> None:
+    def __init__(self, served: ModelVersion) -> None:
         self._native = NativeDecoder(served)
         self._signature, self._limits = served.reader.signature, served.reader.limits
 
-    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+    def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         if _has_several_lines(body):
             return self._decode_lines(body, headers)
-        columns, form = self._native.decode(body, headers)
-        return columns, LinesForm([form]) if _LINES_TYPE.match(headers.get(CONTENT_TYPE, b"")) else form
+        columns, encoder = self._native.decode(body, headers)
+        return columns, LinesEncoder([encoder]) if _LINES_TYPE.match(headers.get(CONTENT_TYPE, b"")) else encoder
 
     def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:
         if not _has_several_lines(body):
@@ -46,53 +47,53 @@ class InvocationsDecoder:
             room -= len(row[0])
         return rows
 
-    def _decode_lines(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
-        limits, blocks, block, forms, values = self._limits, [], [], [], 0
+    def _decode_lines(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
+        limits, blocks, block, encoders, values = self._limits, [], [], [], 0
         if (count := body.rstrip().count(b"\n") + 1) > limits.max_request_rows:
             raise over_limit(f"the body has {count} lines", limits.max_request_rows, "max_request_rows")
         for number, line in enumerate(_lines(body), 1):
             try:
-                columns, form = self._decode_line(line, headers)
+                columns, encoder = self._decode_line(line, headers)
             except InputError as error:
                 raise type(error)(str(error).removeprefix("instances[0]").lstrip(".: "), f"line {number}") from None
             if (values := values + columns.values) > limits.max_request_values:
                 found = f"brings the request to {values} values"
                 raise over_limit(found, limits.max_request_values, "max_request_values", f"line {number}")
-            forms.append(form)
+            encoders.append(encoder)
             block.append(columns)
             if len(block) == _LINES_A_BLOCK or number == count:
                 blocks.append(self._signature.join(block))
                 block.clear()
-        return self._signature.join(blocks), LinesForm(forms)
+        return self._signature.join(blocks), LinesEncoder(encoders)
 
-    def _decode_line(self, line: bytes, headers: RequestHeaders) -> tuple[Columns, ReplyForm]:
+    def _decode_line(self, line: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         if line.isspace():
             raise InputError("is blank, so the reply's lines would not match the request's; remove it")
-        columns, form = self._native.decode(line, headers)
+        columns, encoder = self._native.decode(line, headers)
         if len(columns) != 1:
             raise InputError(f"has {len(columns)} rows; send one a line")
-        if form.explanations is not None:
+        if encoder.explanations is not None:
             raise InputError("explain takes a request of one line")
-        return columns, form
+        return columns, encoder
 
 
-class LinesForm:
+class LinesEncoder:
     """A line of reply for each line of a request, in that line's own form. Of several lines, each is one row."""
 
     headers: Headers = ((CONTENT_TYPE, b"application/jsonlines"),)
     value_bytes, request_id = JSON_VALUE_BYTES, None
 
-    def __init__(self, forms: Sequence[ReplyForm]) -> None:
-        self._runs = [(form, len(list(alike))) for form, alike in groupby(forms)]
-        self._is_one_line = len(forms) == 1
-        self.explanations = forms[0].explanations
-        self.echoed_bytes = sum(count * (_LINE_BYTES + form.echoed_bytes) for form, count in self._runs)
+    def __init__(self, encoders: Sequence[ResponseEncoder]) -> None:
+        self._runs = [(encoder, len(list(alike))) for encoder, alike in groupby(encoders)]
+        self._is_one_line = len(encoders) == 1
+        self.explanations = encoders[0].explanations
+        self.echoed_bytes = sum(count * (_LINE_BYTES + encoder.echoed_bytes) for encoder, count in self._runs)
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
         lines, first = list[Body](), 0
-        for form, count in self._runs:
+        for encoder, count in self._runs:
             rows = counts if self._is_one_line else [1] * count
-            lines += form.encode([array[first : first + sum(rows)] for array in arrays], rows)
+            lines += encoder.encode([array[first : first + sum(rows)] for array in arrays], rows)
             first += count
         return [b"\n".join([*lines, b""])]
 

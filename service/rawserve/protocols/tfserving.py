@@ -3,7 +3,7 @@
 from typing import Any
 
 from rawserve.protocols.native import NativeDecoder
-from rawserve.serving.served import Served
+from rawserve.serving.versions import ModelVersion
 from rawserve.signature.features import Feature
 from rawserve.signature.lists import ListFeature, Text
 
@@ -13,7 +13,7 @@ _DTYPE_SPELLINGS = {"float16": "half", "float32": "float", "float64": "double"}
 class TfServingDecoder(NativeDecoder):
     """Also takes `{"b64": ...}` strings, and a lone feature's values without a name."""
 
-    def __init__(self, served: Served) -> None:
+    def __init__(self, served: ModelVersion) -> None:
         super().__init__(served, tensorflow=True)
 
 
@@ -32,7 +32,7 @@ def _tensor_info(name: str, dtype: str, shape: tuple[int, ...]) -> dict[str, Any
     }
 
 
-def metadata(served: Served) -> dict[str, Any]:
+def metadata(served: ModelVersion) -> dict[str, Any]:
     manifest = served.model.manifest
     signature = {
         "inputs": {one.name: _tensor_info(one.name, one.dtype, _shape(one)) for one in manifest.features},

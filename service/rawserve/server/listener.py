@@ -9,6 +9,7 @@ import errno
 import logging
 import socket
 import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,9 +22,9 @@ log = logging.getLogger("rawserve")
 _LARGEST_BURST = 256
 _OWN_FILES = 64
 """Left for the process itself and for loading a model."""
-_REST_S = 0.005
-_RESTS_TO_ASK, _RESTS_TO_SHAKE_HANDS, _RESTS_TO_BE_ANSWERED = 4, 50, 400
-"""How long a spare seat is kept against a newcomer. A rest lasts a turn at least, so a busy loop is more patient."""
+_PAUSE_S = 0.005
+_PAUSES_TO_ASK, _PAUSES_TO_SHAKE_HANDS, _PAUSES_TO_BE_ANSWERED = 4, 50, 400
+"""How long a connection in the overflow is kept against a newcomer. Eviction slows down under load."""
 _CHECK_S = 0.5
 """Looking at thousands of connections more often would take a good share of a core."""
 _NEVER_S = 1e9
@@ -42,22 +43,22 @@ class _Opening(NamedTuple):
 
 
 class Listener:
-    """Accepts connections, and keeps their number and their time within the limits.
+    """Accepts connections, and keeps their number and their time within the limits. To uvicorn it is a server."""
 
-    `tls` may be replaced at any time, and holds for the connections after that.
-    """
-
-    def __init__(self, listening: socket.socket, context: HttpContext, tls: ssl.SSLContext | None) -> None:
-        self.tls = tls
+    def __init__(
+        self, listening: socket.socket, context: HttpContext, connect: Callable[[], Connection], tls: ssl.SSLContext | None
+    ) -> None:
+        self._new_connection = connect
+        self._tls = tls
         self._socket = listening
         self._context = context
-        self._seats = context.seats
+        self._limiter = context.limiter
         self._loop = asyncio.get_running_loop()
         self._opening: dict[Connection, _Opening] = {}
         self._burst = 1
         self._checked_at = 0.0
         self._own_files = _OWN_FILES
-        self._lowest_limit = self._seats.limit
+        self._lowest_limit = self._limiter.limit
         self._is_open = False
         self._fit_to_files()
 
@@ -71,24 +72,31 @@ class Listener:
             self._is_open = False
             self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
+        self._context.stop()
 
-    def connections(self) -> list[Connection]:
-        return [connection for connection in self._seats if connection not in self._opening]
+    async def wait_closed(self) -> None:
+        while self._limiter:
+            await asyncio.sleep(_PAUSE_S)
+
+    def use_certificate(self, tls: ssl.SSLContext) -> None:
+        """For the connections from now on."""
+        self._tls = tls
 
     def check_time(self) -> None:
         self._fit_to_files()
         context = self._context
         for opening in self._opening.values():
             if (
-                context.clock - opening.since > context.limits.header_timeout_s
+                context.clock - opening.since > context.settings.header_timeout_s
                 or context.clock > context.stopped_at + 1
             ):
                 opening.end()
         if context.clock >= self._checked_at + _CHECK_S or context.clock >= context.stopped_at:
             self._checked_at = context.clock
             self._own_files = max(self._own_files - 1, _OWN_FILES)  # What took more files may have let them go.
-            for connection in self.connections():
-                connection.check_time()
+            for connection in self._limiter:
+                if connection not in self._opening:
+                    connection.check_time()
 
     def _watch(self) -> None:
         if self._is_open:
@@ -96,10 +104,10 @@ class Listener:
 
     def _accept(self) -> None:
         """Bursts grow while a backlog lasts. They start at one, so that idle workers share what comes."""
-        if self._seats.free <= 0:
+        if self._limiter.free <= 0:
             self._make_room()
             return
-        for _ in range(min(self._burst, self._seats.free)):
+        for _ in range(min(self._burst, self._limiter.free)):
             try:
                 accepted, _ = self._socket.accept()
             except BlockingIOError:
@@ -107,11 +115,11 @@ class Listener:
                 return
             except OSError as error:
                 if error.errno == errno.EMFILE:
-                    self._own_files = file_limit() - len(self._seats) + _OWN_FILES // 4
+                    self._own_files = file_limit() - len(self._limiter) + _OWN_FILES // 4
                     self._fit_to_files()
                 self._make_room()
                 return
-            self._seats.take(connection := Connection(self._context))
+            self._limiter.add(connection := self._new_connection())
             task = self._loop.create_task(self._connect(connection, accepted))
             self._opening[connection] = _Opening(accepted, self._context.clock, task)
         self._burst = min(2 * self._burst, _LARGEST_BURST)
@@ -119,41 +127,40 @@ class Listener:
     async def _connect(self, connection: Connection, accepted: socket.socket) -> None:
         try:
             # `check_time` limits the handshake, since its clock knows when the loop was held.
-            timeout_s = _NEVER_S if self.tls else None
+            timeout_s = _NEVER_S if self._tls else None
             await self._loop.connect_accepted_socket(
-                lambda: connection, accepted, ssl=self.tls, ssl_handshake_timeout=timeout_s
+                lambda: connection, accepted, ssl=self._tls, ssl_handshake_timeout=timeout_s
             )
         except Exception as error:
-            self._seats.leave(connection)
+            self._limiter.remove(connection)
             accepted.close()
-            self._context.metrics.record_drop("handshake")
+            self._context.service.metrics.worker.record_drop("handshake")
             if not isinstance(error, OSError):
                 raise
         finally:
             del self._opening[connection]
 
     def _make_room(self) -> None:
-        """Ends the connections in spare seats that have had their chance, and rests while they close."""
+        """Ends the connections in the overflow that have had their chance, and pauses while they close."""
         self._loop.remove_reader(self._socket.fileno())
-        self._loop.call_later(_REST_S, self._watch)
-        patience = _RESTS_TO_SHAKE_HANDS if self.tls else _RESTS_TO_ASK
-        for connection, rests in self._seats.ask_for_room():
-            if rests < patience:
+        self._loop.call_later(_PAUSE_S, self._watch)
+        patience = _PAUSES_TO_SHAKE_HANDS if self._tls else _PAUSES_TO_ASK
+        for connection, pauses in self._limiter.eviction_candidates():
+            if pauses < patience:
                 continue
             if opening := self._opening.get(connection):
                 opening.end()
-            elif rests > _RESTS_TO_BE_ANSWERED or not connection.is_probing:
+            elif pauses > _PAUSES_TO_BE_ANSWERED or not connection.is_probing:
                 connection.evict()
 
     def _fit_to_files(self) -> None:
         files = file_limit()
-        for connection in self._seats.fit(max(files - self._own_files, files // 4)):
-            connection.forget_checked_head()
-        if self._seats.limit < self._lowest_limit:
-            self._lowest_limit = self._seats.limit
+        self._limiter.fit(max(files - self._own_files, files // 4))
+        if self._limiter.limit < self._lowest_limit:
+            self._lowest_limit = self._limiter.limit
             log.warning(
                 "the limit of %d open files leaves room for %d connections, fewer than --max-connections; raise it "
                 "with ulimit -n",
                 files,
-                self._seats.limit,
+                self._limiter.limit,
             )

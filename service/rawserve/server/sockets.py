@@ -5,7 +5,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from rawserve.server.settings import Settings, SettingsError
+from rawserve.settings import Settings, SettingsError
 
 if sys.platform != "win32":
     import resource

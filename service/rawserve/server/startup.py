@@ -7,11 +7,11 @@ from typing import NoReturn
 
 from rawserve.artifact.errors import ModelError
 from rawserve.server.logs import start_logging
-from rawserve.server.settings import Settings, SettingsError
+from rawserve.settings import Settings, SettingsError
 from rawserve.server.sockets import find_grpc_port, listen
 from rawserve.server.supervisor import Supervisor
 from rawserve.server.worker import exit_now, make_server
-from rawserve.serving.metric_store import CellStore
+from rawserve.serving.metrics.store import CellStore
 
 
 def start(settings: Settings) -> NoReturn:
@@ -20,7 +20,7 @@ def start(settings: Settings) -> NoReturn:
         if settings.grpc_port is not None:
             settings.grpc_port = find_grpc_port(settings, settings.grpc_port)
         if settings.workers == 1:
-            make_server(settings, CellStore()).run(listen(settings))
+            make_server(settings).serve_until_stopped(listen(settings))
         elif sys.platform == "win32":
             raise SettingsError("--workers needs Linux or macOS")
         else:

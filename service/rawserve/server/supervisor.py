@@ -12,10 +12,10 @@ from contextlib import suppress
 import msgspec
 
 from rawserve.artifact.errors import ModelError
-from rawserve.server.settings import Settings
+from rawserve.settings import Settings
 from rawserve.server.worker import BEAT, WARM, Assignment
-from rawserve.serving.metric_store import REGION_BYTES, CellStore
-from rawserve.serving.metrics import WorkerMetrics, clear_gauges
+from rawserve.serving.metrics.store import REGION_BYTES, CellStore
+from rawserve.serving.metrics.collector import WorkerMetrics, clear_gauges
 
 if sys.platform != "win32":
     import fcntl
@@ -29,7 +29,7 @@ _LONGEST_SILENCE_S, _LONGEST_SILENT_START_S = 20, 600
 
 
 class Supervisor:
-    """Replaces a worker that ends, or whose event loop gives no sign of life, and passes signals on."""
+    """Replaces a worker that ends, or whose event loop sends no heartbeat, and passes signals on."""
 
     def __init__(self, settings: Settings, listener: socket.socket) -> None:
         self._settings = settings
@@ -104,7 +104,7 @@ class Supervisor:
 
     async def _listen(self, number: int, reader: asyncio.StreamReader) -> str:
         """Until the worker ends, or is killed for its silence. Returns the cause, if it is known."""
-        process, last_words, silent_s = self._processes[number], b"", 0.0
+        process, exit_reason, silent_s = self._processes[number], b"", 0.0
         while not reader.at_eof():
             try:
                 heard, silent_s = await asyncio.wait_for(reader.read(2**16), _LISTEN_S), 0.0
@@ -115,7 +115,7 @@ class Supervisor:
             if WARM in heard:
                 self._warm.add(number)
                 log.info("worker %d (pid %d) takes connections", number, process.pid)
-            last_words += heard.translate(None, BEAT + WARM)
+            exit_reason += heard.translate(None, BEAT + WARM)
             most_s = (
                 min(self._settings.stuck_s, _LONGEST_SILENCE_S) if number in self._warm else _LONGEST_SILENT_START_S
             )
@@ -123,7 +123,7 @@ class Supervisor:
                 with suppress(ProcessLookupError):
                     process.kill()
                 return f"its event loop was frozen for {most_s:g} s (--stuck-s)"
-        return last_words.decode(errors="replace")
+        return exit_reason.decode(errors="replace")
 
 
 def _ignore_sighup() -> None:

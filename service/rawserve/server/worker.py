@@ -1,4 +1,4 @@
-"""One of several serving processes. Its channel brings its assignment, and takes its signs of life and last words."""
+"""One of several serving processes. It gets its assignment over a channel, and sends heartbeats and its exit reason."""
 
 import ctypes
 import gc
@@ -14,9 +14,9 @@ import msgspec
 
 from rawserve.artifact.errors import ModelError
 from rawserve.server.logs import start_logging
-from rawserve.server.settings import Settings, SettingsError
-from rawserve.serving.journal import Journal
-from rawserve.serving.metric_store import CellStore
+from rawserve.settings import Settings, SettingsError
+from rawserve.serving.repository.journal import Journal
+from rawserve.serving.metrics.store import CellStore
 
 if TYPE_CHECKING:
     from rawserve.server.process import Server
@@ -37,16 +37,20 @@ class Assignment(msgspec.Struct):
     has_peers: bool
 
 
-def make_server(settings: Settings, store: CellStore, worker: int = 0, journal: Journal | None = None) -> "Server":
+def make_server(settings: Settings, assignment: Assignment | None = None, parent: "_Channel | None" = None) -> "Server":
     """Imports the serving code only now, since a supervisor and the other commands need none of it."""
     # What the imports make lives as long as the process, so looking for garbage in it would only slow the start.
     gc.disable()
     try:
         from rawserve.server.process import Server
+        from rawserve.serving.service import Worker
     finally:
         gc.freeze()
         gc.enable()
-    return Server(settings, store, worker, journal)
+    if assignment is None:
+        return Server(settings)
+    store, journal = CellStore(assignment.regions, assignment.number), Journal(assignment.journal, assignment.has_peers)
+    return Server(settings, Worker(assignment.number, store, journal), parent)
 
 
 def exit_now(status: int) -> NoReturn:
@@ -82,15 +86,14 @@ def work(channel: socket.socket) -> NoReturn:
     settings, parent = Settings(**assignment.settings), _Channel(channel)
     start_logging(settings.log_format, assignment.number)
     try:
-        store = CellStore(assignment.regions, assignment.number)
-        server = make_server(settings, store, assignment.number, Journal(assignment.journal, assignment.has_peers))
+        server = make_server(settings, assignment, parent)
 
         def orphaned() -> None:
             server.loop.remove_reader(channel)
-            server.stop(signal.SIGINT)
+            server.handle_exit(signal.SIGINT)
 
         server.loop.add_reader(channel, orphaned)
-        server.run(socket.socket(fileno=assignment.listener), parent)
+        server.serve_until_stopped(socket.socket(fileno=assignment.listener))
     except (ModelError, SettingsError) as error:
         parent.send(str(error).encode(errors="backslashreplace"))
         exit_now(1)

@@ -1,7 +1,7 @@
 import pytest
 
 import rawserve
-from rawserve.server.settings import demo_path
+from rawserve.settings import demo_path
 from tests.graphs import ECHO, ROOT, SLOW, TABLE, save_graph
 from tests.server import serve
 from tests.wire import post

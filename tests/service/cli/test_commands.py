@@ -7,7 +7,7 @@ import pytest
 
 import rawserve
 from rawserve.artifact.devices import choose_device
-from rawserve.server.settings import demo_path
+from rawserve.settings import demo_path
 from tests.graphs import FOR_EVER
 from tests.server import COMMAND, serve, wait_for
 from tests.wire import post

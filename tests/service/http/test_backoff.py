@@ -1,18 +1,18 @@
 import pytest
 
-from rawserve.http.backoff import Backoff
+from rawserve.http.throttle import RejectionThrottle
 from tests.server import serve, wait_for
 from tests.wire import Wire, get, post
 
 
 def test_refusals_at_a_moderate_rate_wait_for_nothing():
-    backoff = Backoff()
+    backoff = RejectionThrottle()
     assert not any(backoff.hold(print, 1000, at / 1000) for at in range(5000))
 
 
 @pytest.mark.parametrize(("body_bytes", "a_second"), [(0, 2000), (150_000, 500)])
 def test_flood_of_refusals_is_spread_out_by_its_cost_but_none_waits_for_over_three_seconds(body_bytes, a_second):
-    backoff, sent = Backoff(), []
+    backoff, sent = RejectionThrottle(), []
     held = sum(backoff.hold(lambda: sent.append(1), body_bytes, 0.0) for _ in range(10_000))
     assert 10_000 - held == pytest.approx(a_second / 10, abs=1)
     backoff.release(1.0)

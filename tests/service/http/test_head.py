@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 
-from rawserve.http.parsers import HeadParser
+from rawserve.http.parsing import HeadParser
 
 LINES = [
     b"POST /predict HTTP/1.1",

@@ -13,9 +13,9 @@ from tests.wire import Wire, post
 GAPS = "g (float[B, 3] x) => (bool[B, 3] gaps) { gaps = IsNaN(x) }"
 PANICKING = """
 from rawserve.cli.commands import main
-from rawserve.protocols.json_replies import JsonForm
-encode = JsonForm.encode
-JsonForm.encode = lambda self, arrays, counts: encode(self, arrays, [9] if counts == [2] else counts)
+from rawserve.protocols.json_replies import JsonEncoder
+encode = JsonEncoder.encode
+JsonEncoder.encode = lambda self, arrays, counts: encode(self, arrays, [9] if counts == [2] else counts)
 main()
 """
 

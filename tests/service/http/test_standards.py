@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rawserve.http.parsers import ChunkParser
+from rawserve.http.parsing import ChunkParser
 from tests.server import serve, wait_for
 from tests.wire import Wire, get, post
 

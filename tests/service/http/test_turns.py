@@ -12,7 +12,7 @@ def test_waiting_work_gets_twice_the_time_that_reading_overran_within_bounds(mon
     monkeypatch.setattr(turns, "monotonic", lambda: (4 + reading_ms + len(done) * 1.001) / 1000)
 
     async def one_turn():
-        shared = turns.Turns()
+        shared = turns.FairScheduler()
         assert shared.renew(0)
         for _ in range(100):
             shared.wait("clicks", lambda: done.append(None))

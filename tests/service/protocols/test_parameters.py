@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rawserve
-from rawserve.server.settings import demo_path
+from rawserve.settings import demo_path
 from tests.graphs import save_graph
 
 DEMO_ROWS = [

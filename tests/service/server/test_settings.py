@@ -3,7 +3,7 @@ from pathlib import Path
 
 import yaml
 
-from rawserve.server.settings import VARIABLES_ONLY, Settings, flag_of
+from rawserve.settings import VARIABLES_ONLY, Settings, flag_of
 
 ROOT = Path(__file__).parents[3]
 PAGE = ROOT / "docs/settings.md"

@@ -6,14 +6,14 @@ import pytest
 import rawserve
 from rawserve.artifact.devices import CPU, CUDA, Device
 from rawserve.server.assembly import make_admission, serving_policy
-from rawserve.server.settings import Settings
-from rawserve.serving.batcher import Batcher, BatchPolicy
-from rawserve.serving.keys import ApiKeys
-from rawserve.serving.metric_store import CellStore
-from rawserve.serving.metrics import Metrics
-from rawserve.serving.registry import Registry, ServingPolicy
-from rawserve.serving.rollout import Rollout
-from rawserve.serving.spare_time import SpareTime
+from rawserve.settings import Settings
+from rawserve.serving.batching.batcher import Batcher, BatchPolicy
+from rawserve.serving.admission.keys import ApiKeys
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.repository.registry import Registry, ServingPolicy
+from rawserve.serving.repository.rollout import Rollout
+from rawserve.serving.batching.spare_time import SpareTime
 from rawserve.signature.cutting import BatchLimits
 from rawserve.signature.limits import Limits
 from tests.service.jobs import PlainJob
@@ -96,7 +96,7 @@ def test_no_job_is_answered_from_inside_a_call_and_the_loop_turns_between_batche
 def test_batch_waits_while_requests_keep_coming(model, monkeypatch, cores, max_queue_rows, turn_s, first_batch):
     run, sizes, futures = model.run, [], []
     model.run = lambda batch: sizes.append(batch.rows) or run(batch)
-    monkeypatch.setattr("rawserve.serving.batcher.monotonic", lambda: turn_s * len(futures))
+    monkeypatch.setattr("rawserve.serving.batching.batcher.monotonic", lambda: turn_s * len(futures))
 
     async def scenario():
         policy = BatchPolicy(BatchLimits(10, 100), max_queue_rows, 100, 1000, cores=cores)
@@ -119,7 +119,7 @@ def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(model)
 
         def decode():
             release.wait(30)
-            return large.columns, large.form, 700
+            return large.columns, large.encoder, 700
 
         admission.submit_large(large, registry.find("m"), decode, 700_000)
         assert await submit(registry.find("m").batcher, model, 9)[1] == b"[3.0]"
@@ -174,7 +174,7 @@ def test_batch_that_fails_on_the_loop_is_taken_apart_on_the_thread(plain_folder)
     [(CPU, 1, {}, 512), (CPU, 2, {}, None), (CPU, 1, {"max_batch_rows": 1024}, None), (CUDA, 1, {}, None)],
 )
 def test_only_one_cpu_core_with_the_default_batch_size_joins_fewer_rows(monkeypatch, provider, cores, flags, most):
-    monkeypatch.setattr("rawserve.server.settings.usable_cpus", lambda: cores)
+    monkeypatch.setattr("rawserve.settings.usable_cpus", lambda: cores)
     assert serving_policy(Settings(workers=1, **flags)).batching[provider].max_joined_rows == most
 
 

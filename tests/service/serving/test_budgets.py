@@ -1,6 +1,6 @@
 import pytest
 
-from rawserve.serving.budget import Budget, Claim
+from rawserve.serving.admission.budget import Budget, Reservation
 from rawserve.serving.errors import UnavailableError
 from tests.graphs import FOR_EVER, save_graph
 from tests.server import serve, wait_for
@@ -18,14 +18,14 @@ def padded(size, model="root"):
 
 def test_claims_share_the_limit_but_a_lone_a_small_or_a_modest_one_passes():
     budget = Budget(16 * MIB, "full")
-    (first := Claim(budget, "a")).ask(20 * MIB)
-    Claim(budget, "a").ask(60_000)
-    Claim(budget, "b").ask(MIB)
+    (first := Reservation(budget, "a")).ask(20 * MIB)
+    Reservation(budget, "a").ask(60_000)
+    Reservation(budget, "b").ask(MIB)
     for owner in "ab":
         with pytest.raises(UnavailableError, match="full"):
-            Claim(budget, owner).ask(100_000)
+            Reservation(budget, owner).ask(100_000)
     first.set(0)
-    Claim(budget, "b").ask(15 * MIB)
+    Reservation(budget, "b").ask(15 * MIB)
     assert budget.total == 16 * MIB
 
 

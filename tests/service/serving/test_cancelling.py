@@ -6,11 +6,11 @@ import threading
 import pytest
 
 import rawserve
-from rawserve.serving.batcher import Batcher, BatchPolicy
+from rawserve.serving.batching.batcher import Batcher, BatchPolicy
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.metric_store import CellStore
-from rawserve.serving.metrics import Metrics
-from rawserve.serving.spare_time import SpareTime
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.batching.spare_time import SpareTime
 from rawserve.signature.cutting import BatchLimits
 from tests.service.jobs import PlainJob
 

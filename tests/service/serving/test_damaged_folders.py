@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from rawserve.serving.retries import LoadRetries
+from rawserve.serving.repository.attempts import LoadRetries
 from tests.graphs import graph_bytes, save_graph, scaled
 from tests.server import UNPRIVILEGED, serve, wait_for
 
@@ -108,7 +108,7 @@ def faulty_server(models, place):
 
 
 def test_poll_that_fails_in_any_way_is_counted_and_the_next_one_runs(models):
-    starting, switch = faulty_server(models, "rawserve.serving.reloading.scan")
+    starting, switch = faulty_server(models, "rawserve.serving.repository.reloading.scan")
     with starting as server:
         switch.touch()
         wait_for(lambda: server.metric("task_failures_total", task="models") > 2)

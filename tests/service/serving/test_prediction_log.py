@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import rawserve
-from rawserve.server.settings import demo_path
+from rawserve.settings import demo_path
 from tests.graphs import ECHO, ROOT, WIDE, save_graph
 from tests.server import COMMAND, serve, wait_for
 
@@ -24,7 +24,7 @@ HUNG_DISK = """
 import time
 from rawserve.cli.commands import main
 from rawserve.server import process
-from rawserve.serving.log_files import LogFile
+from rawserve.serving.observers.log_files import LogFile
 def write(file, lines):
     print("the disk hangs", flush=True)
     time.sleep(3600)

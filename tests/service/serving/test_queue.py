@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rawserve.serving.queue import Part, Queue, request_of
+from rawserve.serving.batching.queue import Part, Queue, request_of
 from rawserve.signature.batch import Signature
 from rawserve.signature.cutting import BatchLimits
 from rawserve.signature.features import Category
@@ -80,7 +80,7 @@ def test_request_with_a_long_row_runs_by_length_and_is_answered_in_order():
     lengths, sizes = [5, 9000, 7, 6] * 2 + [3] * 40, []
     for (part,) in taken([job(lengths, PADDED)], ROOMY):
         sizes.append(part.rows)
-        part.form.encode([np.diff(PADDED.collate(part.columns).tensors["ids__offsets"])], [part.rows])
+        part.encoder.encode([np.diff(PADDED.collate(part.columns).tensors["ids__offsets"])], [part.rows])
     assert (sizes, part.is_last, part.split.reply()) == ([46, 2], True, str(lengths).encode())
 
 

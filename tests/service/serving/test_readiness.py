@@ -5,14 +5,14 @@ import httpx
 
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.model import Model
-from rawserve.http.app import create_app
+from rawserve.api.app import create_app
 from rawserve.server.assembly import make_admission, serving_policy
-from rawserve.server.settings import Settings
-from rawserve.serving.keys import ApiKeys
-from rawserve.serving.metric_store import CellStore
-from rawserve.serving.metrics import Metrics
-from rawserve.serving.registry import Registry
-from rawserve.serving.reloading import Reloader
+from rawserve.settings import Settings
+from rawserve.serving.admission.keys import ApiKeys
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.repository.registry import Registry
+from rawserve.serving.repository.reloading import Reloader
 
 
 def test_alive_but_not_ready_until_the_largest_batch_has_run(plain_folder, monkeypatch):

@@ -7,11 +7,11 @@ import pytest
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.manifest import Manifest, Output, Probe
 from rawserve.server.assembly import serving_policy
-from rawserve.server.settings import Settings
-from rawserve.serving.metric_store import CellStore
-from rawserve.serving.metrics import Metrics
-from rawserve.serving.registry import Registry
-from rawserve.serving.reloading import Reloader
+from rawserve.settings import Settings
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.repository.registry import Registry
+from rawserve.serving.repository.reloading import Reloader
 from rawserve.signature.features import Number
 from tests.graphs import graph_bytes, save_graph, scaled
 from tests.server import serve, wait_for

@@ -8,8 +8,8 @@ import mmh3
 import pytest
 
 from rawserve import ModelError
-from rawserve.serving.rollout import Rollout, RolloutFile
-from rawserve.serving.traffic_split import TrafficSplit
+from rawserve.serving.repository.rollout import Rollout, RolloutFile
+from rawserve.serving.repository.rollout import TrafficSplit
 
 KEYS = [b"user %d" % number for number in range(4000)]
 

@@ -5,7 +5,7 @@ import pytest
 
 import rawserve
 from rawserve.serving.jobs import SentRequest
-from rawserve.serving.runs import Runner, hand_out_copies
+from rawserve.serving.batching.runs import Runner, hand_out_copies
 from tests.service.jobs import PlainJob
 
 
@@ -25,7 +25,7 @@ def roots(xs):
 
 def test_requests_in_different_reply_forms_get_their_own_rows(model):
     jobs = jobs_of(model, requests := [[1, 4], [9], [16, 25, 36], [49]])
-    jobs[2].form = jobs[1].form
+    jobs[2].encoder = jobs[1].encoder
     (run,) = Runner(model).run(jobs)
     assert run.answers == [str(roots(xs)).encode() for xs in requests]
 

@@ -12,13 +12,13 @@ import pytest
 
 import rawserve
 from rawserve.server.assembly import serving_policy
-from rawserve.server.settings import Settings
-from rawserve.serving.metric_store import CellStore
-from rawserve.serving.metrics import Metrics
-from rawserve.serving.registry import Registry
-from rawserve.serving.rollout import Rollout
-from rawserve.serving.shadow import Shadow
-from rawserve.serving.spare_time import SpareTime
+from rawserve.settings import Settings
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.repository.registry import Registry
+from rawserve.serving.repository.rollout import Rollout
+from rawserve.serving.observers.shadow import Shadow
+from rawserve.serving.batching.spare_time import SpareTime
 from tests.graphs import FOR_EVER, ROOT, SLOW, TABLE, save_graph, save_rollout, scaled
 from tests.server import serve, sum_of, wait_for
 from tests.wire import post

@@ -10,13 +10,13 @@ import pytest
 import rawserve
 from rawserve.protocols.native import NativeDecoder
 from rawserve.server.assembly import serving_policy
-from rawserve.server.settings import Settings
+from rawserve.settings import Settings
 from rawserve.serving.jobs import SentRequest
-from rawserve.serving.metric_store import CellStore
-from rawserve.serving.metrics import Metrics
-from rawserve.serving.registry import Registry
-from rawserve.serving.rollout import Rollout
-from rawserve.serving.shadow import Shadow
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.repository.registry import Registry
+from rawserve.serving.repository.rollout import Rollout
+from rawserve.serving.observers.shadow import Shadow
 from rawserve.signature.cutting import BatchLimits
 from tests.graphs import save_graph, scaled
 
@@ -61,7 +61,7 @@ def test_request_from_the_middle_of_a_batch_is_compared_with_its_own_answers(mod
 
 
 def test_scored_copy_gives_back_its_bytes(models, monkeypatch):
-    monkeypatch.setattr("rawserve.serving.shadow._MOST_HELD_BYTES", 10_000)
+    monkeypatch.setattr("rawserve.serving.observers.shadow._MOST_HELD_BYTES", 10_000)
 
     async def scenario():
         shadowing = Shadowing(models)

@@ -6,12 +6,12 @@ import pytest
 
 from rawserve.artifact.devices import choose_device
 from rawserve.server.assembly import serving_policy
-from rawserve.server.settings import Settings
+from rawserve.settings import Settings
 from rawserve.serving import switching
-from rawserve.serving.metric_store import CellStore
-from rawserve.serving.metrics import Metrics
-from rawserve.serving.registry import Registry
-from rawserve.serving.reloading import Reloader
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.repository.registry import Registry
+from rawserve.serving.repository.reloading import Reloader
 from tests.graphs import save_graph, save_rollout, scaled
 
 

@@ -1,4 +1,4 @@
-from rawserve.serving.traffic_split import TrafficSplit
+from rawserve.serving.repository.rollout import TrafficSplit
 
 
 def test_empty_key_is_no_key_and_so_reaches_every_version():

@@ -1,7 +1,7 @@
 import pytest
 
-from rawserve.serving.metric_store import CellStore
-from rawserve.serving.version_slots import VersionSlots, series_by_version
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.metrics.version_slots import VersionSlots, series_by_version
 
 
 class Interrupted:

@@ -1,0 +1,1 @@
+"""The FastAPI app: its routes, the prediction endpoint and the OpenAPI schema."""

@@ -1,0 +1,243 @@
+"""Who answers a request that a connection has read: the app, over ASGI, or for a prediction the service itself."""
+
+import asyncio
+import contextvars
+from functools import partial
+from time import monotonic
+from typing import Any, Protocol
+
+from starlette.types import Message
+
+from rawserve.api.guard import BEGAN
+from rawserve.api.paths import CONTENT_LENGTH, LIVENESS_PATHS
+from rawserve.api.predictions import submit_request
+from rawserve.api.replies import Reply, error_reply
+from rawserve.http.context import PROBE_QUEUES, HttpContext
+from rawserve.http.head import Head, HttpError
+from rawserve.http.parsing import MOST_HEADERS
+from rawserve.serving.admission.budget import Reservation
+from rawserve.serving.errors import CLIENT_LEFT, UnavailableError, log_if_unexpected
+from rawserve.serving.jobs import Body, Headers, Job
+
+_ASGI = {"version": "3.0", "spec_version": "2.3"}
+
+
+class Client(Protocol):
+    """The connection that a request came on."""
+
+    context: HttpContext
+    app: Any
+
+    @property
+    def is_blocked(self) -> bool: ...
+    def scope(self) -> dict[str, Any]: ...
+    def reply(self, status: int, headers: Headers, body: Body, reservation: Reservation | None = None) -> None: ...
+    def refuse(self, reply: Reply, body_bytes: int) -> None: ...
+    def begin_reply(self, status: int, header_lines: bytes, must_close: bool = False) -> bytes: ...
+    def write(self, start: bytes, body: Body, reservation: Reservation | None = None) -> None: ...
+    def end_reply(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class DirectExchange(Job):
+    """A prediction that skips the app, with no task or future. Under overload, a refusal then costs little."""
+
+    __slots__ = ("_client", "_is_over", "_query")
+
+    def __init__(self, client: Client, head: Head, began: float) -> None:
+        Job.__init__(self, head.route, head.headers, began)
+        self._client, self._query, self._is_over = client, head.query, False
+
+    def admit(self, length: int) -> None:
+        """Raises if the head alone shows the request to be hopeless."""
+        self.body_bytes = length
+        self._client.context.service.admit(self, length)
+
+    def start(self, body: bytes, now: float) -> None:
+        self.body_bytes = len(body)
+        submit_request(self._client.context.service, self, self._query, body, now)
+
+    def answer(self, answer: Body) -> None:
+        if not self._is_over:
+            self._is_over = True
+            self._client.reply(200, self.encoder.headers, answer, self.reservation)
+
+    def refuse(self, error: Exception) -> None:
+        if not self._is_over:
+            log_if_unexpected(error)
+            self._end((reply := error_reply(error)).status)
+            self._client.refuse(reply, self.body_bytes)
+
+    def abandon(self) -> None:
+        """The client left, so its rows need not run."""
+        if not self._is_over:
+            self._end(CLIENT_LEFT)
+
+    def resume(self) -> None:
+        pass
+
+    def _end(self, status: int) -> None:
+        self._is_over = True
+        self._client.context.service.abandon(self, status)
+
+
+class AppExchange:
+    """One call of the ASGI app. It gets the body whole, and its reply may come in pieces."""
+
+    def __init__(self, client: Client, head: Head, began: float) -> None:
+        self._client, self._head, self._began = client, head, began
+        self._is_started = self._is_replying = self._is_over = self._is_chunked = False
+        self._body: bytes | None = None
+        self._body_bytes = 0
+        self._start: Message | None = None
+        self._left: int | None = None  # Of the bytes that its Content-Length has promised.
+        self._changed: asyncio.Event | None = None
+
+    def admit(self, length: int) -> None:
+        """The model is not looked up, since its errors are only for those whom the user's middleware lets in."""
+        self._body_bytes = length
+        if not self._head.has_all_pairs:
+            raise HttpError(431, f"the request has over {MOST_HEADERS} headers")
+        if not self._client.context.is_app_ready and self._head.path not in LIVENESS_PATHS:
+            raise UnavailableError("not ready: the models are loading, or the app is starting; retry later")
+
+    def start(self, body: bytes, now: float) -> None:
+        self.admit(len(body))
+        self._body, self._is_started, context = body, True, self._client.context
+        call = partial(self._call_app, queue := context.queue_of(self._head.path))
+        # A fresh context, or this request would see the variables of whichever one last woke the scheduler.
+        task = context.scheduler.start_task(queue, call, contextvars.Context())
+        context.tasks.add(task)
+        task.add_done_callback(context.tasks.discard)
+
+    def refuse(self, error: Exception) -> None:
+        if self._is_over:
+            return
+        self._end()
+        if self._is_replying:
+            self._client.close()  # The reply lacks its end, so the client does not take it for whole.
+        else:
+            reply = error_reply(error)
+            self._client.context.service.count_refusal(self._head.route, reply.status, self._began)
+            self._client.refuse(reply, self._body_bytes)
+
+    def abandon(self) -> None:
+        if not (self._is_over or self._is_started or self._head.route is None):
+            self._client.context.service.count_refusal(self._head.route, CLIENT_LEFT, self._began)
+        self._end()
+
+    def resume(self) -> None:
+        """The connection takes bytes again."""
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
+
+    async def _call_app(self, queue: str) -> None:
+        head, client = self._head, self._client
+        # Our routes for GET answer HEAD too. A user's get the method as it is.
+        is_as_get = head.method == b"HEAD" and (client.context.is_direct or queue in PROBE_QUEUES)
+        scope = {
+            **client.scope(),
+            "type": "http",
+            "asgi": _ASGI,
+            "http_version": head.version,
+            "method": "GET" if is_as_get else head.method.decode(),
+            "root_path": "",
+            "path": head.path,
+            "raw_path": head.raw_path,
+            "query_string": head.query,
+            "headers": [(name, value.rstrip()) for name, value in head.pairs],
+            BEGAN: self._began,
+        }
+        try:
+            await client.app(scope, self._receive, self._send)
+            if not self._is_over:
+                raise RuntimeError("the app returned before its reply was whole")
+        except Exception as error:
+            log_if_unexpected(error)
+            self.refuse(error)
+        except asyncio.CancelledError:
+            self.refuse(UnavailableError("the request was cancelled; retry"))
+            raise
+
+    async def _receive(self) -> Message:
+        if (body := self._body) is not None:
+            self._body = None
+            return {"type": "http.request", "body": body, "more_body": False}
+        while not self._is_over:
+            await self._change()
+        return {"type": "http.disconnect"}
+
+    async def _send(self, message: Message) -> None:
+        if message["type"] != ("http.response.start" if self._start is None else "http.response.body"):
+            raise RuntimeError(f"the app sent {message['type']} out of turn")
+        if self._start is None:
+            self._start = message
+            if message["status"] == UnavailableError.status and self._head.route is not None:
+                await self._be_throttled()
+            return
+        while self._client.is_blocked and not self._is_over:
+            await self._change()
+        if not self._is_over:
+            self._write(self._start, message.get("body", b""), message.get("more_body", False))
+
+    def _write(self, start: Message, body: bytes, has_more: bool) -> None:
+        client, head, first = self._client, self._head, b""
+        has_no_body = head.method == b"HEAD" or start["status"] in (204, 304)
+        if not self._is_replying:
+            if head.route is None:  # A prediction had its room before it ran.
+                try:
+                    client.context.service.replies.check(client.context.queue_of(head.path), len(body))
+                except UnavailableError as error:
+                    self.refuse(error)
+                    return
+            lines = self._header_lines(start, None if has_more else len(body), has_no_body)
+            # A reply to HTTP/1.0 that has no length ends with its connection.
+            must_close = not (has_no_body or self._is_chunked) and self._left is None
+            first = client.begin_reply(start["status"], lines, must_close or b"connection: close\r\n" in lines.lower())
+            self._is_replying = True
+        if has_no_body:
+            body = b""
+        elif self._is_chunked:
+            body = b"%x\r\n%b\r\n" % (len(body), body) * bool(body) + b"0\r\n\r\n" * (not has_more)
+        elif self._left is not None:
+            self._left -= len(body)
+            if self._left < 0 or (self._left and not has_more):
+                client.write(first, b"")
+                raise RuntimeError("the app's reply is not as long as its Content-Length")
+        client.write(first, body)
+        if not has_more:
+            self._end()
+            client.end_reply()
+
+    def _header_lines(self, start: Message, length: int | None, has_no_body: bool) -> bytes:
+        """The app's headers, and whichever says where the body ends."""
+        pairs = [pair for pair in start.get("headers", ()) if pair[0].lower() != b"transfer-encoding"]
+        self._left = next((int(value) for name, value in pairs if name.lower() == CONTENT_LENGTH), None)
+        if self._left is None and not has_no_body:
+            if length is not None:
+                pairs.append((CONTENT_LENGTH, b"%d" % length))
+                self._left = length
+            elif self._head.version == "1.1":
+                pairs.append((b"transfer-encoding", b"chunked"))
+                self._is_chunked = True
+        lines = b"".join([b"%b: %b\r\n" % (name, value) for name, value in pairs])
+        if not lines.count(b"\r") == lines.count(b"\n") == len(pairs) or b"\0" in lines:
+            raise RuntimeError("a header of the app's reply holds a line break or a NUL")
+        return lines
+
+    async def _be_throttled(self) -> None:
+        released = asyncio.Event()
+        if self._head.keep_alive and self._client.context.throttle.hold(released.set, self._body_bytes, monotonic()):
+            await released.wait()
+
+    async def _change(self) -> None:
+        self._changed = self._changed or asyncio.Event()
+        await self._changed.wait()
+
+    def _end(self) -> None:
+        self._is_over = True
+        self.resume()
+
+
+Exchange = DirectExchange | AppExchange

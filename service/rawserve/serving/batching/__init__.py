@@ -1,0 +1,1 @@
+"""One model version's queue, and the running of its batches."""

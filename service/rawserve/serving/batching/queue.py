@@ -1,0 +1,164 @@
+"""The requests that wait for one model version, and the decision of what joins the next batch."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawserve.artifact.predictions import Arrays, in_order
+from rawserve.serving.jobs import Answer, Headers, Job
+from rawserve.serving.metrics.store import Cells
+from rawserve.signature.batch import Size, measure
+from rawserve.signature.cutting import ONE_ROW, BatchLimits, Piece, cut
+
+
+class SplitRequest:
+    """A request that runs a piece at a time, since it fits no batch or is to be explained.
+
+    As the pieces' encoder, it keeps their outputs, of which `reply` makes the whole's `arrays`.
+    """
+
+    headers: Headers = ()
+    value_bytes = echoed_bytes = 0
+    explanations = request_id = None
+
+    def __init__(self, whole: Job, limits: BatchLimits) -> None:
+        self.whole = whole
+        self.pieces = cut(whole.columns, limits)
+        self.positions: list[NDArray[np.int64]] = []
+        self.collate_s = self.infer_s = 0.0
+        self.arrays: Arrays = ()
+        self._answers: list[Arrays] = []
+
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Answer]:
+        self._answers.append(arrays)
+        return [b""]
+
+    def reply(self) -> Answer:
+        """Once every piece has run. Safe on any thread."""
+        if self.whole.finished:
+            return b""
+        self.arrays = in_order(self._answers, self.positions)
+        self._answers.clear()
+        return self.whole.encoder.encode(self.arrays, [len(self.whole.columns)])[0]
+
+
+class Part(Job):
+    """One piece of a split request, which is a batch by itself. `positions` are its rows' in the request."""
+
+    def __init__(self, split: SplitRequest, piece: Piece) -> None:
+        super().__init__(None, {}, split.whole.began)
+        self.split, self.positions = split, piece.positions
+        self.load(piece.columns, split, 0, None)
+        self.is_last = self.rows == split.whole.rows
+        split.positions.append(self.positions)
+
+
+def request_of(job: Job) -> Job:
+    return job.split.whole if isinstance(job, Part) else job
+
+
+class Queue:
+    """Jobs in order of arrival. `rows`, `values` and `body_bytes` are totals; `gauge` has every version's rows.
+
+    Several jobs are joined up to `max_joined_rows`. One job is split only if it is past the `limits`.
+    """
+
+    def __init__(self, limits: BatchLimits, gauge: Cells, max_joined_rows: int | None = None) -> None:
+        self.max_joined_rows = min(max_joined_rows or limits.max_rows, limits.max_rows)
+        self.rows = self.values = self.body_bytes = self._rows_in_gauge = 0
+        self._gauge = gauge
+        self._limits = limits
+        self._jobs: dict[Job, SplitRequest | None] = {}
+
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self._jobs)
+
+    def add(self, job: Job) -> None:
+        self._jobs[job] = None if job.encoder.explanations is None else SplitRequest(job, ONE_ROW)
+        self.rows += job.rows
+        self.values += job.values
+        self.body_bytes += job.body_bytes
+
+    def update_gauge(self) -> None:
+        """`add` leaves this to its caller, who does it once for many jobs."""
+        self._gauge[0] += self.rows - self._rows_in_gauge
+        self._rows_in_gauge = self.rows
+
+    def discard(self, job: Job) -> None:
+        if job in self._jobs:
+            self._remove(job)
+            self._subtract(job.rows, job.values)
+
+    def take_batch(self) -> tuple[list[Job], Size]:
+        """Take whole jobs from the front, for as long as they fit.
+
+        A job that would bring too much padding keeps its place for the next batch. One that fits no batch gives its
+        next piece and goes to the back, so that it takes turns with small jobs.
+        """
+        limits, jobs = self._limits, self._front()
+        size = measure([job.columns for job in jobs])
+        if not limits.hold(size):
+            jobs, size = _those_that_fit(jobs, limits)
+        if not jobs:
+            part = self._take_part()
+            return [part], measure([part.columns])
+        if len(jobs) == len(self._jobs):
+            self._jobs.clear()
+            self.body_bytes = 0
+        else:
+            for job in jobs:
+                self._remove(job)
+        self._subtract(size.rows, size.values)
+        return jobs, size
+
+    def _front(self) -> list[Job]:
+        """The whole jobs that the limits on rows and values have room for."""
+        jobs: list[Job] = []
+        limits, rows, values = self._limits, 0, 0
+        if self.rows <= self.max_joined_rows and self.values <= limits.max_values and not any(self._jobs.values()):
+            return list(self._jobs)
+        for job, split in self._jobs.items():
+            rows += job.rows
+            values += job.values
+            if split or rows > (self.max_joined_rows if jobs else limits.max_rows) or values > limits.max_values:
+                break
+            jobs.append(job)
+        return jobs
+
+    def _remove(self, job: Job) -> None:
+        del self._jobs[job]
+        self.body_bytes -= job.body_bytes
+
+    def _subtract(self, rows: int, values: int) -> None:
+        self.rows -= rows
+        self.values -= values
+        self.update_gauge()
+
+    def _take_part(self) -> Part:
+        job = next(iter(self._jobs))
+        split = self._jobs.pop(job) or SplitRequest(job, self._limits)
+        part = Part(split, next(split.pieces))
+        # A context's list that is pooled once is in every part, but was counted once.
+        values = job.values if part.is_last else min(job.values, part.values)
+        job.rows -= part.rows
+        job.values -= values
+        self._subtract(part.rows, values)
+        if job.rows:
+            self._jobs[job] = split
+        else:
+            self.body_bytes -= job.body_bytes
+        return part
+
+
+def _those_that_fit(jobs: list[Job], limits: BatchLimits) -> tuple[list[Job], Size]:
+    """None, if the first does not fit by itself."""
+    fitting: list[Job] = []
+    size = measure([])
+    for job in jobs:
+        if limits.hold(larger := size.plus(measure([job.columns]))):
+            fitting.append(job)
+            size = larger
+        elif not fitting:
+            break
+    return fitting, size

@@ -1,0 +1,1 @@
+"""Prometheus metrics, which the workers keep in shared memory."""

@@ -1,0 +1,141 @@
+"""What a model and its versions record. A model's series outlive its versions."""
+
+from collections.abc import Iterable, Sequence
+from time import monotonic
+from typing import Literal, get_args
+import numpy as np
+from rawserve._core import Tally
+from rawserve.artifact.manifest import Manifest
+from rawserve.artifact.parameters import single_numbers
+from rawserve.artifact.predictions import Arrays
+from rawserve.serving.jobs import Job
+from rawserve.serving.metrics.families import SECONDS, STAGES, USUAL_STATUSES
+from rawserve.serving.metrics.store import Cells, Series
+from rawserve.serving.metrics.version_slots import VersionSlot
+from rawserve.signature.batch import Batch
+from typing import Literal
+from rawserve.serving.metrics.families import FAMILIES, USUAL_STATUSES, series_of
+from rawserve.serving.metrics.store import Cells, CellStore, Series
+
+class ModelMetrics:
+    def __init__(self, store: CellStore, model: str) -> None:
+        self.store = store
+        self.model = model
+        self._duration = self.histogram("request_duration_seconds")
+        self._statuses = {status: self.cells("requests_total", str(status)) for status in USUAL_STATUSES}
+        self._loads = {result: self.cells("model_loads_total", result) for result in ("success", "failure")}
+
+    def series(self, metric: str, *labels: str) -> Series:
+        return series_of(metric, self.model, *labels)
+
+    def cells(self, metric: str, *labels: str) -> Cells:
+        return self.store.cells(self.series(metric, *labels))
+
+    def histogram(self, metric: str, *labels: str) -> Tally:
+        return Tally(np.asarray(self.cells(metric, *labels)), FAMILIES[metric].buckets)
+
+    def record_refusal(self, status: int, duration_s: float) -> None:
+        if status not in self._statuses:
+            self._statuses[status] = self.cells("requests_total", str(status))
+        self._statuses[status][0] += 1
+        self._duration.observe([(duration_s,)])
+
+    def record_load(self, result: Literal["success", "failure"]) -> None:
+        self._loads[result][0] += 1
+
+
+SkipReason = Literal["busy", "refused", "failed"]
+
+
+class VersionMetrics:
+    """The metric cells that one version's batches add to.
+
+    Series that a batch records together lie side by side, so that the core adds to them in one call.
+    """
+
+    def __init__(self, model: ModelMetrics, slot: VersionSlot, manifest: Manifest) -> None:
+        self.of_model = model
+        self.queue_rows = model.cells("queue_rows")
+        self.output_names = [output.name for output in manifest.outputs]
+        self._slot = slot
+        self._model_answers = model.cells("requests_total", "200")
+        self._statuses = {status: self.cells("version_requests_total", str(status)) for status in USUAL_STATUSES}
+        duration = slot.series("version_duration_seconds")
+        decode, queue, collate, infer, encode = [model.series("stage_duration_seconds", stage) for stage in STAGES]
+        self._duration = self._tally([duration], SECONDS)
+        self._own_times = self._tally([model.series("request_duration_seconds"), duration, decode, queue], SECONDS)
+        self._shared_times = self._tally([collate, infer, encode], SECONDS)
+        self._batch_rows = model.histogram("batch_rows")
+        kinds = "feature_values_total", "feature_missing_total"
+        counts = [model.series(kind, feature.name) for kind in kinds for feature in manifest.features]
+        self._features = self._tally(counts + [model.series("feature_unknown_total", at) for at in manifest.counted])
+        numbers = single_numbers(manifest.outputs)
+        self._summarised = [self.output_names.index(name) for name in numbers]
+        self.predictions = self._tally([slot.series("prediction", name) for name in numbers])
+        self._gauges: list[Cells] = []
+        self._schema_changes: list[Cells] = []
+
+    def cells(self, metric: str, *labels: str) -> Cells:
+        return self.of_model.store.cells(self._slot.series(metric, *labels))
+
+    def summarised(self, arrays: Arrays) -> list[np.ndarray]:
+        """The outputs that `predictions` takes."""
+        return [arrays[position] for position in self._summarised]
+
+    def record_batch(self, batch: Batch, unknown: Sequence[int], arrays: Arrays) -> None:
+        self._batch_rows.observe([(batch.rows,)])
+        self._features.add([*batch.present, *batch.missing, *unknown])
+        self.predictions.summarise([arrays[position] for position in self._summarised])
+
+    def record_answers(self, jobs: Sequence[Job], collate_s: float, infer_s: float, encode_s: float) -> None:
+        """The requests that one batch answered, and the time that they spent in it together."""
+        now = monotonic()
+        left_queue = now - collate_s - infer_s - encode_s
+        self._model_answers[0] += len(jobs)
+        self._statuses[200][0] += len(jobs)
+        self._own_times.observe(
+            [
+                ((duration := now - job.began), duration, job.queued_at - job.received, left_queue - job.queued_at)
+                for job in jobs
+            ]
+        )
+        self._shared_times.observe([(collate_s, infer_s, encode_s)], len(jobs))
+
+    def record_refusal(self, status: int, duration_s: float) -> None:
+        self.of_model.record_refusal(status, duration_s)
+        if status not in self._statuses:
+            self._statuses[status] = self.cells("version_requests_total", str(status))
+        self._statuses[status][0] += 1
+        self._duration.observe([(duration_s,)])
+
+    def set_live(self, provider: str, share: float) -> None:
+        self._gauges = info, own_share = [self.cells("model_info", provider), self.cells("traffic_share")]
+        info[0], own_share[0] = 1, share
+
+    def set_gone(self) -> None:
+        for cells in self._gauges + self._schema_changes:
+            cells[0] = 0
+
+    def set_schema_changes(self, names: Iterable[str]) -> None:
+        for cells in self._schema_changes:
+            cells[0] = 0
+        self._schema_changes = [self.cells("schema_changed", name) for name in names]
+        for cells in self._schema_changes:
+            cells[0] = 1
+
+    def _tally(self, series: list[Series], buckets: Sequence[float] = ()) -> Tally:
+        return Tally(np.asarray(self.of_model.store.cells(*series)), buckets)
+
+
+class ShadowMetrics:
+    def __init__(self, version: VersionMetrics) -> None:
+        self._version = version
+        self.skipped = {reason: version.cells("shadow_skipped_total", reason) for reason in get_args(SkipReason)}
+
+    def record(self, summarised: Iterable[list[np.ndarray]], differences: dict[int, tuple[int, float]]) -> None:
+        for arrays in summarised:
+            self._version.predictions.summarise(arrays)
+        for position, (rows, total) in differences.items():
+            cells = self._version.cells("shadow_difference", self._version.output_names[position])
+            cells[0] += rows
+            cells[1] += total

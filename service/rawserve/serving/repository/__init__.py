@@ -1,0 +1,1 @@
+"""The model folder, and the versions that are loaded from it."""
