@@ -119,11 +119,18 @@ class Reader:
     ) -> Columns:
         """The rows may hold the `kept` names, even if they are no features."""
     def read_columns(
-        self, columns: dict[str, Any], rows: int | None = None, cells: Any = None, place: str = "inputs"
+        self,
+        columns: dict[str, Any],
+        rows: int | None = None,
+        cells: Any = None,
+        place: str = "inputs",
+        context: object = None,
+        kept: Sequence[str] = (),
     ) -> Columns:
         """Each column is an `Array`, a list or a tuple, under a feature's name. Other features are missing.
 
         `rows` is their number where there is no column. `cells` is a `Cells`, for columns that come from a file.
+        The context may hold the `kept` names.
         """
 
 def parse_json(body: bytes, max_nesting: int = ..., max_values: int = ..., raw: tuple[str, int] | None = None) -> Any:

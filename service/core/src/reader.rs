@@ -66,13 +66,15 @@ impl Reader {
         })
     }
 
-    #[pyo3(signature = (columns, rows=None, cells=None, place="inputs"))]
+    #[pyo3(signature = (columns, rows=None, cells=None, place="inputs", context=None, kept=Vec::new()))]
     fn read_columns(
         &self,
         columns: Bound<'_, PyDict>,
         rows: Option<usize>,
         cells: Option<Cells>,
         place: &str,
+        context: Option<Bound<'_, PyAny>>,
+        kept: Vec<String>,
     ) -> PyResult<Columns> {
         let (py, features) = (columns.py(), &*self.0.features);
         let mut sent = Vec::new();
@@ -96,6 +98,8 @@ impl Reader {
                 .within(place)?;
             }
             table.end_columns(sent.iter().map(|(position, _)| *position), rows).within(place)?;
+            table.kept = kept;
+            context.map(|context| table.read_context(&mut Objects::new(context))).transpose()?;
             table.finish(Place::Columns(place))
         })
     }

@@ -1,9 +1,9 @@
 """A model file, opened and ready to score."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,22 +17,32 @@ from rawserve.artifact.errors import SQUEEZE_HINT, ModelError, RowAxisError, abo
 from rawserve.artifact.external_data import open_data
 from rawserve.artifact.interface import check_interface, infer_manifest, takes_one_row
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest, stored_manifest
-from rawserve.artifact.parameters import Explanation, read_parameters
+from rawserve.artifact.parameters import Explanation, Parameters, read_parameters
 from rawserve.artifact.pipeline import FORM_WORDS, Form, Pipeline
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
+from rawserve.artifact.python_rows import KeptFields, Row, Rows, read_python
 from rawserve.artifact.restrictions import restrict
 from rawserve.artifact.session import Weights, open_session, run_error, runtime_message, start_session
 from rawserve.artifact.stopping import RUN_OPTIONS
 from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
-from rawserve.signature.errors import InputError
 from rawserve.signature.features import Scalar
-from rawserve.signature.limits import NO_LIMITS
+from rawserve.signature.limits import Limits
 from rawserve.signature.reader import Reader
 
-Row = Mapping[str, Any]
-Rows = Iterable[Row] | Row
+
+class Request(NamedTuple):
+    """Python rows once they are checked, with the fields that `Reader.read_json` gives for a body.
+
+    `by_column` is false, since Python gets a prediction for each row whatever form it sent. `parameters` and `kept` are
+    None unless they were asked for.
+    """
+
+    columns: Columns
+    by_column: bool
+    parameters: Parameters | None
+    kept: KeptFields | None
 
 
 class Result(msgspec.Struct):
@@ -85,6 +95,7 @@ class Model:
         except (ModelError, UnicodeDecodeError) as error:
             raise about_file(path, error) from None
         self.signature = self.manifest.signature(takes_nan=not self.has_manifest)
+        self.reader = Reader(self.signature)
         value_inputs = (next(iter(feature.tensor_shapes)) for feature in self.signature.features)
         self.size_decides_time = size_decides_time(real_path, value_inputs)
         self._fetched = [output.tensor for output in self.manifest.outputs]
@@ -136,12 +147,26 @@ class Model:
             raise ModelError(f"its graph cannot be read ({error}); it may have changed while it was loading") from None
         self.manifest = msgspec.structs.replace(self.manifest, features=features, outputs=outputs)
 
+    def set_limits(self, limits: Limits, *, ignore_unknown: bool = False) -> None:
+        """Makes `reader`, and so `read`, take what a service is set to take. A model starts with no limits."""
+        self.reader = Reader(self.signature, limits, ignore_unknown=ignore_unknown)
+
+    def read(self, rows: Rows, context: Row | None = None, **parameters: Any) -> Request:
+        """Checks Python rows or a table, with `answer`'s arguments. Raises `InputError`. Safe on any thread."""
+        return self._read(self.reader, rows, context, parameters)
+
+    def _read(self, reader: Reader, rows: Rows, context: Row | None, parameters: dict[str, Any]) -> Request:
+        asked = read_parameters(parameters, self.manifest.outputs)
+        columns, kept = read_python(reader, rows, context, asked.keep or [])
+        asked.check_size(columns, reader.limits)
+        return Request(columns, False, asked if parameters else None, None if asked.keep is None else kept)
+
     def predict(self, rows: Rows, *, context: Row | None = None, ignore_unknown: bool = False) -> list[Any]:
         """Score rows of raw values, and return the `predictions` that `POST /predict` would.
 
         Args:
-            rows: Any number of rows, each a dict of feature names and raw values, or one such dict. A feature that
-                is left out or `None` is missing.
+            rows: Any number of rows, each a dict of feature names and raw values, or one such dict; a dict of
+                columns; or a pandas, polars or Arrow table. A feature that is left out or `None` is missing.
             context: Features that all the rows share, such as the user whose candidates they are.
             ignore_unknown: Whether to skip names that are not features of the model, instead of refusing them.
 
@@ -159,8 +184,11 @@ class Model:
             >>> scores = model.predict([{"price": 5}, {"price": 90}], context={"country": "DE"})
             >>> [round(score, 3) for score in scores]
             [0.792, 0.207]
+            >>> model.predict({"price": [5, 90]}, context={"country": "DE"}) == scores
+            True
         """
-        columns = Reader(self.signature, ignore_unknown=ignore_unknown).read_rows(_as_list(rows), context)
+        reader = Reader(self.signature, self.reader.limits, ignore_unknown=True) if ignore_unknown else self.reader
+        columns = self._read(reader, rows, context, {}).columns
         predictions: list[Any] = [None] * len(columns)
         for positions, _, result in self._score(columns, BatchLimits()):
             for position, prediction in zip(
@@ -201,10 +229,8 @@ class Model:
             >>> [round(score, 3) for score in reply["predictions"]]
             [0.792, 0.43]
         """
-        outputs, raws = self.manifest.outputs, _as_list(rows)
-        asked = read_parameters(parameters, outputs)
-        columns = Reader(self.signature).read_rows(raws, context, kept=asked.keep or [])
-        asked.check_size(columns, NO_LIMITS)
+        columns, _, asked, kept = self.read(rows, context, **parameters)
+        outputs, asked = self.manifest.outputs, asked or Parameters()
         pieces = list(self._score(columns, ONE_ROW if asked.explain else BatchLimits()))
         answers, positions = [result.arrays for *_, result in pieces], [positions for positions, *_ in pieces]
         arrays = in_order(answers, positions) if pieces else no_rows(outputs)
@@ -212,8 +238,8 @@ class Model:
         reply: dict[str, Any] = {"predictions": by_row(outputs, [array[chosen] for array in arrays])}
         if asked.top_k is not None:
             reply["indices"] = chosen
-        if asked.keep is not None:
-            reply["kept"] = {name: [_field(name, raws[row], context) for row in chosen] for name in asked.keep}
+        if kept is not None:
+            reply["kept"] = kept.take(chosen)
         if asked.explain:
             explained = {positions.item(): self.explain(batch, result.unknown) for positions, batch, result in pieces}
             reply["explained"] = [explained[row] for row in chosen]
@@ -264,13 +290,3 @@ class Model:
                     * (batch.rows == 1)
                 )
         return Result(arrays, unknown)
-
-
-def _as_list(rows: Rows) -> list[Row]:
-    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
-        raise InputError("rows must be a dict of feature names and values, or a list of such dicts")
-    return [rows] if isinstance(rows, Mapping) else list(rows)
-
-
-def _field(name: str, row: Row, context: Row | None) -> Any:
-    return (context or {}).get(name) if row.get(name) is None else row[name]

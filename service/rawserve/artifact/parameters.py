@@ -30,10 +30,10 @@ class Explanation(TypedDict):
 class Parameters:
     """What was asked for, once it is checked. `rank_by` is an output's position, and matters only with `top_k`."""
 
-    top_k: int | None
-    rank_by: int
-    keep: list[str] | None
-    explain: bool
+    top_k: int | None = None
+    rank_by: int = 0
+    keep: list[str] | None = None
+    explain: bool = False
 
     def check_size(self, columns: Columns, limits: Limits) -> None:
         """A row that is explained runs alone, so even a context that is pooled once counts for each."""

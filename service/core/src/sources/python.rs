@@ -119,6 +119,9 @@ fn value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyRes
 fn rarer_value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyResult<Value<'a>> {
     Ok(if object.is_instance_of::<PyBool>() || is_a!(object, "numpy", "bool") {
         Value::Bool(object.is_truthy()?)
+    } else if is_a!(object, "numpy", "timedelta64") {
+        // NumPy counts it among the integers, though it has a unit.
+        foreign(object, None, None, scratch)
     } else if object.is_instance_of::<PyInt>() || is_a!(object, "numpy", "integer") {
         integer(object, scratch)?
     } else if is_a!(object, "numpy", "float32") {
