@@ -6,7 +6,7 @@ mod strings;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, LinePosition, Peek};
 
 pub use self::numbers::whole_numbers;
-use self::numbers::{bare_integer, plain_integer, valid_prefix_length};
+use self::numbers::{bare_integer, plain_integer};
 use self::strings::Role;
 use crate::fault::{Fault, Result, fatal};
 use crate::value::{Input, Owned, Value};
@@ -146,23 +146,8 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// As `pass_integers`. Only a list that proves long is checked by blocks, or many short ones would cost more.
-    fn skip_integers(&mut self) -> bool {
-        const SHORT_ITEMS: usize = 32;
-        let (start, mut items) = (self.at, 0..SHORT_ITEMS);
-        let mut is_passed = self.pass_integers(|_| items.next().is_some());
-        if !is_passed && items.is_empty() {
-            self.at += valid_prefix_length(self.rest());
-            is_passed = self.pass_integers(|_| true);
-        }
-        if !is_passed {
-            self.at = start;
-        }
-        is_passed
-    }
-
     fn skip_nested(&mut self, peek: Peek) -> Result<()> {
-        if peek == Peek::Array && self.skip_integers() {
+        if peek == Peek::Array && self.pass_integers(|_| true) {
             return Ok(());
         }
         let mut index = 0;
@@ -345,14 +330,11 @@ mod tests {
     }
 
     #[test]
-    fn a_long_list_of_numbers_is_skipped_only_if_the_parser_takes_it() {
+    fn a_list_of_numbers_is_skipped_only_if_the_parser_takes_it() {
         let marks = ["", "0", "1", "-", ".", ",", " ", "e", "[", "]", "\""];
-        let list = format!("[{}7]", "10.0, -205,0,-0.0,30, 4.0,".repeat(32));
-        assert!(valid_prefix_length(list.as_bytes()) > 750);
-        let huge = format!("[{}{},1]", "1,".repeat(40), "9".repeat(5000));
-        assert_eq!(valid_prefix_length(huge.as_bytes()), 80);
+        let list = "[10.0, -205,0,30, 4.0,7]";
         for change in marks.iter().flat_map(|one| marks.map(|other| format!("{one}{other}"))) {
-            for (start, end) in (170..200).chain(505..520).chain(760..775).flat_map(|at| [(at, at), (at, at + 1)]) {
+            for (start, end) in (0..list.len()).flat_map(|at| [(at, at), (at, at + 1)]) {
                 let text = format!("{}{change}{}", &list[..start], &list[end..]);
                 let mut parser = Jiter::new(text.as_bytes());
                 let expected = parser.next_skip().and_then(|()| parser.finish());

@@ -61,37 +61,6 @@ pub fn plain_integer(text: &[u8]) -> Option<(i128, &[u8])> {
     }
 }
 
-/// For skipping a long list of numbers such as `-12` and `12.0`: how far from its `[` it is known to be valid.
-///
-/// That is 0, or the place of the byte before an item, which the caller may take for the `[`. Whether a byte may stand
-/// in such a list depends only on its two neighbours, so the compiler checks a whole block at once.
-pub fn valid_prefix_length(list: &[u8]) -> usize {
-    // The compiler would unroll a much smaller block, and then use no vectors.
-    const BLOCK: usize = 256;
-    let fits = |before: u8, byte: u8, after: u8| {
-        let (follows_digit, precedes_digit) = (before.is_ascii_digit(), after.is_ascii_digit());
-        let is_leading_zero = (byte == b'0') & !follows_digit & precedes_digit;
-        (byte.is_ascii_digit() & !is_leading_zero & ((before != b'.') | (after == b',')))
-            | ((byte == b'-') & ((before == b'[') | (before == b',') | (before == b' ')) & precedes_digit)
-            | ((byte == b'.') & follows_digit & (after == b'0'))
-            | ((byte == b',') & follows_digit)
-            | ((byte == b' ') & (before == b','))
-    };
-    let mut checked = 0;
-    while let Some(block) = list[checked..].first_chunk::<{ BLOCK + 2 }>() {
-        // A comma in each block leaves a number of very many digits to the parser.
-        let (all_fit, has_comma) = (1..=BLOCK).fold((true, false), |(all_fit, has_comma), at| {
-            (all_fit & fits(block[at - 1], block[at], block[at + 1]), has_comma | (block[at] == b','))
-        });
-        if !(all_fit & has_comma) {
-            break;
-        }
-        checked += BLOCK;
-    }
-    let comma = list[..=checked].iter().rposition(|byte| *byte == b',');
-    comma.map_or(0, |comma| comma + usize::from(list[comma + 1] == b' '))
-}
-
 /// The number such as `12.75` that `text` starts with, and its length. The bytes before `point` spell `whole`.
 ///
 /// None if it has an exponent or over 15 digits. Up to 15, and their power of ten, are exact in an `f64`, so one
