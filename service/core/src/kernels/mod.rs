@@ -1,8 +1,7 @@
 //! CPU kernels that take the place of a format 2 file's functions. `docs/model-file.md` specifies each function.
 //!
-//! ONNX Runtime loads this library a second time, as custom operators. Of this folder, only `runtime/` and
-//! `strip.rs` hold `unsafe` code. The kernels see slices, so a damaged file or a bad tensor cannot make them read out
-//! of bounds.
+//! ONNX Runtime loads this library a second time, as custom operators. Of this folder, only `runtime/` holds
+//! `unsafe` code. The kernels see slices, so a damaged file or a bad tensor cannot make them read out of bounds.
 
 mod bags;
 mod count;

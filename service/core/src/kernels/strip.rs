@@ -1,7 +1,4 @@
-//! Some columns of a table, for a hot loop. One comparison stands for all the bounds that slicing would check, which
-//! would add a tenth to a narrow table's time.
-
-use std::slice;
+//! Some columns of a table, for a hot loop.
 
 use crate::processor::{CACHE_LINE_BYTES, prefetch};
 
@@ -40,13 +37,12 @@ impl<'a> Strip<'a> {
 
     /// None for an index outside the table.
     #[inline(always)]
-    #[expect(unsafe_code)]
     pub fn get(&self, index: i64) -> Option<&'a [f32]> {
         if index as u64 >= self.len as u64 {
             return None;
         }
-        // SAFETY: the table has `len` whole embeddings, and `new` has checked that the columns lie within one.
-        Some(unsafe { slice::from_raw_parts(self.values.as_ptr().add(index as usize * self.width), self.columns) })
+        let start = index as usize * self.width;
+        self.values.get(start..start + self.columns)
     }
 
     /// Asks for an embedding's part, whose size fills so many cache `lines`. As constants, these spare branches.
