@@ -52,7 +52,9 @@ VALUES = [
 NOT_JSON = object()
 
 
-def stand_in(features: tuple[AnyFeature, ...], *, ignore_unknown: bool = False, takes_nan: bool = False) -> ModelVersion:
+def stand_in(
+    features: tuple[AnyFeature, ...], *, ignore_unknown: bool = False, takes_nan: bool = False
+) -> ModelVersion:
     """As much of a served model as a protocol looks at."""
     reader = Reader(Signature(features, takes_nan=takes_nan), LIMITS, ignore_unknown=ignore_unknown)
     model = SimpleNamespace(manifest=Manifest(features=features, outputs=OUTPUTS))

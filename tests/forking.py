@@ -28,8 +28,9 @@ def _run_module(arguments, log_path, environment):
 class Fork(_FORKS.Process):
     """Has the methods of `subprocess.Popen` that the tests use. `arguments` start with the module's name."""
 
-    def __init__(self, arguments, log_path):
-        super().__init__(target=_run_module, args=(arguments, log_path, dict(os.environ)))
+    def __init__(self, arguments, log_path, variables=None):
+        log_path.touch()
+        super().__init__(target=_run_module, args=(arguments, log_path, {**os.environ, **(variables or {})}))
         self.start()
 
     def poll(self):

@@ -1,4 +1,4 @@
-"""A real `rawserve serve` process on a free loopback port."""
+"""A real server process on a free loopback port."""
 
 import os
 import re
@@ -14,12 +14,17 @@ from pathlib import Path
 import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
+from typer.main import get_command
 
+from rawserve.cli.commands import app
 from tests.forking import Fork
 
 COMMAND = [sys.executable, "-m", "rawserve"]
 # Without these two rights, root is bound by permissions as any user is.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0) + COMMAND
+WAYS = ("serve", "setup", "uvicorn")
+"""`rawserve serve`; the same with `--setup` and a middleware; and the app on stock uvicorn."""
+DEFAULT_WAY = os.environ.get("TEST_SERVER_WAY", "serve")
 
 
 def wait_for(condition, timeout_s=60):
@@ -77,7 +82,7 @@ class Server:
 
     def _address(self):
         assert self.process.poll() is None, self.log
-        return re.search(r"listening on (https?://(?:127\.0\.0\.1|\[::1\]):(\d+))", self.log)
+        return re.search(r"(?:listening|running) on (https?://(?:127\.0\.0\.1|\[::1\]):(\d+))", self.log)
 
     def is_ready(self):
         assert self.process.poll() is None, self.log
@@ -122,12 +127,30 @@ def _start(command, log_path, env):
         return subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
 
 
+def _as_variables(arguments):
+    """`rawserve serve`'s arguments, for an app that takes none. It has no gRPC."""
+    given = get_command(app).commands["serve"].make_context("serve", arguments).params
+    return {
+        f"RAWSERVE_{name.upper()}": str(value)
+        for name, value in given.items()
+        if value is not None and name != "grpc_port"
+    }
+
+
+def _start_in_way(way, command, arguments, log_path, env):
+    if way == "uvicorn":
+        stock = ["uvicorn", "--factory", "rawserve:create_app", "--port", "0", "--no-access-log"]
+        return Fork(stock, log_path, _as_variables(arguments) | (env or {}))
+    setup = ["--setup", "tests.extension:setup", "--unguarded-grpc"] * (way == "setup")
+    return _start([*command, "serve", "--port", "0", *setup, *arguments], log_path, env)
+
+
 @contextmanager
-def serve(*arguments, env=None, ready=True, command=COMMAND):
+def serve(*arguments, env=None, ready=True, command=COMMAND, way=DEFAULT_WAY):
     """`arguments` are those of `rawserve serve`. Waits until the server is ready, unless told not to."""
     with tempfile.TemporaryDirectory() as folder:
         log_path = Path(folder, "log")
-        process = _start([*command, "serve", "--port", "0", *map(str, arguments)], log_path, env)
+        process = _start_in_way(way, command, list(map(str, arguments)), log_path, env)
         try:
             server = Server(process, log_path)
             try:

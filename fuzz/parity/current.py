@@ -6,10 +6,9 @@ from fuzz.parity.outcomes import Outcome
 from rawserve.protocols.native import NativeDecoder
 from rawserve.protocols.open_inference import OpenInferenceDecoder
 from rawserve.protocols.tfserving import TfServingDecoder
-from rawserve.serving.versions import DecoderFactory
 from rawserve.signature.reader import Reader
 
-DECODERS: dict[str, DecoderFactory] = {
+DECODERS: dict[str, Any] = {
     "native": NativeDecoder,
     "tfserving": TfServingDecoder,
     "v2": OpenInferenceDecoder,

@@ -20,7 +20,7 @@ def plain_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def plain(plain_folder):
+def plain_arguments(plain_folder):
     """Several plain files, with `echo` behind /predict and small limits."""
     limits = {
         "request-rows": 50,
@@ -30,7 +30,12 @@ def plain(plain_folder):
         "body-bytes": 100_000,
     }
     flags = [f"--max-{name}={value}" for name, value in limits.items()]
-    with serve(plain_folder, "--default-model", "echo", "--max-batch-rows", 16, "--grpc-port", 0, *flags) as server:
+    return [plain_folder, "--default-model", "echo", "--max-batch-rows", 16, "--grpc-port", 0, *flags]
+
+
+@pytest.fixture(scope="session")
+def plain(plain_arguments):
+    with serve(*plain_arguments) as server:
         yield server
 
 

@@ -19,9 +19,7 @@ class FirstOutput:
 
 class PlainJob(Job):
     def __init__(self, signature, rows, on_done=None, context=None):
-        self.columns, self.encoder = Reader(signature).read_rows(rows, context), FirstOutput()
-        self.rows, self.values = len(self.columns), self.columns.values
-        self.began = self.received = self.queued_at = 0.0
-        self.deadline, self.finished, self.body_bytes, self.reservation = math.inf, False, 10, None
-        self.sent = None
+        super().__init__(None, {}, 0.0)
+        self.receive(0.0, math.inf)
+        self.load(Reader(signature).read_rows(rows, context), FirstOutput(), 10, None)
         self.answer = self.refuse = on_done

@@ -93,7 +93,7 @@ class App(FastAPI):
         return super().build_middleware_stack()
 
     def _add_own_routes(self) -> None:
-        self._dependencies = list(self.router.dependencies)
+        self._dependencies: list[Any] = list(self.router.dependencies)
         public = APIRouter()
         guarded = APIRouter(dependencies=self._dependencies, dependency_overrides_provider=self)
         add_health_routes(public, self._service.registry)

@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
+from rawserve.api.routes import V1_TAG, V2_TAG
 from rawserve.artifact.description import example_request
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.parameters import MOST_EXPLAINED_ROWS, MOST_KEPT_FIELDS, rankable
-from rawserve.api.routes import V1_TAG, V2_TAG
 from rawserve.protocols.tensor_columns import example_tensors, slots
 from rawserve.protocols.tensors import DATATYPES
 from rawserve.serving.errors import ServiceError

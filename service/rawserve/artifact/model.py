@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,10 +17,10 @@ from rawserve.artifact.errors import SQUEEZE_HINT, ModelError, RowAxisError, abo
 from rawserve.artifact.external_data import open_data
 from rawserve.artifact.interface import check_interface, infer_manifest, takes_one_row
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest, stored_manifest
-from rawserve.artifact.parameters import Explanation, Parameters, read_parameters
+from rawserve.artifact.parameters import Explanation, read_parameters
 from rawserve.artifact.pipeline import FORM_WORDS, Form, Pipeline
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
-from rawserve.artifact.python_rows import KeptFields, Row, Rows, read_python
+from rawserve.artifact.python_rows import Request, Row, Rows, read_python
 from rawserve.artifact.restrictions import restrict
 from rawserve.artifact.session import Weights, open_session, run_error, runtime_message, start_session
 from rawserve.artifact.stopping import RUN_OPTIONS
@@ -28,21 +28,7 @@ from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
 from rawserve.signature.features import Scalar
-from rawserve.signature.limits import Limits
 from rawserve.signature.reader import Reader
-
-
-class Request(NamedTuple):
-    """Python rows once they are checked, with the fields that `Reader.read_json` gives for a body.
-
-    `by_column` is false, since Python gets a prediction for each row whatever form it sent. `parameters` and `kept` are
-    None unless they were asked for.
-    """
-
-    columns: Columns
-    by_column: bool
-    parameters: Parameters | None
-    kept: KeptFields | None
 
 
 class Result(msgspec.Struct):
@@ -95,7 +81,6 @@ class Model:
         except (ModelError, UnicodeDecodeError) as error:
             raise about_file(path, error) from None
         self.signature = self.manifest.signature(takes_nan=not self.has_manifest)
-        self.reader = Reader(self.signature)
         value_inputs = (next(iter(feature.tensor_shapes)) for feature in self.signature.features)
         self.size_decides_time = size_decides_time(real_path, value_inputs)
         self._fetched = [output.tensor for output in self.manifest.outputs]
@@ -147,19 +132,12 @@ class Model:
             raise ModelError(f"its graph cannot be read ({error}); it may have changed while it was loading") from None
         self.manifest = msgspec.structs.replace(self.manifest, features=features, outputs=outputs)
 
-    def set_limits(self, limits: Limits, *, ignore_unknown: bool = False) -> None:
-        """Makes `reader`, and so `read`, take what a service is set to take. A model starts with no limits."""
-        self.reader = Reader(self.signature, limits, ignore_unknown=ignore_unknown)
-
-    def read(self, rows: Rows, context: Row | None = None, **parameters: Any) -> Request:
-        """Checks Python rows or a table, with `answer`'s arguments. Raises `InputError`. Safe on any thread."""
-        return self._read(self.reader, rows, context, parameters)
-
-    def _read(self, reader: Reader, rows: Rows, context: Row | None, parameters: dict[str, Any]) -> Request:
+    def read(self, reader: Reader, rows: Rows, context: Row | None, parameters: dict[str, Any]) -> Request:
+        """Checks Python rows or a table, within the reader's limits. Raises `InputError`."""
         asked = read_parameters(parameters, self.manifest.outputs)
         columns, kept = read_python(reader, rows, context, asked.keep or [])
         asked.check_size(columns, reader.limits)
-        return Request(columns, False, asked if parameters else None, None if asked.keep is None else kept)
+        return Request(columns, asked, None if asked.keep is None else kept)
 
     def predict(self, rows: Rows, *, context: Row | None = None, ignore_unknown: bool = False) -> list[Any]:
         """Score rows of raw values, and return the `predictions` that `POST /predict` would.
@@ -187,8 +165,7 @@ class Model:
             >>> model.predict({"price": [5, 90]}, context={"country": "DE"}) == scores
             True
         """
-        reader = Reader(self.signature, self.reader.limits, ignore_unknown=True) if ignore_unknown else self.reader
-        columns = self._read(reader, rows, context, {}).columns
+        columns = self.read(Reader(self.signature, ignore_unknown=ignore_unknown), rows, context, {}).columns
         predictions: list[Any] = [None] * len(columns)
         for positions, _, result in self._score(columns, BatchLimits()):
             for position, prediction in zip(
@@ -229,20 +206,12 @@ class Model:
             >>> [round(score, 3) for score in reply["predictions"]]
             [0.792, 0.43]
         """
-        columns, _, asked, kept = self.read(rows, context, **parameters)
-        outputs, asked = self.manifest.outputs, asked or Parameters()
-        pieces = list(self._score(columns, ONE_ROW if asked.explain else BatchLimits()))
+        outputs, request = self.manifest.outputs, self.read(Reader(self.signature), rows, context, parameters)
+        explains = request.parameters.explain
+        pieces = list(self._score(request.columns, ONE_ROW if explains else BatchLimits()))
         answers, positions = [result.arrays for *_, result in pieces], [positions for positions, *_ in pieces]
-        arrays = in_order(answers, positions) if pieces else no_rows(outputs)
-        chosen = asked.choose(arrays[asked.rank_by]).tolist()
-        reply: dict[str, Any] = {"predictions": by_row(outputs, [array[chosen] for array in arrays])}
-        if asked.top_k is not None:
-            reply["indices"] = chosen
-        if kept is not None:
-            reply["kept"] = kept.take(chosen)
-        if asked.explain:
-            explained = {positions.item(): self.explain(batch, result.unknown) for positions, batch, result in pieces}
-            reply["explained"] = [explained[row] for row in chosen]
+        explained = {at.item(): self.explain(batch, ran.unknown) for at, batch, ran in pieces} if explains else None
+        reply = request.reply(outputs, in_order(answers, positions) if pieces else no_rows(outputs), explained)
         return {**reply, "model": self.path.stem, "version": self.version}
 
     def explain(self, batch: Batch, unknown: Sequence[int]) -> Explanation:

@@ -1,7 +1,7 @@
 """A request's `parameters`, which ask for its best rows, for fields to be sent back, or for an explanation."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rawserve._core import Columns, top_rows
 from rawserve.artifact.manifest import Output
+from rawserve.artifact.predictions import Arrays
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.limits import Limits, over_limit
 from rawserve.signature.refusals import PARAMETER_NAMES
@@ -45,6 +46,22 @@ class Parameters:
         if (values := own + rows * (columns.values - own)) > limits.max_request_values:
             found = f"the request has {values} values, counting the context once for each row"
             raise over_limit(found, limits.max_request_values, "max_request_values", "parameters.explain")
+
+    def select(
+        self,
+        arrays: Arrays,
+        kept: Callable[[NDArray[np.int64]], Any] | None,
+        explanations: Mapping[int, Explanation] | None,
+    ) -> tuple[Arrays, dict[str, Any]]:
+        """The outputs to send, and the reply's fields beside them. `kept` gives the kept fields of some rows."""
+        rows, fields = self.choose(arrays[self.rank_by]), dict[str, Any]()
+        if self.top_k is not None:
+            arrays, fields["indices"] = [array[rows] for array in arrays], rows.tolist()
+        if kept is not None:
+            fields["kept"] = kept(rows)
+        if explanations is not None:
+            fields["explained"] = [explanations[row] for row in rows.tolist()]
+        return arrays, fields
 
     def choose(self, scores: NDArray[Any]) -> NDArray[np.int64]:
         """The positions of the rows to send, given the output to rank by: highest first, and ties by position."""

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from rawserve._core import Columns
+from rawserve.artifact.manifest import Output
+from rawserve.artifact.parameters import Explanation, Parameters
+from rawserve.artifact.predictions import Arrays, by_row
 from rawserve.artifact.tables import is_instance, is_sequence, table_columns, to_core, to_python
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
@@ -27,7 +29,7 @@ _TABLE_CELLS = Cells(untyped=False, parse_list=lambda text: None)
 
 
 class KeptFields:
-    """The fields that `keep` names. `bytes` and `encode` are as for a JSON body's `Kept`."""
+    """The fields that `keep` names."""
 
     def __init__(self, fields: Mapping[str, list[Any]], context: Row | None) -> None:
         self._fields = {
@@ -35,16 +37,23 @@ class KeptFields:
             for name, values in fields.items()
         }
 
-    def take(self, rows: Sequence[int]) -> dict[str, list[Any]]:
+    def take(self, rows: NDArray[np.int64]) -> dict[str, list[Any]]:
         """A list for each field, of the caller's own values in these rows."""
-        return {name: [values[row] for row in rows] for name, values in self._fields.items()}
+        return {name: [values[row] for row in rows.tolist()] for name, values in self._fields.items()}
 
-    def encode(self, rows: NDArray[np.int64]) -> bytes:
-        return _KEPT_ENCODER.encode(self.take(rows.tolist()))
 
-    @cached_property
-    def bytes(self) -> int:
-        return len(_KEPT_ENCODER.encode(self._fields))
+class Request(NamedTuple):
+    """What a Python caller sent, once it is checked."""
+
+    columns: Columns
+    parameters: Parameters
+    kept: KeptFields | None
+
+    def reply(
+        self, outputs: Sequence[Output], arrays: Arrays, explanations: Mapping[int, Explanation] | None
+    ) -> dict[str, Any]:
+        arrays, beside = self.parameters.select(arrays, None if self.kept is None else self.kept.take, explanations)
+        return {"predictions": by_row(outputs, arrays), **beside}
 
 
 def _filled(values: list[Any], shared: object) -> list[Any]:
@@ -57,15 +66,24 @@ def _encodable(value: Any) -> Any:
     return None if _is_gap(value) else str(value)
 
 
-_KEPT_ENCODER = msgspec.json.Encoder(enc_hook=_encodable)
+def request_json(signature: Signature, rows: Any, context: Row | None, keep: Sequence[str] | None) -> bytes:
+    """The body of `POST /predict` that means the same as what `read_python` took."""
+    takes_text = {feature.name: feature.dtype == "string" for feature in signature.features}
+
+    def converted(fields: Row) -> dict[str, Any]:
+        return {str(name): _as_in_json(value, takes_text.get(name, False)) for name, value in fields.items()}
+
+    if table := _as_table(signature, rows, keep or ()):
+        form = {"inputs": converted({name: to_python(column) for name, column in table.items() if is_sequence(column)})}
+    else:
+        form = {"instances": [] if table is not None else list(map(converted, _as_rows(rows)))}  # type: ignore[dict-item]
+    envelope = {"parameters": {"keep": keep}, "context": converted(context or {}), **form}
+    return msgspec.json.encode(envelope, enc_hook=_encodable)
 
 
 def read_python(reader: Reader, rows: Any, context: Row | None, keep: Sequence[str]) -> tuple[Columns, KeptFields]:
     """Checked columns, and the fields to `keep`. Raises an `InputError` that names the row and the feature."""
-    signature = reader.signature
-    table = table_columns(rows, {*signature.positions, *keep})
-    if table is None and isinstance(rows, Mapping) and _holds_columns(rows, signature):
-        table = dict(rows)
+    table = _as_table(reader.signature, rows, keep)
     if table is None:
         columns, fields = _read_rows(reader, rows, context, keep)
     elif table or len(rows):
@@ -75,12 +93,21 @@ def read_python(reader: Reader, rows: Any, context: Row | None, keep: Sequence[s
     return columns, KeptFields(fields, context)
 
 
+def _as_table(signature: Signature, rows: Any, keep: Sequence[str]) -> dict[str, Any] | None:
+    table = table_columns(rows, {*signature.positions, *keep})
+    return dict(rows) if table is None and isinstance(rows, Mapping) and _holds_columns(rows, signature) else table
+
+
+def _as_rows(rows: Rows) -> list[Any]:
+    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
+        raise InputError("rows must be a dict of feature names and values, a list of such dicts, or a table")
+    return [rows] if isinstance(rows, Mapping) else list(rows)
+
+
 def _read_rows(
     reader: Reader, rows: Rows, context: Row | None, keep: Sequence[str]
 ) -> tuple[Columns, dict[str, list[Any]]]:
-    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
-        raise InputError("rows must be a dict of feature names and values, a list of such dicts, or a table")
-    listed: list[Any] = [rows] if isinstance(rows, Mapping) else list(rows)
+    listed = _as_rows(rows)
     columns = _read_any_types(
         lambda rows, context: reader.read_rows(rows, context, kept=keep), listed, context, reader.signature
     )

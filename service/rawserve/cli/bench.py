@@ -15,7 +15,7 @@ from rawserve.bench.loops import closed_loop, open_loop
 from rawserve.bench.rows import file_bodies, made_bodies
 from rawserve.bench.service import Service
 from rawserve.bench.summary import figures, render
-from rawserve.server.credentials import read_keys
+from rawserve.serving.admission.keys import read_keys
 from rawserve.settings import Settings
 from rawserve.terminal import echo
 

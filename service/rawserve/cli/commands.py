@@ -16,8 +16,8 @@ from rawserve.artifact.description import describe
 from rawserve.bench.errors import BenchError
 from rawserve.cli.bench import bench
 from rawserve.cli.inspection import render
-from rawserve.settings import VARIABLES_ONLY, Settings, SettingsError, flag_of, read_settings
 from rawserve.server.startup import start
+from rawserve.settings import VARIABLES_ONLY, Settings, SettingsError, flag_of, read_settings
 from rawserve.terminal import StrictGroup, echo, printable
 
 _BREAKS_CLIENTS = 3

@@ -1,22 +1,16 @@
 """One `ModelInfer` call, from its metadata to its status."""
 
-import asyncio
 import math
 from collections import Counter
 from functools import partial
 from time import monotonic
 
-from rawserve._core import LARGE_BYTES
 from rawserve.grpc.context import Context, finish, headers_of, read_message, set_refusal
 from rawserve.grpc.infer_messages import route_of
 from rawserve.grpc.messages import SERVICE
-from rawserve.serving.service import Service
-from rawserve.serving.errors import UnavailableError
-from rawserve.serving.jobs import ROUTING_KEY, Body, Decoder, Job, RequestHeaders, SentRequest
-from rawserve.serving.jobs import Route
-from rawserve.serving.versions import ModelVersion
-from rawserve.serving.errors import CLIENT_LEFT, DeadlineError
+from rawserve.serving.errors import CLIENT_LEFT, DeadlineError, UnavailableError
 from rawserve.serving.jobs import AUTHORIZATION, AwaitedJob
+from rawserve.serving.service import Service
 from rawserve.signature.errors import InputError
 
 _CLOCK_SLACK_S = 0.02

@@ -6,10 +6,9 @@ from typing import Any
 
 import grpc
 
-from rawserve.serving.observers.access_log import log_request
-from rawserve.serving.errors import SlowClientError
+from rawserve.serving.errors import SlowClientError, log_if_unexpected, message_of, status_of
 from rawserve.serving.jobs import AUTHORIZATION, REQUEST_ID, ROUTING_KEY, RequestHeaders, request_id_of
-from rawserve.serving.errors import log_if_unexpected, message_of, status_of
+from rawserve.serving.observers.access_log import log_request
 
 Context = Any
 """A `grpc.aio.ServicerContext`."""

@@ -24,8 +24,7 @@ from rawserve.protocols.infer_request import (
 from rawserve.protocols.open_inference import BINARY_VALUE_BYTES, request_id_for, tensor_info, wanted_outputs
 from rawserve.protocols.tensor_columns import SentTensors, TensorReader
 from rawserve.protocols.tensors import pack, pack_strings
-from rawserve.serving.jobs import Body, Headers, ResponseEncoder, RequestHeaders, WantedRows
-from rawserve.serving.jobs import Route
+from rawserve.serving.jobs import Body, Headers, RequestHeaders, ResponseEncoder, Route, WantedRows
 from rawserve.serving.versions import ModelVersion
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.limits import over_limit
@@ -66,7 +65,9 @@ class InferDecoder:
         request = self._read(body)
         outputs = [_requested(index, output) for index, output in enumerate(request.outputs)]
         asked = InferRequest([], outputs, _parameters(request, RequestParameters, ""), request.id)
-        encoder = InferEncoder(self._outputs, self._names, request_id_for(asked), list(wanted_outputs(self._outputs, asked)))
+        encoder = InferEncoder(
+            self._outputs, self._names, request_id_for(asked), list(wanted_outputs(self._outputs, asked))
+        )
         return self._tensors.read(self._inputs(request)), encoder
 
     def sent_rows(self, body: bytes, headers: RequestHeaders, wanted: WantedRows) -> list[bytes] | None:

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -19,9 +18,8 @@ from rawserve.grpc.messages import SERVICE
 from rawserve.grpc.metadata_methods import METADATA_METHODS, NEED_NO_KEY, answer_metadata
 from rawserve.grpc.small_calls import SmallCalls
 from rawserve.grpc.standard_services import StandardServices
-from rawserve.serving.service import Service
 from rawserve.serving.errors import UnavailableError
-from rawserve.serving.service import TICK_S
+from rawserve.serving.service import TICK_S, Service
 from rawserve.settings import Settings
 
 _MOST_OPTION = 2**31 - 1

@@ -9,9 +9,9 @@ from typing import Any
 import grpc
 
 from rawserve.grpc.context import Context, finish, headers_of, read_message, set_refusal
-from rawserve.serving.service import Service
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import AUTHORIZATION
+from rawserve.serving.service import Service
 from rawserve.signature.errors import InputError, LimitError
 
 _MOST_BYTES = 4096

@@ -46,7 +46,9 @@ class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
     _outgoing: Outgoing
 
-    def __init__(self, config: Config, server_state: HttpContext, app_state: dict[str, Any], _loop: object = None) -> None:
+    def __init__(
+        self, config: Config, server_state: HttpContext, app_state: dict[str, Any], _loop: object = None
+    ) -> None:
         self.context, self.app = server_state, config.loaded_app
         self._config, self._app_state = config, app_state
         self._parser = RequestParser(server_state.settings.max_header_bytes)
@@ -68,11 +70,11 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._outgoing = Outgoing(self._transport)
-        self.context.connections.add(self)  # type: ignore[arg-type]
+        self.context.connections.add(self)
         self._is_retired = self.context.service.registry.draining
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.context.connections.discard(self)  # type: ignore[arg-type]
+        self.context.connections.discard(self)
         self.context.limiter.remove(self)
         self._stop()
         self._outgoing.drop()
@@ -212,7 +214,9 @@ class Connection(asyncio.Protocol):
         if reservation is None and len(body) <= SMALL_BYTES:
             self._outgoing.write(start + body)
         else:
-            self._outgoing.write_large(start, body, reservation or Reservation(self.context.service.replies, self._queue()))
+            self._outgoing.write_large(
+                start, body, reservation or Reservation(self.context.service.replies, self._queue())
+            )
 
     def end_reply(self) -> None:
         if self.context.settings.access_log:
@@ -322,7 +326,7 @@ class Connection(asyncio.Protocol):
         early, self._exchange = self._parser.unread, None
         self._stop()
         self._pause(False)
-        self.context.connections.discard(self)  # type: ignore[arg-type]
+        self.context.connections.discard(self)
         on_lost = partial(self.context.limiter.remove, self)
         hand_over(self._transport, head, early, self._config, self.context, self._app_state, on_lost)
 

@@ -26,6 +26,8 @@ class HttpContext(ServerState):
     alone, so that predictions may skip it. Otherwise it gets no request but a liveness probe until `is_app_ready`.
     """
 
+    connections: set[Any]
+
     def __init__(self, service: Service) -> None:
         super().__init__()
         self.service, self.settings = service, service.settings

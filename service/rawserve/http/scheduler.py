@@ -51,8 +51,10 @@ class FairScheduler:
         self._busy_queues.add(queue)
         self._schedule()
 
-    def start_task(self, queue: str, work: Callable[[], Coroutine[Any, Any, None]], context: Context) -> asyncio.Task[None]:
-        """A task runs only after this turn, so the turn is charged what that queue's last task took up to its first wait."""
+    def start_task(
+        self, queue: str, work: Callable[[], Coroutine[Any, Any, None]], context: Context
+    ) -> asyncio.Task[None]:
+        """A task runs only after this turn, which is charged what the queue's last task took until it first waited."""
         loop, began = asyncio.get_running_loop(), 0.0
 
         async def run() -> None:

@@ -25,7 +25,8 @@ def hand_over(
     on_lost: Callable[[], None],
 ) -> None:
     """That protocol parses the request itself. `early` is what the client has sent after it."""
-    protocol = _reporting_loss(config.ws_protocol_class)(config=config, server_state=state, app_state=app_state)
+    stock: Any = config.ws_protocol_class
+    protocol = _reporting_loss(stock)(config=config, server_state=state, app_state=app_state)
     protocol.on_lost = on_lost
     protocol.connection_made(transport)
     transport.set_protocol(protocol)

@@ -45,15 +45,10 @@ class ParametersEncoder:
         self._kept = kept
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
-        rows, more = self._parameters.choose(arrays[self._parameters.rank_by]), []
-        if self._parameters.top_k is not None:
-            arrays = [array[rows] for array in arrays]
-            more += [b',"indices":', msgspec.json.encode(rows.tolist())]
-        if self._kept is not None:
-            more += [b',"kept":', self._kept.encode(rows)]
-        if self.explanations is not None:
-            more += [b',"explained":', msgspec.json.encode([self.explanations[row] for row in rows.tolist()])]
-        return [join_body([*self._plain.unended.encode(arrays, [len(rows)]), *more, self._plain.end])]
+        kept = None if (fields := self._kept) is None else lambda rows: msgspec.Raw(fields.encode(rows))
+        arrays, beside = self._parameters.select(arrays, kept, self.explanations)
+        more: list[Body] = [b",", memoryview(msgspec.json.encode(beside))[1:-1]] if beside else []
+        return [join_body([*self._plain.unended.encode(arrays, [len(arrays[0])]), *more, self._plain.end])]
 
 
 def join_body(pieces: list[Body]) -> Body:

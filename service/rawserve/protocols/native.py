@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from rawserve._core import Columns
 from rawserve.artifact.parameters import read_parameters
 from rawserve.protocols.json_replies import JsonEncoder, ParametersEncoder
-from rawserve.serving.jobs import ResponseEncoder, RequestHeaders, WantedRows
+from rawserve.serving.jobs import RequestHeaders, ResponseEncoder, WantedRows
 from rawserve.serving.versions import ModelVersion
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.refusals import PARAMETER_NAMES
@@ -27,7 +27,9 @@ class NativeDecoder:
         self._reader = served.reader
         self._tensorflow = tensorflow
         self._read_parameters = partial(read_parameters, outputs=outputs)
-        self._row_encoder, self._column_encoder = [JsonEncoder(outputs, by_column, **names) for by_column in (False, True)]
+        self._row_encoder, self._column_encoder = [
+            JsonEncoder(outputs, by_column, **names) for by_column in (False, True)
+        ]
 
     def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         columns, by_column, parameters, kept = self._reader.read_json(body, self._tensorflow, self._read_parameters)

@@ -14,7 +14,7 @@ from rawserve.protocols.json_replies import JSON, join_body
 from rawserve.protocols.tensor_columns import SentTensors, TensorReader
 from rawserve.protocols.tensors import DATATYPES, pack
 from rawserve.serving.admission.reply_size import JSON_VALUE_BYTES
-from rawserve.serving.jobs import Body, ResponseEncoder, RequestHeaders, WantedRows
+from rawserve.serving.jobs import Body, RequestHeaders, ResponseEncoder, WantedRows
 from rawserve.serving.versions import ModelVersion
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.refusals import explain

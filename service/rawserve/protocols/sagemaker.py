@@ -9,7 +9,7 @@ from rawserve._core import Columns
 from rawserve.artifact.predictions import Arrays
 from rawserve.protocols.native import NativeDecoder
 from rawserve.serving.admission.reply_size import JSON_VALUE_BYTES
-from rawserve.serving.jobs import Body, Headers, ResponseEncoder, RequestHeaders, WantedRows
+from rawserve.serving.jobs import Body, Headers, RequestHeaders, ResponseEncoder, WantedRows
 from rawserve.serving.versions import ModelVersion
 from rawserve.signature.errors import InputError
 from rawserve.signature.limits import over_limit

@@ -46,7 +46,11 @@ class Listener:
     """Accepts connections, and keeps their number and their time within the limits. To uvicorn it is a server."""
 
     def __init__(
-        self, listening: socket.socket, context: HttpContext, connect: Callable[[], Connection], tls: ssl.SSLContext | None
+        self,
+        listening: socket.socket,
+        context: HttpContext,
+        connect: Callable[[], Connection],
+        tls: ssl.SSLContext | None,
     ) -> None:
         self._new_connection = connect
         self._tls = tls

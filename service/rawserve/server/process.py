@@ -89,10 +89,10 @@ class Server(uvicorn.Server):
         self.force_exit |= sig != signal.SIGTERM or not self.started
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        """The models load before the app's lifespan begins, so a failure is one line, and a user's handler can score."""
+        """The models load before the app's lifespan, so a failure is one line, and a user's handler can score."""
         assert sockets is not None
-        connect = partial(self.config.http_protocol_class, self.config, self._http, self.lifespan.state)
-        self._listener = Listener(sockets[0], self._http, connect, self._certificate and self._certificate.context)  # type: ignore[arg-type]
+        connect = partial(Connection, self.config, self._http, self.lifespan.state)
+        self._listener = Listener(sockets[0], self._http, connect, self._certificate and self._certificate.context)
         if self._parent is None:
             await self._open_ports()
         await self._service.start()
@@ -130,7 +130,7 @@ class Server(uvicorn.Server):
             if serving.done():
                 serving.result()
         finally:
-            if self.started and not self.lifespan.shutdown_event.is_set():  # type: ignore[union-attr]
+            if self.started and not self.lifespan.shutdown_event.is_set():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.lifespan.shutdown(), _LAST_HANDLERS_S)
             self._service.close()

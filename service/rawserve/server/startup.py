@@ -7,11 +7,10 @@ from typing import NoReturn
 
 from rawserve.artifact.errors import ModelError
 from rawserve.server.logs import start_logging
-from rawserve.settings import Settings, SettingsError
 from rawserve.server.sockets import find_grpc_port, listen
 from rawserve.server.supervisor import Supervisor
 from rawserve.server.worker import exit_now, make_server
-from rawserve.serving.metrics.store import CellStore
+from rawserve.settings import Settings, SettingsError
 
 
 def start(settings: Settings) -> NoReturn:

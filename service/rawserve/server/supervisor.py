@@ -12,10 +12,10 @@ from contextlib import suppress
 import msgspec
 
 from rawserve.artifact.errors import ModelError
-from rawserve.settings import Settings
 from rawserve.server.worker import BEAT, WARM, Assignment
-from rawserve.serving.metrics.store import REGION_BYTES, CellStore
 from rawserve.serving.metrics.collector import WorkerMetrics, clear_gauges
+from rawserve.serving.metrics.store import REGION_BYTES, CellStore
+from rawserve.settings import Settings
 
 if sys.platform != "win32":
     import fcntl

@@ -1,15 +1,9 @@
 """The TLS certificate."""
 
-import asyncio
-import logging
-import os
 import ssl
-from collections.abc import Callable
-from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from rawserve.settings import Settings, SettingsError
-
 
 
 class Certificate(NamedTuple):
@@ -36,5 +30,3 @@ def read_certificate(settings: Settings) -> Certificate | None:
             "they must be a PEM certificate and its key, with no password"
         ) from None
     return Certificate(context, pem)
-
-

@@ -14,9 +14,9 @@ import msgspec
 
 from rawserve.artifact.errors import ModelError
 from rawserve.server.logs import start_logging
-from rawserve.settings import Settings, SettingsError
-from rawserve.serving.repository.journal import Journal
 from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.repository.journal import Journal
+from rawserve.settings import Settings, SettingsError
 
 if TYPE_CHECKING:
     from rawserve.server.process import Server

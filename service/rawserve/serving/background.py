@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
-import os
-from rawserve.serving.errors import place_of
 
 from rawserve.artifact.errors import ModelError
-from rawserve.settings import SettingsError
+from rawserve.serving.errors import place_of
 from rawserve.serving.metrics.collector import WorkerMetrics
+from rawserve.settings import SettingsError
 
 log = logging.getLogger("rawserve")
 

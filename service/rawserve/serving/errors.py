@@ -12,7 +12,17 @@ CLIENT_LEFT = 499
 
 
 class ServiceError(Exception):
-    """A request that the service refuses for another reason than its rows. `status` is the HTTP status."""
+    """A request that the service refuses for another reason than its rows. `status` is the HTTP status.
+
+    Examples:
+        >>> import asyncio, rawserve
+        >>> service = rawserve.create_app("models/demo/demo.onnx", device="cpu").state.service
+        >>> try:
+        ...     asyncio.run(service.answer({"price": 5}))  # The app has not started.
+        ... except rawserve.ServiceError as error:
+        ...     print(error.status)
+        503
+    """
 
     status = 500
 

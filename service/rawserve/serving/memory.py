@@ -8,7 +8,6 @@ import platform
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
-
 def limit_kept_memory() -> None:
     """After one large body, glibc would keep twice its size in each of up to eight arenas a core, for good."""
     if platform.libc_ver()[0] == "glibc":

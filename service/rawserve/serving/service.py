@@ -51,6 +51,18 @@ class Service:
     """The models that an app serves, with their queues, rollouts and metrics. Only `answer` is public.
 
     `create_app` makes one, as `app.state.service`, and the app's lifespan runs it.
+
+    Examples:
+        >>> import rawserve
+        >>> from fastapi.testclient import TestClient
+        >>> app = rawserve.create_app("models/demo/demo.onnx", device="cpu")
+        >>> @app.get("/clicks")
+        ... async def clicks(price: float) -> float:
+        ...     reply = await app.state.service.answer({"price": price}, {"country": "DE"})
+        ...     return round(reply["predictions"][0], 3)
+        >>> with TestClient(app) as client:
+        ...     client.get("/clicks?price=5").json()
+        0.792
     """
 
     def __init__(self, settings: Settings, worker: Worker | None = None) -> None:
@@ -65,7 +77,9 @@ class Service:
         self.max_body_bytes, self._timeout_s = settings.max_body_bytes, settings.timeout_ms / 1000
         if settings.prediction_log is not None:
             prepare_folder(settings.prediction_log)
-        device = choose_device(settings.device, worker.number if worker else 0, settings.embeddings, settings.cpu_fallback)
+        device = choose_device(
+            settings.device, worker.number if worker else 0, settings.embeddings, settings.cpu_fallback
+        )
         self._make_reloader = partial(Reloader, self.registry, device, worker and worker.journal)
         self._make_reloader()
         self._key_file = FileWatcher("keys", [settings.api_key_file], partial(read_keys, settings, is_renewal=True))
@@ -101,7 +115,7 @@ class Service:
         """
         if (loop := self._loop) not in (None, asyncio.get_running_loop()):  # The queues belong to one thread.
             call = self.answer(rows, context, model=model, routing_key=routing_key, **parameters)
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, loop))  # type: ignore[arg-type]
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, loop))
         headers = {REQUEST_ID: CURRENT_REQUEST_ID.get()}
         if routing_key is not None:
             headers[ROUTING_KEY] = str(routing_key).encode(errors="backslashreplace")
@@ -176,7 +190,8 @@ class Service:
         if self._loop is not None:
             raise RuntimeError("this app is already running on another event loop; call create_app once for each")
         reloader, folder = self._make_reloader(), self.settings.prediction_log
-        self._loop, self._prediction_log = asyncio.get_running_loop(), folder and PredictionLog(folder, self.settings)
+        self._loop = asyncio.get_running_loop()
+        self._prediction_log = None if folder is None else PredictionLog(folder, self.settings)
         self.registry.open(self._prediction_log)
         self._ticks = asyncio.create_task(self._tick())
         try:

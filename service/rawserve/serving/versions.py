@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from rawserve.artifact.model import Model
+from rawserve.serving.admission.reply_size import ReplySize
 from rawserve.serving.batching.batcher import Batcher
 from rawserve.serving.jobs import Job
-from rawserve.serving.admission.reply_size import ReplySize
 from rawserve.serving.metrics.recorders import VersionMetrics
 from rawserve.signature.reader import Reader
 

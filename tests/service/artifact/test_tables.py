@@ -271,15 +271,13 @@ def test_columns_of_one_row_keep_bare_values_where_the_graph_takes_a_list_of_one
 
 def test_read_gives_what_the_same_body_does_within_the_same_limits():
     model = rawserve.load(DEMO, device="cpu", threads=1)
-    model.set_limits(Limits(max_request_rows=3), ignore_unknown=True)
-    columns, by_column, parameters, kept = model.read(pl.DataFrame(OFFERS), keep=["offer"])
-    sent, *_ = model.reader.read_json(json.dumps({"inputs": OFFERS}).encode())
-    assert tensors(model.signature, columns) == tensors(model.signature, sent)
-    assert (by_column, parameters.keep) == (False, ["offer"])
-    assert json.loads(kept.encode(np.array([1, 0]))) == {"offer": [None, LARGE]}
-    assert model.read([{"price": 1}])[1:] == (False, None, None)
+    reader = Reader(model.signature, Limits(max_request_rows=3), ignore_unknown=True)
+    request = model.read(reader, pl.DataFrame(OFFERS), None, {"keep": ["offer"]})
+    sent, *_ = reader.read_json(json.dumps({"inputs": OFFERS}).encode())
+    assert tensors(model.signature, request.columns) == tensors(model.signature, sent)
+    assert request.kept.take(np.array([1, 0])) == {"offer": [None, LARGE]}
     with pytest.raises(LimitError, match="has 4 rows; send at most 3"):
-        model.read({"price": np.arange(4)})
+        model.read(reader, {"price": np.arange(4)}, None, {})
 
 
 def test_scoring_columns_imports_no_table_library():

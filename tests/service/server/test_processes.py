@@ -172,14 +172,15 @@ def test_large_reply_that_is_ready_long_after_the_port_closed_is_sent_whole(tmp_
 STOPPED_AS_IT_LOADS = """
 import signal, sys
 from unittest.mock import Mock
-from rawserve.server import process, settings, sockets
-start = process.Reloader.start
-async def start_and_stop(reloader):
-    await start(reloader)
+from rawserve import settings
+from rawserve.server import process, sockets
+start = process.Service.start
+async def start_and_stop(service):
+    await start(service)
     signal.raise_signal(signal.SIGTERM)
-process.Reloader.start, parent = start_and_stop, Mock()
+process.Service.start, parent = start_and_stop, Mock()
 chosen = settings.Settings(path=sys.argv[1], port=0, drain_s=0, device="cpu")
-process.Server(chosen, process.CellStore()).run(sockets.listen(chosen), parent)
+process.Server(chosen, parent=parent).serve_until_stopped(sockets.listen(chosen))
 parent.report_warm.assert_not_called()
 """
 

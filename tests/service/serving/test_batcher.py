@@ -1,21 +1,22 @@
 import asyncio
+import json
 import threading
+from time import monotonic
 
 import pytest
 
 import rawserve
 from rawserve.artifact.devices import CPU, CUDA, Device
-from rawserve.server.assembly import make_admission, serving_policy
-from rawserve.settings import Settings
+from rawserve.protocols.native import NativeDecoder
 from rawserve.serving.batching.batcher import Batcher, BatchPolicy
-from rawserve.serving.admission.keys import ApiKeys
-from rawserve.serving.metrics.store import CellStore
-from rawserve.serving.metrics.collector import Metrics
-from rawserve.serving.repository.registry import Registry, ServingPolicy
-from rawserve.serving.repository.rollout import Rollout
 from rawserve.serving.batching.spare_time import SpareTime
+from rawserve.serving.errors import DeadlineError
+from rawserve.serving.jobs import AwaitedJob, Route
+from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.service import Service
+from rawserve.settings import Settings
 from rawserve.signature.cutting import BatchLimits
-from rawserve.signature.limits import Limits
 from tests.service.jobs import PlainJob
 
 POLICY = BatchPolicy(BatchLimits(2, 100), 100, 100, 1000)
@@ -110,37 +111,41 @@ def test_batch_waits_while_requests_keep_coming(model, monkeypatch, cores, max_q
     assert sizes[0] == first_batch
 
 
-def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(model):
-    async def scenario():
-        registry = Registry(ServingPolicy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
-        registry.deploy("m", {"1": model}, Rollout.of("1"))
-        admission, release = make_admission(Settings(), registry, ApiKeys()), threading.Event()
-        large, answered = job_of(model, 4)
+def submit_large(service, release):
+    """A body of 700 kB, which is not decoded until `release` is set."""
 
-        def decode():
+    class HeldDecoder(NativeDecoder):
+        def decode(self, body, headers):
             release.wait(30)
-            return large.columns, large.encoder, 700
+            return super().decode(body, headers)
 
-        admission.submit_large(large, registry.find("m"), decode, 700_000)
-        assert await submit(registry.find("m").batcher, model, 9)[1] == b"[3.0]"
-        assert admission.uploads.total == 700_000
-        registry.forget("m")
-        await asyncio.sleep(0)
-        release.set()
-        assert (await answered, admission.uploads.total) == (b"[2.0]", 0)
+    job = AwaitedJob(Route(HeldDecoder, None, None), {}, monotonic())
+    service.submit(job, b'{"x": 4}'.ljust(700_000), monotonic())
+    return job
+
+
+def test_large_body_is_decoded_beside_the_loop_and_stays_with_its_version(plain_folder):
+    async def scenario():
+        service, release = Service(Settings(path=plain_folder / "root.onnx", device="cpu")), threading.Event()
+        async with service.running():
+            large = submit_large(service, release)
+            assert (await service.answer({"x": 9}))["predictions"] == [3]
+            assert service.uploads.total == 700_000
+            service.registry.forget("root")
+            await asyncio.sleep(0)
+            release.set()
+            assert (json.loads(await large.result())["predictions"], service.uploads.total) == ([2], 0)
 
     asyncio.run(scenario())
 
 
-def test_deadline_holds_while_a_body_is_being_decoded(model):
+def test_deadline_holds_while_a_body_is_being_decoded(plain_folder):
     async def scenario():
-        registry = Registry(ServingPolicy(Limits(), {model.device.provider: POLICY}), Metrics(CellStore()))
-        registry.deploy("m", {"1": model}, Rollout.of("1"))
-        release, (large, refused) = threading.Event(), job_of(model, 4)
-        large.deadline = 0.0
-        make_admission(Settings(), registry, ApiKeys()).submit_large(large, registry.find("m"), release.wait, 700)
-        assert "--timeout-ms" in str(await refused)
-        release.set()
+        settings, release = Settings(path=plain_folder / "root.onnx", device="cpu", timeout_ms=1), threading.Event()
+        async with (service := Service(settings)).running():
+            with pytest.raises(DeadlineError, match="--timeout-ms"):
+                await submit_large(service, release).result()
+            release.set()
 
     asyncio.run(scenario())
 
@@ -175,7 +180,7 @@ def test_batch_that_fails_on_the_loop_is_taken_apart_on_the_thread(plain_folder)
 )
 def test_only_one_cpu_core_with_the_default_batch_size_joins_fewer_rows(monkeypatch, provider, cores, flags, most):
     monkeypatch.setattr("rawserve.settings.usable_cpus", lambda: cores)
-    assert serving_policy(Settings(workers=1, **flags)).batching[provider].max_joined_rows == most
+    assert BatchPolicy.of(Settings(workers=1, **flags), provider).max_joined_rows == most
 
 
 def test_a_batch_that_can_join_no_more_does_not_wait(model):

@@ -18,14 +18,14 @@ def padded(size, model="root"):
 
 def test_claims_share_the_limit_but_a_lone_a_small_or_a_modest_one_passes():
     budget = Budget(16 * MIB, "full")
-    (first := Reservation(budget, "a")).ask(20 * MIB)
-    Reservation(budget, "a").ask(60_000)
-    Reservation(budget, "b").ask(MIB)
+    (first := Reservation(budget, "a")).acquire(20 * MIB)
+    Reservation(budget, "a").acquire(60_000)
+    Reservation(budget, "b").acquire(MIB)
     for owner in "ab":
         with pytest.raises(UnavailableError, match="full"):
-            Reservation(budget, owner).ask(100_000)
+            Reservation(budget, owner).acquire(100_000)
     first.set(0)
-    Reservation(budget, "b").ask(15 * MIB)
+    Reservation(budget, "b").acquire(15 * MIB)
     assert budget.total == 16 * MIB
 
 

@@ -7,10 +7,10 @@ import pytest
 
 import rawserve
 from rawserve.serving.batching.batcher import Batcher, BatchPolicy
-from rawserve.serving.errors import UnavailableError
-from rawserve.serving.metrics.store import CellStore
-from rawserve.serving.metrics.collector import Metrics
 from rawserve.serving.batching.spare_time import SpareTime
+from rawserve.serving.errors import UnavailableError
+from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.metrics.store import CellStore
 from rawserve.signature.cutting import BatchLimits
 from tests.service.jobs import PlainJob
 

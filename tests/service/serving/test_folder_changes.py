@@ -11,14 +11,13 @@ import pytest
 
 from rawserve import ModelError
 from rawserve.artifact.devices import choose_device
-from rawserve.server.assembly import serving_policy
-from rawserve.settings import Settings
-from rawserve.serving import repository, switching
-from rawserve.serving.repository.journal import Journal
-from rawserve.serving.metrics.store import CellStore
 from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.repository import scanning, version_loader
+from rawserve.serving.repository.journal import Journal
 from rawserve.serving.repository.registry import Registry
 from rawserve.serving.repository.reloading import Reloader
+from rawserve.settings import Settings
 from tests.graphs import save_graph, save_rollout, scaled
 from tests.server import serve, wait_for
 
@@ -39,8 +38,8 @@ class Worker:
     """The part of a process that follows the folder."""
 
     def __init__(self, runner, path, journal, **settings):
-        self.registry = Registry(serving_policy(Settings(**settings)), Metrics(CellStore()))
-        self._runner, self._reloader = runner, Reloader(path, choose_device("cpu"), 1, self.registry, journal=journal)
+        self.registry = Registry(Settings(path=path, threads=1, **settings), Metrics(CellStore()))
+        self._runner, self._reloader = runner, Reloader(self.registry, choose_device("cpu"), journal)
         runner.run(self._reloader.start())
 
     def poll(self, times=3, is_asked=False):
@@ -61,7 +60,7 @@ def start(tmp_path_factory, tmp_path):
 @pytest.fixture
 def held_loads(monkeypatch):
     """A file in a folder named 9 loads only once the event is set. Also gives the paths that have begun to load."""
-    release, begun, open_warm = threading.Event(), [], switching.open_warm
+    release, begun, open_warm = threading.Event(), [], version_loader.open_warm
 
     def open_late(path, *arguments):
         begun.append(path)
@@ -69,7 +68,7 @@ def held_loads(monkeypatch):
             release.wait(60)
         return open_warm(path, *arguments)
 
-    monkeypatch.setattr(switching, "open_warm", open_late)
+    monkeypatch.setattr(version_loader, "open_warm", open_late)
     yield release, begun
     release.set()
 
@@ -145,8 +144,8 @@ def test_whatever_is_not_served_is_logged_once_and_nothing_else(start, tmp_path,
 
 def test_only_versions_that_may_load_are_read(start, tmp_path, monkeypatch):
     add_versions(tmp_path / "m", *range(1, 61))
-    read, find_data = [], repository.find_data
-    monkeypatch.setattr(repository, "find_data", lambda path: read.append(path.parent.name) or find_data(path))
+    read, find_data = [], scanning.find_data
+    monkeypatch.setattr(scanning, "find_data", lambda path: read.append(path.parent.name) or find_data(path))
     worker = start()
     save_rollout(tmp_path / "m", "traffic = { 7 = 1 }")
     assert (worker.poll(), read) == ({"m": 7}, ["60", "7"])

@@ -1,8 +1,8 @@
 import pytest
 
 import rawserve
-from rawserve.settings import demo_path
 from rawserve.serving.batching.inline import QUICK_S, InlinePolicy
+from rawserve.settings import demo_path
 from rawserve.signature.batch import Size
 
 

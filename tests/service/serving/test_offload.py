@@ -1,7 +1,7 @@
 import asyncio
 import threading
 
-from rawserve.serving import offload
+from rawserve.serving.batching import offload
 
 
 def test_quiet_model_waits_for_one_body_of_a_flood_however_many_came_before_it(monkeypatch):

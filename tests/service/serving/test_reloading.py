@@ -6,12 +6,11 @@ import pytest
 
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.manifest import Manifest, Output, Probe
-from rawserve.server.assembly import serving_policy
-from rawserve.settings import Settings
-from rawserve.serving.metrics.store import CellStore
 from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.metrics.store import CellStore
 from rawserve.serving.repository.registry import Registry
 from rawserve.serving.repository.reloading import Reloader
+from rawserve.settings import Settings
 from rawserve.signature.features import Number
 from tests.graphs import graph_bytes, save_graph, scaled
 from tests.server import serve, wait_for
@@ -81,8 +80,8 @@ def watched():
     with asyncio.Runner() as runner:
 
         def start(path):
-            registry = Registry(serving_policy(Settings()), Metrics(CellStore()))
-            loader = Reloader(path, choose_device("cpu"), 1, registry)
+            registry = Registry(Settings(path=path, threads=1), Metrics(CellStore()))
+            loader = Reloader(registry, choose_device("cpu"))
             runner.run(loader.start())
 
             def poll(times=2):

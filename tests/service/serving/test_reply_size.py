@@ -9,4 +9,4 @@ def test_the_rows_that_need_no_estimate_are_just_those_whose_estimate_is_small(p
     model = rawserve.load(plain_folder / "root.onnx", device="cpu")
     size, encoder = ReplySize(model), JsonEncoder(model.manifest.outputs, by_column=False)
     most, one_more = (Reader(model.signature).read_rows([{"x": 1}] * (size.small_rows + more)) for more in (0, 1))
-    assert size.of(most, encoder) <= SMALL_BYTES < size.of(one_more, encoder)
+    assert size.of(most, encoder.value_bytes, 0) <= SMALL_BYTES < size.of(one_more, encoder.value_bytes, 0)

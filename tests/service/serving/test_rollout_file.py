@@ -8,8 +8,7 @@ import mmh3
 import pytest
 
 from rawserve import ModelError
-from rawserve.serving.repository.rollout import Rollout, RolloutFile
-from rawserve.serving.repository.rollout import TrafficSplit
+from rawserve.serving.repository.rollout import Rollout, RolloutFile, TrafficSplit
 
 KEYS = [b"user %d" % number for number in range(4000)]
 

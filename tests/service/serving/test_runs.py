@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import rawserve
-from rawserve.serving.jobs import SentRequest
 from rawserve.serving.batching.runs import Runner, hand_out_copies
+from rawserve.serving.jobs import SentRequest
 from tests.service.jobs import PlainJob
 
 

@@ -11,14 +11,13 @@ from unittest.mock import patch
 import pytest
 
 import rawserve
-from rawserve.server.assembly import serving_policy
-from rawserve.settings import Settings
-from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.batching.spare_time import SpareTime
 from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.observers.shadow import Shadow
 from rawserve.serving.repository.registry import Registry
 from rawserve.serving.repository.rollout import Rollout
-from rawserve.serving.observers.shadow import Shadow
-from rawserve.serving.batching.spare_time import SpareTime
+from rawserve.settings import Settings
 from tests.graphs import FOR_EVER, ROOT, SLOW, TABLE, save_graph, save_rollout, scaled
 from tests.server import serve, sum_of, wait_for
 from tests.wire import post
@@ -117,7 +116,7 @@ def test_batch_that_outlasts_a_tick_leaves_no_spare_time(plain_folder):
     async def scenario():
         model, registry = (
             rawserve.load(plain_folder / "root.onnx", device="cpu"),
-            Registry(serving_policy(Settings()), Metrics(CellStore())),
+            Registry(Settings(), Metrics(CellStore())),
         )
         registry.deploy("m", {"1": model, "2": model}, Rollout({"1": 1, "2": 0}, "2"))
         registry.tick(now := monotonic())

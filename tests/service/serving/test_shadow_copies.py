@@ -9,14 +9,13 @@ import pytest
 
 import rawserve
 from rawserve.protocols.native import NativeDecoder
-from rawserve.server.assembly import serving_policy
-from rawserve.settings import Settings
 from rawserve.serving.jobs import SentRequest
-from rawserve.serving.metrics.store import CellStore
 from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.observers.shadow import Shadow
 from rawserve.serving.repository.registry import Registry
 from rawserve.serving.repository.rollout import Rollout
-from rawserve.serving.observers.shadow import Shadow
+from rawserve.settings import Settings
 from rawserve.signature.cutting import BatchLimits
 from tests.graphs import save_graph, scaled
 
@@ -27,7 +26,7 @@ class Shadowing:
     """A shadow that has all the time it wants."""
 
     def __init__(self, models):
-        registry = Registry(serving_policy(Settings()), Metrics(CellStore()))
+        registry = Registry(Settings(), Metrics(CellStore()))
         registry.deploy("m", models, Rollout({"1": 1, "2": 0}))
         live, served = registry.find("m", "1"), registry.find("m", "2")
         self._shadow = Shadow(served, BatchLimits(10, 100), stuck_s=60)

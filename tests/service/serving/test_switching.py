@@ -5,19 +5,18 @@ import asyncio
 import pytest
 
 from rawserve.artifact.devices import choose_device
-from rawserve.server.assembly import serving_policy
-from rawserve.settings import Settings
-from rawserve.serving import switching
-from rawserve.serving.metrics.store import CellStore
 from rawserve.serving.metrics.collector import Metrics
+from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.repository import version_loader
 from rawserve.serving.repository.registry import Registry
 from rawserve.serving.repository.reloading import Reloader
+from rawserve.settings import Settings
 from tests.graphs import save_graph, save_rollout, scaled
 
 
 @pytest.fixture
-def registry():
-    return Registry(serving_policy(Settings()), Metrics(CellStore()))
+def registry(tmp_path):
+    return Registry(Settings(path=tmp_path, threads=1), Metrics(CellStore()))
 
 
 @pytest.fixture
@@ -32,7 +31,7 @@ def reload(folder, registry):
     """Starts on version 9 alone. Gives a function that writes a rollout file and has it followed."""
     save_rollout(folder, "traffic = { 9 = 1 }")
     with asyncio.Runner() as runner:
-        reloader = Reloader(folder.parent, choose_device("cpu"), 1, registry)
+        reloader = Reloader(registry, choose_device("cpu"))
         runner.run(reloader.start())
 
         def follow(text):
@@ -59,7 +58,7 @@ def test_shadow_starts_and_stops_although_no_version_or_share_changes(registry, 
 
 
 def test_file_that_is_replaced_while_it_loads_is_served_only_as_it_is_afterwards(folder, registry, reload, monkeypatch):
-    open_warm = switching.open_warm
+    open_warm = version_loader.open_warm
 
     def open_and_replace(*arguments):
         model = open_warm(*arguments)
@@ -67,7 +66,7 @@ def test_file_that_is_replaced_while_it_loads_is_served_only_as_it_is_afterwards
         return model
 
     with monkeypatch.context() as patch:
-        patch.setattr(switching, "open_warm", open_and_replace)
+        patch.setattr(version_loader, "open_warm", open_and_replace)
         reload("traffic = { 10 = 1 }")
     assert registry.find("m").model.predict({"x": 1}) == [9]
     reload("traffic = { 10 = 1 }")

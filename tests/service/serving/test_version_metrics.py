@@ -3,8 +3,8 @@ import os
 import pytest
 
 import rawserve
-from rawserve.serving.metrics.store import REGION_BYTES, CellStore
 from rawserve.serving.metrics.collector import Metrics, clear_gauges
+from rawserve.serving.metrics.store import REGION_BYTES, CellStore
 from tests.server import sum_of
 
 

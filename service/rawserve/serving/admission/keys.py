@@ -52,5 +52,3 @@ def read_keys(settings: Settings, is_renewal: bool = False) -> list[str]:
             raise SettingsError(f"{source} holds no key")
         log.warning("%s holds no key", source)
     return [key for keys in sources.values() for key in keys]
-
-

@@ -11,17 +11,16 @@ from time import monotonic
 
 from rawserve.artifact.devices import CPU
 from rawserve.artifact.model import Model
-from rawserve.settings import BATCH_ROWS, BATCH_VALUES, ONE_CORE_JOINED_ROWS, Settings
 from rawserve.artifact.predictions import no_rows
-from rawserve.serving.errors import DeadlineError, UnavailableError
 from rawserve.serving.batching.inline import InlinePolicy
-from rawserve.serving.jobs import Answer, Job
-from rawserve.serving.batching.runs import ModelThread
 from rawserve.serving.batching.offload import ENCODING
 from rawserve.serving.batching.queue import Part, Queue, SplitRequest, request_of
-from rawserve.serving.batching.runs import Collated, Run, Runner, encode_replies, hand_out_copies
+from rawserve.serving.batching.runs import Collated, ModelThread, Run, Runner, encode_replies, hand_out_copies
 from rawserve.serving.batching.spare_time import SpareTime
+from rawserve.serving.errors import DeadlineError, UnavailableError
+from rawserve.serving.jobs import Answer, Job
 from rawserve.serving.metrics.recorders import VersionMetrics
+from rawserve.settings import BATCH_ROWS, BATCH_VALUES, ONE_CORE_JOINED_ROWS, Settings
 from rawserve.signature.batch import Size, measure
 from rawserve.signature.cutting import BatchLimits
 

@@ -1,27 +1,27 @@
 """Running one batch, from its columns to its replies, so that a request which the model cannot take fails alone."""
 
+import asyncio
 import logging
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import attrgetter
+from queue import SimpleQueue
 from time import monotonic
+
 import msgspec
 import numpy as np
+
 from rawserve._core import Columns, all_finite
 from rawserve.artifact.errors import ModelError, OutOfMemoryError
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays, find_non_finite
 from rawserve.artifact.warm_up import example_rows
+from rawserve.serving.batching.queue import Part, request_of
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Answer, Job, ResponseEncoder
-from rawserve.serving.batching.queue import Part, request_of
 from rawserve.signature.batch import Batch
 from rawserve.signature.reader import Reader
-import asyncio
-import threading
-from collections.abc import Callable
-from queue import SimpleQueue
-from rawserve.serving.jobs import Job
 
 log = logging.getLogger("rawserve")
 

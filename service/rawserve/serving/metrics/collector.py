@@ -14,9 +14,8 @@ from prometheus_client.utils import floatToGoString
 from rawserve._core import Tally
 from rawserve.artifact.manifest import Manifest
 from rawserve.serving.metrics.families import FAMILIES, SECONDS, Family, series_of
+from rawserve.serving.metrics.recorders import ModelMetrics, VersionMetrics
 from rawserve.serving.metrics.store import CellStore, Region
-from rawserve.serving.metrics.recorders import ModelMetrics
-from rawserve.serving.metrics.recorders import VersionMetrics
 from rawserve.serving.metrics.version_slots import VersionSlots, series_by_version
 
 _BUDGETS = ("uploads", "replies")

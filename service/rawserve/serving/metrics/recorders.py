@@ -3,19 +3,19 @@
 from collections.abc import Iterable, Sequence
 from time import monotonic
 from typing import Literal, get_args
+
 import numpy as np
+
 from rawserve._core import Tally
 from rawserve.artifact.manifest import Manifest
 from rawserve.artifact.parameters import single_numbers
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.jobs import Job
-from rawserve.serving.metrics.families import SECONDS, STAGES, USUAL_STATUSES
-from rawserve.serving.metrics.store import Cells, Series
+from rawserve.serving.metrics.families import FAMILIES, SECONDS, STAGES, USUAL_STATUSES, series_of
+from rawserve.serving.metrics.store import Cells, CellStore, Series
 from rawserve.serving.metrics.version_slots import VersionSlot
 from rawserve.signature.batch import Batch
-from typing import Literal
-from rawserve.serving.metrics.families import FAMILIES, USUAL_STATUSES, series_of
-from rawserve.serving.metrics.store import Cells, CellStore, Series
+
 
 class ModelMetrics:
     def __init__(self, store: CellStore, model: str) -> None:

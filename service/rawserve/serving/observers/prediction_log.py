@@ -7,7 +7,6 @@ import secrets
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -18,12 +17,12 @@ import numpy as np
 from rawserve._core import Template
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.admission.reply_size import JSON_VALUE_BYTES
+from rawserve.serving.batching.spare_time import GilSharer
 from rawserve.serving.jobs import Decoder, Job, Observer, SentRequest, WantedRows, request_id_of
 from rawserve.serving.observers.log_files import LogFile
 from rawserve.serving.versions import ModelVersion
-from rawserve.serving.batching.spare_time import GilSharer
-from rawserve.signature.log_fields import LOG_FIELDS
 from rawserve.settings import Settings
+from rawserve.signature.log_fields import LOG_FIELDS
 
 log = logging.getLogger("rawserve")
 

@@ -17,11 +17,11 @@ import numpy as np
 from rawserve._core import Columns, all_finite
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.predictions import Arrays, in_order
-from rawserve.serving.observers.differences import Differences, LiveAnswer, Pairs, add_differences, pair_outputs
-from rawserve.serving.jobs import Decoder, Job, Observer, SentRequest
-from rawserve.serving.versions import ModelVersion
 from rawserve.serving.batching.spare_time import GilSharer
+from rawserve.serving.jobs import Decoder, Job, Observer, SentRequest
 from rawserve.serving.metrics.recorders import ShadowMetrics, SkipReason
+from rawserve.serving.observers.differences import Differences, LiveAnswer, Pairs, add_differences, pair_outputs
+from rawserve.serving.versions import ModelVersion
 from rawserve.signature.batch import measure
 from rawserve.signature.cutting import BatchLimits, cut
 from rawserve.signature.errors import InputError

@@ -2,17 +2,16 @@
 
 import asyncio
 import logging
+import math
 import threading
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Hashable, Iterable
 from concurrent.futures import Future
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
+
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.stopping import RunStopper
 from rawserve.serving.repository.scanning import Candidate
-import math
-from collections.abc import Hashable, Iterable
-from typing import NamedTuple
 
 log = logging.getLogger("rawserve")
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from rawserve.serving.repository.scanning import Candidate, ModelFiles, is_hidden, version_folders
 from rawserve.serving.repository.rollout import FILE_NAME
+from rawserve.serving.repository.scanning import Candidate, ModelFiles, is_hidden, version_folders
 
 log = logging.getLogger("rawserve")
 

@@ -1,27 +1,23 @@
 """The model versions that serve, by name."""
 
 import logging
-import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from time import monotonic
 
 from rawserve.artifact.devices import CPU, CUDA
 from rawserve.artifact.model import Model
+from rawserve.serving.admission.reply_size import ReplySize
 from rawserve.serving.batching.batcher import Batcher, BatchPolicy
+from rawserve.serving.batching.spare_time import SpareTime
 from rawserve.serving.errors import UnavailableError, UnknownModelError
-from rawserve.serving.jobs import Decoder, Observer
+from rawserve.serving.jobs import Decoder, Observer, Route
 from rawserve.serving.metrics.collector import Metrics
 from rawserve.serving.observers.prediction_log import PredictionLog
-from rawserve.serving.admission.reply_size import ReplySize
-from rawserve.serving.repository.rollout import Rollout
-from rawserve.serving.versions import ModelVersion
-from rawserve.serving.jobs import Route
-from rawserve.settings import Settings
-from collections.abc import Iterable
 from rawserve.serving.observers.shadow import Shadow
-from rawserve.serving.batching.spare_time import SpareTime
-from rawserve.serving.repository.rollout import TrafficSplit
+from rawserve.serving.repository.rollout import Rollout, TrafficSplit
+from rawserve.serving.versions import ModelVersion
+from rawserve.settings import Settings
 from rawserve.signature.errors import show
 from rawserve.signature.limits import Limits
 from rawserve.signature.reader import Reader
@@ -34,8 +30,8 @@ Destinations = tuple[list[Destination], TrafficSplit | None]
 log = logging.getLogger("rawserve")
 
 _NOT_RUNNING = (
-    "the app's lifespan is not running, so no model is loaded; use TestClient in a with statement, and have an app that "
-    "mounts this one enter app.router.lifespan_context(app) in its own lifespan"
+    "the app's lifespan is not running, so no model is loaded; use TestClient in a with statement, and have an app "
+    "that mounts this one enter app.router.lifespan_context(app) in its own lifespan"
 )
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
+from rawserve.serving.memory import release_memory
 from rawserve.serving.repository.ignored_files import IgnoredFiles
 from rawserve.serving.repository.journal import Journal
-from rawserve.serving.memory import release_memory
 from rawserve.serving.repository.registry import Registry
-from rawserve.serving.repository.scanning import ModelFiles, scan
 from rawserve.serving.repository.rollout import FILE_NAME
+from rawserve.serving.repository.scanning import ModelFiles, scan
 from rawserve.serving.repository.version_loader import VersionLoader
 
 log = logging.getLogger("rawserve")

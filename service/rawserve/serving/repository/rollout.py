@@ -1,20 +1,20 @@
 """A model's `rollout.toml`: which versions are live, how they share the traffic, and which one is the shadow."""
 
 import os
+import random
 import re
 import stat
 import tomllib
+from bisect import bisect
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
+
+from rawserve._core import Rendezvous
 from rawserve.artifact.errors import ModelError
 from rawserve.signature.errors import show
-import random
-from bisect import bisect
-from collections.abc import Mapping
-from itertools import accumulate
-from rawserve._core import Rendezvous
 
 FILE_NAME = "rollout.toml"
 VERSION = re.compile(r"[0-9]{1,18}")

@@ -11,13 +11,12 @@ from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.loading import open_warm
 from rawserve.artifact.model import Model
+from rawserve.serving.repository.attempts import LoadRetries, TimedLoads
 from rawserve.serving.repository.journal import Journal
 from rawserve.serving.repository.registry import Registry
-from rawserve.serving.repository.scanning import Candidate, InUse, ModelFiles
-from rawserve.serving.repository.attempts import LoadRetries
 from rawserve.serving.repository.rollout import Rollout
+from rawserve.serving.repository.scanning import Candidate, InUse, ModelFiles
 from rawserve.serving.repository.schema_changes import SchemaChanges
-from rawserve.serving.repository.attempts import TimedLoads
 
 log = logging.getLogger("rawserve")
 

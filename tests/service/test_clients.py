@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 PYTHON = ROOT / ".venv-clients/bin/python"
 pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="needs the clients' environment, which `make test` makes")
 

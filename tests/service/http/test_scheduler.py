@@ -2,17 +2,17 @@ import asyncio
 
 import pytest
 
-from rawserve.http import turns
+from rawserve.http import scheduler
 
 
 @pytest.mark.parametrize(("reading_ms", "expected"), [(0, 4), (6, 12), (500, 20)])
 def test_waiting_work_gets_twice_the_time_that_reading_overran_within_bounds(monkeypatch, reading_ms, expected):
     """Each piece of work takes a millisecond, on a clock that the test moves."""
     done = []
-    monkeypatch.setattr(turns, "monotonic", lambda: (4 + reading_ms + len(done) * 1.001) / 1000)
+    monkeypatch.setattr(scheduler, "monotonic", lambda: (4 + reading_ms + len(done) * 1.001) / 1000)
 
     async def one_turn():
-        shared = turns.FairScheduler()
+        shared = scheduler.FairScheduler()
         assert shared.renew(0)
         for _ in range(100):
             shared.wait("clicks", lambda: done.append(None))
