@@ -1,1 +1,1 @@
-"""Compares this checkout's readers and replies with release 1's, on generated requests."""
+"""Generated requests and their outcomes, for the tests of the readers and of the prediction log."""

@@ -1,4 +1,4 @@
-"""A case's outcome in this checkout."""
+"""A case's outcome, from the protocols' own decoders."""
 
 from fuzz.parity import outcomes
 from fuzz.parity.cases import Case

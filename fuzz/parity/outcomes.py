@@ -1,4 +1,4 @@
-"""What a case comes to, as plain data. Both releases import this, so it uses only the names that they share."""
+"""What a case comes to, as plain data. Release 1's outcomes are recorded in this form."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Requests with what release 1 made of them. `python -m fuzz.parity CHECKOUT --record FILE` writes the cases."""
+"""Requests with what release 1 made of them. The record cannot be made again, so it never changes."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from fuzz.parity import current
-from fuzz.parity.differences import refuses_stray_key
 from fuzz.parity.outcomes import outcome_of
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
@@ -16,6 +15,11 @@ from rawserve.signature.lists import CategoryList
 from rawserve.signature.reader import Reader
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("release_1.jsonl").read_text().splitlines()]
+
+
+def refuses_stray_key(case, outcome):
+    """Release 1 passed over those of other servers' protocols."""
+    return case["protocol"] in ("tfserving", "v2") and outcome.get("cause", "").startswith("unknown key")
 
 
 @pytest.mark.parametrize("protocol", ["native", "tfserving", "v2", "python"])
