@@ -2,14 +2,16 @@
 
 use std::borrow::Cow;
 
-use crate::columns::{Column, span, store};
+use crate::columns::Column;
 use crate::element::Element;
 use crate::fault::{Result, Within, fatal, fault};
-use crate::signature::{Feature, Layout, Limits};
+use crate::features::{Feature, Layout, Limits};
+use crate::input::Input;
 use crate::sources::pieces::Pieces;
+use crate::spans::{span, store};
 use crate::spelling::{float_spelt_code, spell};
 use crate::text::{compose, push_lower, strip, words};
-use crate::value::{Input, Value};
+use crate::value::Value;
 
 /// Room that is made at once for a list, so that a short one is not moved as it grows.
 const USUAL_LIST_VALUES: usize = 32;

@@ -4,12 +4,13 @@ use numpy::{PyArray1, PyArrayMethods, PyFixedString};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
-use crate::columns::{Columns, span_bytes};
+use crate::columns::Columns;
 use crate::element::{Element, INT64};
+use crate::features::{Feature, Features};
+use crate::floats::Width;
 use crate::hashing::Hashing;
-use crate::signature::{Feature, Features};
+use crate::spans::span_bytes;
 use crate::spreads;
-use crate::value::Width;
 
 /// The number of rows, the tensors by name, and for each feature its values and its missing rows.
 pub type Batch<'py> = (usize, Bound<'py, PyDict>, Vec<usize>, Vec<usize>);

@@ -3,37 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use numpy::{PyArray1, PyReadonlyArray1};
-use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
-use crate::collate::JoinedColumn;
-use crate::contain;
 use crate::element::{Element, Number};
+use crate::features::{Feature, Features, Layout};
 use crate::processor::{prefetch_all, prefetch_next};
-use crate::signature::{Feature, Features, Layout};
+use crate::spans::{narrow, span_bytes, store};
 
 const MISSING: u32 = u32::MAX;
-
-fn narrow(size: usize) -> u32 {
-    u32::try_from(size).expect("one set of columns holds under 4 GiB")
-}
-
-/// A string's place in the text of its columns, as a value.
-pub fn span(range: Range<usize>) -> u64 {
-    u64::from(narrow(range.len())) << 32 | u64::from(narrow(range.start))
-}
-
-pub fn span_bytes(span: u64) -> usize {
-    (span >> 32) as usize
-}
-
-/// Adds a string to the text of some columns, and returns its `span`.
-pub fn store(string: &str, text: &mut String) -> u64 {
-    text.push_str(string);
-    span(text.len() - string.len()..text.len())
-}
 
 /// Every kind is ragged here: a row holds any number of values, and a missing one holds none.
 ///
@@ -50,8 +28,8 @@ pub struct Column {
 /// Whether some id was written as 2^63 or more, and whether some was written with a minus sign.
 #[derive(Clone, Copy)]
 pub struct Signs {
-    unsigned: bool,
-    negative: bool,
+    pub unsigned: bool,
+    pub negative: bool,
 }
 
 impl Signs {
@@ -134,7 +112,7 @@ pub struct Size {
     pub rows: usize,
     pub values: usize,
     longest_list: usize,
-    text_bytes: usize,
+    pub text_bytes: usize,
 }
 
 /// The bags of a list that the graph pads, and the values of its longest.
@@ -167,7 +145,7 @@ impl Columns {
     }
 
     /// Unless these rows are the `whole`, the lists that are held once are left out.
-    fn size_of(&self, rows: Range<usize>, whole: bool) -> (Size, Vec<Padding>) {
+    pub fn size_of(&self, rows: Range<usize>, whole: bool) -> (Size, Vec<Padding>) {
         let values = rows.len().saturating_mul(self.features.row_values);
         let (mut size, mut paddings) = (Size { rows: rows.len(), values, ..Size::default() }, Vec::new());
         for &position in self.features.varying.iter().filter(|_| !rows.is_empty()) {
@@ -242,6 +220,14 @@ impl Columns {
         Self::new(features, columns, text, rows.count())
     }
 
+    pub fn serialise(&self) -> std::io::Result<Vec<u8>> {
+        let fields = self
+            .columns
+            .iter()
+            .map(|each| (&each.values[..], &each.rows[..], each.shared, each.signs.unsigned, each.signs.negative));
+        borsh::to_vec(&(fields.collect::<Vec<_>>(), &self.text, self.size.rows))
+    }
+
     pub fn restore(features: &Arc<Features>, bytes: &[u8]) -> std::io::Result<Self> {
         let (columns, text, rows): (Vec<_>, _, _) = borsh::from_slice(bytes)?;
         let column = |(values, rows, shared, unsigned, negative)| Column {
@@ -251,71 +237,6 @@ impl Columns {
             signs: Signs { unsigned, negative },
         };
         Ok(Self::new(features, columns.into_iter().map(column).collect(), text, rows))
-    }
-}
-
-#[pymethods]
-impl Columns {
-    fn __len__(&self) -> usize {
-        self.size.rows
-    }
-
-    #[getter]
-    fn values(&self) -> usize {
-        self.size.values
-    }
-
-    fn row_sizes<'py>(&self, py: Python<'py>) -> [Bound<'py, PyArray1<i64>>; 3] {
-        let row_size = |row| {
-            let (size, paddings) = self.size_of(row..row + 1, false);
-            [size.values, paddings.iter().map(|(_, longest)| *longest).max().unwrap_or(0), size.text_bytes]
-        };
-        let sizes: Vec<_> = (0..self.size.rows).map(row_size).collect();
-        [0, 1, 2].map(|field| PyArray1::from_iter(py, sizes.iter().map(|size| size[field] as i64)))
-    }
-
-    fn take(&self, py: Python<'_>, rows: PyReadonlyArray1<'_, i64>) -> PyResult<Self> {
-        let rows: Vec<_> = rows.as_array().iter().map(|row| (self, *row as usize)).collect();
-        if rows.iter().any(|(_, row)| *row >= self.size.rows) {
-            return Err(PyIndexError::new_err("no such row"));
-        }
-        let bytes = (8 * self.size.values + self.size.text_bytes) / self.size.rows.max(1) * rows.len();
-        contain(|| {
-            Ok(crate::detach_if_large(py, bytes, || Self::gather(&self.features, rows.iter().copied(), Some(self))))
-        })
-    }
-
-    fn present<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyAny>> {
-        contain(|| {
-            JoinedColumn { feature: &self.features.all[position], position, parts: &[self], fill: false, spread: false }
-                .values(py)
-        })
-    }
-
-    fn fingerprints<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyArray1<u64>>> {
-        let mut bytes = Vec::new();
-        let fingerprint = |row| {
-            bytes.clear();
-            for &bits in self.columns[position].row(row) {
-                let is_text = self.features.all[position].dtype == Element::Str;
-                let value = if is_text { farmhash2::fingerprint64(self.string(bits).as_bytes()) } else { bits };
-                bytes.extend(value.to_le_bytes());
-            }
-            farmhash2::fingerprint64(&bytes)
-        };
-        contain(|| Ok(PyArray1::from_iter(py, (0..self.size.rows).map(fingerprint))))
-    }
-
-    fn spelling(&self, position: usize) -> PyResult<(bool, bool)> {
-        contain(|| Ok((self.columns[position].signs.unsigned, self.columns[position].signs.negative)))
-    }
-
-    fn dump(&self) -> PyResult<Vec<u8>> {
-        let fields = self
-            .columns
-            .iter()
-            .map(|each| (&each.values[..], &each.rows[..], each.shared, each.signs.unsigned, each.signs.negative));
-        Ok(borsh::to_vec(&(fields.collect::<Vec<_>>(), &self.text, self.size.rows))?)
     }
 }
 

@@ -3,11 +3,12 @@
 use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::columns::span_bytes;
 use crate::element::Element;
 use crate::fault::{Result, Within, fault};
-use crate::signature::{Feature, Layout};
-use crate::value::{Value, Width};
+use crate::features::{Feature, Layout};
+use crate::floats::Width;
+use crate::spans::span_bytes;
+use crate::value::Value;
 
 /// The fields of Python's `Interval`.
 #[derive(FromPyObject)]

@@ -7,9 +7,10 @@ use pyo3::prelude::*;
 
 use crate::digits::leading_integer;
 use crate::fault::{Result, fault};
+use crate::floats::{Width, is_whole, parse_decimal};
 use crate::instant;
 use crate::text::strip;
-use crate::value::{Foreign, Value, Width};
+use crate::value::{Foreign, Value, plain_whole};
 
 const MOST_QUOTED_DIGITS: usize = 40;
 
@@ -119,18 +120,6 @@ fn does_not_fit<T>(value: Value<'_>, element: Element) -> Result<T> {
     }
 }
 
-/// An integer, or a whole float that is too small to have been rounded.
-#[inline(always)]
-pub fn plain_whole(value: Value<'_>) -> Option<i128> {
-    match value {
-        Value::Int(whole) => Some(whole),
-        Value::Float(number, width) => {
-            (number.abs() < width.exact_below() && number as i64 as f64 == number).then_some((number as i64).into())
-        }
-        _ => None,
-    }
-}
-
 fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
     match value {
         Value::Str(text) => match leading_integer(text.as_bytes()) {
@@ -142,11 +131,6 @@ fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
         Value::Foreign(Foreign { whole: Some(whole), .. }) => Ok(*whole),
         _ => fault!("not_an_id", value),
     }
-}
-
-/// Quicker than `fract`, which is a library call on most x86-64 builds. Every float from 2^53 on is whole.
-pub fn is_whole(number: f64) -> bool {
-    number as i64 as f64 == number || (number.is_finite() && number.abs() >= Width::Double.exact_below())
 }
 
 /// Also ` +12 ` and `12.00`.
@@ -165,11 +149,6 @@ fn parse_whole(sent: &str, element: Element) -> Result<i128> {
         return fault!("not_an_id", sent);
     }
     integer.parse().or_else(|_| does_not_fit(Value::BigInt(integer), element))
-}
-
-/// A number in digits. Rust would also read `inf` and `nan`.
-pub fn parse_decimal(text: &str) -> Option<f64> {
-    text.ends_with(|last: char| last.is_ascii_digit() || last == '.').then(|| text.parse().ok())?
 }
 
 #[inline]

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use crate::value::Owned;
+use crate::owned::Owned;
 
 pub type Result<T> = std::result::Result<T, Box<Fault>>;
 

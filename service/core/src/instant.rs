@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use jiff::civil::{DateTime, Time, date};
 use jiff::fmt::temporal::Pieces;
 
-use crate::element::parse_decimal;
 use crate::fault::{Result, fault};
+use crate::floats::{Width, parse_decimal};
 use crate::text::strip;
-use crate::value::{Value, Width};
+use crate::value::Value;
 
 /// As seconds this would be the year 5138, and as milliseconds it is 1973.
 const MILLISECONDS_FROM: f64 = 1e11;

@@ -6,10 +6,11 @@ use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 
 use crate::fault::{Result, Within, fault};
+use crate::features::json_key;
+use crate::input::Input;
 use crate::rows::is_named_row;
-use crate::signature::json_key;
 use crate::sources::json::Json;
-use crate::value::{Input, Value};
+use crate::value::Value;
 use crate::{contain, detach_if_large};
 
 const NULL: &[u8] = b"null";

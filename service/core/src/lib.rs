@@ -5,29 +5,35 @@
 //! Python sees. ONNX Runtime sees `kernels/`.
 
 mod allocator;
+mod bindings;
 mod builder;
+mod cells;
 mod collate;
 mod columns;
 mod digits;
 mod domain;
 mod element;
 mod fault;
+mod features;
+mod floats;
 mod hashing;
 mod head_pattern;
 mod huge_pages;
+mod input;
 mod instant;
 mod kept;
 mod kernels;
 mod outputs;
+mod owned;
 #[allow(unsafe_code)]
 mod processor;
-mod reader;
 mod rendezvous;
 mod replies;
+mod request;
 mod rows;
 mod sent;
-mod signature;
 mod sources;
+mod spans;
 mod spelling;
 mod spreads;
 mod tally;
@@ -64,6 +70,10 @@ mod _core {
     #[pymodule_export]
     use crate::allocator::release_free_memory;
     #[pymodule_export]
+    use crate::bindings::reader::{Reader, parse_json};
+    #[pymodule_export]
+    use crate::bindings::signature::Signature;
+    #[pymodule_export]
     use crate::columns::{Columns, measure};
     #[pymodule_export]
     use crate::head_pattern::HeadPattern;
@@ -74,15 +84,11 @@ mod _core {
     #[pymodule_export]
     use crate::outputs::{all_finite, top_rows};
     #[pymodule_export]
-    use crate::reader::{Reader, parse_json};
-    #[pymodule_export]
     use crate::rendezvous::Rendezvous;
     #[pymodule_export]
     use crate::replies::Template;
     #[pymodule_export]
     use crate::sent::sent_tensor_rows;
-    #[pymodule_export]
-    use crate::signature::Signature;
     #[pymodule_export]
     use crate::sources::arrays::Array;
     #[pymodule_export]

@@ -10,9 +10,10 @@ use crate::builder::{Builder, check_request_values, walk_list};
 use crate::columns::{Column, Columns};
 use crate::domain;
 use crate::fault::{Result, Within, fault};
+use crate::features::{Features, Limits};
+use crate::input::Input;
 use crate::processor::prefetch_next;
-use crate::signature::{Features, Limits};
-use crate::value::{Input, Value};
+use crate::value::Value;
 
 /// Room that is made at once, so that one row's strings are not moved as they come.
 const USUAL_TEXT_BYTES: usize = 256;

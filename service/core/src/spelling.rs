@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::element::{is_whole, plain_whole};
 use crate::fault::{Result, fault};
-use crate::value::{Value, Width};
+use crate::floats::{Width, is_whole};
+use crate::value::{Value, plain_whole};
 
 /// Enough for any integer of 1024 bits.
 const MOST_SPELT_DIGITS: usize = 309;

@@ -4,13 +4,10 @@ use std::iter::repeat_n;
 
 use numpy::PyArray1;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::PyDict;
 
 use crate::columns::Columns;
-use crate::signature::Features;
-
-/// An optional input's name, and the positions of the lists that it is about.
-pub type OptionalInput = (Py<PyString>, Vec<usize>);
+use crate::features::{Features, OptionalInput};
 
 /// Adds the inputs that this batch needs. With no list held once, it needs none.
 pub fn add(tensors: &Bound<'_, PyDict>, features: &Features, parts: &[&Columns]) -> PyResult<()> {

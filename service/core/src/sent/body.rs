@@ -7,11 +7,13 @@ use jiter::Peek;
 use super::respell::{copy_or_respell, write_scalar};
 use super::{Lines, SentRows, WantedRows};
 use crate::fault::Result;
+use crate::features::json_key;
+use crate::input::Input;
+use crate::owned::Owned;
+use crate::request::{COLUMNS, ROWS};
 use crate::rows::{RequestRules, Table, is_named_row};
-use crate::signature::json_key;
 use crate::sources::json::{Json, Mark};
-use crate::sources::request::{COLUMNS, ROWS};
-use crate::value::{Input, Owned, Value};
+use crate::value::Value;
 
 /// What JSON lacks, and the start of any reserved name.
 const ODD_TEXTS: [&str; 3] = ["NaN", "Infinity", "\"_"];

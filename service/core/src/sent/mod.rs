@@ -11,9 +11,9 @@ use pyo3::types::PyDict;
 pub use self::body::sent_json_rows;
 use self::respell::respell;
 use crate::fault::Result;
-use crate::signature::json_key;
+use crate::features::json_key;
+use crate::input::Input;
 use crate::sources::arrays::{Array, Cursor};
-use crate::value::Input;
 use crate::{detach_if_large, raise_faults};
 
 /// Each row's fields, or none if they are too many bytes.

@@ -5,8 +5,11 @@ use std::io::Write;
 use jiter::JsonWriter;
 
 use crate::fault::Result;
+use crate::floats::Width;
+use crate::input::Input;
+use crate::owned::Owned;
 use crate::sources::json::Json;
-use crate::value::{Input, Owned, Value, Width};
+use crate::value::Value;
 
 /// The value here, spelt anew. JSON has no NaN, so that becomes null, which means the same to every reader of ours.
 ///

@@ -1,7 +1,8 @@
 //! The pieces of a string between its separators, as a list.
 
 use crate::fault::Result;
-use crate::value::{Input, Value};
+use crate::input::Input;
+use crate::value::Value;
 
 pub struct Pieces<'a> {
     all: Vec<&'a str>,

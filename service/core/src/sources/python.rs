@@ -6,7 +6,9 @@ use pyo3::types::iter::BoundDictIterator;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple, PyType};
 
 use crate::fault::Result;
-use crate::value::{Foreign, Input, Value, Width};
+use crate::floats::Width;
+use crate::input::Input;
+use crate::value::{Foreign, Value};
 
 pub struct Objects<'py> {
     here: Bound<'py, PyAny>,

@@ -4,10 +4,12 @@ use std::ops::Range;
 
 use super::json_data::JsonItem;
 use super::{Array, Items, item_bytes};
-use crate::element::{Element, plain_whole};
+use crate::element::Element;
 use crate::fault::{Result, fault};
+use crate::floats::Width;
+use crate::input::Input;
 use crate::sources::json::Json;
-use crate::value::{Input, Value, Width};
+use crate::value::{Value, plain_whole};
 
 /// Walks an array as one list of its items.
 pub struct Cursor<'a> {

@@ -3,8 +3,11 @@
 use jiter::Peek;
 
 use crate::fault::{Result, fault};
+use crate::floats::Width;
+use crate::input::Input;
+use crate::owned::Owned;
 use crate::sources::json::Json;
-use crate::value::{Input, Owned, Value, Width};
+use crate::value::Value;
 
 /// An element of JSON data. A number is kept, so that its text is parsed once.
 #[derive(Clone, Copy)]

@@ -12,9 +12,11 @@ pub use self::cursor::Cursor;
 use self::json_data::{JsonItem, find_elements};
 use crate::element::Element;
 use crate::fault::{Result, Within, fault};
+use crate::floats::Width;
+use crate::input::Input;
 use crate::sources::json::whole_numbers;
 use crate::text::strip;
-use crate::value::{Input, Value, Width};
+use crate::value::Value;
 use crate::{detach_if_large, raise_faults};
 
 #[pyclass(frozen, module = "rawserve._core")]

@@ -9,7 +9,9 @@ pub use self::numbers::whole_numbers;
 use self::numbers::{bare_integer, plain_integer};
 use self::strings::Role;
 use crate::fault::{Fault, Result, fatal};
-use crate::value::{Input, Owned, Value};
+use crate::input::Input;
+use crate::owned::Owned;
+use crate::value::Value;
 
 /// Bounds the stack, however high `max_nesting` is set.
 const DEEPEST: usize = 500;
@@ -320,7 +322,7 @@ mod tests {
                 let expected = if text.starts_with('"') {
                     parser.next_str().ok().map(Value::Str)
                 } else {
-                    parser.next_float().ok().map(|number| Value::Float(number, crate::value::Width::Double))
+                    parser.next_float().ok().map(|number| Value::Float(number, crate::floats::Width::Double))
                 };
                 let (found, expected) = (format!("{:?}", ours.value().ok()), format!("{expected:?}"));
                 assert_eq!(found, expected, "{text}");

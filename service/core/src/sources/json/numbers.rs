@@ -5,7 +5,8 @@ use jiter::Peek;
 use super::Json;
 use crate::digits::leading_integer;
 use crate::fault::Result;
-use crate::value::{Value, Width};
+use crate::floats::Width;
+use crate::value::Value;
 
 impl<'a> Json<'a> {
     /// Passes a number in one scan, unless it is a rare one: an integer past 64 bits, 0, NaN or not valid.

@@ -6,7 +6,8 @@ use jiter::Jiter;
 
 use super::{Json, Parsed};
 use crate::fault::{Result, fault};
-use crate::value::{Input, Value};
+use crate::input::Input;
+use crate::value::Value;
 
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&base64::alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));

@@ -5,12 +5,13 @@ use pyo3::prelude::*;
 use crate::builder::Builder;
 use crate::element::Element;
 use crate::fault::{Result, fault};
-use crate::signature::Layout;
+use crate::features::Layout;
+use crate::input::Input;
 use crate::sources::json::Json;
 use crate::sources::python::Objects;
 use crate::spelling::float_spelt_code;
 use crate::text::strip;
-use crate::value::{Input, Value};
+use crate::value::Value;
 
 /// The fields of Python's `Cells`, which documents them.
 #[derive(FromPyObject)]

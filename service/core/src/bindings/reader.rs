@@ -4,17 +4,19 @@ use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::bindings::signature::Signature;
+use crate::cells::Cells;
 use crate::columns::Columns;
 use crate::fault::{Result, Within};
+use crate::features::Limits;
+use crate::input::Input;
+use crate::owned::Owned;
+use crate::request::{Decoded, read_request};
 use crate::rows::{Place, RequestRules, Table};
 use crate::sent::{SentRows, WantedRows, sent_json_rows};
-use crate::signature::{Limits, Signature};
 use crate::sources::arrays::{Array, Cursor};
-use crate::sources::cells::Cells;
 use crate::sources::json::Json;
 use crate::sources::python::Objects;
-use crate::sources::request::{Decoded, read_request};
-use crate::value::{Input, Owned};
 use crate::{detach_if_large, raise_faults};
 
 /// Copying a context into so many rows takes about as long as reading it once.

@@ -5,10 +5,12 @@ use pyo3::prelude::*;
 
 use crate::columns::Columns;
 use crate::fault::{Result, Within, fault};
+use crate::input::Input;
 use crate::kept::Kept;
+use crate::owned::Owned;
 use crate::rows::{Place, RequestRules, Table};
 use crate::sources::json::{Json, Mark};
-use crate::value::{Input, Owned, Value};
+use crate::value::Value;
 
 pub const ROWS: &str = "instances";
 pub const COLUMNS: &str = "inputs";

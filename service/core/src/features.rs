@@ -1,19 +1,16 @@
 //! A model's features and a request's limits, as the builder needs them. Python has checked the fields.
 
-use std::sync::Arc;
-
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::columns::Columns;
 use crate::domain::{Bounds, Choices};
 use crate::element::Element;
 use crate::hashing::Hashing;
+use crate::owned::Owned;
 use crate::text::Tokeniser;
-use crate::value::{Owned, Value};
-use crate::{collate, contain, spreads};
+use crate::value::Value;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
@@ -85,6 +82,9 @@ impl Feature {
     }
 }
 
+/// An optional input's name, and the positions of the lists that it is about.
+pub type OptionalInput = (Py<PyString>, Vec<usize>);
+
 pub struct Features {
     pub all: Vec<Feature>,
     pub positions: FxHashMap<String, usize>,
@@ -102,11 +102,37 @@ pub struct Features {
     pub varying: Vec<usize>,
     /// The position of each list that has weights, and of those.
     pub weighted: Vec<(usize, usize)>,
-    pub spreads: Vec<spreads::OptionalInput>,
-    pub repeats: Option<spreads::OptionalInput>,
+    pub spreads: Vec<OptionalInput>,
+    pub repeats: Option<OptionalInput>,
 }
 
 impl Features {
+    pub fn new(
+        all: Vec<Feature>,
+        spreads: Vec<OptionalInput>,
+        repeats: Option<OptionalInput>,
+        ignored: Vec<String>,
+    ) -> Self {
+        let numbers = |feature: &Feature| {
+            let read = feature.missing_values.iter().filter_map(|text| feature.dtype.read(Value::Str(text)).ok());
+            read.map(|number| number.bits).collect()
+        };
+        Self {
+            positions: all.iter().enumerate().map(|(position, feature)| (feature.name.clone(), position)).collect(),
+            ignored: ignored.into_iter().collect(),
+            json_keys: all.iter().map(|feature| json_key(&feature.name)).collect(),
+            row_values: all.iter().map(Feature::row_values).sum(),
+            missing_numbers: all.iter().map(numbers).collect(),
+            required: (0..all.len()).filter(|position| all[*position].required).collect(),
+            restricted: (0..all.len()).filter(|at| !all[*at].bounds.is_empty() || all[*at].choices.is_some()).collect(),
+            varying: (0..all.len()).filter(|at| all[*at].is_ragged() || all[*at].dtype == Element::Str).collect(),
+            weighted: all.iter().enumerate().filter_map(|(position, each)| Some((position, each.weights?))).collect(),
+            all,
+            spreads,
+            repeats,
+        }
+    }
+
     pub fn names(&self) -> Owned {
         Owned::List(self.all.iter().map(|feature| feature.name.as_str().into()).collect())
     }
@@ -141,67 +167,4 @@ pub struct Limits {
     pub max_list_values: usize,
     pub max_string_chars: usize,
     pub max_nesting: usize,
-}
-
-#[pyclass(frozen, module = "rawserve._core")]
-pub struct Signature(pub Arc<Features>);
-
-#[pymethods]
-impl Signature {
-    #[new]
-    fn new(
-        all: Vec<Feature>,
-        spreads: Vec<spreads::OptionalInput>,
-        repeats: Option<spreads::OptionalInput>,
-        ignored: Vec<String>,
-    ) -> Self {
-        let numbers = |feature: &Feature| {
-            let read = feature.missing_values.iter().filter_map(|text| feature.dtype.read(Value::Str(text)).ok());
-            read.map(|number| number.bits).collect()
-        };
-        Self(Arc::new(Features {
-            positions: all.iter().enumerate().map(|(position, feature)| (feature.name.clone(), position)).collect(),
-            ignored: ignored.into_iter().collect(),
-            json_keys: all.iter().map(|feature| json_key(&feature.name)).collect(),
-            row_values: all.iter().map(Feature::row_values).sum(),
-            missing_numbers: all.iter().map(numbers).collect(),
-            required: (0..all.len()).filter(|position| all[*position].required).collect(),
-            restricted: (0..all.len()).filter(|at| !all[*at].bounds.is_empty() || all[*at].choices.is_some()).collect(),
-            varying: (0..all.len()).filter(|at| all[*at].is_ragged() || all[*at].dtype == Element::Str).collect(),
-            weighted: all.iter().enumerate().filter_map(|(position, each)| Some((position, each.weights?))).collect(),
-            all,
-            spreads,
-            repeats,
-        }))
-    }
-
-    fn collate<'py>(
-        &self,
-        py: Python<'py>,
-        parts: Vec<Bound<'py, Columns>>,
-        for_session: bool,
-    ) -> PyResult<collate::Batch<'py>> {
-        contain(|| collate::tensors(py, &self.0, &self.check_parts(&parts)?, for_session))
-    }
-
-    fn join(&self, parts: Vec<Bound<'_, Columns>>) -> PyResult<Columns> {
-        let parts = self.check_parts(&parts)?;
-        let rows = parts.iter().flat_map(|part| (0..part.size.rows).map(move |row| (*part, row)));
-        contain(|| Ok(Columns::gather(&self.0, rows, None)))
-    }
-
-    fn restore(&self, bytes: &[u8]) -> PyResult<Columns> {
-        contain(|| Ok(Columns::restore(&self.0, bytes)?))
-    }
-}
-
-impl Signature {
-    fn check_parts<'a>(&self, parts: &'a [Bound<'_, Columns>]) -> PyResult<Vec<&'a Columns>> {
-        let parts: Vec<_> = parts.iter().map(Bound::get).collect();
-        if parts.iter().all(|part| self.0.has_same_layout(&part.features)) {
-            Ok(parts)
-        } else {
-            Err(PyValueError::new_err("these columns were read for other features"))
-        }
-    }
 }
