@@ -7,14 +7,14 @@ use crate::element::Element;
 use crate::fault::{Result, Within, fatal, fault};
 use crate::features::{Feature, Layout, Limits};
 use crate::input::Input;
-use crate::sources::pieces::Pieces;
+use crate::sources::split_string::SplitString;
 use crate::spans::{span, store};
 use crate::spelling::{float_spelt_code, spell};
 use crate::text::{compose, push_lower, strip, words};
 use crate::value::Value;
 
-/// Room that is made at once for a list, so that a short one is not moved as it grows.
-const USUAL_LIST_VALUES: usize = 32;
+/// Initial capacity for a list, so that a short one is not moved as it grows.
+const TYPICAL_LIST_VALUES: usize = 32;
 
 /// Adds one row to one column.
 pub struct Builder<'a> {
@@ -24,26 +24,26 @@ pub struct Builder<'a> {
     pub column: &'a mut Column,
     pub text: &'a mut String,
     /// The values that the request holds so far, in all its columns.
-    pub held_values: &'a mut usize,
+    pub value_count: &'a mut usize,
 }
 
 /// How many items a row was sent with, or none if it is missing.
 type ItemsSent = Option<usize>;
 
-/// Reads each item of the list that is here, but no more than `most`, and returns its length.
+/// Reads each item of the list that is here, but no more than `limit`, and returns its length.
 ///
 /// A fault of that length, which the caller looks for, comes before a fault of an item. So the rest of the list is
 /// counted, though not kept, and the item's fault is handed back beside the length.
 #[inline]
 pub fn walk_list<I: Input>(
     input: &mut I,
-    most: usize,
+    limit: usize,
     mut read: impl FnMut(&mut I, usize) -> Result<()>,
 ) -> Result<(usize, Result<()>)> {
     let (start, mut index) = (input.mark(), 0);
     while input.item(index)? {
-        match if index < most { read(input, index).within(index) } else { Ok(()) } {
-            Ok(()) if index < most => index += 1,
+        match if index < limit { read(input, index).within(index) } else { Ok(()) } {
+            Ok(()) if index < limit => index += 1,
             Err(fault) if fault.fatal => return Err(fault),
             outcome => return Ok((input.count(&start)?, outcome)),
         }
@@ -65,7 +65,7 @@ impl Builder<'_> {
         if feature.layout == Layout::Scalar
             && matches!(feature.dtype, Element::Int { .. })
             && feature.missing_values.is_empty()
-            && let Some(number) = input.pass_integer(|whole| feature.dtype.fit(whole))
+            && let Some(number) = input.try_integer(|integer| feature.dtype.fit(integer))
         {
             self.column.signs.note(number);
             self.column.values.push(number.bits);
@@ -96,8 +96,10 @@ impl Builder<'_> {
             Value::Null => Ok(None),
             Value::Float(number, _) if number.is_nan() => Ok(None),
             Value::Str(text) => self.read_string(text),
-            Value::BrokenStr(_) if feature.separator.is_some() => fault!("broken_string", value),
-            Value::Foreign(foreign) if feature.dtype == Element::Time => self.read_string(&foreign.printed()?),
+            Value::InvalidStr(_) if feature.separator.is_some() => fault!("broken_string", value),
+            Value::PythonObject(python_object) if feature.dtype == Element::Time => {
+                self.read_string(&python_object.printed()?)
+            }
             _ if feature.layout == Layout::Text => {
                 let text = spell(value)?;
                 if feature.means_missing(&text) { Ok(None) } else { self.read_text(&text) }
@@ -160,7 +162,7 @@ impl Builder<'_> {
             (layout, Some(separator)) => {
                 let pieces = text.split(separator.as_str());
                 let kept = pieces.filter(|piece| layout == Layout::Vector || !strip(piece).is_empty());
-                self.read_list(&mut Pieces::new(kept.collect()))
+                self.read_list(&mut SplitString::new(kept.collect()))
             }
             (_, None) => fault!("not_a_list", &*text),
         }
@@ -169,9 +171,9 @@ impl Builder<'_> {
     /// A string after the feature's cleaning options, or none if it marks a missing value.
     #[inline(always)]
     fn clean<'t>(&self, sent: &'t str) -> Result<Option<Cow<'t, str>>> {
-        let (feature, most) = (self.feature, self.limits.max_string_chars);
-        if sent.len() > most && sent.chars().count() > most {
-            return fault!("max_string_chars", sent.chars().count(), most);
+        let (feature, limit) = (self.feature, self.limits.max_string_chars);
+        if sent.len() > limit && sent.chars().count() > limit {
+            return fault!("max_string_chars", sent.chars().count(), limit);
         }
         let text = if feature.tidy { compose(strip(sent)) } else { sent.into() };
         if feature.means_missing(&text) {
@@ -186,12 +188,12 @@ impl Builder<'_> {
     }
 
     fn read_text(&mut self, text: &str) -> Result<ItemsSent> {
-        let (start, most) = (self.column.values.len(), self.limits.max_list_values);
+        let (start, limit) = (self.column.values.len(), self.limits.max_list_values);
         let mut tokens = words(text, self.feature.tokeniser, self.text);
-        self.column.values.extend(tokens.by_ref().take(most).map(span));
+        self.column.values.extend(tokens.by_ref().take(limit).map(span));
         let length = self.column.values.len() - start + tokens.count();
-        if length > most {
-            return fault!("max_list_values", length, most);
+        if length > limit {
+            return fault!("max_list_values", length, limit);
         }
         self.limit_list(start)
     }
@@ -222,7 +224,7 @@ impl Builder<'_> {
 
     fn read_ragged(&mut self, input: &mut impl Input) -> Result<ItemsSent> {
         let (feature, limits, start) = (self.feature, self.limits, self.column.values.len());
-        self.column.values.reserve(USUAL_LIST_VALUES);
+        self.column.values.reserve(TYPICAL_LIST_VALUES);
         if self.read_integers(input) {
             return self.limit_list(start);
         }
@@ -230,7 +232,7 @@ impl Builder<'_> {
             Value::List if !feature.shape.is_empty() => {
                 self.read_array(input, &feature.shape)?;
                 let kept = feature.max_length.map_or(usize::MAX, |items| items.saturating_mul(feature.item_values()));
-                check_request_values(*self.held_values + kept.min(self.column.values.len() - start), limits)
+                check_request_values(*self.value_count + kept.min(self.column.values.len() - start), limits)
             }
             // Taken apart here for the same reason as in `read_any`.
             Value::Str(text) if feature.shape.is_empty() && feature.dtype == Element::Str => {
@@ -256,19 +258,19 @@ impl Builder<'_> {
         if !matches!(dtype, Element::Int { .. }) || !self.feature.shape.is_empty() {
             return false;
         }
-        let (start, most, mut signs) = (column.values.len(), self.limits.max_list_values, column.signs);
-        let passed = input.pass_integers(|whole| {
-            let Some(number) = dtype.fit(whole).filter(|_| column.values.len() - start < most) else { return false };
+        let (start, limit, mut signs) = (column.values.len(), self.limits.max_list_values, column.signs);
+        let consumed = input.try_integers(|integer| {
+            let Some(number) = dtype.fit(integer).filter(|_| column.values.len() - start < limit) else { return false };
             signs.note(number);
             column.values.push(number.bits);
             true
         });
-        if passed {
+        if consumed {
             column.signs = signs;
         } else {
             column.values.truncate(start);
         }
-        passed
+        consumed
     }
 
     /// Nested lists of exactly this shape, of which the outermost is here.
@@ -316,16 +318,16 @@ impl Builder<'_> {
         } else {
             (values.len() - start) / feature.item_values()
         };
-        if let Some(most) = feature.max_length.filter(|most| sent > *most) {
-            let kept = most * feature.item_values();
+        if let Some(limit) = feature.max_length.filter(|limit| sent > *limit) {
+            let kept = limit * feature.item_values();
             match feature.overflow.as_str() {
                 "keep_first" => values.truncate(start + kept),
                 "keep_last" => drop(values.drain(start..values.len() - kept)),
-                _ => return fault!("max_length", sent, most),
+                _ => return fault!("max_length", sent, limit),
             }
         }
-        *self.held_values += values.len() - start;
-        check_request_values(*self.held_values, self.limits).map(|()| Some(sent))
+        *self.value_count += values.len() - start;
+        check_request_values(*self.value_count, self.limits).map(|()| Some(sent))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::spreads;
 /// The number of rows, the tensors by name, and for each feature its values and its missing rows.
 pub type Batch<'py> = (usize, Bound<'py, PyDict>, Vec<usize>, Vec<usize>);
 
-/// `for_session` allows strings as bytes of one width in place of `str` objects, and lists that are held once.
+/// `for_session` allows strings as bytes of one width in place of `str` objects, and lists that are stored once.
 pub fn tensors<'py>(
     py: Python<'py>,
     features: &Features,
@@ -60,7 +60,7 @@ pub struct JoinedColumn<'a> {
     pub parts: &'a [&'a Columns],
     /// Whether a missing scalar or vector gets its stand-in.
     pub fill: bool,
-    /// Whether a list that is held once comes once.
+    /// Whether a list that is stored once comes once.
     pub spread: bool,
 }
 
@@ -72,19 +72,20 @@ impl<'a> JoinedColumn<'a> {
             Element::Str => {
                 let strings =
                     self.concatenate(stand_in.cloned(), |part, span| PyString::new(py, part.string(span)).into_any());
-                return shaped(py, feature, strings.into_iter().map(Bound::unbind).collect());
+                return shaped_array(py, feature, strings.into_iter().map(Bound::unbind).collect());
             }
             Element::Float(width) => {
                 let stand_in = stand_in.map(|number| number.extract::<f64>()).transpose()?;
                 if width == Width::Single {
                     let narrow = stand_in.map(|number| number as f32);
-                    return shaped(py, feature, self.concatenate(narrow, |_, bits| f64::from_bits(bits) as f32));
+                    return shaped_array(py, feature, self.concatenate(narrow, |_, bits| f64::from_bits(bits) as f32));
                 }
-                shaped(py, feature, self.concatenate(stand_in, |_, bits| f64::from_bits(bits)))?
+                shaped_array(py, feature, self.concatenate(stand_in, |_, bits| f64::from_bits(bits)))?
             }
             Element::Int { .. } | Element::Bool | Element::Time => {
-                let stand_in = stand_in.map(|whole| whole.extract::<i128>()).transpose()?.map(|whole| whole as i64);
-                shaped(py, feature, self.concatenate(stand_in, |_, bits| bits as i64))?
+                let stand_in =
+                    stand_in.map(|integer| integer.extract::<i128>()).transpose()?.map(|integer| integer as i64);
+                shaped_array(py, feature, self.concatenate(stand_in, |_, bits| bits as i64))?
             }
         };
         // The rarer types are left to NumPy. The builder has checked that every value fits.
@@ -99,7 +100,7 @@ impl<'a> JoinedColumn<'a> {
             Element::Str => hashing.bucket_of_text(part.string(bits)),
             _ => hashing.bucket_of_id(bits),
         };
-        shaped(py, self.feature, self.concatenate(self.fill.then_some(hashing.missing), bucket))
+        shaped_array(py, self.feature, self.concatenate(self.fill.then_some(hashing.missing), bucket))
     }
 
     /// None if a string does not fit the widest slot. ONNX Runtime reads each slot up to its first NUL.
@@ -125,7 +126,7 @@ impl<'a> JoinedColumn<'a> {
         for (slot, text) in slots.iter_mut().zip(strings) {
             slot.0[..text.len()].copy_from_slice(text.as_bytes());
         }
-        shaped(py, self.feature, slots)
+        shaped_array(py, self.feature, slots)
     }
 
     fn offsets(&self, rows: usize) -> Vec<i64> {
@@ -133,7 +134,7 @@ impl<'a> JoinedColumn<'a> {
         offsets.push(end);
         for part in self.parts {
             let column = &part.columns[self.position];
-            if self.comes_once(part) {
+            if self.is_emitted_once(part) {
                 end += column.values.len() as i64;
                 offsets.resize(offsets.len() + if self.feature.compact { 1 } else { part.size.rows }, end);
                 continue;
@@ -149,8 +150,8 @@ impl<'a> JoinedColumn<'a> {
         offsets
     }
 
-    fn comes_once(&self, part: &Columns) -> bool {
-        self.spread && part.holds_once(self.feature, self.position)
+    fn is_emitted_once(&self, part: &Columns) -> bool {
+        self.spread && part.is_stored_once(self.feature, self.position)
     }
 
     fn stand_in<'py>(&self, py: Python<'py>) -> Option<&Bound<'py, PyAny>> {
@@ -173,7 +174,7 @@ impl<'a> JoinedColumn<'a> {
                     }
                 }
             }
-            if column.shared && !self.comes_once(part) {
+            if column.shared && !self.is_emitted_once(part) {
                 let end = joined.len();
                 (1..part.size.rows).for_each(|_| joined.extend_from_within(start..end));
             }
@@ -182,7 +183,11 @@ impl<'a> JoinedColumn<'a> {
     }
 }
 
-fn shaped<'py, T: numpy::Element>(py: Python<'py>, feature: &Feature, values: Vec<T>) -> PyResult<Bound<'py, PyAny>> {
+fn shaped_array<'py, T: numpy::Element>(
+    py: Python<'py>,
+    feature: &Feature,
+    values: Vec<T>,
+) -> PyResult<Bound<'py, PyAny>> {
     let (count, flat) = (values.len(), PyArray1::from_vec(py, values));
     if feature.shape.is_empty() {
         return Ok(flat.into_any());

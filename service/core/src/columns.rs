@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::element::{Element, Number};
 use crate::features::{Feature, Features, Layout};
 use crate::processor::{prefetch_all, prefetch_next};
-use crate::spans::{narrow, span_bytes, store};
+use crate::spans::{span_bytes, store, to_u32};
 
 const MISSING: u32 = u32::MAX;
 
@@ -53,7 +53,7 @@ impl Column {
         self.rows.len()
     }
 
-    /// Makes room for so many `times` what it holds, so that it is not moved again and again as it grows.
+    /// Reserves capacity for so many `times` what it holds, so that it is not moved again and again as it grows.
     /// Behind a long queue, that memory has left the cache.
     pub fn reserve(&mut self, times: usize) {
         self.rows.reserve(times * self.rows.len());
@@ -65,12 +65,12 @@ impl Column {
     /// `sent` is the number of items, or none for a missing row.
     #[inline]
     pub fn end_row(&mut self, sent: Option<usize>) {
-        self.rows.push((narrow(self.values.len()), sent.map_or(MISSING, narrow)));
+        self.rows.push((to_u32(self.values.len()), sent.map_or(MISSING, to_u32)));
     }
 
     /// Drops later rows, and the values of an unfinished one.
     #[inline]
-    pub fn keep_rows(&mut self, rows: usize) {
+    pub fn truncate(&mut self, rows: usize) {
         self.rows.truncate(rows);
         self.values.truncate(self.rows.last().map_or(0, |(end, _)| *end as usize));
     }
@@ -81,7 +81,7 @@ impl Column {
         (sent != MISSING).then_some(sent as usize)
     }
 
-    /// How many of all its `rows` are missing. A scalar's row holds one value unless it is, which spares a pass.
+    /// How many of all its `rows` are missing. A scalar's row holds one value unless it is, which saves a pass.
     #[inline]
     pub fn missing(&self, feature: &Feature, rows: usize) -> usize {
         let own = match feature.layout {
@@ -138,19 +138,19 @@ impl Columns {
 
     /// Whether this list is a context's that the graph pools once, so that it need not be repeated for each row.
     #[inline]
-    pub fn holds_once(&self, feature: &Feature, position: usize) -> bool {
+    pub fn is_stored_once(&self, feature: &Feature, position: usize) -> bool {
         let column = &self.columns[position];
         let gains = column.shared && self.size.rows > 1 && (feature.compact || !column.values.is_empty());
         gains && !feature.spread_with.is_empty() && feature.spread_with.iter().all(|each| self.columns[*each].shared)
     }
 
-    /// Unless these rows are the `whole`, the lists that are held once are left out.
+    /// Unless these rows are the `whole`, the lists that are stored once are left out.
     pub fn size_of(&self, rows: Range<usize>, whole: bool) -> (Size, Vec<Padding>) {
         let values = rows.len().saturating_mul(self.features.row_values);
         let (mut size, mut paddings) = (Size { rows: rows.len(), values, ..Size::default() }, Vec::new());
         for &position in self.features.varying.iter().filter(|_| !rows.is_empty()) {
             let (feature, column) = (&self.features.all[position], &self.columns[position]);
-            let is_once = self.holds_once(feature, position);
+            let is_once = self.is_stored_once(feature, position);
             let (distinct, repeats) = match column.shared {
                 true if is_once => (0..usize::from(whole), 1),
                 true => (0..1, rows.len()),
@@ -193,7 +193,7 @@ impl Columns {
         &self.text[start..start + span_bytes(span)]
     }
 
-    /// New columns of these rows. If all are of one `source`, what they share there is still held once.
+    /// New columns of these rows. If all are of one `source`, what they share there is still stored once.
     pub fn gather<'a>(
         features: &Arc<Features>,
         rows: impl Iterator<Item = (&'a Self, usize)> + Clone,

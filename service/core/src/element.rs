@@ -7,12 +7,12 @@ use pyo3::prelude::*;
 
 use crate::digits::leading_integer;
 use crate::fault::{Result, fault};
-use crate::floats::{Width, is_whole, parse_decimal};
+use crate::floats::{Width, is_integral, parse_decimal};
 use crate::instant;
 use crate::text::strip;
-use crate::value::{Foreign, Value, plain_whole};
+use crate::value::{PythonObject, Value, exact_integer};
 
-const MOST_QUOTED_DIGITS: usize = 40;
+const MAX_QUOTED_DIGITS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Element {
@@ -66,8 +66,8 @@ impl Element {
     pub fn read(self, value: Value<'_>) -> Result<Number> {
         match self {
             Self::Int { .. } => {
-                let whole = plain_whole(value).map_or_else(|| read_whole(value, self), Ok)?;
-                self.fit(whole).map_or_else(|| does_not_fit(Value::Int(whole), self), Ok)
+                let integer = exact_integer(value).map_or_else(|| read_integer(value, self), Ok)?;
+                self.fit(integer).map_or_else(|| does_not_fit(Value::Int(integer), self), Ok)
             }
             Self::Float(width) => Ok(Number { bits: read_float(value, width)?.to_bits(), negative: false }),
             Self::Time => Ok(Number { bits: instant::read(value)? as u64, negative: false }),
@@ -77,10 +77,10 @@ impl Element {
 
     /// An integer, if this is a type of integer that holds it.
     #[inline(always)]
-    pub fn fit(self, whole: i128) -> Option<Number> {
+    pub fn fit(self, integer: i128) -> Option<Number> {
         let Self::Int { signed, bytes } = self else { return None };
         let (low, high) = range(signed, bytes);
-        ((low <= whole) & (whole <= high)).then_some(Number { bits: whole as u64, negative: whole < 0 })
+        ((low <= integer) & (integer <= high)).then_some(Number { bits: integer as u64, negative: integer < 0 })
     }
 
     /// Whether the graph would get the same for both.
@@ -120,25 +120,26 @@ fn does_not_fit<T>(value: Value<'_>, element: Element) -> Result<T> {
     }
 }
 
-fn read_whole(value: Value<'_>, element: Element) -> Result<i128> {
+fn read_integer(value: Value<'_>, element: Element) -> Result<i128> {
     match value {
         Value::Str(text) => match leading_integer(text.as_bytes()) {
-            Some((whole, length)) if length == text.len() => Ok(whole),
-            _ => parse_whole(text, element),
+            Some((integer, length)) if length == text.len() => Ok(integer),
+            _ => parse_integer(text, element),
         },
-        Value::Float(number, _) if is_whole(number) => fault!("rounded_id", value),
+        Value::Float(number, _) if is_integral(number) => fault!("rounded_id", value),
         Value::BigInt(_) => does_not_fit(value, element),
-        Value::Foreign(Foreign { whole: Some(whole), .. }) => Ok(*whole),
+        Value::PythonObject(PythonObject { integer: Some(integer), .. }) => Ok(*integer),
         _ => fault!("not_an_id", value),
     }
 }
 
 /// Also ` +12 ` and `12.00`.
-fn parse_whole(sent: &str, element: Element) -> Result<i128> {
+fn parse_integer(sent: &str, element: Element) -> Result<i128> {
     let text = strip(sent);
-    let (integer, fraction) = text.split_once('.').map_or((text, None), |(integer, rest)| (integer, Some(rest)));
-    let digits = integer.strip_prefix(['+', '-']).unwrap_or(integer);
-    let is_integer = (1..=MOST_QUOTED_DIGITS).contains(&digits.len())
+    let (integer_part, fraction) =
+        text.split_once('.').map_or((text, None), |(integer_part, rest)| (integer_part, Some(rest)));
+    let digits = integer_part.strip_prefix(['+', '-']).unwrap_or(integer_part);
+    let is_integer = (1..=MAX_QUOTED_DIGITS).contains(&digits.len())
         && digits.bytes().all(|digit| digit.is_ascii_digit())
         && fraction.is_none_or(|zeros| zeros.bytes().all(|digit| digit == b'0'));
     let through_float = fraction.is_some() || !is_integer;
@@ -148,14 +149,14 @@ fn parse_whole(sent: &str, element: Element) -> Result<i128> {
     if !is_integer {
         return fault!("not_an_id", sent);
     }
-    integer.parse().or_else(|_| does_not_fit(Value::BigInt(integer), element))
+    integer_part.parse().or_else(|_| does_not_fit(Value::BigInt(integer_part), element))
 }
 
 #[inline]
 fn read_float(value: Value<'_>, width: Width) -> Result<f64> {
     let number = match value {
-        Value::Float(number, _) | Value::Foreign(&Foreign { number: Some(number), .. }) => number,
-        Value::Int(whole) => i64::try_from(whole).map_or_else(|_| whole as f64, |small| small as f64),
+        Value::Float(number, _) | Value::PythonObject(&PythonObject { number: Some(number), .. }) => number,
+        Value::Int(integer) => i64::try_from(integer).map_or_else(|_| integer as f64, |small| small as f64),
         Value::Str(text) | Value::BigInt(text) => parse_decimal(strip(text)).unwrap_or(f64::NAN),
         _ => f64::NAN,
     };

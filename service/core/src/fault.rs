@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use crate::owned::Owned;
+use crate::owned::OwnedValue;
 
 pub type Result<T> = std::result::Result<T, Box<Fault>>;
 
@@ -10,9 +10,9 @@ pub type Result<T> = std::result::Result<T, Box<Fault>>;
 pub struct Fault {
     pub code: &'static str,
     /// The value and the numbers that the message needs.
-    details: Vec<Owned>,
+    details: Vec<OwnedValue>,
     /// Names and indices, from the value outwards.
-    path: Vec<Owned>,
+    path: Vec<OwnedValue>,
     /// Nothing more is read after this fault, and it concerns the whole input.
     pub fatal: bool,
     /// An exception of Python code that a source called, which is raised as it is.
@@ -37,7 +37,7 @@ pub(crate) use {fatal, fault};
 
 impl Fault {
     #[cold]
-    pub fn new(code: &'static str, details: Vec<Owned>, fatal: bool) -> Box<Self> {
+    pub fn new(code: &'static str, details: Vec<OwnedValue>, fatal: bool) -> Box<Self> {
         Box::new(Self { code, details, path: Vec::new(), fatal, raised: None })
     }
 
@@ -70,12 +70,12 @@ impl From<PyErr> for Box<Fault> {
 
 pub trait Within {
     /// Puts a name or an index in front of a fault's place, as it passes out through lists and rows.
-    fn within(self, outer: impl Into<Owned>) -> Self;
+    fn within(self, outer: impl Into<OwnedValue>) -> Self;
 }
 
 impl<T> Within for Result<T> {
     #[inline]
-    fn within(self, outer: impl Into<Owned>) -> Self {
+    fn within(self, outer: impl Into<OwnedValue>) -> Self {
         self.map_err(|mut fault| {
             if !fault.fatal {
                 fault.path.push(outer.into());

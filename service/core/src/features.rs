@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::domain::{Bounds, Choices};
 use crate::element::Element;
 use crate::hashing::Hashing;
-use crate::owned::Owned;
+use crate::owned::OwnedValue;
 use crate::text::Tokeniser;
 use crate::value::Value;
 
@@ -133,8 +133,8 @@ impl Features {
         }
     }
 
-    pub fn names(&self) -> Owned {
-        Owned::List(self.all.iter().map(|feature| feature.name.as_str().into()).collect())
+    pub fn names(&self) -> OwnedValue {
+        OwnedValue::List(self.all.iter().map(|feature| feature.name.as_str().into()).collect())
     }
 
     /// The name of the feature, if there is just one. TF Serving's requests may leave it out.

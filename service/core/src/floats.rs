@@ -1,6 +1,6 @@
 //! Floats of each precision, and their decimal text.
 
-/// The precision that a float was sent in, which says up to where it holds whole numbers exactly.
+/// The precision that a float was sent in, which says up to where it holds integers exactly.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Width {
     Half,
@@ -26,8 +26,8 @@ impl Width {
     }
 }
 
-/// Quicker than `fract`, which is a library call on most x86-64 builds. Every float from 2^53 on is whole.
-pub fn is_whole(number: f64) -> bool {
+/// Quicker than `fract`, which is a library call on most x86-64 builds. Every float from 2^53 on is integral.
+pub fn is_integral(number: f64) -> bool {
     number as i64 as f64 == number || (number.is_finite() && number.abs() >= Width::Double.exact_below())
 }
 

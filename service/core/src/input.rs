@@ -7,7 +7,7 @@ use crate::value::Value;
 pub trait Input {
     type Mark;
 
-    /// The value here. A scalar is passed; a list or an object must then be walked to its end, or skipped.
+    /// The value here. A scalar is consumed; a list or an object must then be walked to its end, or skipped.
     fn value(&mut self) -> Result<Value<'_>>;
 
     /// Moves to item `index` of a list, which it enters at 0. At the list's end it leaves, and returns false.
@@ -18,35 +18,35 @@ pub trait Input {
         Ok(None)
     }
 
-    /// A short cut for `key`, where the key is expected. It is given as JSON with its colon, and passed if it is next.
-    fn pass_key(&mut self, _index: usize, _key: &[u8]) -> Result<bool> {
+    /// A fast path for `key`, where the key is expected. `key` is JSON with its colon, and is consumed if next.
+    fn try_key(&mut self, _index: usize, _key: &[u8]) -> Result<bool> {
         Ok(false)
     }
 
-    /// A short cut for `value`, where an integer is expected. It passes a bare one if `take` makes something of it.
-    fn pass_integer<T>(&mut self, _take: impl FnOnce(i128) -> Option<T>) -> Option<T> {
+    /// A fast path for `value`, where an integer is expected. It consumes a bare one if `take` makes something of it.
+    fn try_integer<T>(&mut self, _take: impl FnOnce(i128) -> Option<T>) -> Option<T> {
         None
     }
 
-    /// A short cut for a whole list, where integers are expected. It hands each item to `take`, and passes the list.
+    /// A fast path for a whole list, where integers are expected. It hands each item to `take`, and consumes the list.
     ///
     /// It returns false, and stays at the list, when `take` does or when an item is not plainly an integer.
-    fn pass_integers(&mut self, _take: impl FnMut(i128) -> bool) -> bool {
+    fn try_integers(&mut self, _take: impl FnMut(i128) -> bool) -> bool {
         false
     }
 
-    /// Whether an object is here. It passes nothing.
+    /// Whether an object is here. It consumes nothing.
     fn is_object(&mut self) -> Result<bool> {
         Ok(matches!(self.value()?, Value::Object))
     }
 
-    /// Passes the value here, with all that it holds. Only a stream has work to do.
+    /// Consumes the value here, with all that it holds. Only a stream has work to do.
     fn skip(&mut self) -> Result<()> {
         Ok(())
     }
 
     /// How many times what lies between `mark` and here is still to come, if the source can tell.
-    fn times_left(&self, _mark: &Self::Mark) -> usize {
+    fn remaining_ratio(&self, _mark: &Self::Mark) -> usize {
         0
     }
 

@@ -11,11 +11,11 @@ use crate::input::Input;
 use crate::rows::is_named_row;
 use crate::sources::json::Json;
 use crate::value::Value;
-use crate::{contain, detach_if_large};
+use crate::{catch_panic, detach_if_large};
 
 const NULL: &[u8] = b"null";
 /// A context's field comes back once for each row, so without a bound a small request could have a huge reply.
-const MOST_REPEATED_BYTES: usize = 16 << 20;
+const MAX_REPEATED_BYTES: usize = 16 << 20;
 
 /// A place in `Kept::json`, which starts with the one `null` that every absent field shares.
 type Span = Range<u32>;
@@ -70,8 +70,8 @@ impl Kept {
         if json.is_object()? {
             self.read_object(json, |kept, json, field| kept.store(json).map(|span| shared[field] = span))?;
         }
-        if shared.iter().map(|span| span.len() * self.rows).sum::<usize>() > MOST_REPEATED_BYTES {
-            return fault!("kept_too_large", MOST_REPEATED_BYTES).within("keep").within("parameters");
+        if shared.iter().map(|span| span.len() * self.rows).sum::<usize>() > MAX_REPEATED_BYTES {
+            return fault!("kept_too_large", MAX_REPEATED_BYTES).within("keep").within("parameters");
         }
         for (spans, shared) in self.fields.iter_mut().zip(shared) {
             spans.iter_mut().filter(|span| **span == ABSENT).for_each(|span| *span = shared.clone());
@@ -119,7 +119,7 @@ impl Kept {
     }
 
     fn store(&mut self, json: &mut Json<'_>) -> Result<Span> {
-        let (sent, start) = (json.pass_raw()?, self.json.len());
+        let (sent, start) = (json.raw_value()?, self.json.len());
         if sent == NULL {
             return Ok(ABSENT);
         }
@@ -157,6 +157,6 @@ impl Kept {
     fn encode(&self, py: Python<'_>, rows: PyReadonlyArray1<'_, i64>) -> PyResult<Vec<u8>> {
         let rows = rows.as_array().to_vec();
         let bytes = self.json.len() + NULL.len() * rows.len() * self.names.len();
-        contain(|| Ok(detach_if_large(py, bytes, || self.write(&rows))))
+        catch_panic(|| Ok(detach_if_large(py, bytes, || self.write(&rows))))
     }
 }

@@ -45,7 +45,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
-/// Work on fewer bytes than this is over sooner than the GIL could be won back.
+/// Work on fewer bytes than this ends sooner than the GIL could be reacquired.
 const LARGE_BYTES: usize = 256 * 1024;
 
 /// Runs `work`, without the GIL if it covers many bytes.
@@ -54,13 +54,13 @@ fn detach_if_large<T: Send>(py: Python<'_>, bytes: usize, work: impl FnOnce() ->
 }
 
 /// Turns a panic into an ordinary exception. PyO3's own is no `Exception`, so it would pass every handler.
-fn contain<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+fn catch_panic<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(PyRuntimeError::new_err("the native core panicked")))
 }
 
-/// As `contain`, for work that may refuse its input.
+/// As `catch_panic`, for work that may refuse its input.
 fn raise_faults<T>(py: Python<'_>, work: impl FnOnce() -> fault::Result<T>) -> PyResult<T> {
-    contain(|| work().map_err(|fault| fault.raise(py)))
+    catch_panic(|| work().map_err(|fault| fault.raise(py)))
 }
 
 #[pymodule]
@@ -107,6 +107,6 @@ mod tests {
 
     #[test]
     fn panic_becomes_an_error() {
-        assert!(contain::<()>(|| panic!("a bug")).is_err());
+        assert!(catch_panic::<()>(|| panic!("a bug")).is_err());
     }
 }

@@ -8,27 +8,27 @@ use crate::spelling::spell_fraction;
 use crate::value::Value;
 
 #[derive(Debug)]
-pub enum Owned {
+pub enum OwnedValue {
     Null,
     Bool(bool),
     Int(i128),
     BigInt(String),
     Float(f64),
     Str(String),
-    BrokenStr(String),
+    InvalidStr(String),
     Bytes(Vec<u8>),
-    List(Vec<Owned>),
-    Object(Vec<(Owned, Owned)>),
-    Foreign(Py<PyAny>),
+    List(Vec<OwnedValue>),
+    Object(Vec<(OwnedValue, OwnedValue)>),
+    PythonObject(Py<PyAny>),
 }
 
 /// A list or an object comes out empty.
-impl From<Value<'_>> for Owned {
+impl From<Value<'_>> for OwnedValue {
     fn from(value: Value<'_>) -> Self {
         match value {
             Value::Null => Self::Null,
             Value::Bool(flag) => Self::Bool(flag),
-            Value::Int(whole) => Self::Int(whole),
+            Value::Int(integer) => Self::Int(integer),
             Value::BigInt(digits) => Self::BigInt(digits.into()),
             // A float32's 0.1 is shown as 0.1, as its sender wrote it.
             Value::Float(number, width) if width != Width::Double && number.fract().abs() > 0.0 => {
@@ -36,27 +36,29 @@ impl From<Value<'_>> for Owned {
             }
             Value::Float(number, _) => Self::Float(number),
             Value::Str(text) => text.into(),
-            Value::BrokenStr(literal) => Self::BrokenStr(literal.into()),
+            Value::InvalidStr(literal) => Self::InvalidStr(literal.into()),
             Value::List => Self::List(Vec::new()),
             Value::Object => Self::Object(Vec::new()),
-            Value::Foreign(foreign) => Self::Foreign(Python::attach(|py| foreign.object.clone_ref(py))),
+            Value::PythonObject(python_object) => {
+                Self::PythonObject(Python::attach(|py| python_object.object.clone_ref(py)))
+            }
         }
     }
 }
 
-impl From<&str> for Owned {
+impl From<&str> for OwnedValue {
     fn from(text: &str) -> Self {
         Self::Str(text.into())
     }
 }
 
-impl From<usize> for Owned {
+impl From<usize> for OwnedValue {
     fn from(count: usize) -> Self {
         Self::Int(count as i128)
     }
 }
 
-impl<'py> IntoPyObject<'py> for Owned {
+impl<'py> IntoPyObject<'py> for OwnedValue {
     type Target = PyAny;
     type Output = Bound<'py, PyAny>;
     type Error = PyErr;
@@ -66,14 +68,14 @@ impl<'py> IntoPyObject<'py> for Owned {
         match self {
             Self::Null => py.None().into_bound_py_any(py),
             Self::Bool(flag) => flag.into_bound_py_any(py),
-            Self::Int(whole) => match i64::try_from(whole) {
+            Self::Int(integer) => match i64::try_from(integer) {
                 Ok(small) => small.into_bound_py_any(py),
-                Err(_) => whole.into_bound_py_any(py),
+                Err(_) => integer.into_bound_py_any(py),
             },
             Self::BigInt(digits) => py.get_type::<PyInt>().call1((digits,)),
             Self::Float(number) => number.into_bound_py_any(py),
             Self::Str(text) => text.into_bound_py_any(py),
-            Self::BrokenStr(literal) => py.import("json")?.call_method1("loads", (literal,)),
+            Self::InvalidStr(literal) => py.import("json")?.call_method1("loads", (literal,)),
             Self::Bytes(bytes) => Ok(PyBytes::new(py, &bytes).into_any()),
             Self::List(items) => Ok(PyList::new(py, items)?.into_any()),
             Self::Object(entries) => {
@@ -81,7 +83,7 @@ impl<'py> IntoPyObject<'py> for Owned {
                 entries.into_iter().try_for_each(|(key, value)| object.set_item(key, value))?;
                 Ok(object.into_any())
             }
-            Self::Foreign(object) => Ok(object.into_bound(py)),
+            Self::PythonObject(object) => Ok(object.into_bound(py)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Asking the processor for memory ahead of time, and using the widest vector instructions that it has.
+//! Prefetching memory, and using the widest vector instructions that it has.
 
 pub const CACHE_LINE_BYTES: usize = 64;
 
@@ -22,7 +22,7 @@ pub fn prefetch_all<T>(values: &[T]) {
     prefetch_next(&values[..0], values.len());
 }
 
-/// Asks for the room of so many values after these.
+/// Prefetches the capacity for so many values after these.
 pub fn prefetch_next<T>(values: &[T], count: usize) {
     let start = values.as_ptr_range().end.cast::<u8>();
     (0..count * size_of::<T>()).step_by(CACHE_LINE_BYTES).for_each(|at| prefetch(start.wrapping_add(at)));

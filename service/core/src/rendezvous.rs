@@ -1,4 +1,4 @@
-//! Weighted rendezvous hashing. The formula must never change, or replicas of two releases would route a key apart.
+//! Weighted rendezvous hashing. The formula must never change, or two releases would route one key differently.
 
 use pyo3::prelude::*;
 

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::outputs::{Tensor, Values};
-use crate::{LARGE_BYTES, contain, detach_if_large};
+use crate::{LARGE_BYTES, catch_panic, detach_if_large};
 
 /// What a float takes as text, with its comma. Few take more.
 const VALUE_BYTES: usize = 24;
@@ -80,7 +80,7 @@ impl Template {
         arrays: Vec<Bound<'py, PyUntypedArray>>,
         counts: Vec<usize>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        contain(|| {
+        catch_panic(|| {
             let bytes = VALUE_BYTES * arrays.iter().map(PyUntypedArrayMethods::len).sum::<usize>();
             let tensors = arrays.iter().map(Tensor::new).collect::<PyResult<Vec<_>>>()?;
             let written = detach_if_large(py, bytes, || self.write_all(&tensors, &counts, bytes));
@@ -103,7 +103,7 @@ impl Template {
         bytes: usize,
     ) -> Result<(Vec<u8>, Vec<usize>), TryReserveError> {
         let (mut json, mut bounds, mut first) = (Vec::new(), vec![0], 0);
-        // Room that stays empty takes no memory, while growing would leave each earlier copy to be freed.
+        // Capacity that stays unused takes no memory, while growing would leave each earlier copy to be freed.
         json.try_reserve(bytes + counts.len() * (self.before.len() + self.after.len()))?;
         for count in counts {
             json.extend_from_slice(&self.before);

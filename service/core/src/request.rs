@@ -7,22 +7,22 @@ use crate::columns::Columns;
 use crate::fault::{Result, Within, fault};
 use crate::input::Input;
 use crate::kept::Kept;
-use crate::owned::Owned;
-use crate::rows::{Place, RequestRules, Table};
+use crate::owned::OwnedValue;
+use crate::rows::{Place, RequestRules, TableBuilder};
 use crate::sources::json::{Json, Mark};
 use crate::value::Value;
 
 pub const ROWS: &str = "instances";
 pub const COLUMNS: &str = "inputs";
 const ROWS_KEY: &[u8] = br#""instances":"#;
-const MOST_PARAMETER_VALUES: usize = 10_000;
+const MAX_PARAMETER_VALUES: usize = 10_000;
 
 /// The columns, whether they were sent as columns, the checked parameters, and the fields that those keep.
 pub type Decoded = (Columns, bool, Option<Py<PyAny>>, Option<Kept>);
 
 /// With `tensorflow`, an envelope may hold strings in base64, and leave out the name of a model's only feature.
 ///
-/// `read_parameters` is the Python function that checks an envelope's parameters. With none, they are passed over.
+/// `read_parameters` is the Python function that checks an envelope's parameters. With none, they are skipped.
 pub fn read_request(
     rules: &RequestRules,
     body: &[u8],
@@ -52,9 +52,9 @@ struct Envelope<'a> {
     columns: Option<Mark>,
     context: Option<Mark>,
     parameters: Option<Mark>,
-    stray_key: Option<Owned>,
+    stray_key: Option<OwnedValue>,
     /// The rows or columns, if they could be read on that pass, as nearly always.
-    table: Option<Result<Table<'a>>>,
+    table: Option<Result<TableBuilder<'a>>>,
 }
 
 impl<'a> Request<'a> {
@@ -63,7 +63,7 @@ impl<'a> Request<'a> {
         match self.json.value()? {
             Value::Object => {}
             Value::List => {
-                let mut table = Table::new(self.rules);
+                let mut table = TableBuilder::new(self.rules);
                 table.read_rows(&mut self.json, false).within(ROWS)?;
                 self.json.finish()?;
                 return Ok((table.finish(Place::Rows(ROWS))?, false, None, None));
@@ -98,11 +98,11 @@ impl<'a> Request<'a> {
     #[expect(clippy::type_complexity)]
     fn check_parameters(&mut self, mark: Option<Mark>) -> Result<(Option<Py<PyAny>>, Option<Vec<String>>)> {
         let Some((mark, check)) = mark.zip(self.read_parameters) else { return Ok((None, None)) };
-        let mut json = self.json.plain_at(&mark);
-        let sent = match json.tree(None, &mut { MOST_PARAMETER_VALUES }) {
-            Ok(Owned::Null) => return Ok((None, None)),
+        let mut json = self.json.fork_without_base64(&mark);
+        let sent = match json.tree(None, &mut { MAX_PARAMETER_VALUES }) {
+            Ok(OwnedValue::Null) => return Ok((None, None)),
             Ok(sent) => sent,
-            Err(_) => return fault!("parameters_too_large", MOST_PARAMETER_VALUES).within("parameters"),
+            Err(_) => return fault!("parameters_too_large", MAX_PARAMETER_VALUES).within("parameters"),
         };
         Python::attach(|py| {
             let checked = check.call1(py, (sent,))?;
@@ -119,14 +119,14 @@ impl<'a> Request<'a> {
         } else {
             kept.read_rows(&mut self.json, unnamed)?;
         }
-        context.map(|context| kept.read_context(&mut self.json.plain_at(&context))).transpose()?;
+        context.map(|context| kept.read_context(&mut self.json.fork_without_base64(&context))).transpose()?;
         Ok(kept)
     }
 
     fn scan(&mut self) -> Result<Envelope<'a>> {
         let (mut found, mut index) = (Envelope::default(), 0);
         loop {
-            let is_rows = self.json.pass_key(index, ROWS_KEY)?;
+            let is_rows = self.json.try_key(index, ROWS_KEY)?;
             let Some(key) = (if is_rows { Some(Value::Str(ROWS)) } else { self.json.key(index)? }) else { break };
             index += 1;
             let is_first = found.rows.or(found.columns).is_none();
@@ -156,8 +156,8 @@ impl<'a> Request<'a> {
         self.json.finish().map(|()| found)
     }
 
-    fn read_table(&mut self, by_column: bool, kept: &[String]) -> Result<Table<'a>> {
-        let (mut table, features) = (Table::new(self.rules), &self.rules.features.all);
+    fn read_table(&mut self, by_column: bool, kept: &[String]) -> Result<TableBuilder<'a>> {
+        let (mut table, features) = (TableBuilder::new(self.rules), &self.rules.features.all);
         table.kept = kept.into();
         let (unnamed, is_list) = (self.tensorflow && features.len() == 1, self.json.peek()? == Peek::Array);
         self.json.takes_base64 = self.tensorflow;
@@ -181,7 +181,7 @@ impl<'a> Request<'a> {
     }
 
     fn read_bare_row(&mut self, start: Mark) -> Result<Columns> {
-        let mut table = Table::new(self.rules);
+        let mut table = TableBuilder::new(self.rules);
         self.json.rewind(&start);
         if !table.read_row(&mut self.json, false)? {
             return table.no_known_feature().within("the body");

@@ -15,11 +15,11 @@ use crate::input::Input;
 use crate::processor::prefetch_next;
 use crate::value::Value;
 
-/// Room that is made at once, so that one row's strings are not moved as they come.
-const USUAL_TEXT_BYTES: usize = 256;
-/// After so many rows, room is made for the rest, though only for a bounded number of values.
+/// Initial capacity, so that one row's strings are not moved as they come.
+const TYPICAL_TEXT_BYTES: usize = 256;
+/// After so many rows, capacity is reserved for the rest, though only for a bounded number of values.
 const SAMPLE_ROWS: usize = 2;
-const MOST_RESERVED_VALUES: usize = 1 << 16;
+const MAX_RESERVED_VALUES: usize = 1 << 16;
 
 /// What every request for one model is read with.
 #[derive(Clone)]
@@ -37,7 +37,7 @@ pub enum Place<'a> {
 }
 
 /// The columns of one request, while it is read.
-pub struct Table<'a> {
+pub struct TableBuilder<'a> {
     pub rules: &'a RequestRules,
     /// Names that a row may hold although they are no features.
     pub kept: Vec<String>,
@@ -46,13 +46,13 @@ pub struct Table<'a> {
     context: Option<Vec<Column>>,
     text: String,
     /// For each feature's position plus one, the feature that last came after it. Empty while that is the next one.
-    followers: Vec<usize>,
+    key_order: Vec<usize>,
     /// What counts towards `max_request_values` so far.
-    held_values: usize,
+    value_count: usize,
     rows: usize,
 }
 
-impl<'a> Table<'a> {
+impl<'a> TableBuilder<'a> {
     pub fn new(rules: &'a RequestRules) -> Self {
         let columns = rules.features.all.iter().map(|_| Column::EMPTY).collect();
         Self {
@@ -60,9 +60,9 @@ impl<'a> Table<'a> {
             kept: Vec::new(),
             columns,
             context: None,
-            text: String::with_capacity(USUAL_TEXT_BYTES),
-            followers: Vec::new(),
-            held_values: 0,
+            text: String::with_capacity(TYPICAL_TEXT_BYTES),
+            key_order: Vec::new(),
+            value_count: 0,
             rows: 0,
         }
     }
@@ -74,31 +74,31 @@ impl<'a> Table<'a> {
         let feature = &features.all[position];
         if column.len() > row {
             if feature.is_ragged() {
-                self.held_values -= (row..column.len()).map(|later| column.row(later).len()).sum::<usize>();
+                self.value_count -= (row..column.len()).map(|later| column.row(later).len()).sum::<usize>();
             }
-            column.keep_rows(row);
+            column.truncate(row);
         }
         let (missing_numbers, limits) = (&features.missing_numbers[position], &self.rules.limits);
-        Builder { feature, missing_numbers, limits, column, text: &mut self.text, held_values: &mut self.held_values }
+        Builder { feature, missing_numbers, limits, column, text: &mut self.text, value_count: &mut self.value_count }
     }
 
     /// A list of rows. With `unnamed`, an item that is no object is the value of the only feature.
     pub fn read_rows(&mut self, input: &mut impl Input, unnamed: bool) -> Result<()> {
-        let (most, start) = (self.rules.limits.max_request_rows, input.mark());
-        let (rows, outcome) = walk_list(input, most, |input, row| {
+        let (limit, start) = (self.rules.limits.max_request_rows, input.mark());
+        let (rows, outcome) = walk_list(input, limit, |input, row| {
             if row == SAMPLE_ROWS {
-                self.reserve(input.times_left(&start));
+                self.reserve(input.remaining_ratio(&start));
             }
             self.read_row(input, unnamed).map(drop)
         })?;
-        if rows > most { fault!("max_request_rows", rows, most) } else { outcome }
+        if rows > limit { fault!("max_request_rows", rows, limit) } else { outcome }
     }
 
     /// Returns whether the row names any feature.
     #[inline]
     pub fn read_row(&mut self, input: &mut impl Input, unnamed: bool) -> Result<bool> {
         let (row, features) = (self.rows, &*self.rules.features);
-        self.hold_values(features.row_values)?;
+        self.count_values(features.row_values)?;
         let is_known = if unnamed && !is_named_row(input, &features.all[0].name)? {
             self.cell(0, row).read(input).within(&*features.all[0].name).map(|()| true)?
         } else if input.is_object()? {
@@ -138,14 +138,14 @@ impl<'a> Table<'a> {
             Value::List => {}
             other => return fault!("not_a_list", other),
         }
-        let (most, row_values) = (self.rules.limits.max_request_rows, self.rules.features.all[position].row_values());
-        self.held_values -= self.columns[position].len() * row_values;
+        let (limit, row_values) = (self.rules.limits.max_request_rows, self.rules.features.all[position].row_values());
+        self.value_count -= self.columns[position].len() * row_values;
         self.cell(position, 0);
-        let (rows, outcome) = walk_list(input, most, |input, row| {
-            self.hold_values(row_values)?;
+        let (rows, outcome) = walk_list(input, limit, |input, row| {
+            self.count_values(row_values)?;
             read(&mut self.cell(position, row), input)
         })?;
-        if rows > most { fault!("max_request_rows", rows, most) } else { outcome }
+        if rows > limit { fault!("max_request_rows", rows, limit) } else { outcome }
     }
 
     /// After `read_column`: the columns that were `sent` must be of one length, and the others are missing.
@@ -192,7 +192,7 @@ impl<'a> Table<'a> {
         if let Some(context) = self.context.take() {
             self.apply_context(context, place)?;
         }
-        self.check_whole_rows(place)?;
+        self.check_complete_rows(place)?;
         let columns = Columns::new(&self.rules.features, self.columns, self.text, self.rows);
         check_request_values(columns.size.values, &self.rules.limits).map(|()| columns)
     }
@@ -202,16 +202,16 @@ impl<'a> Table<'a> {
     }
 
     fn reserve(&mut self, times: usize) {
-        let times = (times + times / 8).min(MOST_RESERVED_VALUES / (self.held_values + self.text.len() / 8).max(1));
+        let times = (times + times / 8).min(MAX_RESERVED_VALUES / (self.value_count + self.text.len() / 8).max(1));
         self.columns.iter_mut().for_each(|column| column.reserve(times));
         self.text.reserve(times * self.text.len());
         prefetch_next(self.text.as_bytes(), times * self.text.len());
     }
 
-    fn note_follower(&mut self, after: usize, position: usize) -> usize {
+    fn record_key_order(&mut self, after: usize, position: usize) -> usize {
         if self.rows > 0 {
-            self.followers.extend(self.followers.len()..=self.columns.len());
-            self.followers[after] = position;
+            self.key_order.extend(self.key_order.len()..=self.columns.len());
+            self.key_order[after] = position;
         }
         position
     }
@@ -222,9 +222,9 @@ impl<'a> Table<'a> {
     }
 
     #[inline]
-    fn hold_values(&mut self, values: usize) -> Result<()> {
-        self.held_values = self.held_values.saturating_add(values);
-        check_request_values(self.held_values, &self.rules.limits)
+    fn count_values(&mut self, values: usize) -> Result<()> {
+        self.value_count = self.value_count.saturating_add(values);
+        check_request_values(self.value_count, &self.rules.limits)
     }
 
     /// Calls `read` at each feature's value. Returns whether any key was a feature's, or none for an empty object.
@@ -238,15 +238,15 @@ impl<'a> Table<'a> {
         let (mut faults, mut index, mut next) = (BTreeMap::new(), 0, 0);
         loop {
             // Most clients send the features in the model's order, and nearly all in the same order in every row.
-            let expected = self.followers.get(next).copied().unwrap_or(next);
-            let is_expected = features.json_keys.get(expected).map_or(Ok(false), |key| input.pass_key(index, key))?;
+            let expected = self.key_order.get(next).copied().unwrap_or(next);
+            let is_expected = features.json_keys.get(expected).map_or(Ok(false), |key| input.try_key(index, key))?;
             index += 1;
             let position = if is_expected {
                 expected
             } else {
                 let Some(key) = input.key(index - 1)? else { break };
                 match if let Value::Str(name) = key { features.positions.get(name) } else { None } {
-                    Some(position) => self.note_follower(next, *position),
+                    Some(position) => self.record_key_order(next, *position),
                     None if self.rules.ignore_unknown || self.is_kept_or_ignored(key) => {
                         input.skip()?;
                         continue;
@@ -263,7 +263,7 @@ impl<'a> Table<'a> {
                 Err(fault) => {
                     faults.insert(position, fault);
                     let column = &mut self.columns[position];
-                    column.keep_rows(column.len());
+                    column.truncate(column.len());
                     input.rewind(&start);
                     input.skip()?;
                 }
@@ -294,7 +294,7 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    fn check_whole_rows(&self, place: Place<'_>) -> Result<()> {
+    fn check_complete_rows(&self, place: Place<'_>) -> Result<()> {
         let features = &*self.rules.features;
         for row in 0..self.rows {
             if let Some(position) =

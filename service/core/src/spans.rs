@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-pub fn narrow(size: usize) -> u32 {
+pub fn to_u32(size: usize) -> u32 {
     u32::try_from(size).expect("one set of columns holds under 4 GiB")
 }
 
 /// A string's place in the text of its columns, as a value.
 pub fn span(range: Range<usize>) -> u64 {
-    u64::from(narrow(range.len())) << 32 | u64::from(narrow(range.start))
+    u64::from(to_u32(range.len())) << 32 | u64::from(to_u32(range.start))
 }
 
 pub fn span_bytes(span: u64) -> usize {

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use crate::fault::{Result, fault};
-use crate::floats::{Width, is_whole};
-use crate::value::{Value, plain_whole};
+use crate::floats::{Width, is_integral};
+use crate::value::{Value, exact_integer};
 
 /// Enough for any integer of 1024 bits.
 const MOST_SPELT_DIGITS: usize = 309;
@@ -17,12 +17,12 @@ pub fn spell(value: Value<'_>) -> Result<Cow<'_, str>> {
         Value::Bool(flag) => if flag { "true" } else { "false" }.into(),
         Value::Int(whole) => whole.to_string().into(),
         Value::BigInt(digits) if digits.trim_start_matches('-').len() <= MOST_SPELT_DIGITS => digits.into(),
-        Value::Float(number, _) if is_whole(number) => match plain_whole(value) {
+        Value::Float(number, _) if is_integral(number) => match exact_integer(value) {
             Some(whole) => whole.to_string().into(),
             None => return fault!("rounded_id", value),
         },
         Value::Float(number, width) if number.is_finite() => spell_fraction(number, width).into(),
-        Value::BrokenStr(_) => return fault!("broken_string", value),
+        Value::InvalidStr(_) => return fault!("broken_string", value),
         _ => return fault!("not_a_string", value),
     })
 }

@@ -9,10 +9,10 @@ use pyo3::types::PyDict;
 use crate::columns::Columns;
 use crate::features::{Features, OptionalInput};
 
-/// Adds the inputs that this batch needs. With no list held once, it needs none.
+/// Adds the inputs that this batch needs. With no list stored once, it needs none.
 pub fn add(tensors: &Bound<'_, PyDict>, features: &Features, parts: &[&Columns]) -> PyResult<()> {
     let is_needed = |(_, lists): &&OptionalInput| {
-        parts.iter().any(|part| lists.iter().any(|position| part.holds_once(&features.all[*position], *position)))
+        parts.iter().any(|part| lists.iter().any(|position| part.is_stored_once(&features.all[*position], *position)))
     };
     for (name, lists) in features.spreads.iter().filter(is_needed) {
         tensors.set_item(name, PyArray1::from_vec(tensors.py(), bags_of_rows(features, lists, parts)))?;
@@ -28,7 +28,7 @@ fn bags_of_rows(features: &Features, lists: &[usize], parts: &[&Columns]) -> Vec
     for &position in lists {
         let feature = &features.all[position];
         for part in parts {
-            let is_once = part.holds_once(feature, position);
+            let is_once = part.is_stored_once(feature, position);
             bags.extend((0..part.size.rows).map(|row| if is_once { first } else { first + row } as i64));
             first += if is_once && feature.compact { 1 } else { part.size.rows };
         }
@@ -42,7 +42,7 @@ fn repeats(features: &Features, lists: &[usize], parts: &[&Columns]) -> Vec<i64>
     for &position in lists {
         for part in parts {
             let (column, rows) = (&part.columns[position], part.size.rows);
-            let is_once = part.holds_once(&features.all[position], position);
+            let is_once = part.is_stored_once(&features.all[position], position);
             let (each, values) = if is_once { (rows, column.values.len()) } else { (1, column.all_values(rows)) };
             repeats.extend(repeat_n(each as i64, values));
         }

@@ -15,22 +15,22 @@ pub enum Value<'a> {
     BigInt(&'a str),
     Float(f64, Width),
     Str(&'a str),
-    /// A string that holds half of a surrogate pair, as a JSON literal.
-    BrokenStr(&'a str),
+    /// A string that holds a lone surrogate, as a JSON literal.
+    InvalidStr(&'a str),
     List,
     Object,
-    Foreign(&'a Foreign),
+    PythonObject(&'a PythonObject),
 }
 
-/// A Python object that JSON has no type for. A `Decimal` is a `number`, and may be `whole`.
+/// A Python object that JSON has no type for. A `Decimal` is a `number`, and may be an `integer`.
 #[derive(Debug)]
-pub struct Foreign {
+pub struct PythonObject {
     pub object: Py<PyAny>,
     pub number: Option<f64>,
-    pub whole: Option<i128>,
+    pub integer: Option<i128>,
 }
 
-impl Foreign {
+impl PythonObject {
     /// The dates and times of Python, NumPy and pandas all print as ISO 8601.
     #[cold]
     pub fn printed(&self) -> PyResult<String> {
@@ -38,11 +38,11 @@ impl Foreign {
     }
 }
 
-/// An integer, or a whole float that is too small to have been rounded.
+/// An integer, or an integral float that is too small to have been rounded.
 #[inline(always)]
-pub fn plain_whole(value: Value<'_>) -> Option<i128> {
+pub fn exact_integer(value: Value<'_>) -> Option<i128> {
     match value {
-        Value::Int(whole) => Some(whole),
+        Value::Int(integer) => Some(integer),
         Value::Float(number, width) => {
             (number.abs() < width.exact_below() && number as i64 as f64 == number).then_some((number as i64).into())
         }

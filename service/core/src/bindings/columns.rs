@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use crate::collate::JoinedColumn;
 use crate::columns::Columns;
 use crate::element::Element;
-use crate::{contain, detach_if_large};
+use crate::{catch_panic, detach_if_large};
 
 #[pymethods]
 impl Columns {
@@ -35,11 +35,13 @@ impl Columns {
             return Err(PyIndexError::new_err("no such row"));
         }
         let bytes = (8 * self.size.values + self.size.text_bytes) / self.size.rows.max(1) * rows.len();
-        contain(|| Ok(detach_if_large(py, bytes, || Self::gather(&self.features, rows.iter().copied(), Some(self)))))
+        catch_panic(|| {
+            Ok(detach_if_large(py, bytes, || Self::gather(&self.features, rows.iter().copied(), Some(self))))
+        })
     }
 
     fn present<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyAny>> {
-        contain(|| {
+        catch_panic(|| {
             JoinedColumn { feature: &self.features.all[position], position, parts: &[self], fill: false, spread: false }
                 .values(py)
         })
@@ -56,11 +58,11 @@ impl Columns {
             }
             farmhash2::fingerprint64(&bytes)
         };
-        contain(|| Ok(PyArray1::from_iter(py, (0..self.size.rows).map(fingerprint))))
+        catch_panic(|| Ok(PyArray1::from_iter(py, (0..self.size.rows).map(fingerprint))))
     }
 
     fn spelling(&self, position: usize) -> PyResult<(bool, bool)> {
-        contain(|| Ok((self.columns[position].signs.unsigned, self.columns[position].signs.negative)))
+        catch_panic(|| Ok((self.columns[position].signs.unsigned, self.columns[position].signs.negative)))
     }
 
     fn dump(&self) -> PyResult<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! Python's ways in: each takes one source to the builder.
+//! The readers that Python calls. Each feeds one source to the builder.
 
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
@@ -10,9 +10,9 @@ use crate::columns::Columns;
 use crate::fault::{Result, Within};
 use crate::features::Limits;
 use crate::input::Input;
-use crate::owned::Owned;
+use crate::owned::OwnedValue;
 use crate::request::{Decoded, read_request};
-use crate::rows::{Place, RequestRules, Table};
+use crate::rows::{Place, RequestRules, TableBuilder};
 use crate::sent::{SentRows, WantedRows, sent_json_rows};
 use crate::sources::arrays::{Array, Cursor};
 use crate::sources::json::Json;
@@ -20,7 +20,7 @@ use crate::sources::python::Objects;
 use crate::{detach_if_large, raise_faults};
 
 /// Copying a context into so many rows takes about as long as reading it once.
-const ROWS_A_PASS: usize = 16;
+const ROWS_PER_PASS: usize = 16;
 
 #[pyclass(frozen, subclass, module = "rawserve._core")]
 pub struct Reader(RequestRules);
@@ -47,7 +47,7 @@ impl Reader {
     }
 
     fn sent_rows(&self, py: Python<'_>, body: &[u8], tensorflow: bool, wanted: WantedRows) -> PyResult<SentRows> {
-        let bytes = body.len().saturating_mul(wanted.rows.div_ceil(ROWS_A_PASS));
+        let bytes = body.len().saturating_mul(wanted.rows.div_ceil(ROWS_PER_PASS));
         raise_faults(py, || detach_if_large(py, bytes, || sent_json_rows(&self.0, body, tensorflow, &wanted)))
     }
 
@@ -60,7 +60,7 @@ impl Reader {
         kept: Vec<String>,
     ) -> PyResult<Columns> {
         raise_faults(rows.py(), || {
-            let mut table = Table::new(&self.0);
+            let mut table = TableBuilder::new(&self.0);
             table.kept = kept;
             table.read_rows(&mut Objects::new(rows), false).within(place)?;
             context.map(|context| table.read_context(&mut Objects::new(context))).transpose()?;
@@ -88,7 +88,7 @@ impl Reader {
         let bytes =
             sent.iter().filter_map(|(_, column)| column.cast::<Array>().ok()).map(|array| array.get().bytes).sum();
         raise_faults(py, || {
-            let mut table = Table::new(&self.0);
+            let mut table = TableBuilder::new(&self.0);
             for (position, column) in &sent {
                 match column.cast::<Array>().map(Bound::get) {
                     Ok(array) => {
@@ -107,7 +107,12 @@ impl Reader {
     }
 }
 
-fn read_column(table: &mut Table<'_>, position: usize, mut input: impl Input, cells: &Option<Cells>) -> Result<()> {
+fn read_column(
+    table: &mut TableBuilder<'_>,
+    position: usize,
+    mut input: impl Input,
+    cells: &Option<Cells>,
+) -> Result<()> {
     table.read_column(&mut input, position, |builder, input| match cells {
         Some(cells) => cells.read(builder, input),
         None => builder.read(input),
@@ -122,7 +127,7 @@ pub fn parse_json(
     max_nesting: usize,
     mut max_values: usize,
     raw: Option<(String, usize)>,
-) -> PyResult<Owned> {
+) -> PyResult<OwnedValue> {
     let parse = || {
         let mut json = Json::from_bytes(body, max_nesting)?;
         let tree = json.tree(raw.as_ref().map(|(key, depth)| (key.as_str(), *depth)), &mut max_values)?;

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use crate::columns::Columns;
 use crate::features::{Feature, Features, OptionalInput};
-use crate::{collate, contain};
+use crate::{catch_panic, collate};
 
 #[pyclass(frozen, module = "rawserve._core")]
 pub struct Signature(pub Arc<Features>);
@@ -30,17 +30,17 @@ impl Signature {
         parts: Vec<Bound<'py, Columns>>,
         for_session: bool,
     ) -> PyResult<collate::Batch<'py>> {
-        contain(|| collate::tensors(py, &self.0, &self.check_parts(&parts)?, for_session))
+        catch_panic(|| collate::tensors(py, &self.0, &self.check_parts(&parts)?, for_session))
     }
 
     fn join(&self, parts: Vec<Bound<'_, Columns>>) -> PyResult<Columns> {
         let parts = self.check_parts(&parts)?;
         let rows = parts.iter().flat_map(|part| (0..part.size.rows).map(move |row| (*part, row)));
-        contain(|| Ok(Columns::gather(&self.0, rows, None)))
+        catch_panic(|| Ok(Columns::gather(&self.0, rows, None)))
     }
 
     fn restore(&self, bytes: &[u8]) -> PyResult<Columns> {
-        contain(|| Ok(Columns::restore(&self.0, bytes)?))
+        catch_panic(|| Ok(Columns::restore(&self.0, bytes)?))
     }
 }
 

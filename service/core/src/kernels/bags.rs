@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::mem::MaybeUninit;
 use std::ops::{Add, Range};
 
-use super::strip::LINE_VALUES;
+use super::accumulators::{Accumulators, MAX_VECTORS};
+use super::column_slice::LINE_VALUES;
 use super::table::Table;
-use super::totals::{MOST_VECTORS, Totals};
 use super::{Result, ensure};
 use crate::processor::{CACHE_LINE_BYTES, Instructions, prefetch};
 
@@ -15,11 +15,11 @@ const RUN_VALUES: usize = 128;
 /// The sums of so many columns fill AVX2's registers. A wider table takes several passes.
 const BLOCK_COLUMNS: usize = 128;
 /// The same for AVX-512, with room left for what a weight or a maximum needs.
-const WIDEST_BLOCK_COLUMNS: usize = MOST_VECTORS * LINE_VALUES;
+const WIDEST_BLOCK_COLUMNS: usize = MAX_VECTORS * LINE_VALUES;
 /// Up to this width, AVX-512 is no quicker than AVX2.
-const MOST_NARROW_COLUMNS: usize = 64;
-/// The indices that a run asks for, counted from its start: amid so many other reads, the processor is slow to notice
-/// that they are in order. A fixed count spares a mispredicted branch, and long bags gain nothing from more.
+const MAX_NARROW_COLUMNS: usize = 64;
+/// The indices that a run prefetches, counted from its start: amid so many other reads, the processor is slow to notice
+/// that they are in order. A fixed count saves a mispredicted branch, and long bags gain nothing from more.
 const INDICES_AHEAD: Range<usize> = 256..288;
 const LINE_INDICES: usize = CACHE_LINE_BYTES / size_of::<i64>();
 
@@ -105,8 +105,8 @@ impl<'a> Bags<'a> {
     /// None if an index is outside the table. Looking for one beforehand would add a tenth to a narrow table's time.
     fn pool_with(&self, instructions: Instructions, first: usize, output: &mut [MaybeUninit<f32>]) -> Option<()> {
         let width = self.table.width;
-        let most = if instructions == Instructions::Widest { WIDEST_BLOCK_COLUMNS } else { BLOCK_COLUMNS };
-        let step = width.div_ceil(width.div_ceil(most)).next_multiple_of(LINE_VALUES);
+        let limit = if instructions == Instructions::Widest { WIDEST_BLOCK_COLUMNS } else { BLOCK_COLUMNS };
+        let step = width.div_ceil(width.div_ceil(limit)).next_multiple_of(LINE_VALUES);
         for start in (0..width).step_by(step) {
             let columns = start..width.min(start + step);
             let pool_block = match columns.len() {
@@ -129,7 +129,7 @@ impl<'a> Bags<'a> {
 
     fn pool_block<const LANES: usize, const VECTORS: usize>(&self, block: Block<'_>) -> Option<()> {
         let (columns, least) = (block.columns.len(), f32::NEG_INFINITY);
-        assert_eq!(Totals::<LANES, VECTORS>::bounded(columns), columns, "or some would stay unwritten");
+        assert_eq!(Accumulators::<LANES, VECTORS>::bounded(columns), columns, "or some would stay unwritten");
         match (self.pooling, self.weights) {
             (Pooling::Max, None) => self.fold::<LANES, VECTORS>(block, least, |_| 1.0, larger),
             (Pooling::Max, Some(weights)) => self.fold::<LANES, VECTORS>(block, least, |at| weights[at], larger),
@@ -148,25 +148,26 @@ impl<'a> Bags<'a> {
         combine: impl Fn(f32, f32) -> f32 + Copy,
     ) -> Option<()> {
         let Block { instructions, first, columns, output } = block;
-        let useful = if VECTORS * LANES > MOST_NARROW_COLUMNS { Instructions::Widest } else { Instructions::Wide };
+        let useful = if VECTORS * LANES > MAX_NARROW_COLUMNS { Instructions::Widest } else { Instructions::Wide };
         instructions.min(useful).run(
             #[inline(always)]
             move || {
                 let (indices, offsets, ahead) = (&*self.indices, &self.offsets[first..], self.table.ahead());
-                let strip = self.table.strip(columns.start, Totals::<LANES, VECTORS>::bounded(columns.len()));
-                let (empty, divides) = (Totals::<LANES, VECTORS>::new(initial), self.pooling.divides());
-                let ask_for = |index: &i64| Totals::<LANES, VECTORS>::prefetch(&strip, *index);
-                indices[offsets[0] as usize..].iter().take(ahead).for_each(ask_for);
+                let slice =
+                    self.table.column_slice(columns.start, Accumulators::<LANES, VECTORS>::bounded(columns.len()));
+                let (empty, divides) = (Accumulators::<LANES, VECTORS>::new(initial), self.pooling.divides());
+                let prefetch_embedding = |index: &i64| Accumulators::<LANES, VECTORS>::prefetch(&slice, *index);
+                indices[offsets[0] as usize..].iter().take(ahead).for_each(prefetch_embedding);
                 for (bounds, output) in offsets.windows(2).zip(output.chunks_exact_mut(self.table.width)) {
                     let (mut start, end) = (bounds[0] as usize, bounds[1] as usize);
-                    let output = &mut output[columns.start..][..strip.columns()];
+                    let output = &mut output[columns.start..][..slice.columns()];
                     let divisor = if divides { self.divisor(start..end) } else { 1.0 };
                     if start == end || divisor == 0.0 {
                         indices[start..end].iter().all(|index| self.table.holds(*index)).then_some(())?;
-                        Totals::<LANES, VECTORS>::new(0.0).write(output);
+                        Accumulators::<LANES, VECTORS>::new(0.0).write(output);
                         continue;
                     }
-                    // A wide result has left the cache by now, so it is asked for while the bag is read.
+                    // A wide result has left the cache by now, so it is prefetched while the bag is read.
                     if LANES == LINE_VALUES {
                         (0..VECTORS).for_each(|line| prefetch(output.as_ptr().wrapping_add(line * LANES)));
                     }
@@ -178,8 +179,8 @@ impl<'a> Bags<'a> {
                         let later = &indices[(start + ahead).min(indices.len() - run.len())..][..run.len()];
                         let mut part = empty;
                         for (at, (index, later)) in (start..).zip(run.iter().zip(later)) {
-                            ask_for(later);
-                            part.take_in(strip.get(*index)?, weight(at), combine);
+                            prefetch_embedding(later);
+                            part.accumulate(slice.get(*index)?, weight(at), combine);
                         }
                         pooled.merge(&part, combine);
                         start += run.len();

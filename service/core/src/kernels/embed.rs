@@ -1,7 +1,7 @@
 //! `Embed`: each row's embeddings of several features, side by side.
 
+use super::column_slice::{ColumnSlice, LINE_VALUES};
 use super::runtime::{Attributes, Call};
-use super::strip::{LINE_VALUES, Strip};
 use super::table::Table;
 use super::{Kernel, Result, TASK_VALUES, ensure};
 
@@ -28,21 +28,21 @@ impl Kernel for Embed {
             let (table, indices) = (table.starting_at(*first)?, input.vector("the indices")?);
             ensure!(indices.len() == rows, "one feature has {rows} rows, and another {}", indices.len());
             table.check(indices)?;
-            features.push((table, table.strip(0, table.width), indices));
+            features.push((table, table.column_slice(0, table.width), indices));
         }
         let (row_width, task_rows) = (count * table.width, TASK_VALUES.div_ceil(count));
         let output = call.output::<f32>(&[rows as i64, row_width as i64])?;
         let ahead = table.ahead().div_ceil(count);
         let lines = table.width.div_ceil(LINE_VALUES);
-        let ask_for = |strip: &Strip<'_>, index| strip.prefetch(index, lines, strip.straddles());
-        call.share_out(rows * count, output.chunks_mut(task_rows * row_width).enumerate(), |(task, output)| {
+        let prefetch_embedding = |slice: &ColumnSlice<'_>, index| slice.prefetch(index, lines, slice.crosses_lines());
+        call.run_tasks(rows * count, output.chunks_mut(task_rows * row_width).enumerate(), |(task, output)| {
             let first = task * task_rows;
-            for (_, strip, indices) in &features {
-                indices[first..].iter().take(ahead).for_each(|index| ask_for(strip, *index));
+            for (_, slice, indices) in &features {
+                indices[first..].iter().take(ahead).for_each(|index| prefetch_embedding(slice, *index));
             }
             for (row, output) in (first..).zip(output.chunks_exact_mut(row_width)) {
-                for ((table, strip, indices), output) in features.iter().zip(output.chunks_exact_mut(table.width)) {
-                    indices.get(row + ahead).inspect(|index| ask_for(strip, **index));
+                for ((table, slice, indices), output) in features.iter().zip(output.chunks_exact_mut(table.width)) {
+                    indices.get(row + ahead).inspect(|index| prefetch_embedding(slice, **index));
                     table.copy(indices[row], output);
                 }
             }

@@ -1,7 +1,7 @@
 //! A hash table from 64-bit keys to numbers other than 0, made for looking up many keys at once.
 //!
 //! A general table waits for memory once or twice a key. This one has a key and its number in one cache line, and
-//! asks for the lines of many keys before it reads the first.
+//! prefetches the lines of many keys before it reads the first.
 
 use std::hash::BuildHasher;
 use std::mem::replace;
@@ -13,9 +13,9 @@ use crate::huge_pages::use_huge_pages;
 use crate::processor::{Instructions, prefetch};
 
 const SLOTS: usize = 4;
-/// At this load, one bucket in twenty spills into the next.
-const KEYS_A_BUCKET: usize = 2;
-/// A key's bucket is asked for this many keys before it is read.
+/// At this load, one bucket in twenty overflows into the next.
+const KEYS_PER_BUCKET: usize = 2;
+/// A key's bucket is prefetched this many keys before it is read.
 const AHEAD: usize = 64;
 
 /// Slots fill in order, and a number of 0 marks an empty one.
@@ -27,7 +27,7 @@ struct Bucket {
 }
 
 impl Bucket {
-    /// The key's number or 0, unless the key may have spilled into the next bucket.
+    /// The key's number or 0, unless the key may have overflowed into the next bucket.
     #[inline(always)]
     fn settle(&self, key: i64) -> Option<i64> {
         let Self { keys, numbers } = self;
@@ -45,7 +45,7 @@ pub struct KeyTable<H = RandomState> {
 impl<H: BuildHasher + Default> KeyTable<H> {
     /// None if a key is there twice. A key whose number is 0 needs no slot, since that is what an absent one gets.
     pub fn new(pairs: impl ExactSizeIterator<Item = (i64, i64)>) -> Option<Self> {
-        let buckets = vec![Bucket::default(); pairs.len() / KEYS_A_BUCKET + 1];
+        let buckets = vec![Bucket::default(); pairs.len() / KEYS_PER_BUCKET + 1];
         use_huge_pages(&buckets);
         let mut table = Self { buckets, hasher: H::default() };
         for (key, number) in pairs.filter(|(_, number)| *number != 0) {
@@ -81,7 +81,7 @@ impl<H: BuildHasher + Default> KeyTable<H> {
                         numbers[at] = found;
                         continue;
                     }
-                    // The next bucket was not asked for, so this key is put off until it has come.
+                    // The next bucket was not prefetched, so this key is deferred until it is in the cache.
                     if spilled.len() == AHEAD {
                         self.get_some(spilled.drain(..), keys, numbers);
                     }
@@ -128,7 +128,7 @@ mod tests {
 
     use super::*;
 
-    /// Sends every key to the last bucket, so that they all spill round the table's end.
+    /// Sends every key to the last bucket, so that they all wrap round the table's end.
     #[derive(Default)]
     struct Colliding;
 

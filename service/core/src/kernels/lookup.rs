@@ -9,7 +9,7 @@ use super::runtime::{Attributes, Call, Strings, Tensor};
 use super::{Kernel, Result, TASK_VALUES, ensure};
 use crate::processor::prefetch;
 
-const KEY_TWICE: &str = "a vocabulary holds a key twice";
+const DUPLICATE_KEY: &str = "a vocabulary holds a key twice";
 /// Two strings with one hash get another seed. If they share it under so many, they are the same string.
 const SEEDS: usize = 3;
 /// The strings that are hashed, then found, and then compared.
@@ -61,7 +61,7 @@ impl Kernel for Lookup {
         let tasks = queries.iter().zip(outputs).flat_map(|(query, output)| {
             output.chunks_mut(TASK_VALUES).enumerate().map(move |(part, indices)| (query, part * TASK_VALUES, indices))
         });
-        call.share_out(call.inputs.iter().map(Tensor::len).sum(), tasks, |(query, first, indices)| {
+        call.run_tasks(call.inputs.iter().map(Tensor::len).sum(), tasks, |(query, first, indices)| {
             match query {
                 Query::Ids(table, ids) => table.get_all(&ids[first..first + indices.len()], indices),
                 Query::Strings(table, strings) => table.get_all(|at| strings.get(first + at), indices),
@@ -81,7 +81,7 @@ impl Vocabulary {
         } else {
             KeyTable::new(keys.vector("the keys")?.iter().copied().zip(indices.iter().copied())).map(Self::Ids)
         };
-        made.ok_or_else(|| KEY_TWICE.into())
+        made.ok_or_else(|| DUPLICATE_KEY.into())
     }
 }
 
@@ -115,7 +115,7 @@ impl<H: BuildHasher + Default> StringTable<H> {
             let (hashes, key) = (&mut hashes[..indices.len()], |at| key(block * BLOCK + at));
             hashes.iter_mut().enumerate().for_each(|(at, hash)| *hash = self.hasher.hash_one(key(at)) as i64);
             self.starts.get_all(hashes, indices);
-            // A record may cross a cache line, so both its ends are asked for.
+            // A record may cross a cache line, so both its ends are prefetched.
             for (at, start) in indices.iter().enumerate() {
                 let string = self.records.as_ptr().wrapping_add(*start as usize);
                 prefetch(string.wrapping_sub(2 * FIELD_BYTES));

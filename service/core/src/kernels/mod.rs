@@ -3,7 +3,9 @@
 //! ONNX Runtime loads this library a second time, as custom operators. Of this folder, only `runtime/` holds
 //! `unsafe` code. The kernels see slices, so a damaged file or a bad tensor cannot make them read out of bounds.
 
+mod accumulators;
 mod bags;
+mod column_slice;
 mod count;
 mod embed;
 mod key_table;
@@ -12,9 +14,7 @@ mod numbers;
 mod pool;
 #[allow(unsafe_code)]
 mod runtime;
-mod strip;
 mod table;
-mod totals;
 
 use self::runtime::{Attributes, Call, Element};
 

@@ -39,7 +39,7 @@ impl Kernel for Numbers {
         call.expect_outputs(1)?;
         let (output, task_rows) =
             (call.output::<f32>(&[rows as i64, (count * width) as i64])?, TASK_VALUES.div_ceil(count));
-        call.share_out(rows * count, output.chunks_mut(task_rows * count * width).enumerate(), |(task, output)| {
+        call.run_tasks(rows * count, output.chunks_mut(task_rows * count * width).enumerate(), |(task, output)| {
             for (feature, numbers) in features.iter().enumerate() {
                 let (centre, scale) = (moments[2 * feature], moments[2 * feature + 1]);
                 let edges = &edges[feature * self.bins..][..self.bins];

@@ -76,5 +76,5 @@ fn pool_all<'a>(
         let bags = (list.len() / list.values().div_ceil(TASK_VALUES).max(1)).max(1);
         output.chunks_mut(bags * width).enumerate().map(move |(task, output)| (list, task * bags, output))
     });
-    call.share_out(lists.iter().map(Bags::values).sum(), tasks, |(list, first, output)| list.pool(first, output))
+    call.run_tasks(lists.iter().map(Bags::values).sum(), tasks, |(list, first, output)| list.pool(first, output))
 }

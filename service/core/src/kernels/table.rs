@@ -1,15 +1,15 @@
 //! A table of embeddings, read where ONNX Runtime keeps it: in its own memory, or mapped from a data file.
 
+use super::column_slice::ColumnSlice;
 use super::runtime::{Attributes, Tensor};
-use super::strip::Strip;
 use super::{Result, ensure};
 use crate::huge_pages::use_huge_pages;
 use crate::processor::Instructions;
 
-/// How much of a table is asked for ahead of what is being read, which is about what a core can wait for at once.
+/// How much of a table is prefetched ahead of what is being read, which is about what a core can wait for at once.
 const AHEAD_BYTES: usize = 12288;
-const LEAST_AHEAD: usize = 16;
-const MOST_AHEAD: usize = 64;
+const MIN_AHEAD: usize = 16;
+const MAX_AHEAD: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
@@ -21,7 +21,7 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn new(values: &'a [f32], width: usize) -> Self {
-        let ahead = (AHEAD_BYTES / (size_of::<f32>() * width)).clamp(LEAST_AHEAD, MOST_AHEAD);
+        let ahead = (AHEAD_BYTES / (size_of::<f32>() * width)).clamp(MIN_AHEAD, MAX_AHEAD);
         Self { values, len: values.len() / width, width, ahead }
     }
 
@@ -68,8 +68,8 @@ impl<'a> Table<'a> {
 
     /// Some `columns` of every embedding, from `start` on.
     #[inline(always)]
-    pub fn strip(&self, start: usize, columns: usize) -> Strip<'a> {
-        Strip::new(self.values, self.width, start, columns)
+    pub fn column_slice(&self, start: usize, columns: usize) -> ColumnSlice<'a> {
+        ColumnSlice::new(self.values, self.width, start, columns)
     }
 
     /// How many embeddings to prefetch ahead of the one that is read.

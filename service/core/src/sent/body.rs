@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use jiter::Peek;
 
-use super::respell::{copy_or_respell, write_scalar};
+use super::reencode::{copy_or_reencode, write_scalar};
 use super::{Lines, SentRows, WantedRows};
 use crate::fault::Result;
 use crate::features::json_key;
 use crate::input::Input;
-use crate::owned::Owned;
+use crate::owned::OwnedValue;
 use crate::request::{COLUMNS, ROWS};
-use crate::rows::{RequestRules, Table, is_named_row};
+use crate::rows::{RequestRules, TableBuilder, is_named_row};
 use crate::sources::json::{Json, Mark};
 use crate::value::Value;
 
@@ -22,7 +22,7 @@ const ODD_TEXTS: [&str; 3] = ["NaN", "Infinity", "\"_"];
 fn entries(json: &mut Json<'_>) -> Result<Vec<(String, Mark)>> {
     let (mut found, mut index) = (Vec::new(), 0);
     while let Some(key) = json.key(index)? {
-        if let Owned::Str(name) = key.into() {
+        if let OwnedValue::Str(name) = key.into() {
             found.push((name, json.mark()));
         }
         json.skip()?;
@@ -75,12 +75,12 @@ pub fn sent_json_rows(rules: &RequestRules, body: &[u8], tensorflow: bool, wante
 impl Body<'_> {
     fn read_context(&mut self, rules: &RequestRules, mark: &Mark) -> Result<()> {
         let lenient = RequestRules { ignore_unknown: true, ..rules.clone() };
-        let mut scored = Table::new(&lenient);
-        scored.read_context(&mut self.json.alike_at(mark))?;
+        let mut scored = TableBuilder::new(&lenient);
+        scored.read_context(&mut self.json.fork(mark))?;
         self.json.rewind(mark);
         for (name, mark) in if self.json.is_object()? { entries(&mut self.json)? } else { Vec::new() } {
             let mut field = json_key(&name);
-            copy_or_respell(&mut self.json.alike_at(&mark), &mut field)?;
+            copy_or_reencode(&mut self.json.fork(&mark), &mut field)?;
             if self.wanted.allows(&name) {
                 self.context.push(ContextField { was_scored: scored.context_holds(&name), name, field });
             }
@@ -93,7 +93,7 @@ impl Body<'_> {
         self.context.binary_search_by(|shared| shared.name.as_str().cmp(name)).ok()
     }
 
-    /// Whether the row's own value, which is here, is the one to log. If not, it is passed.
+    /// Whether the row's own value, which is here, is the one to log. If not, it is consumed.
     fn keeps_own(&mut self, row: usize, shared: Option<usize>) -> Result<bool> {
         let Some(shared) = shared else { return Ok(true) };
         if self.context[shared].was_scored || self.json.peek()? == Peek::Null {
@@ -117,7 +117,7 @@ impl Body<'_> {
 
     /// Most rows can be copied whole: they hold nothing to respell, and no name that is reserved or in a context.
     fn copy_plain_row(&mut self, row: usize) -> Result<bool> {
-        let (start, sent) = (self.json.mark(), self.json.pass_raw()?);
+        let (start, sent) = (self.json.mark(), self.json.raw_value()?);
         let inside = simdutf8::basic::from_utf8(&sent[1..sent.len() - 1]).unwrap_or_default().trim();
         let is_odd = |found, byte: u8| found | matches!(byte, b'\n' | b'\r' | b'\\' | b'{');
         if inside.is_empty() || inside.bytes().fold(false, is_odd) || ODD_TEXTS.iter().any(|odd| inside.contains(odd)) {
@@ -149,7 +149,7 @@ impl Body<'_> {
             return self.json.skip();
         }
         if self.keeps_own(row, self.in_context(name))? {
-            self.lines.add(row, key, |out| copy_or_respell(&mut self.json, out))?;
+            self.lines.add(row, key, |out| copy_or_reencode(&mut self.json, out))?;
         }
         Ok(())
     }

@@ -3,13 +3,13 @@
 //! Every field ends with a comma, so that the log can add its own. The request has been scored, so it is valid.
 
 mod body;
-mod respell;
+mod reencode;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 pub use self::body::sent_json_rows;
-use self::respell::respell;
+use self::reencode::reencode;
 use crate::fault::Result;
 use crate::features::json_key;
 use crate::input::Input;
@@ -74,7 +74,7 @@ pub fn sent_tensor_rows(columns: &Bound<'_, PyDict>, wanted: WantedRows) -> PyRe
         let (key, mut cursor, mut row) = (json_key(name), Cursor::new(array), 0);
         let read = || -> Result<()> {
             while wanted.allows(name) && lines.room > 0 && cursor.item(row)? {
-                lines.add(row, &key, |out| respell(&mut cursor, exact, out))?;
+                lines.add(row, &key, |out| reencode(&mut cursor, exact, out))?;
                 row += 1;
             }
             Ok(())

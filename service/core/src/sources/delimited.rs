@@ -5,7 +5,7 @@
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
-use crate::contain;
+use crate::catch_panic;
 use crate::sources::arrays::Array;
 
 /// A column's cells one after another, and where each ends.
@@ -68,7 +68,7 @@ fn split(lines: &[impl AsRef<str>], dialect: Dialect<'_>) -> Option<Vec<TextColu
 
 #[pyfunction]
 pub fn split_lines(lines: Bound<'_, PyAny>, delimiter: &str, quotes: bool) -> PyResult<Vec<Array>> {
-    contain(|| {
+    catch_panic(|| {
         let columns =
             lines.extract::<Vec<PyBackedStr>>().ok().and_then(|lines| split(&lines, Dialect { delimiter, quotes }));
         Ok(columns.into_iter().flatten().map(|(bytes, bounds)| Array::of_text(lines.py(), &bytes, bounds)).collect())

@@ -11,7 +11,7 @@ const CONTENTS: u64 = 5;
 
 fn varint(rest: &mut &[u8]) -> Option<u64> {
     let digits = rest.split_off(..=rest.iter().take(10).position(|byte| *byte < 0x80)?)?;
-    Some(digits.iter().rev().fold(0, |whole, byte| whole << 7 | u64::from(byte & 0x7f)))
+    Some(digits.iter().rev().fold(0, |integer, byte| integer << 7 | u64::from(byte & 0x7f)))
 }
 
 /// Adds up `count` over a message's fields. It gets each one's number, and its bytes if it has a length.

@@ -4,5 +4,5 @@ pub mod arrays;
 pub mod delimited;
 pub mod infer_request;
 pub mod json;
-pub mod pieces;
 pub mod python;
+pub mod split_string;

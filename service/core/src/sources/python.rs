@@ -8,7 +8,7 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, P
 use crate::fault::Result;
 use crate::floats::Width;
 use crate::input::Input;
-use crate::value::{Foreign, Value};
+use crate::value::{PythonObject, Value};
 
 pub struct Objects<'py> {
     here: Bound<'py, PyAny>,
@@ -27,7 +27,7 @@ enum Open<'py> {
 #[derive(Default)]
 struct Scratch {
     text: String,
-    foreign: Option<Foreign>,
+    python_object: Option<PythonObject>,
 }
 
 impl<'py> Objects<'py> {
@@ -98,7 +98,7 @@ fn value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyRes
     Ok(if object.is_none() {
         Value::Null
     } else if object.is_exact_instance_of::<PyInt>() {
-        integer(object, scratch)?
+        integer_of(object, scratch)?
     } else if let Ok(number) = object.cast_exact::<PyFloat>() {
         Value::Float(number.value(), Width::Double)
     } else if let Ok(string) = object.cast::<PyString>() {
@@ -106,7 +106,7 @@ fn value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyRes
             Ok(text) => Value::Str(text),
             Err(_) => {
                 scratch.text = object.py().import("json")?.call_method1("dumps", (string,))?.extract()?;
-                Value::BrokenStr(&scratch.text)
+                Value::InvalidStr(&scratch.text)
             }
         }
     } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
@@ -114,18 +114,18 @@ fn value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyRes
     } else if object.is_instance_of::<PyDict>() {
         Value::Object
     } else {
-        rarer_value_of(object, scratch)?
+        uncommon_value_of(object, scratch)?
     })
 }
 
-fn rarer_value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyResult<Value<'a>> {
+fn uncommon_value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyResult<Value<'a>> {
     Ok(if object.is_instance_of::<PyBool>() || is_a!(object, "numpy", "bool") {
         Value::Bool(object.is_truthy()?)
     } else if is_a!(object, "numpy", "timedelta64") {
         // NumPy counts it among the integers, though it has a unit.
-        foreign(object, None, None, scratch)
+        python_object(object, None, None, scratch)
     } else if object.is_instance_of::<PyInt>() || is_a!(object, "numpy", "integer") {
-        integer(object, scratch)?
+        integer_of(object, scratch)?
     } else if is_a!(object, "numpy", "float32") {
         Value::Float(object.extract()?, Width::Single)
     } else if is_a!(object, "numpy", "float16") {
@@ -141,31 +141,31 @@ fn rarer_value_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) ->
         Value::Str(&scratch.text)
     } else if is_a!(object, "decimal", "Decimal") {
         let number = object.extract::<f64>().ok();
-        let is_whole =
+        let is_integral =
             number.is_some_and(|number| number.abs() < 1e38) && object.eq(object.call_method0("to_integral_value")?)?;
-        let whole = is_whole.then(|| object.call_method0("__int__")?.extract()).transpose()?;
-        foreign(object, number, whole, scratch)
+        let integer = is_integral.then(|| object.call_method0("__int__")?.extract()).transpose()?;
+        python_object(object, number, integer, scratch)
     } else {
-        foreign(object, None, None, scratch)
+        python_object(object, None, None, scratch)
     })
 }
 
-fn foreign<'a>(
+fn python_object<'a>(
     object: &Bound<'_, PyAny>,
     number: Option<f64>,
-    whole: Option<i128>,
+    integer: Option<i128>,
     scratch: &'a mut Scratch,
 ) -> Value<'a> {
-    Value::Foreign(scratch.foreign.insert(Foreign { object: object.clone().unbind(), number, whole }))
+    Value::PythonObject(scratch.python_object.insert(PythonObject { object: object.clone().unbind(), number, integer }))
 }
 
 #[inline]
-fn integer<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyResult<Value<'a>> {
-    if let Ok(whole) = object.extract::<i64>().map(i128::from).or_else(|_| object.extract()) {
-        return Ok(Value::Int(whole));
+fn integer_of<'a>(object: &'a Bound<'_, PyAny>, scratch: &'a mut Scratch) -> PyResult<Value<'a>> {
+    if let Ok(integer) = object.extract::<i64>().map(i128::from).or_else(|_| object.extract()) {
+        return Ok(Value::Int(integer));
     }
     // Python refuses to spell an integer of thousands of digits.
-    let Ok(digits) = object.str() else { return Ok(foreign(object, Some(f64::INFINITY), None, scratch)) };
+    let Ok(digits) = object.str() else { return Ok(python_object(object, Some(f64::INFINITY), None, scratch)) };
     scratch.text = digits.extract()?;
     Ok(Value::BigInt(&scratch.text))
 }

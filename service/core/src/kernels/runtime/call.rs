@@ -9,7 +9,7 @@ use std::sync::{Mutex, OnceLock};
 
 use ort_sys::{OrtKernelContext, OrtKernelInfo, OrtValue};
 
-use super::{Element, Tensor, api, contain, fetch, fetch_text, ort};
+use super::{Element, Tensor, api, catch_panic, fetch, fetch_text, ort};
 use crate::kernels::{Result, TASK_VALUES, ensure};
 
 pub struct Attributes<'a>(pub(super) &'a OrtKernelInfo);
@@ -45,14 +45,14 @@ impl Attributes<'_> {
         }
     }
 
-    /// Lends `read` a copy of a tensor attribute.
+    /// Calls `read` with a copy of a tensor attribute.
     pub fn with_tensor<T>(&self, name: &str, read: impl FnOnce(Tensor<'_>) -> Result<T>) -> Result<T> {
         let (name, mut allocator, mut value) = (c_name(name), null_mut(), null_mut());
         // SAFETY: the copy is in the CPU's memory, and nothing that `read` returns can borrow from it.
         unsafe {
             ort!(GetAllocatorWithDefaultOptions(&mut allocator))?;
             ort!(KernelInfoGetAttribute_tensor(self.0, name.as_ptr(), allocator, &mut value))?;
-            let outcome = contain(|| read(Tensor::new(value)?));
+            let outcome = catch_panic(|| read(Tensor::new(value)?));
             (api().ReleaseValue)(value);
             outcome
         }
@@ -126,7 +126,7 @@ impl<'a> Call<'a> {
     }
 
     /// Does every task, on the session's threads if they cover enough `values`. If any fail, one's error is returned.
-    pub fn share_out<T: Send>(
+    pub fn run_tasks<T: Send>(
         &self,
         values: usize,
         mut tasks: impl Iterator<Item = T>,
@@ -137,7 +137,7 @@ impl<'a> Call<'a> {
         }
         let (tasks, failure) = (tasks.map(|task| Mutex::new(Some(task))).collect::<Vec<_>>(), OnceLock::new());
         let step = |position: usize| {
-            let outcome = contain(|| {
+            let outcome = catch_panic(|| {
                 let task = tasks[position].lock().expect("only this step locks it").take();
                 work(task.expect("each step comes once"))
             });

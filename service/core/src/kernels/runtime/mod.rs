@@ -20,7 +20,7 @@ fn api() -> &'static OrtApi {
     API.get().expect("registering comes first")
 }
 
-/// Calls a function of the C API, and turns its status into a result. The caller vouches for the pointers.
+/// Calls a function of the C API, and turns its status into a result. The caller must pass valid pointers.
 macro_rules! ort {
     ($function:ident($($argument:expr),*)) => {
         $crate::kernels::runtime::take_status(($crate::kernels::runtime::api().$function)($($argument),*))
@@ -44,13 +44,13 @@ unsafe fn take_status(status: OrtStatusPtr) -> Result<()> {
     }
 }
 
-fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("the kernel panicked".into()))
 }
 
 /// Runs `work` for ONNX Runtime, which gets an error or a panic as a status.
 fn as_status(work: impl FnOnce() -> Result<()>) -> OrtStatusPtr {
-    let Err(message) = contain(work) else { return OrtStatusPtr::default() };
+    let Err(message) = catch_panic(work) else { return OrtStatusPtr::default() };
     let message = CString::new(message).unwrap_or_default();
     // SAFETY: the message is a C string, which the status copies.
     unsafe { (api().CreateStatus)(OrtErrorCode::ORT_INVALID_ARGUMENT, message.as_ptr()) }

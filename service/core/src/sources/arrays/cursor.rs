@@ -9,7 +9,7 @@ use crate::fault::{Result, fault};
 use crate::floats::Width;
 use crate::input::Input;
 use crate::sources::json::Json;
-use crate::value::{Value, plain_whole};
+use crate::value::{Value, exact_integer};
 
 /// Walks an array as one list of its items.
 pub struct Cursor<'a> {
@@ -56,7 +56,7 @@ impl<'a> Input for Cursor<'a> {
                 }
                 item => Ok(item.number(*width).expect("any other item is a number")),
             },
-            Items::Wholes(wholes, width) => Ok(whole(wholes[index], *width)),
+            Items::Integers(integers, width) => Ok(integer_value(integers[index], *width)),
             Items::Lists(..) | Items::Groups(..) => Ok(Value::List),
         }
     }
@@ -86,14 +86,14 @@ impl<'a> Input for Cursor<'a> {
     }
 
     #[inline(always)]
-    fn pass_integer<T>(&mut self, take: impl FnOnce(i128) -> Option<T>) -> Option<T> {
+    fn try_integer<T>(&mut self, take: impl FnOnce(i128) -> Option<T>) -> Option<T> {
         let (Array { items: Items::Numbers(bytes, element), nulls: None, .. }, at) = self.here? else { return None };
         let size = item_bytes(*element);
-        if let Value::Int(whole) = number(&bytes[at * size..][..size], *element) { take(whole) } else { None }
+        if let Value::Int(integer) = number(&bytes[at * size..][..size], *element) { take(integer) } else { None }
     }
 
     #[inline(always)]
-    fn pass_integers(&mut self, take: impl FnMut(i128) -> bool) -> bool {
+    fn try_integers(&mut self, take: impl FnMut(i128) -> bool) -> bool {
         let Some((Array { items: Items::Lists(inner, offsets), .. }, at)) = self.here else { return false };
         let (Array { items, nulls: None, .. }, range) = (inner.get(), offsets[at]..offsets[at + 1]) else {
             return false;
@@ -102,14 +102,14 @@ impl<'a> Input for Cursor<'a> {
             Items::Numbers(bytes, element) => {
                 let size = item_bytes(*element);
                 let values = bytes[range.start * size..range.end * size].chunks(size);
-                take_wholes(values.map(|bytes| Some(number(bytes, *element))), take)
+                take_integers(values.map(|bytes| Some(number(bytes, *element))), take)
             }
-            Items::Json(_, items, width) => take_wholes(items[range].iter().map(|item| item.number(*width)), take),
-            Items::Wholes(wholes, width) => {
-                // As `plain_whole` would decide, without the trip through a float.
+            Items::Json(_, items, width) => take_integers(items[range].iter().map(|item| item.number(*width)), take),
+            Items::Integers(integers, width) => {
+                // As `exact_integer` would decide, without the trip through a float.
                 let bound = width.map_or(u64::MAX, |width| width.exact_below() as u64);
-                let exact = |whole: &i64| (whole.unsigned_abs() < bound).then(|| Value::Int((*whole).into()));
-                take_wholes(wholes[range].iter().map(exact), take)
+                let exact = |integer: &i64| (integer.unsigned_abs() < bound).then(|| Value::Int((*integer).into()));
+                take_integers(integers[range].iter().map(exact), take)
             }
             _ => false,
         }
@@ -125,11 +125,11 @@ impl<'a> Input for Cursor<'a> {
     }
 }
 
-/// Whether every value is a whole number that `take` accepts. Each caller gets a loop of its own, with no call in it.
+/// Whether every value is an integer that `take` accepts. Each caller gets a loop of its own, with no call in it.
 #[inline(always)]
-fn take_wholes(values: impl Iterator<Item = Option<Value<'static>>>, mut take: impl FnMut(i128) -> bool) -> bool {
+fn take_integers(values: impl Iterator<Item = Option<Value<'static>>>, mut take: impl FnMut(i128) -> bool) -> bool {
     for value in values {
-        if !value.and_then(plain_whole).is_some_and(&mut take) {
+        if !value.and_then(exact_integer).is_some_and(&mut take) {
             return false;
         }
     }
@@ -137,8 +137,8 @@ fn take_wholes(values: impl Iterator<Item = Option<Value<'static>>>, mut take: i
 }
 
 #[inline(always)]
-fn whole(whole: i64, width: Option<Width>) -> Value<'static> {
-    width.map_or(Value::Int(whole.into()), |width| Value::Float(width.round(whole as f64), width))
+fn integer_value(integer: i64, width: Option<Width>) -> Value<'static> {
+    width.map_or(Value::Int(integer.into()), |width| Value::Float(width.round(integer as f64), width))
 }
 
 #[inline(always)]

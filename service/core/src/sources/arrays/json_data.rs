@@ -5,7 +5,7 @@ use jiter::Peek;
 use crate::fault::{Result, fault};
 use crate::floats::Width;
 use crate::input::Input;
-use crate::owned::Owned;
+use crate::owned::OwnedValue;
 use crate::sources::json::Json;
 use crate::value::Value;
 
@@ -19,10 +19,10 @@ pub enum JsonItem {
 
 impl JsonItem {
     #[inline(always)]
-    fn pass(json: &mut Json<'_>) -> Result<Self> {
+    fn read(json: &mut Json<'_>) -> Result<Self> {
         let elsewhere = Self::StartsAt(json.at);
         Ok(match json.value()? {
-            Value::Int(whole) => i64::try_from(whole).map_or(elsewhere, Self::Int),
+            Value::Int(integer) => i64::try_from(integer).map_or(elsewhere, Self::Int),
             Value::Float(number, _) => Self::Float(number),
             Value::List | Value::Object => json.skip().map(|()| elsewhere)?,
             _ => elsewhere,
@@ -32,7 +32,7 @@ impl JsonItem {
     #[inline(always)]
     pub fn number(self, width: Width) -> Option<Value<'static>> {
         match self {
-            Self::Int(whole) => Some(Value::Int(whole.into())),
+            Self::Int(integer) => Some(Value::Int(integer.into())),
             Self::Float(number) => Some(Value::Float(width.round(number), width)),
             Self::StartsAt(_) => None,
         }
@@ -50,7 +50,7 @@ fn find_nested(json: &mut Json<'_>, shape: &[usize], items: &mut Vec<JsonItem>) 
             return Ok(false);
         }
         if inner.is_empty() {
-            items.push(JsonItem::pass(json)?);
+            items.push(JsonItem::read(json)?);
         } else if !find_nested(json, inner, items)? {
             return Ok(false);
         }
@@ -66,7 +66,7 @@ pub fn find_elements(text: &str, shape: &[usize]) -> Result<Vec<JsonItem>> {
         return fault!("data_not_a_list", json.value()?);
     }
     let is_nested = !shape.is_empty() && json.item(0)? && json.peek()? == Peek::Array;
-    let (count, shown) = (shape.iter().product(), Owned::List(shape.iter().map(|size| (*size).into()).collect()));
+    let (count, shown) = (shape.iter().product(), OwnedValue::List(shape.iter().map(|size| (*size).into()).collect()));
     items.reserve(text.len().min(count));
     json.rewind(&start);
     match is_nested {

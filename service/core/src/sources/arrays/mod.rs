@@ -14,7 +14,7 @@ use crate::element::Element;
 use crate::fault::{Result, Within, fault};
 use crate::floats::Width;
 use crate::input::Input;
-use crate::sources::json::whole_numbers;
+use crate::sources::json::flat_integers;
 use crate::text::strip;
 use crate::value::Value;
 use crate::{detach_if_large, raise_faults};
@@ -40,8 +40,8 @@ enum Items {
     },
     /// Floats are rounded to the width.
     Json(String, Vec<JsonItem>, Width),
-    /// JSON data that is all whole numbers, as ids are. With a width, they were written as floats.
-    Wholes(Vec<i64>, Option<Width>),
+    /// JSON data that is all integers, as ids are. With a width, they were written as floats.
+    Integers(Vec<i64>, Option<Width>),
     Lists(Py<Array>, Vec<usize>),
     Groups(Py<Array>, usize),
 }
@@ -134,8 +134,8 @@ impl Array {
     fn json(py: Python<'_>, data: &[u8], shape: Vec<usize>, floats: Element) -> PyResult<Self> {
         let width = if let Element::Float(width) = floats { width } else { Width::Double };
         let count = shape.iter().fold(1, |count: usize, size| count.saturating_mul(*size));
-        if let Some((wholes, are_floats)) = detach_if_large(py, data.len(), || whole_numbers(data, count)) {
-            return Self::new(count, Items::Wholes(wholes, are_floats.then_some(width)), None, data.len());
+        if let Some((integers, are_floats)) = detach_if_large(py, data.len(), || flat_integers(data, count)) {
+            return Self::new(count, Items::Integers(integers, are_floats.then_some(width)), None, data.len());
         }
         let find = || {
             let Ok(text) = String::from_utf8(data.into()) else { return fault!("not_utf8") };

@@ -5,16 +5,16 @@ mod strings;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, LinePosition, Peek};
 
-pub use self::numbers::whole_numbers;
+pub use self::numbers::flat_integers;
 use self::numbers::{bare_integer, plain_integer};
 use self::strings::Role;
 use crate::fault::{Fault, Result, fatal};
 use crate::input::Input;
-use crate::owned::Owned;
+use crate::owned::OwnedValue;
 use crate::value::Value;
 
 /// Bounds the stack, however high `max_nesting` is set.
-const DEEPEST: usize = 500;
+const MAX_DEPTH: usize = 500;
 
 type Parsed<T> = std::result::Result<T, JiterError>;
 
@@ -50,13 +50,13 @@ impl<'a> Json<'a> {
     }
 
     /// Another reader of this text, at `mark`, for which base64 means nothing.
-    pub fn plain_at(&self, mark: &Mark) -> Self {
+    pub fn fork_without_base64(&self, mark: &Mark) -> Self {
         Self { at: mark.at, depth: mark.depth, ..Self::new(self.text, self.max_nesting) }
     }
 
-    /// As `plain_at`, but it reads base64 as this one does.
-    pub fn alike_at(&self, mark: &Mark) -> Self {
-        Self { takes_base64: self.takes_base64, ..self.plain_at(mark) }
+    /// As `fork_without_base64`, but it reads base64 as this one does.
+    pub fn fork(&self, mark: &Mark) -> Self {
+        Self { takes_base64: self.takes_base64, ..self.fork_without_base64(mark) }
     }
 
     /// Only spaces may be left.
@@ -78,22 +78,22 @@ impl<'a> Json<'a> {
     /// The value here, with all that it holds, but with no more than `room` values in all.
     ///
     /// The value of a key `raw.0` at depth `raw.1` is left as the bytes of its JSON, unless it is null.
-    pub fn tree(&mut self, raw: Option<(&str, usize)>, room: &mut usize) -> Result<Owned> {
-        let mut tree = Owned::from(self.value()?);
+    pub fn tree(&mut self, raw: Option<(&str, usize)>, room: &mut usize) -> Result<OwnedValue> {
+        let mut tree = OwnedValue::from(self.value()?);
         // Python takes quadratic time to make a long integer, so each of its digits counts.
-        let cost = if let Owned::BigInt(digits) = &tree { digits.len() } else { 1 };
+        let cost = if let OwnedValue::BigInt(digits) = &tree { digits.len() } else { 1 };
         *room = room.checked_sub(cost).map_or_else(|| fatal!("json_too_large"), Ok)?;
         match &mut tree {
-            Owned::List(items) => {
+            OwnedValue::List(items) => {
                 while self.item(items.len())? {
                     items.push(self.tree(raw, room)?);
                 }
             }
-            Owned::Object(entries) => {
-                while let Some(key) = self.key(entries.len())?.map(Owned::from) {
-                    let is_raw = matches!(&key, Owned::Str(name) if raw == Some((name, self.depth as usize)));
+            OwnedValue::Object(entries) => {
+                while let Some(key) = self.key(entries.len())?.map(OwnedValue::from) {
+                    let is_raw = matches!(&key, OwnedValue::Str(name) if raw == Some((name, self.depth as usize)));
                     let value = if is_raw && self.peek()? != Peek::Null {
-                        Owned::Bytes(self.pass_raw()?.into())
+                        OwnedValue::Bytes(self.raw_value()?.into())
                     } else {
                         self.tree(raw, room)?
                     };
@@ -105,8 +105,8 @@ impl<'a> Json<'a> {
         Ok(tree)
     }
 
-    /// Passes the value here, and returns its JSON as it was sent.
-    pub fn pass_raw(&mut self) -> Result<&'a [u8]> {
+    /// Consumes the value here, and returns its JSON as it was sent.
+    pub fn raw_value(&mut self) -> Result<&'a [u8]> {
         self.peek()?;
         let start = self.at;
         self.skip().map(|()| &self.text.as_bytes()[start..self.at])
@@ -135,7 +135,7 @@ impl<'a> Json<'a> {
             JiterErrorType::JsonError(other) => other.to_string().replace("EOF", "it ends"),
             JiterErrorType::WrongType { .. } => "expected value".into(),
         };
-        Fault::new("json_syntax", vec![Owned::Str(cause), line.into(), column.into()], true)
+        Fault::new("json_syntax", vec![OwnedValue::Str(cause), line.into(), column.into()], true)
     }
 
     #[inline(always)]
@@ -143,13 +143,13 @@ impl<'a> Json<'a> {
         self.depth += 1;
         match self.depth as usize {
             depth if depth > self.max_nesting => fatal!("max_nesting", depth, self.max_nesting),
-            depth if depth > DEEPEST => fatal!("json_too_deep"),
+            depth if depth > MAX_DEPTH => fatal!("json_too_deep"),
             _ => Ok(()),
         }
     }
 
     fn skip_nested(&mut self, peek: Peek) -> Result<()> {
-        if peek == Peek::Array && self.pass_integers(|_| true) {
+        if peek == Peek::Array && self.try_integers(|_| true) {
             return Ok(());
         }
         let mut index = 0;
@@ -177,19 +177,19 @@ impl Input for Json<'_> {
     #[inline(always)]
     fn value(&mut self) -> Result<Value<'_>> {
         let peek = self.peek()?;
-        if let Some(number) = self.pass_number(peek) {
+        if let Some(number) = self.try_number(peek) {
             return Ok(number);
         }
         match peek {
             Peek::String => {
-                if let Some(string) = self.pass_plain_string() {
+                if let Some(string) = self.try_plain_string() {
                     return Ok(Value::Str(string));
                 }
                 let found = self.find_string(Role::Value, |parser| parser.known_str().map(Some))?;
                 Ok(found.map_or(Value::Null, |found| self.string(found)))
             }
             Peek::Array => Ok(Value::List),
-            Peek::Object if self.takes_base64 && self.pass_base64()? => Ok(Value::Str(&self.unescaped)),
+            Peek::Object if self.takes_base64 && self.try_base64()? => Ok(Value::Str(&self.unescaped)),
             Peek::Object => Ok(Value::Object),
             Peek::Null => self.parse(Jiter::known_null).map(|()| Value::Null),
             peek @ (Peek::True | Peek::False) => self.parse(|parser| parser.known_bool(peek)).map(Value::Bool),
@@ -225,7 +225,7 @@ impl Input for Json<'_> {
     }
 
     #[inline(always)]
-    fn pass_key(&mut self, index: usize, key: &[u8]) -> Result<bool> {
+    fn try_key(&mut self, index: usize, key: &[u8]) -> Result<bool> {
         let rest = match (index, self.rest()) {
             (0, [b'{', rest @ ..]) | (1.., [b',', b' ', rest @ ..] | [b',', rest @ ..]) => rest,
             _ => return Ok(false),
@@ -238,20 +238,20 @@ impl Input for Json<'_> {
     }
 
     #[inline(always)]
-    fn pass_integer<T>(&mut self, take: impl FnOnce(i128) -> Option<T>) -> Option<T> {
+    fn try_integer<T>(&mut self, take: impl FnOnce(i128) -> Option<T>) -> Option<T> {
         let rest = self.rest();
-        let (whole, after) = bare_integer(rest.strip_prefix(b" ").unwrap_or(rest))?;
-        let taken = matches!(after, [b',' | b'}' | b']', ..]).then(|| take(whole))??;
+        let (integer, after) = bare_integer(rest.strip_prefix(b" ").unwrap_or(rest))?;
+        let taken = matches!(after, [b',' | b'}' | b']', ..]).then(|| take(integer))??;
         self.at = self.text.len() - after.len();
         Some(taken)
     }
 
     #[inline(always)]
-    fn pass_integers(&mut self, mut take: impl FnMut(i128) -> bool) -> bool {
+    fn try_integers(&mut self, mut take: impl FnMut(i128) -> bool) -> bool {
         let mut rest = &self.rest()[1..];
-        while (self.depth as usize) < self.max_nesting.min(DEEPEST)
-            && let Some((whole, after)) = plain_integer(rest)
-            && take(whole)
+        while (self.depth as usize) < self.max_nesting.min(MAX_DEPTH)
+            && let Some((integer, after)) = plain_integer(rest)
+            && take(integer)
         {
             match after {
                 [b',', b' ', more @ ..] | [b',', more @ ..] => rest = more,
@@ -276,12 +276,12 @@ impl Input for Json<'_> {
             peek @ (Peek::Array | Peek::Object) => self.skip_nested(peek),
             Peek::String => self.find_string(Role::Value, |parser| parser.known_bytes().map(|_| None)).map(drop),
             Peek::Null | Peek::True | Peek::False => self.parse(Jiter::next_skip),
-            peek if self.pass_number(peek).is_some() => Ok(()),
+            peek if self.try_number(peek).is_some() => Ok(()),
             peek => self.parse(|parser| parser.known_number_bytes(peek).map(drop)),
         }
     }
 
-    fn times_left(&self, mark: &Mark) -> usize {
+    fn remaining_ratio(&self, mark: &Mark) -> usize {
         self.rest().len() / (self.at - mark.at)
     }
 
@@ -312,7 +312,7 @@ mod tests {
     }
 
     #[test]
-    fn the_short_cuts_take_and_refuse_what_the_parser_does() {
+    fn the_fast_paths_take_and_refuse_what_the_parser_does() {
         let ends = ["\"", "é\"", "\\n\"", "\\x\"", "\n\"", ""];
         let strings = (0..75).flat_map(|length| ends.map(|end| format!("\"{}{end}", "a".repeat(length))));
         let numbers = ["0.1", "-0.0", "1.", "1.-5", "01.5", "2.5e3", "2.5e", "0.12345678901234", "0.123456789012345"];

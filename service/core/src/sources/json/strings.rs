@@ -1,4 +1,4 @@
-//! JSON's strings and keys, also those with escapes, with half of a surrogate pair, or in base64.
+//! JSON's strings and keys, also those with escapes, with a lone surrogate, or in base64.
 
 use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
@@ -19,7 +19,7 @@ pub enum FoundString {
     Broken(usize, usize),
 }
 
-/// What a string is there for, which says what must stand around it.
+/// A string's position in its object, which decides the punctuation around it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Value,
@@ -28,9 +28,9 @@ pub enum Role {
 }
 
 impl<'a> Json<'a> {
-    /// A short cut for the usual string, whose opening quote is here.
+    /// A fast path for the usual string, whose opening quote is here.
     #[inline(always)]
-    pub(super) fn pass_plain_string(&mut self) -> Option<&'a str> {
+    pub(super) fn try_plain_string(&mut self) -> Option<&'a str> {
         let (start, length) = (self.at + 1, plain_length(&self.rest()[1..])?);
         self.at = start + length + 1;
         Some(&self.text[start..start + length])
@@ -53,16 +53,16 @@ impl<'a> Json<'a> {
                 string.clone_into(&mut self.unescaped);
                 FoundString::Unescaped
             }),
-            Err(error) => return self.pass_broken_string(role).map(Some).ok_or_else(|| self.invalid(error)),
+            Err(error) => return self.parse_with_lone_surrogates(role).map(Some).ok_or_else(|| self.invalid(error)),
         };
         self.at += parser.current_index();
         Ok(found)
     }
 
-    /// Half of a surrogate pair is valid JSON, and a fault only in a value that the model reads. The parser stops at
+    /// A lone surrogate is valid JSON, and a fault only in a value that the model reads. The parser stops at
     /// one, so a copy is parsed in which `\uD800` has become `\u0800`.
     #[cold]
-    fn pass_broken_string(&mut self, role: Role) -> Option<FoundString> {
+    fn parse_with_lone_surrogates(&mut self, role: Role) -> Option<FoundString> {
         let before = self.at;
         let start = before + self.text[before..].find('"')?;
         let (mut mended, mut bytes) = (self.text.as_bytes()[before..=start].to_vec(), self.text[start + 1..].bytes());
@@ -95,12 +95,12 @@ impl<'a> Json<'a> {
         match found {
             FoundString::InText(start, end) => Value::Str(&self.text[start..end]),
             FoundString::Unescaped => Value::Str(&self.unescaped),
-            FoundString::Broken(start, end) => Value::BrokenStr(&self.text[start..end]),
+            FoundString::Broken(start, end) => Value::InvalidStr(&self.text[start..end]),
         }
     }
 
-    /// Passes `{"b64": "..."}` and keeps its text in `unescaped`. Any other object is left where it is.
-    pub(super) fn pass_base64(&mut self) -> Result<bool> {
+    /// Consumes `{"b64": "..."}` and keeps its text in `unescaped`. Any other object is left where it is.
+    pub(super) fn try_base64(&mut self) -> Result<bool> {
         let start = self.mark();
         if matches!(self.key(0)?, Some(Value::Str("b64"))) {
             let inner = self.mark();
@@ -129,10 +129,10 @@ impl<'a> Json<'a> {
 fn plain_length(inside: &[u8]) -> Option<usize> {
     const EACH_BYTE: u64 = u64::MAX / 0xff;
     // Past this, the parser's vector instructions are quicker.
-    const MOST_WORDS: usize = 8;
+    const MAX_WORDS: usize = 8;
     // The lowest top bit that this sets is that of the first byte below `bound`.
     let below = |word: u64, bound: u8| word.wrapping_sub(EACH_BYTE * u64::from(bound)) & !word & (EACH_BYTE * 0x80);
-    for (step, bytes) in inside.as_chunks().0.iter().take(MOST_WORDS).enumerate() {
+    for (step, bytes) in inside.as_chunks().0.iter().take(MAX_WORDS).enumerate() {
         let word = u64::from_le_bytes(*bytes);
         let equal = |byte: u8| below(word ^ (EACH_BYTE * u64::from(byte)), 1);
         if let special @ 1.. = equal(b'"') | equal(b'\\') | below(word, b' ') {

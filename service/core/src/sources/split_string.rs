@@ -4,18 +4,18 @@ use crate::fault::Result;
 use crate::input::Input;
 use crate::value::Value;
 
-pub struct Pieces<'a> {
+pub struct SplitString<'a> {
     all: Vec<&'a str>,
     at: usize,
 }
 
-impl<'a> Pieces<'a> {
+impl<'a> SplitString<'a> {
     pub fn new(all: Vec<&'a str>) -> Self {
         Self { all, at: 0 }
     }
 }
 
-impl Input for Pieces<'_> {
+impl Input for SplitString<'_> {
     type Mark = ();
 
     fn value(&mut self) -> Result<Value<'_>> {

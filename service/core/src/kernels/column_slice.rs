@@ -5,23 +5,23 @@ use crate::processor::{CACHE_LINE_BYTES, prefetch};
 pub const LINE_VALUES: usize = CACHE_LINE_BYTES / size_of::<f32>();
 
 #[derive(Clone, Copy)]
-pub struct Strip<'a> {
-    /// From the strip's first column in the first embedding.
+pub struct ColumnSlice<'a> {
+    /// From the slice's first column in the first embedding.
     values: &'a [f32],
     len: usize,
     width: usize,
     columns: usize,
-    straddles: bool,
+    crosses_lines: bool,
 }
 
-impl<'a> Strip<'a> {
+impl<'a> ColumnSlice<'a> {
     #[inline(always)]
     pub fn new(table: &'a [f32], width: usize, start: usize, columns: usize) -> Self {
         assert!(start < width && columns <= width - start);
         let values = table.get(start..).unwrap_or_default();
         let fits_lines = width.is_multiple_of(LINE_VALUES) || LINE_VALUES.is_multiple_of(width);
-        let straddles = !(fits_lines && values.as_ptr().addr().is_multiple_of(CACHE_LINE_BYTES));
-        Self { values, len: table.len() / width, width, columns, straddles }
+        let crosses_lines = !(fits_lines && values.as_ptr().addr().is_multiple_of(CACHE_LINE_BYTES));
+        Self { values, len: table.len() / width, width, columns, crosses_lines }
     }
 
     #[inline(always)]
@@ -31,8 +31,8 @@ impl<'a> Strip<'a> {
 
     /// Whether an embedding's part may reach into one more cache line than its size needs.
     #[inline(always)]
-    pub fn straddles(&self) -> bool {
-        self.straddles
+    pub fn crosses_lines(&self) -> bool {
+        self.crosses_lines
     }
 
     /// None for an index outside the table.
@@ -45,14 +45,14 @@ impl<'a> Strip<'a> {
         self.values.get(start..start + self.columns)
     }
 
-    /// Asks for an embedding's part, whose size fills so many cache `lines`. As constants, these spare branches.
+    /// Prefetches an embedding's part, whose size fills so many cache `lines`. As constants, these save branches.
     #[inline(always)]
-    pub fn prefetch(&self, index: i64, lines: usize, straddles: bool) {
+    pub fn prefetch(&self, index: i64, lines: usize, crosses_lines: bool) {
         let first = self.values.as_ptr().wrapping_add((index as usize).wrapping_mul(self.width));
         for line in 0..lines {
             prefetch(first.wrapping_add(line * LINE_VALUES));
         }
-        if straddles {
+        if crosses_lines {
             prefetch(first.wrapping_add(self.columns - 1));
         }
     }
@@ -64,15 +64,15 @@ mod tests {
 
     #[test]
     fn only_whole_embeddings_can_be_read() {
-        let strip = Strip::new(&[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0], 3, 1, 2);
-        assert_eq!([0, 1].map(|index| strip.get(index).unwrap()), [[1.0, 2.0], [4.0, 5.0]]);
-        assert_eq!([2, -1, i64::MAX, i64::MIN].map(|index| strip.get(index)), [None; 4]);
-        assert_eq!(Strip::new(&[], 3, 1, 2).get(0), None);
+        let slice = ColumnSlice::new(&[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0], 3, 1, 2);
+        assert_eq!([0, 1].map(|index| slice.get(index).unwrap()), [[1.0, 2.0], [4.0, 5.0]]);
+        assert_eq!([2, -1, i64::MAX, i64::MIN].map(|index| slice.get(index)), [None; 4]);
+        assert_eq!(ColumnSlice::new(&[], 3, 1, 2).get(0), None);
     }
 
     #[test]
     #[should_panic(expected = "columns <= width - start")]
-    fn a_strip_cannot_reach_past_the_last_column() {
-        Strip::new(&[0.0; 6], 3, 1, 3);
+    fn a_slice_cannot_reach_past_the_last_column() {
+        ColumnSlice::new(&[0.0; 6], 3, 1, 3);
     }
 }

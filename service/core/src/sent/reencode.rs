@@ -7,21 +7,21 @@ use jiter::JsonWriter;
 use crate::fault::Result;
 use crate::floats::Width;
 use crate::input::Input;
-use crate::owned::Owned;
+use crate::owned::OwnedValue;
 use crate::sources::json::Json;
 use crate::value::Value;
 
-/// The value here, spelt anew. JSON has no NaN, so that becomes null, which means the same to every reader of ours.
+/// The value here, encoded again. JSON has no NaN, so that becomes null, which means the same to every reader of ours.
 ///
 /// A narrow float is spelt as its sender wrote it, unless it must be `exact`, as for a feature of a wider type.
-pub fn respell(input: &mut impl Input, exact: bool, out: &mut Vec<u8>) -> Result<()> {
+pub fn reencode(input: &mut impl Input, exact: bool, out: &mut Vec<u8>) -> Result<()> {
     let mut index = 0;
     match input.value()? {
         Value::List => {
             out.push(b'[');
             while input.item(index)? {
                 out.extend((index > 0).then_some(b','));
-                respell(input, exact, out)?;
+                reencode(input, exact, out)?;
                 index += 1;
             }
             out.push(b']');
@@ -32,7 +32,7 @@ pub fn respell(input: &mut impl Input, exact: bool, out: &mut Vec<u8>) -> Result
                 out.extend((index > 0).then_some(b','));
                 write_scalar(key, out);
                 out.push(b':');
-                respell(input, exact, out)?;
+                reencode(input, exact, out)?;
                 index += 1;
             }
             out.push(b'}');
@@ -45,8 +45,8 @@ pub fn respell(input: &mut impl Input, exact: bool, out: &mut Vec<u8>) -> Result
 
 pub fn write_scalar(value: Value<'_>, out: &mut Vec<u8>) {
     match value {
-        Value::BigInt(literal) | Value::BrokenStr(literal) => return out.extend_from_slice(literal.as_bytes()),
-        Value::Int(whole) => return write!(out, "{whole}").expect("a value fits in memory"),
+        Value::BigInt(literal) | Value::InvalidStr(literal) => return out.extend_from_slice(literal.as_bytes()),
+        Value::Int(integer) => return write!(out, "{integer}").expect("a value fits in memory"),
         _ => {}
     }
     let mut writer = JsonWriter::new(out);
@@ -54,7 +54,7 @@ pub fn write_scalar(value: Value<'_>, out: &mut Vec<u8>) {
         Value::Str(text) => writer.write_str(text),
         Value::Bool(flag) => writer.write_bool(flag),
         _ => match value.into() {
-            Owned::Float(number) if number.is_finite() => writer.write_f64(number),
+            OwnedValue::Float(number) if number.is_finite() => writer.write_f64(number),
             _ => writer.write_null(),
         },
     };
@@ -63,15 +63,15 @@ pub fn write_scalar(value: Value<'_>, out: &mut Vec<u8>) {
 }
 
 /// The value here, byte for byte, unless it may hold a line break, NaN, Infinity or a string in base64.
-pub fn copy_or_respell(json: &mut Json<'_>, out: &mut Vec<u8>) -> Result<()> {
-    let (start, sent) = (json.mark(), json.pass_raw()?);
+pub fn copy_or_reencode(json: &mut Json<'_>, out: &mut Vec<u8>) -> Result<()> {
+    let (start, sent) = (json.mark(), json.raw_value()?);
     let is_odd = |found, byte: &u8| found | matches!(byte, b'\n' | b'\r' | b'N' | b'I' | b'{');
     if sent[0] != b'"' && sent.iter().fold(false, is_odd) {
         // A field that no feature has was never decoded, so its base64 may be anything.
         let before = out.len();
-        return respell(&mut json.alike_at(&start), false, out).or_else(|_| {
+        return reencode(&mut json.fork(&start), false, out).or_else(|_| {
             out.truncate(before);
-            respell(&mut json.plain_at(&start), false, out)
+            reencode(&mut json.fork_without_base64(&start), false, out)
         });
     }
     out.extend_from_slice(sent);

@@ -1,15 +1,15 @@
-//! A bag's running totals, in a shape that the compiler keeps in vector registers.
+//! A bag's running sums, in a shape that the compiler keeps in vector registers.
 
 use std::mem::MaybeUninit;
 
-use super::strip::{LINE_VALUES, Strip};
+use super::column_slice::{ColumnSlice, LINE_VALUES};
 
-pub const MOST_VECTORS: usize = 20;
+pub const MAX_VECTORS: usize = 20;
 
-/// A `for` loop of up to `MOST_VECTORS` steps, written out. In a long loop, the totals would stay in memory.
+/// A `for` loop of up to `MAX_VECTORS` steps, written out. In a long loop, the totals would stay in memory.
 macro_rules! unrolled {
     ($at:ident in 0..$count:ident => $body:block) => {
-        const { assert!($count <= MOST_VECTORS) };
+        const { assert!($count <= MAX_VECTORS) };
         unrolled!($at, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19)
     };
     ($at:ident, $count:ident, $body:block, $($step:literal)+) => {
@@ -20,13 +20,13 @@ macro_rules! unrolled {
     };
 }
 
-/// One number for each column of a strip, in `VECTORS` of `LANES` each. The last ends with the strip, so it may overlap.
+/// One number for each column of a slice, in `VECTORS` of `LANES` each. The last ends where it does, so may overlap.
 ///
 /// Every method is inlined, so that it gets its caller's instructions.
 #[derive(Clone, Copy)]
-pub struct Totals<const LANES: usize, const VECTORS: usize>([[f32; LANES]; VECTORS]);
+pub struct Accumulators<const LANES: usize, const VECTORS: usize>([[f32; LANES]; VECTORS]);
 
-impl<const LANES: usize, const VECTORS: usize> Totals<LANES, VECTORS> {
+impl<const LANES: usize, const VECTORS: usize> Accumulators<LANES, VECTORS> {
     #[inline(always)]
     pub fn new(initial: f32) -> Self {
         Self([[initial; LANES]; VECTORS])
@@ -43,15 +43,15 @@ impl<const LANES: usize, const VECTORS: usize> Totals<LANES, VECTORS> {
         if vector + 1 == VECTORS { columns - LANES } else { vector * LANES }
     }
 
-    /// Asks for what `take_in` will read. One whole vector stays within a line, as tables start on one.
+    /// Prefetches what `accumulate` will read. One whole vector stays within a line, as tables start on one.
     #[inline(always)]
-    pub fn prefetch(strip: &Strip<'_>, index: i64) {
+    pub fn prefetch(slice: &ColumnSlice<'_>, index: i64) {
         let lines = (VECTORS * LANES).div_ceil(LINE_VALUES);
-        strip.prefetch(index, lines, if lines == 1 { VECTORS > 1 } else { strip.straddles() });
+        slice.prefetch(index, lines, if lines == 1 { VECTORS > 1 } else { slice.crosses_lines() });
     }
 
     #[inline(always)]
-    pub fn take_in(&mut self, values: &[f32], weight: f32, combine: impl Fn(f32, f32) -> f32) {
+    pub fn accumulate(&mut self, values: &[f32], weight: f32, combine: impl Fn(f32, f32) -> f32) {
         unrolled!(vector in 0..VECTORS => {
             let lanes = &values[Self::column_of(vector, values.len())..][..LANES];
             for (total, value) in self.0[vector].iter_mut().zip(lanes) {
