@@ -1,4 +1,4 @@
-"""A case's outcome in this checkout."""
+"""A case's outcome, from the protocols' own decoders."""
 
 from fuzz.parity import outcomes
 from fuzz.parity.cases import Case
@@ -6,10 +6,9 @@ from fuzz.parity.outcomes import Outcome
 from rawserve.protocols.native import NativeDecoder
 from rawserve.protocols.open_inference import OpenInferenceDecoder
 from rawserve.protocols.tfserving import TfServingDecoder
-from rawserve.serving.served import DecoderFactory
 from rawserve.signature.reader import Reader
 
-DECODERS: dict[str, DecoderFactory] = {
+DECODERS: dict[str, Any] = {
     "native": NativeDecoder,
     "tfserving": TfServingDecoder,
     "v2": OpenInferenceDecoder,

@@ -3,37 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use numpy::{PyArray1, PyReadonlyArray1};
-use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
-use crate::collate::JoinedColumn;
-use crate::contain;
 use crate::element::{Element, Number};
+use crate::features::{Feature, Features, Layout};
 use crate::processor::{prefetch_all, prefetch_next};
-use crate::signature::{Feature, Features, Layout};
+use crate::spans::{span_bytes, store, to_u32};
 
 const MISSING: u32 = u32::MAX;
-
-fn narrow(size: usize) -> u32 {
-    u32::try_from(size).expect("one set of columns holds under 4 GiB")
-}
-
-/// A string's place in the text of its columns, as a value.
-pub fn span(range: Range<usize>) -> u64 {
-    u64::from(narrow(range.len())) << 32 | u64::from(narrow(range.start))
-}
-
-pub fn span_bytes(span: u64) -> usize {
-    (span >> 32) as usize
-}
-
-/// Adds a string to the text of some columns, and returns its `span`.
-pub fn store(string: &str, text: &mut String) -> u64 {
-    text.push_str(string);
-    span(text.len() - string.len()..text.len())
-}
 
 /// Every kind is ragged here: a row holds any number of values, and a missing one holds none.
 ///
@@ -50,8 +28,8 @@ pub struct Column {
 /// Whether some id was written as 2^63 or more, and whether some was written with a minus sign.
 #[derive(Clone, Copy)]
 pub struct Signs {
-    unsigned: bool,
-    negative: bool,
+    pub unsigned: bool,
+    pub negative: bool,
 }
 
 impl Signs {
@@ -75,7 +53,7 @@ impl Column {
         self.rows.len()
     }
 
-    /// Makes room for so many `times` what it holds, so that it is not moved again and again as it grows.
+    /// Reserves capacity for so many `times` what it holds, so that it is not moved again and again as it grows.
     /// Behind a long queue, that memory has left the cache.
     pub fn reserve(&mut self, times: usize) {
         self.rows.reserve(times * self.rows.len());
@@ -87,12 +65,12 @@ impl Column {
     /// `sent` is the number of items, or none for a missing row.
     #[inline]
     pub fn end_row(&mut self, sent: Option<usize>) {
-        self.rows.push((narrow(self.values.len()), sent.map_or(MISSING, narrow)));
+        self.rows.push((to_u32(self.values.len()), sent.map_or(MISSING, to_u32)));
     }
 
     /// Drops later rows, and the values of an unfinished one.
     #[inline]
-    pub fn keep_rows(&mut self, rows: usize) {
+    pub fn truncate(&mut self, rows: usize) {
         self.rows.truncate(rows);
         self.values.truncate(self.rows.last().map_or(0, |(end, _)| *end as usize));
     }
@@ -103,7 +81,7 @@ impl Column {
         (sent != MISSING).then_some(sent as usize)
     }
 
-    /// How many of all its `rows` are missing. A scalar's row holds one value unless it is, which spares a pass.
+    /// How many of all its `rows` are missing. A scalar's row holds one value unless it is, which saves a pass.
     #[inline]
     pub fn missing(&self, feature: &Feature, rows: usize) -> usize {
         let own = match feature.layout {
@@ -134,7 +112,7 @@ pub struct Size {
     pub rows: usize,
     pub values: usize,
     longest_list: usize,
-    text_bytes: usize,
+    pub text_bytes: usize,
 }
 
 /// The bags of a list that the graph pads, and the values of its longest.
@@ -160,19 +138,19 @@ impl Columns {
 
     /// Whether this list is a context's that the graph pools once, so that it need not be repeated for each row.
     #[inline]
-    pub fn holds_once(&self, feature: &Feature, position: usize) -> bool {
+    pub fn is_stored_once(&self, feature: &Feature, position: usize) -> bool {
         let column = &self.columns[position];
         let gains = column.shared && self.size.rows > 1 && (feature.compact || !column.values.is_empty());
         gains && !feature.spread_with.is_empty() && feature.spread_with.iter().all(|each| self.columns[*each].shared)
     }
 
-    /// Unless these rows are the `whole`, the lists that are held once are left out.
-    fn size_of(&self, rows: Range<usize>, whole: bool) -> (Size, Vec<Padding>) {
+    /// Unless these rows are the `whole`, the lists that are stored once are left out.
+    pub fn size_of(&self, rows: Range<usize>, whole: bool) -> (Size, Vec<Padding>) {
         let values = rows.len().saturating_mul(self.features.row_values);
         let (mut size, mut paddings) = (Size { rows: rows.len(), values, ..Size::default() }, Vec::new());
         for &position in self.features.varying.iter().filter(|_| !rows.is_empty()) {
             let (feature, column) = (&self.features.all[position], &self.columns[position]);
-            let is_once = self.holds_once(feature, position);
+            let is_once = self.is_stored_once(feature, position);
             let (distinct, repeats) = match column.shared {
                 true if is_once => (0..usize::from(whole), 1),
                 true => (0..1, rows.len()),
@@ -215,7 +193,7 @@ impl Columns {
         &self.text[start..start + span_bytes(span)]
     }
 
-    /// New columns of these rows. If all are of one `source`, what they share there is still held once.
+    /// New columns of these rows. If all are of one `source`, what they share there is still stored once.
     pub fn gather<'a>(
         features: &Arc<Features>,
         rows: impl Iterator<Item = (&'a Self, usize)> + Clone,
@@ -242,6 +220,14 @@ impl Columns {
         Self::new(features, columns, text, rows.count())
     }
 
+    pub fn serialise(&self) -> std::io::Result<Vec<u8>> {
+        let fields = self
+            .columns
+            .iter()
+            .map(|each| (&each.values[..], &each.rows[..], each.shared, each.signs.unsigned, each.signs.negative));
+        borsh::to_vec(&(fields.collect::<Vec<_>>(), &self.text, self.size.rows))
+    }
+
     pub fn restore(features: &Arc<Features>, bytes: &[u8]) -> std::io::Result<Self> {
         let (columns, text, rows): (Vec<_>, _, _) = borsh::from_slice(bytes)?;
         let column = |(values, rows, shared, unsigned, negative)| Column {
@@ -251,71 +237,6 @@ impl Columns {
             signs: Signs { unsigned, negative },
         };
         Ok(Self::new(features, columns.into_iter().map(column).collect(), text, rows))
-    }
-}
-
-#[pymethods]
-impl Columns {
-    fn __len__(&self) -> usize {
-        self.size.rows
-    }
-
-    #[getter]
-    fn values(&self) -> usize {
-        self.size.values
-    }
-
-    fn row_sizes<'py>(&self, py: Python<'py>) -> [Bound<'py, PyArray1<i64>>; 3] {
-        let row_size = |row| {
-            let (size, paddings) = self.size_of(row..row + 1, false);
-            [size.values, paddings.iter().map(|(_, longest)| *longest).max().unwrap_or(0), size.text_bytes]
-        };
-        let sizes: Vec<_> = (0..self.size.rows).map(row_size).collect();
-        [0, 1, 2].map(|field| PyArray1::from_iter(py, sizes.iter().map(|size| size[field] as i64)))
-    }
-
-    fn take(&self, py: Python<'_>, rows: PyReadonlyArray1<'_, i64>) -> PyResult<Self> {
-        let rows: Vec<_> = rows.as_array().iter().map(|row| (self, *row as usize)).collect();
-        if rows.iter().any(|(_, row)| *row >= self.size.rows) {
-            return Err(PyIndexError::new_err("no such row"));
-        }
-        let bytes = (8 * self.size.values + self.size.text_bytes) / self.size.rows.max(1) * rows.len();
-        contain(|| {
-            Ok(crate::detach_if_large(py, bytes, || Self::gather(&self.features, rows.iter().copied(), Some(self))))
-        })
-    }
-
-    fn present<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyAny>> {
-        contain(|| {
-            JoinedColumn { feature: &self.features.all[position], position, parts: &[self], fill: false, spread: false }
-                .values(py)
-        })
-    }
-
-    fn fingerprints<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyArray1<u64>>> {
-        let mut bytes = Vec::new();
-        let fingerprint = |row| {
-            bytes.clear();
-            for &bits in self.columns[position].row(row) {
-                let is_text = self.features.all[position].dtype == Element::Str;
-                let value = if is_text { farmhash2::fingerprint64(self.string(bits).as_bytes()) } else { bits };
-                bytes.extend(value.to_le_bytes());
-            }
-            farmhash2::fingerprint64(&bytes)
-        };
-        contain(|| Ok(PyArray1::from_iter(py, (0..self.size.rows).map(fingerprint))))
-    }
-
-    fn spelling(&self, position: usize) -> PyResult<(bool, bool)> {
-        contain(|| Ok((self.columns[position].signs.unsigned, self.columns[position].signs.negative)))
-    }
-
-    fn dump(&self) -> PyResult<Vec<u8>> {
-        let fields = self
-            .columns
-            .iter()
-            .map(|each| (&each.values[..], &each.rows[..], each.shared, each.signs.unsigned, each.signs.negative));
-        Ok(borsh::to_vec(&(fields.collect::<Vec<_>>(), &self.text, self.size.rows))?)
     }
 }
 

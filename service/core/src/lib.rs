@@ -5,29 +5,35 @@
 //! Python sees. ONNX Runtime sees `kernels/`.
 
 mod allocator;
+mod bindings;
 mod builder;
+mod cells;
 mod collate;
 mod columns;
 mod digits;
 mod domain;
 mod element;
 mod fault;
+mod features;
+mod floats;
 mod hashing;
 mod head_pattern;
 mod huge_pages;
+mod input;
 mod instant;
 mod kept;
 mod kernels;
 mod outputs;
+mod owned;
 #[allow(unsafe_code)]
 mod processor;
-mod reader;
 mod rendezvous;
 mod replies;
+mod request;
 mod rows;
 mod sent;
-mod signature;
 mod sources;
+mod spans;
 mod spelling;
 mod spreads;
 mod tally;
@@ -39,7 +45,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
-/// Work on fewer bytes than this is over sooner than the GIL could be won back.
+/// Work on fewer bytes than this ends sooner than the GIL could be reacquired.
 const LARGE_BYTES: usize = 256 * 1024;
 
 /// Runs `work`, without the GIL if it covers many bytes.
@@ -48,13 +54,13 @@ fn detach_if_large<T: Send>(py: Python<'_>, bytes: usize, work: impl FnOnce() ->
 }
 
 /// Turns a panic into an ordinary exception. PyO3's own is no `Exception`, so it would pass every handler.
-fn contain<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+fn catch_panic<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(PyRuntimeError::new_err("the native core panicked")))
 }
 
-/// As `contain`, for work that may refuse its input.
+/// As `catch_panic`, for work that may refuse its input.
 fn raise_faults<T>(py: Python<'_>, work: impl FnOnce() -> fault::Result<T>) -> PyResult<T> {
-    contain(|| work().map_err(|fault| fault.raise(py)))
+    catch_panic(|| work().map_err(|fault| fault.raise(py)))
 }
 
 #[pymodule]
@@ -63,6 +69,10 @@ mod _core {
     const LARGE_BYTES: usize = crate::LARGE_BYTES;
     #[pymodule_export]
     use crate::allocator::release_free_memory;
+    #[pymodule_export]
+    use crate::bindings::reader::{Reader, parse_json};
+    #[pymodule_export]
+    use crate::bindings::signature::Signature;
     #[pymodule_export]
     use crate::columns::{Columns, measure};
     #[pymodule_export]
@@ -74,15 +84,11 @@ mod _core {
     #[pymodule_export]
     use crate::outputs::{all_finite, top_rows};
     #[pymodule_export]
-    use crate::reader::{Reader, parse_json};
-    #[pymodule_export]
     use crate::rendezvous::Rendezvous;
     #[pymodule_export]
     use crate::replies::Template;
     #[pymodule_export]
     use crate::sent::sent_tensor_rows;
-    #[pymodule_export]
-    use crate::signature::Signature;
     #[pymodule_export]
     use crate::sources::arrays::Array;
     #[pymodule_export]
@@ -101,6 +107,6 @@ mod tests {
 
     #[test]
     fn panic_becomes_an_error() {
-        assert!(contain::<()>(|| panic!("a bug")).is_err());
+        assert!(catch_panic::<()>(|| panic!("a bug")).is_err());
     }
 }

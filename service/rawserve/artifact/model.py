@@ -1,6 +1,6 @@
 """A model file, opened and ready to score."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,19 +20,15 @@ from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_mani
 from rawserve.artifact.parameters import Explanation, read_parameters
 from rawserve.artifact.pipeline import FORM_WORDS, Form, Pipeline
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
+from rawserve.artifact.python_rows import Request, Row, Rows, read_python
 from rawserve.artifact.restrictions import restrict
 from rawserve.artifact.session import Weights, open_session, run_error, runtime_message, start_session
 from rawserve.artifact.stopping import RUN_OPTIONS
 from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
-from rawserve.signature.errors import InputError
 from rawserve.signature.features import Scalar
-from rawserve.signature.limits import NO_LIMITS
 from rawserve.signature.reader import Reader
-
-Row = Mapping[str, Any]
-Rows = Iterable[Row] | Row
 
 
 class Result(msgspec.Struct):
@@ -136,12 +132,19 @@ class Model:
             raise ModelError(f"its graph cannot be read ({error}); it may have changed while it was loading") from None
         self.manifest = msgspec.structs.replace(self.manifest, features=features, outputs=outputs)
 
+    def read(self, reader: Reader, rows: Rows, context: Row | None, parameters: dict[str, Any]) -> Request:
+        """Checks Python rows or a table, within the reader's limits. Raises `InputError`."""
+        asked = read_parameters(parameters, self.manifest.outputs)
+        columns, kept = read_python(reader, rows, context, asked.keep or [])
+        asked.check_size(columns, reader.limits)
+        return Request(columns, asked, None if asked.keep is None else kept)
+
     def predict(self, rows: Rows, *, context: Row | None = None, ignore_unknown: bool = False) -> list[Any]:
         """Score rows of raw values, and return the `predictions` that `POST /predict` would.
 
         Args:
-            rows: Any number of rows, each a dict of feature names and raw values, or one such dict. A feature that
-                is left out or `None` is missing.
+            rows: Any number of rows, each a dict of feature names and raw values, or one such dict; a dict of
+                columns; or a pandas, polars or Arrow table. A feature that is left out or `None` is missing.
             context: Features that all the rows share, such as the user whose candidates they are.
             ignore_unknown: Whether to skip names that are not features of the model, instead of refusing them.
 
@@ -159,8 +162,10 @@ class Model:
             >>> scores = model.predict([{"price": 5}, {"price": 90}], context={"country": "DE"})
             >>> [round(score, 3) for score in scores]
             [0.792, 0.207]
+            >>> model.predict({"price": [5, 90]}, context={"country": "DE"}) == scores
+            True
         """
-        columns = Reader(self.signature, ignore_unknown=ignore_unknown).read_rows(_as_list(rows), context)
+        columns = self.read(Reader(self.signature, ignore_unknown=ignore_unknown), rows, context, {}).columns
         predictions: list[Any] = [None] * len(columns)
         for positions, _, result in self._score(columns, BatchLimits()):
             for position, prediction in zip(
@@ -201,22 +206,12 @@ class Model:
             >>> [round(score, 3) for score in reply["predictions"]]
             [0.792, 0.43]
         """
-        outputs, raws = self.manifest.outputs, _as_list(rows)
-        asked = read_parameters(parameters, outputs)
-        columns = Reader(self.signature).read_rows(raws, context, kept=asked.keep or [])
-        asked.check_size(columns, NO_LIMITS)
-        pieces = list(self._score(columns, ONE_ROW if asked.explain else BatchLimits()))
+        outputs, request = self.manifest.outputs, self.read(Reader(self.signature), rows, context, parameters)
+        explains = request.parameters.explain
+        pieces = list(self._score(request.columns, ONE_ROW if explains else BatchLimits()))
         answers, positions = [result.arrays for *_, result in pieces], [positions for positions, *_ in pieces]
-        arrays = in_order(answers, positions) if pieces else no_rows(outputs)
-        chosen = asked.choose(arrays[asked.rank_by]).tolist()
-        reply: dict[str, Any] = {"predictions": by_row(outputs, [array[chosen] for array in arrays])}
-        if asked.top_k is not None:
-            reply["indices"] = chosen
-        if asked.keep is not None:
-            reply["kept"] = {name: [_field(name, raws[row], context) for row in chosen] for name in asked.keep}
-        if asked.explain:
-            explained = {positions.item(): self.explain(batch, result.unknown) for positions, batch, result in pieces}
-            reply["explained"] = [explained[row] for row in chosen]
+        explained = {at.item(): self.explain(batch, ran.unknown) for at, batch, ran in pieces} if explains else None
+        reply = request.reply(outputs, in_order(answers, positions) if pieces else no_rows(outputs), explained)
         return {**reply, "model": self.path.stem, "version": self.version}
 
     def explain(self, batch: Batch, unknown: Sequence[int]) -> Explanation:
@@ -264,13 +259,3 @@ class Model:
                     * (batch.rows == 1)
                 )
         return Result(arrays, unknown)
-
-
-def _as_list(rows: Rows) -> list[Row]:
-    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
-        raise InputError("rows must be a dict of feature names and values, or a list of such dicts")
-    return [rows] if isinstance(rows, Mapping) else list(rows)
-
-
-def _field(name: str, row: Row, context: Row | None) -> Any:
-    return (context or {}).get(name) if row.get(name) is None else row[name]

@@ -9,12 +9,13 @@ from rawserve._core import LARGE_BYTES, Kept, Template
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.parameters import Explanation, Parameters
 from rawserve.artifact.predictions import Arrays
-from rawserve.serving.jobs import JSON_VALUE_BYTES, Body, Headers
+from rawserve.serving.admission.reply_size import JSON_VALUE_BYTES
+from rawserve.serving.jobs import Body, Headers
 
 JSON: Headers = ((b"content-type", b"application/json"),)
 
 
-class JsonForm:
+class JsonEncoder:
     """`{"predictions": [...]}` for rows or `{"outputs": ...}` for columns, with the `more` fields after it."""
 
     def __init__(self, outputs: Sequence[Output], by_column: bool, **more: str) -> None:
@@ -31,12 +32,12 @@ class JsonForm:
         return self._template.encode(arrays, counts)
 
 
-class ParametersForm:
+class ParametersEncoder:
     """The reply to one request that has parameters: the rows that it chose, then `indices`, `kept` and `explained`."""
 
     headers, value_bytes, request_id = JSON, JSON_VALUE_BYTES, None
 
-    def __init__(self, plain: JsonForm, parameters: Parameters, kept: Kept | None) -> None:
+    def __init__(self, plain: JsonEncoder, parameters: Parameters, kept: Kept | None) -> None:
         self.explanations: dict[int, Explanation] | None = {} if parameters.explain else None
         self.echoed_bytes = 0 if kept is None else kept.bytes
         self._plain = plain
@@ -44,15 +45,10 @@ class ParametersForm:
         self._kept = kept
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Body]:
-        rows, more = self._parameters.choose(arrays[self._parameters.rank_by]), []
-        if self._parameters.top_k is not None:
-            arrays = [array[rows] for array in arrays]
-            more += [b',"indices":', msgspec.json.encode(rows.tolist())]
-        if self._kept is not None:
-            more += [b',"kept":', self._kept.encode(rows)]
-        if self.explanations is not None:
-            more += [b',"explained":', msgspec.json.encode([self.explanations[row] for row in rows.tolist()])]
-        return [join_body([*self._plain.unended.encode(arrays, [len(rows)]), *more, self._plain.end])]
+        kept = None if (fields := self._kept) is None else lambda rows: msgspec.Raw(fields.encode(rows))
+        arrays, beside = self._parameters.select(arrays, kept, self.explanations)
+        more: list[Body] = [b",", memoryview(msgspec.json.encode(beside))[1:-1]] if beside else []
+        return [join_body([*self._plain.unended.encode(arrays, [len(arrays[0])]), *more, self._plain.end])]
 
 
 def join_body(pieces: list[Body]) -> Body:
