@@ -5,13 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-import msgspec
-
 from rawmodel.errors import SpecError, nearest
 from rawmodel.readers.chunks import converted_name
 from rawmodel.wrapping.kinds import AnyKind, KeyList, ListKind
 from rawmodel.wrapping.source import GraphInput
-from rawmodel.wrapping.spec import Part, WrapSpec
+from rawmodel.wrapping.spec import Part, WrapSpec, naming
 
 Form = Literal["whole", "packed", "flat"]
 """An input is one part in its own shape, several side by side as [B, width], or a list's values with no padding."""
@@ -145,9 +143,10 @@ def _bounded(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> AnyKind:
     size = _fixed_size(name, kind, feeds)
     if size and (kind.max_length or 0) > size:
         raise SpecError(f"feature {name!r} has max_length {kind.max_length}, and its input takes {size} values")
-    if kind.overflow != "refuse" and not (size or kind.max_length):
-        raise SpecError(f"feature {name!r}: overflow is {kind.overflow!r}, which needs a max_length")
-    return msgspec.structs.replace(kind, max_length=kind.max_length or size)
+    kind = replace(kind, max_length=kind.max_length or size)
+    with naming(f"feature {name!r}"):
+        kind.check_overflow()
+    return kind
 
 
 def _paddings(spec: WrapSpec, feeds: tuple[Feed, ...]) -> Iterator[tuple[str, Padding]]:

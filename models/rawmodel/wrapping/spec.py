@@ -1,6 +1,7 @@
 """A wrap spec: the features that clients send, and what each input of the graph is made of."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast, get_args
@@ -9,7 +10,7 @@ from rawmodel.errors import SpecError, nearest
 from rawmodel.features.links import check_name
 from rawmodel.features.spec_dict import read_entry
 from rawmodel.features.spec_file import read_spec_file
-from rawmodel.wrapping.kinds import KINDS, AnyKind, KeyList, ListKind, NumberList
+from rawmodel.wrapping.kinds import KINDS, AnyKind, KeyList, ListKind
 
 Role = Literal["values", "length", "mask", "offsets"]
 _KEYS = ("features", "inputs", "outputs")
@@ -43,11 +44,18 @@ class WrapSpec:
         return words[0] if value is None else f"{words[0]}{words[1]}{value}"
 
 
-def load_wrap_spec(path: Path) -> WrapSpec:
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Puts the place in front of a `SpecError`'s message."""
     try:
-        return read_wrap_spec(_typed_options(read_spec_file(path, as_text=True), read_spec_file(path)), path.parent)
+        yield
     except SpecError as error:
-        raise SpecError(f"{path}: {error}") from None
+        raise SpecError(f"{place}: {error}") from None
+
+
+def load_wrap_spec(path: Path) -> WrapSpec:
+    with naming(path):
+        return read_wrap_spec(_typed_options(read_spec_file(path, as_text=True), read_spec_file(path)), path.parent)
 
 
 def _typed_options(text: Any, typed: Any) -> Any:
@@ -70,8 +78,9 @@ def read_wrap_spec(document: object, folder: Path = Path()) -> WrapSpec:
             raise SpecError(f"unknown key {key!r}; a wrap spec has features, inputs and outputs")
     kinds = {name: _read_kind(name, entry, folder) for name, entry in entries.items()}
     for name, kind in kinds.items():
-        if isinstance(kind, KeyList) and kind.weights:
-            _check_weights(name, kind, kinds.get(kind.weights))
+        if isinstance(kind, KeyList):
+            with naming(f"feature {name!r}"):
+                kind.check_weights(kinds)
     inputs, outputs = document.get("inputs") or {}, document.get("outputs")
     if not isinstance(inputs, Mapping):
         raise SpecError("inputs must map each of the graph's inputs to a feature, or to a list of features")
@@ -92,34 +101,16 @@ def _is_list(entry: object) -> bool:
 
 def _read_kind(name: str, entry: object, folder: Path) -> AnyKind:
     check_name(name)
-    try:
+    with naming(f"feature {name!r}"):
         kind, given = read_entry(entry, KINDS)
         if isinstance(given.get("vocabulary"), str):
             given["vocabulary"] = folder / Path(given["vocabulary"]).expanduser()
         return kind(**given)
-    except SpecError as error:
-        raise SpecError(f"feature {name!r}: {error}") from None
-
-
-def _check_weights(name: str, kind: KeyList, weights: AnyKind | None) -> None:
-    if type(weights) is not NumberList or _cut_and_side(weights) != _cut_and_side(kind):
-        raise SpecError(
-            f"feature {name!r}: its weights {kind.weights!r} must be a number_list of the spec, "
-            "with the same max_length, overflow and side"
-        )
-    if kind.missing_values and kind.strings:
-        raise SpecError(f"feature {name!r}: missing_values drops values but not their weights; leave out one of them")
-
-
-def _cut_and_side(kind: ListKind) -> tuple[int | None, str, str]:
-    return kind.max_length, kind.overflow, kind.side
 
 
 def _read_parts(name: str, entry: Any, kinds: Mapping[str, AnyKind]) -> tuple[Part, ...]:
-    try:
+    with naming(f"input {name!r}"):
         return tuple(_read_part(each, kinds) for each in (entry if _is_list(entry) and entry else [entry]))
-    except SpecError as error:
-        raise SpecError(f"input {name!r}: {error}") from None
 
 
 def _read_part(entry: Any, kinds: Mapping[str, AnyKind]) -> Part:

@@ -33,4 +33,4 @@ IdKind = Id | IdList
 """The kinds whose keys are integers, which alone have `unknown_buckets`."""
 
 AnyKind = Id | Category | Number | Datetime | Vector | IdList | CategoryList | Text | NumberList | VectorList
-KINDS: dict[str, type[AnyKind]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyKind)}
+KINDS: dict[str, type[AnyKind]] = {kind.tag(): kind for kind in get_args(AnyKind)}

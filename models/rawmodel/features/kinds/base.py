@@ -1,20 +1,18 @@
-"""What every kind does, and what the kinds with a table have in common."""
+"""What training adds to every kind: fitting, and the options of an embedding table."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
 from numpy.typing import NDArray
 
 from rawmodel.errors import SpecError
-from rawmodel.features.buckets import check_buckets, hashing_of
-from rawmodel.features.options import BucketCount, Flag, Name, Norm, Positive, Strings, check_options
+from rawmodel.features.kinds import common
+from rawmodel.features.options import Flag, Name, Norm, Positive, TableSize, convert_option
 from rawmodel.features.pretrained import ProvidedArray, read_vectors, read_vocabulary
 from rawmodel.features.tallies import IdTally, Statistics, StringTally
 from rawmodel.features.vocabulary import IdSpelling, Vocabulary
 from rawserve._core import Columns
-from rawserve.signature import features
-from rawserve.signature.hashing import HashFunction
+from rawserve.signature.features import Feature
 
 _TABLE_OPTIONS = (
     "dim", "min_count", "max_size", "vocabulary", "vectors", "freeze", "sparse", "buckets", "unknown_buckets",
@@ -39,54 +37,28 @@ class Learner(NamedTuple):
     finish: Callable[[], Learnt]
 
 
-class Kind(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", omit_defaults=True, repr_omit_defaults=True):
-    """What every kind of feature does: check its options, learn from data, and give its entry in the signature."""
-
-    _feature: ClassVar[type[features.Feature]]
-
-    tidy: Flag = False
-    missing_values: Strings = ()
-
-    def __post_init__(self) -> None:
-        check_options(self)
-
-    @property
-    def kind(self) -> str:
-        return str(self.__struct_config__.tag)
+class Kind(common.Kind):
+    """A kind of a training spec, which learns its vocabulary or statistics from data."""
 
     @property
     def shares_with(self) -> str | None:
         """The feature whose table this one uses, if it has none of its own."""
         return None
 
-    @property
-    def weighted_by(self) -> str | None:
-        """The feature that holds a weight for each of this one's values."""
-        return None
-
-    def chosen(self, *names: str) -> list[str]:
-        """Those of these options that the kind has, and that differ from their default."""
-        fields = msgspec.structs.fields(self)
-        return [field.name for field in fields if field.name in names and getattr(self, field.name) != field.default]
-
-    def feature(self, name: str, tensor: str, vocabulary: Vocabulary | None = None) -> features.Feature:
-        """The signature's entry, which takes every option that it has a field for."""
-        shared = {key: getattr(self, key) for key in self.__struct_fields__ if key in self._feature.__struct_fields__}
-        if vocabulary is not None and "missing" in self._feature.__struct_fields__:
-            shared["missing"] = self._stand_in(vocabulary)
-        return self._feature(name=name, tensor=tensor, **shared, **self._derived_fields())
+    def fitted_feature(self, name: str, vocabulary: Vocabulary | None) -> Feature:
+        """The signature's entry, in which a key that the vocabulary lacks stands for a missing value."""
+        has_stand_in = vocabulary is not None and "missing" in self.feature_type.__struct_fields__
+        feature: Feature = self.feature(name, **{"missing": self._stand_in(vocabulary)} if has_stand_in else {})
+        return feature
 
     def learner(self) -> Learner:
         return Learner(lambda columns, position: None, Learnt)
-
-    def _derived_fields(self) -> dict[str, Any]:
-        return {}
 
     def _stand_in(self, vocabulary: Any) -> Any:
         return vocabulary.absent_key()
 
 
-class Embedded(Kind, frozen=True, kw_only=True):
+class Embedded(Kind):
     """A kind with a table."""
 
     dim: Positive = 16
@@ -99,26 +71,18 @@ class Embedded(Kind, frozen=True, kw_only=True):
         return values
 
 
-class Keyed(Embedded, frozen=True, kw_only=True):
+class Keyed(common.Keyed, Embedded):
     """A kind whose values are its table's keys. `vocabulary` and `vectors` take values or a file's path."""
 
-    key_type: ClassVar[type] = object
-
     share: Name | None = None
-    vocabulary: Any = None
     vectors: Any = None
     freeze: Flag = False
     sparse: Flag = False
-    buckets: BucketCount | None = None
-    hash: HashFunction | None = None
-    unsigned: Flag = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.share:
-            check_buckets(self.hash, self.buckets, self.unsigned, self.key_type is object)
         if self.vocabulary is not None and not isinstance(self.vocabulary, ProvidedArray):
-            msgspec.structs.force_setattr(self, "vocabulary", read_vocabulary(self.vocabulary, self.key_type is object))
+            self._set("vocabulary", read_vocabulary(self.vocabulary, self.strings))
         if self.vectors is not None:
             self._take_vectors()
         elif self.freeze and not self.share:
@@ -134,14 +98,14 @@ class Keyed(Embedded, frozen=True, kw_only=True):
 
     def table_options(self) -> dict[str, Any]:
         """The options that a feature with `share` takes from the table's owner."""
-        return {option: value for option, value in msgspec.structs.asdict(self).items() if option in _TABLE_OPTIONS}
+        return {option: getattr(self, option) for option in self.options() if option in _TABLE_OPTIONS}
 
     def learner(self) -> Learner:
         if self.vocabulary is not None:
             return Learner(lambda columns, position: None, lambda: Learnt(self.vocabulary.vocabulary()))
         if self.buckets:
             return super().learner()
-        tally, spelling = StringTally() if self.key_type is object else IdTally(), IdSpelling()
+        tally, spelling = StringTally() if self.strings else IdTally(), IdSpelling()
 
         def add(columns: Columns, position: int) -> None:
             tally.add(columns.present(position))
@@ -154,8 +118,10 @@ class Keyed(Embedded, frozen=True, kw_only=True):
 
         return Learner(add, finish)
 
-    def _derived_fields(self) -> dict[str, Any]:
-        return {"hashing": hashing_of(self.hash, self.buckets, self.unsigned)}
+    def _check_buckets(self) -> None:
+        convert_option("buckets", self.buckets, TableSize | None)
+        if not self.share:  # The owner's options are checked, and then copied.
+            super()._check_buckets()
 
     def _take_vectors(self) -> None:
         if self.vocabulary is None:
@@ -166,8 +132,8 @@ class Keyed(Embedded, frozen=True, kw_only=True):
             raise SpecError(f"there are {count} vectors for {keys} keys; give one for each, and none for row 0")
         if self.chosen("dim") and self.dim != width:
             raise SpecError(f"dim is {self.dim}, but the vectors have {width} numbers; leave dim out")
-        msgspec.structs.force_setattr(self, "vectors", vectors)
-        msgspec.structs.force_setattr(self, "dim", width)
+        self._set("vectors", vectors)
+        self._set("dim", width)
 
     def _refuse_with(self, option: str, *others: str, because: str) -> None:
         if self.chosen(option) and (clashing := self.chosen(*others)):

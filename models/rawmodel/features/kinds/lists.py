@@ -1,40 +1,43 @@
 """The kinds that hold any number of values a row."""
 
 import math
-from typing import Any
-
-import numpy as np
 
 from rawmodel.errors import SpecError
+from rawmodel.features.kinds import common
 from rawmodel.features.kinds.base import Keyed, Kind
-from rawmodel.features.options import BucketCount, Flag, Name, Pooling, Positive, Separator, Size
-from rawserve.signature import features, lists
-from rawserve.signature.lists import Overflow, Tokeniser
+from rawmodel.features.options import Pooling, Positive, TableSize
 
 BAG_POOLINGS = ("sum", "mean", "max", "sqrtn")
 """The poolings that need no padding."""
 
 
-def _check_list(kind: "Bag | Series") -> None:
-    if kind.overflow != "refuse" and kind.max_length is None:
-        raise SpecError(f"overflow is {kind.overflow!r}, which needs a max_length")
-    if kind.pooling == "transformer" and kind.max_length is None:
-        raise SpecError("pooling is 'transformer', which needs a max_length: it learns a vector for each position")
-
-
-class Bag(Keyed, frozen=True, kw_only=True):
-    """Any number of keys a row, whose embeddings are pooled into one or read as a sequence."""
+class Pooled(common.ListKind, Kind):
+    """A list whose items are pooled into one vector, or read as a sequence."""
 
     pooling: Pooling = "mean"
-    max_length: Positive | None = None
-    overflow: Overflow = "refuse"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_list(self)
+        self.check_overflow()
+        if self.pooling == "transformer" and self.max_length is None:
+            raise SpecError("pooling is 'transformer', which needs a max_length: it learns a vector for each position")
 
 
-class IdList(Bag, frozen=True, kw_only=True, tag="id_list"):
+class Bag(Pooled, Keyed):
+    """A list of keys, whose embeddings are pooled."""
+
+
+class Series(Pooled):
+    """A list of numbers or vectors, which are pooled as they were sent. `dim` is a learnt pooling's hidden size."""
+
+    dim: Positive | None = None
+
+    @property
+    def item_width(self) -> int:
+        return math.prod(self.item_shape)
+
+
+class IdList(common.IdList, Bag):
     """A feature that holds a list of 64-bit integers in each row, such as the items that a user clicked.
 
     Each id is embedded as for `Id`, and a *pooling* then makes one vector of each row's embeddings. For a batch of B
@@ -65,19 +68,10 @@ class IdList(Bag, frozen=True, kw_only=True, tag="id_list"):
         torch.Size([2, 4])
     """
 
-    _feature = lists.IdList
-    key_type = np.int64
-
-    unknown_buckets: BucketCount | None = None
-    separator: Separator | None = None
-    weights: Name | None = None
-
-    @property
-    def weighted_by(self) -> str | None:
-        return self.weights
+    unknown_buckets: TableSize | None = None
 
 
-class CategoryList(Bag, frozen=True, kw_only=True, tag="category_list"):
+class CategoryList(common.CategoryList, Bag):
     """A feature that holds a list of strings in each row, such as a film's genres.
 
     Each string is embedded as for `Category`, and each row's embeddings are pooled as for `IdList`. For a batch of B
@@ -96,18 +90,8 @@ class CategoryList(Bag, frozen=True, kw_only=True, tag="category_list"):
         ['Drama', 'Comedy']
     """
 
-    _feature = lists.CategoryList
 
-    lower: Flag = False
-    separator: Separator | None = None
-    weights: Name | None = None
-
-    @property
-    def weighted_by(self) -> str | None:
-        return self.weights
-
-
-class Text(Bag, frozen=True, kw_only=True, tag="text"):
+class Text(common.Text, Bag):
     """A feature that holds free text in each row, such as a search query.
 
     The text is put in lower case and cut into *tokens*, which are then embedded and pooled as a `CategoryList` is. For
@@ -128,35 +112,8 @@ class Text(Bag, frozen=True, kw_only=True, tag="text"):
         ['good', ',', 'very']
     """
 
-    _feature = lists.Text
 
-    lower: Flag = False
-    tokeniser: Tokeniser = "words-1"
-
-
-class Series(Kind, frozen=True, kw_only=True):
-    """Any number of items a row, which reach the pooling as they are. `dim` is a learned pooling's hidden size."""
-
-    dim: Positive | None = None
-    pooling: Pooling = "mean"
-    max_length: Positive | None = None
-    overflow: Overflow = "refuse"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_list(self)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Of one item in a sequence."""
-        return (1,)
-
-    @property
-    def item_width(self) -> int:
-        return math.prod(self.shape)
-
-
-class NumberList(Series, frozen=True, kw_only=True, tag="number_list"):
+class NumberList(common.NumberList, Series):
     """A feature that holds a list of numbers in each row, such as the seconds spent on each page.
 
     The numbers are pooled as they were sent, with no table. For a batch of B rows, the encoding is `[B, 1]`, or
@@ -175,12 +132,8 @@ class NumberList(Series, frozen=True, kw_only=True, tag="number_list"):
         [[9.0], [0.0]]
     """
 
-    _feature = lists.NumberList
 
-    separator: Separator | None = None
-
-
-class VectorList(Series, frozen=True, kw_only=True, tag="vector_list"):
+class VectorList(common.VectorList, Series):
     """A feature that holds a list of vectors or arrays in each row, such as the frames of a clip.
 
     Each item is flattened to its W numbers, and the items are pooled as they were sent. For a batch of B rows, the
@@ -199,21 +152,3 @@ class VectorList(Series, frozen=True, kw_only=True, tag="vector_list"):
         >>> rm.Encoder(features)(features.collate(rows))["frames"].tolist()
         [[2.0, 4.0]]
     """
-
-    _feature = lists.VectorList
-
-    size: Size
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        try:
-            features.check_shape(self.shape)
-        except ValueError as error:
-            raise SpecError(f"size is {self.size!r}; {error}") from None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.size,) if isinstance(self.size, int) else self.size
-
-    def _derived_fields(self) -> dict[str, Any]:
-        return {"shape": self.shape}

@@ -7,18 +7,18 @@ from numpy.typing import NDArray
 
 from rawmodel.errors import SpecError
 from rawmodel.features.calendar import calendar_keys
+from rawmodel.features.kinds import common
 from rawmodel.features.kinds.base import Embedded, Keyed, Kind, Learner, Learnt
-from rawmodel.features.options import Bins, BucketCount, Flag, Positive, Separator, Strings
+from rawmodel.features.options import Bins, Flag, Positive, TableSize
 from rawmodel.features.tallies import IdTally, NumberTally
 from rawmodel.features.vocabulary import UNLIKELY_ID
 from rawserve._core import Columns
-from rawserve.signature import features
 
 CODE_LIMIT = 2**24
 """From here on a float32 no longer tells whole numbers apart."""
 
 
-class Id(Keyed, frozen=True, kw_only=True, tag="id"):
+class Id(common.Id, Keyed):
     """A feature that holds one 64-bit integer in each row, such as a user's id.
 
     Fitting makes a *vocabulary* of the V known ids, its *keys*, and gives them the indices 1 to V in a table of
@@ -66,17 +66,14 @@ class Id(Keyed, frozen=True, kw_only=True, tag="id"):
         Embedding(3, 8)
     """
 
-    _feature = features.Id
-    key_type = np.int64
-
-    unknown_buckets: BucketCount | None = None
+    unknown_buckets: TableSize | None = None
 
     def _stand_in(self, vocabulary: Any) -> Any:
         # The stand-in gets index 0 and no bucket, so it should not be an id that anyone sends.
         return vocabulary.absent_key(UNLIKELY_ID if self.unknown_buckets else 0)
 
 
-class Category(Keyed, frozen=True, kw_only=True, tag="category"):
+class Category(common.Category, Keyed):
     """A feature that holds one string in each row, such as a country.
 
     Each known string has its own embedding, and an unknown or missing one gets index 0. For a batch of B rows, the
@@ -97,12 +94,8 @@ class Category(Keyed, frozen=True, kw_only=True, tag="category"):
         tensor([2, 0])
     """
 
-    _feature = features.Category
 
-    lower: Flag = False
-
-
-class Number(Embedded, frozen=True, kw_only=True, tag="number"):
+class Number(common.Number, Embedded):
     """A feature that holds one quantity in each row, such as a price.
 
     Its encoding has these parts, side by side:
@@ -132,9 +125,6 @@ class Number(Embedded, frozen=True, kw_only=True, tag="number"):
         [[1.0, 0.0], [0.0, 1.0]]
     """
 
-    _feature = features.Number
-
-    missing_values: Strings = features.NUMBER_GAPS
     bins: Bins = 16
     codes: Flag = False
 
@@ -169,7 +159,7 @@ def _codes(numbers: NDArray[np.float32]) -> NDArray[np.int64]:
     return np.where(whole, numbers, CODE_LIMIT).astype(np.int64)
 
 
-class Datetime(Embedded, frozen=True, kw_only=True, tag="datetime"):
+class Datetime(common.Datetime, Embedded):
     """A feature that holds one date or time in each row.
 
     A value is ISO 8601 text, which is in UTC if it has no offset, or a time from Python, NumPy or pandas. It may also
@@ -193,10 +183,6 @@ class Datetime(Embedded, frozen=True, kw_only=True, tag="datetime"):
         torch.Size([2, 4])
     """
 
-    _feature = features.Datetime
-
-    missing_values: Strings = features.TIME_GAPS
-
     def learner(self) -> Learner:
         tally = IdTally()
 
@@ -206,7 +192,7 @@ class Datetime(Embedded, frozen=True, kw_only=True, tag="datetime"):
         return Learner(add, lambda: Learnt(tally.vocabulary(self.min_count, self.max_size)))
 
 
-class Vector(Kind, frozen=True, kw_only=True, tag="vector"):
+class Vector(common.Vector, Kind):
     """A feature that holds a fixed number of numbers in each row, such as an embedding from another model.
 
     The numbers reach the network as they were sent, so for a batch of B rows the encoding is `[B, size]`. A missing
@@ -225,10 +211,4 @@ class Vector(Kind, frozen=True, kw_only=True, tag="vector"):
         [[0.5, 2.0], [0.0, 0.0]]
     """
 
-    _feature = features.Vector
-
     size: Positive
-    separator: Separator | None = None
-
-    def _derived_fields(self) -> dict[str, Any]:
-        return {"shape": (self.size,)}
