@@ -84,8 +84,7 @@ def write_members(contents: Contents, archive: zipfile.ZipFile) -> None:
     header = _Header(FORMAT, {}, {}, contents.statistics)
     for name, kind in contents.kinds.items():
         entry = header.features[name] = {"kind": kind.kind}
-        for option in kind.chosen(*kind.__struct_fields__):
-            value = getattr(kind, option)
+        for option, value in kind.given().items():
             entry[option] = write_array(value.array, archive) if isinstance(value, ProvidedArray) else value
         if (vocabulary := contents.vocabularies.get(name)) is not None and not kind.chosen("share", "vocabulary"):
             keys = vocabulary.keys.view(np.uint64) if vocabulary.unsigned else vocabulary.keys

@@ -1,9 +1,8 @@
 """What must hold across a spec's features: their names, and the links that `share` and `weights` make."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
-
-import msgspec
 
 from rawmodel.errors import SpecError, nearest
 from rawmodel.features.kinds import AnyKind, CategoryList, IdList, Keyed, Kind, NumberList
@@ -50,7 +49,7 @@ def _check_weights(kind: IdList | CategoryList, kinds: Mapping[str, AnyKind]) ->
         raise SpecError(f"weights names {kind.weights!r}, of kind {weights.kind}; it must be a number_list")
     if (weights.max_length, weights.overflow) != (kind.max_length, kind.overflow):
         raise SpecError(f"its weights {kind.weights!r} must have the same max_length and overflow, to be cut alike")
-    if kind.missing_values and kind.key_type is object:
+    if kind.missing_values and kind.strings:
         raise SpecError("missing_values drops values but not their weights; leave out one of the two options")
 
 
@@ -60,7 +59,7 @@ def _sharing(name: str, kind: Any, kinds: Mapping[str, AnyKind]) -> Any:
     owner = kinds[kind.share]
     if kind.share == name:
         raise SpecError("share names the feature itself; name another, or leave it out")
-    if not isinstance(owner, Keyed) or owner.key_type is not kind.key_type:
+    if not isinstance(owner, Keyed) or owner.strings is not kind.strings:
         raise SpecError(
             f"kind {kind.kind} cannot share with {kind.share!r}, of kind {owner.kind}; "
             "ids share with ids, and strings with strings"
@@ -72,4 +71,4 @@ def _sharing(name: str, kind: Any, kinds: Mapping[str, AnyKind]) -> Any:
     for option in kind.chosen(*inherited):
         if own[option] != inherited[option]:
             raise SpecError(f"it shares the table of {kind.share!r}, so set {option} there")
-    return msgspec.structs.replace(kind, **inherited, max_norm=kind.max_norm or owner.max_norm)
+    return replace(kind, **inherited, max_norm=kind.max_norm or owner.max_norm)

@@ -16,7 +16,7 @@ AnyOf = TypeVar("AnyOf", bound=Feature)
 
 
 def make_signature(kinds: Mapping[str, AnyKind], vocabularies: Mapping[str, Vocabulary]) -> Signature:
-    return Signature(name_tensors(kind.feature(name, name, vocabularies.get(name)) for name, kind in kinds.items()))
+    return Signature(name_tensors(kind.fitted_feature(name, vocabularies.get(name)) for name, kind in kinds.items()))
 
 
 def name_tensors(features: Iterable[AnyOf], taken: Iterable[str] = ()) -> Iterator[AnyOf]:

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import msgspec
 import numpy as np
 
 from rawmodel.features.archive import Contents, read_archive, write_archive
@@ -204,7 +204,7 @@ class Features:
     def extend_clean(self, chunks: Iterable[Columns]) -> "Features":
         # Known values must not use up `max_size` a second time, so it is applied after they are set aside.
         uncapped = {
-            name: msgspec.structs.replace(kind, max_size=None) if kind.chosen("max_size") else kind
+            name: replace(kind, max_size=None) if isinstance(kind, Embedded) else kind
             for name, kind in self.spec.kinds.items()
         }
         fresh, owners = Spec(uncapped).fit_clean(chunks).vocabularies, self.spec.owners

@@ -4,14 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
 from rawmodel.errors import SpecError, nearest
-from rawmodel.features.kinds import KINDS, AnyKind, Kind
-from rawmodel.features.options import options
+from rawmodel.features.kinds import KINDS, AnyKind, Kind, common
 from rawmodel.features.pretrained import ProvidedArray
 
-AnyStruct = TypeVar("AnyStruct", bound=msgspec.Struct)
+SomeKind = TypeVar("SomeKind", bound=common.Kind)
 
 
 def read_kinds(document: object, folder: Path) -> dict[str, AnyKind]:
@@ -34,7 +31,7 @@ def write_kinds(kinds: Mapping[str, AnyKind]) -> dict[str, Any]:
     return {"features": {name: _write_kind(kind) for name, kind in kinds.items()}}
 
 
-def read_entry(entry: object, kinds: Mapping[str, type[AnyStruct]]) -> tuple[type[AnyStruct], dict[str, Any]]:
+def read_entry(entry: object, kinds: Mapping[str, type[SomeKind]]) -> tuple[type[SomeKind], dict[str, Any]]:
     """One feature's kind and options, whose names are checked."""
     if not isinstance(entry, Mapping) or "kind" not in entry:
         raise SpecError(f"it needs a kind, as in {{kind: id}}; the kinds are {', '.join(kinds)}")
@@ -42,13 +39,13 @@ def read_entry(entry: object, kinds: Mapping[str, type[AnyStruct]]) -> tuple[typ
     name = given.pop("kind")
     if not isinstance(name, str) or name not in kinds:
         raise SpecError(f"unknown kind {name!r}; {nearest(name, kinds)}, of {', '.join(kinds)}")
-    known = options(kinds[name])
+    known = kinds[name].options()
     for option in given:
         if option not in known:
             raise SpecError(f"kind {name} has no option {option!r}; {nearest(option, known)}, of {', '.join(known)}")
-    for field in msgspec.structs.fields(kinds[name]):
-        if field.required and field.name not in given:
-            raise SpecError(f"kind {name} needs the option {field.name!r}")
+    for option, is_required in known.items():
+        if is_required and option not in given:
+            raise SpecError(f"kind {name} needs the option {option!r}")
     return kinds[name], given
 
 
@@ -62,8 +59,7 @@ def _read_kind(entry: object, folder: Path) -> AnyKind:
 
 def _write_kind(kind: Kind) -> dict[str, Any]:
     entry: dict[str, Any] = {"kind": kind.kind}
-    for field in msgspec.structs.fields(kind):
-        if (value := getattr(kind, field.name)) != field.default:
-            value = value.written() if isinstance(value, ProvidedArray) else value
-            entry[field.name] = list(value) if isinstance(value, tuple) else value
+    for option, value in kind.given().items():
+        value = value.written() if isinstance(value, ProvidedArray) else value
+        entry[option] = list(value) if isinstance(value, tuple) else value
     return entry

@@ -13,7 +13,6 @@ from dataclasses import replace
 from itertools import chain, combinations
 from typing import Any, NamedTuple, get_args
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -90,7 +89,7 @@ class _Trial:
 
 
 def _changed(layout: Layout, names: Sequence[str], options: dict[str, Any]) -> Repair:
-    kinds = {name: msgspec.structs.replace(layout.kinds[name], **options) for name in names}
+    kinds = {name: replace(layout.kinds[name], **options) for name in names}
     text = ", ".join(f"{option}: {_in_yaml(value)}" for option, value in options.items())
     return Repair(tuple(names), text, layout.with_kinds(kinds))
 
