@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from rawmodel.errors import ExportError
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import Vocabulary
-from rawmodel.graph.samples import Raw, Samples
+from rawmodel.graph.samples import VARIED, complete, row_maker
 from rawmodel.graph.ties import Ties
 from rawmodel.graph.tracer import run_model
 from rawserve._core import Columns
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
 from rawserve.signature.errors import InputError
+from rawserve.signature.samples import RowMaker
 from rawserve.signature.spreads import linked_lists
 
 Answers = dict[str, NDArray[Any]]
@@ -58,9 +59,9 @@ class Parity:
         self._read = features.spec.reader().read_rows
 
     def check(self, examples: Columns) -> None:
-        samples = Samples(self._features, self._saved.signature.features)
-        varied, (long_raw,) = self._read(samples.varied_rows(_BATCH_ROWS)), samples.rows(1, _LONG_LENGTH)
-        long, unpadded = self._read([long_raw]), self._read([samples.without_padding(long_raw)])
+        maker = row_maker(self._features, self._saved.signature.features)
+        varied, (long_raw,) = self._read(maker.rows(_BATCH_ROWS, VARIED)), maker.rows(1, complete(_LONG_LENGTH))
+        long, unpadded = self._read([long_raw]), self._read([self._without_padded_lists(long_raw)])
         empty = self._read([{}])
         batches = [(f"{count} made-up row(s)", _part(varied, 0, count)) for count in (_BATCH_ROWS, 3, 1)]
         batches += [("rows with no values", self._read([{}] * 3)), ("one row with no values", empty)]
@@ -74,13 +75,19 @@ class Parity:
                     f"the file does not match PyTorch on {what}: {difference}; look for randomness outside training "
                     "mode, or Python that depends on a batch's size or values"
                 )
-        alone = [*_first_rows(varied), empty, self._read(samples.rows(1, 1)), *_first_rows(examples)]
+        alone = [*_first_rows(varied), empty, self._read(maker.rows(1, complete(1))), *_first_rows(examples)]
         self._check_neighbour(alone, unpadded, _MIXED_ROWS)
         if long.dump() != unpadded.dump():
             self._check_neighbour(alone, long, _READ_PADDING)
-        self._check_context(samples)
+        self._check_context(maker)
 
-    def _check_context(self, samples: Samples) -> None:
+    def _without_padded_lists(self, row: dict[str, Any]) -> dict[str, Any]:
+        """The row without the lists that would lengthen its neighbours' padding."""
+        groups = linked_lists(self._saved.signature.features)
+        padded = {each.name for group in groups if any(one.padded for one in group) for each in group}
+        return {name: value for name, value in row.items() if name not in padded}
+
+    def _check_context(self, maker: RowMaker) -> None:
         """Lists that a context holds are pooled once. The rows must answer as if each had been sent them."""
         spread = self._saved.manifest.spread_lists
         groups = [{each.name for each in group} for group in linked_lists(self._saved.signature.features)]
@@ -89,7 +96,7 @@ class Parity:
             return
         requests = []
         for shared in (set().union(*groups), set(), set().union(*groups[::2])):
-            (whole,), raws = samples.rows(1, _CONTEXT_LENGTH), samples.varied_rows(_CONTEXT_ROWS)
+            (whole,), raws = maker.rows(1, complete(_CONTEXT_LENGTH)), maker.rows(_CONTEXT_ROWS, VARIED)
             own = [{name: value for name, value in raw.items() if name not in shared} for raw in raws]
             requests.append(self._read(own, {name: whole[name] for name in shared}))
         repeated = self._features.signature.join(requests)
@@ -106,8 +113,8 @@ class Parity:
 
     def probe(self) -> Probe:
         """Only finite float outputs are stored: JSON has no NaN, and another device may break a tie another way."""
-        samples = Samples(self._features, self._saved.signature.features)
-        raws: list[Raw] = [*samples.rows(2, 3), *samples.varied_rows(3), {}]
+        maker = row_maker(self._features, self._saved.signature.features)
+        raws = [*maker.rows(2, complete(3)), *maker.rows(3, VARIED), {}]
         answers = {name: each for name, each in self._from_file(self._read(raws)).items() if each.dtype.kind == "f"}
         finite = np.ones(len(raws), bool)
         for name, array in answers.items():

@@ -18,7 +18,7 @@ from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.graph.failures import FIXED_SIZE_MESSAGE, FixedSizeError, as_export_error, is_about_a_size
 from rawmodel.graph.modules import LARGEST_SIZE, LEAST_FREE_SIZE, input_shapes, is_free, quiet
-from rawmodel.graph.samples import Samples
+from rawmodel.graph.samples import complete, row_maker
 from rawmodel.graph.sequences import as_padded, compute_lengths
 from rawmodel.graph.simplifying import simplify
 from rawmodel.graph.user_code import causes
@@ -121,7 +121,7 @@ def _learnt_lists(features: Features) -> list[str]:
 
 def trace_model(model: torch.nn.Module, features: Features) -> Traced:
     """`model` is on the CPU and in evaluation mode."""
-    batch = features.collate(Samples(features).rows(_EXAMPLE_ROWS, _EXAMPLE_LENGTH))
+    batch = features.collate(row_maker(features).rows(_EXAMPLE_ROWS, complete(_EXAMPLE_LENGTH)))
     values = {name: batch[name] for name in batch}
     with recording_paddings(Paddings()) as paddings:
         outputs = run_model(model, values)

@@ -1,4 +1,4 @@
-"""What a file must show to be trusted: it runs, keeps rows apart and gives the answers that it was saved with."""
+"""Warm-up at load: a model must run on batches of every size, and give the answers that it was saved with."""
 
 from typing import Any
 
@@ -9,23 +9,19 @@ from rawserve.artifact.errors import ModelError, OutOfMemoryError, RowAxisError,
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
 from rawserve.signature.errors import InputError
-from rawserve.signature.features import Feature
 from rawserve.signature.reader import Reader
+from rawserve.signature.samples import Row, blank_value, clamp
 
 
-def example_rows(model: Model) -> list[dict[str, Any]]:
-    """Raw rows that fit the signature: the probe's, or made-up ones."""
-    probe = model.manifest.probe
+def example_rows(model: Model) -> list[Row]:
+    """Raw rows that fit the signature: the probe's, or one of blanks."""
+    features, probe = model.signature.features, model.manifest.probe
     if not (probe and probe.rows):
-        return [_placeholder_row(model)]
-    features, blank = model.signature.features, _placeholder_row(model)
-    return [row | {each.name: _taken(each, row, blank) for each in features if each.bounds} for row in probe.rows]
-
-
-def _taken(feature: Feature, row: dict[str, Any], blank: dict[str, Any]) -> Any:
-    """An export's made-up rows took no notice of where its tables start."""
-    value = row.get(feature.name)
-    return blank[feature.name] if value is None and feature.required else feature.nearest_taken(value)
+        return [{each.name: blank_value(each) for each in features}]
+    # Bounds are read from the graph at load, so the probe's rows may lie outside them.
+    bounded, required = [each for each in features if each.bounds], [each for each in features if each.required]
+    rows = [row | {each.name: clamp(each, row.get(each.name)) for each in bounded} for row in probe.rows]
+    return [row | {each.name: blank_value(each) for each in required if row.get(each.name) is None} for row in rows]
 
 
 def warm_up(model: Model, largest_rows: int = 3) -> str | None:
@@ -34,11 +30,10 @@ def warm_up(model: Model, largest_rows: int = 3) -> str | None:
     A file with no manifest may fail on made-up values, since its graph may rightly accept only values that it
     knows. It is then served without `model.warm`, and this returns how it failed.
     """
-    reader, placeholder = Reader(model.signature), _placeholder_row(model)
-    empty = {feature.name: placeholder[feature.name] for feature in model.signature.features if feature.required}
+    reader, examples = Reader(model.signature), example_rows(model)
+    empty = {feature.name: examples[0][feature.name] for feature in model.signature.features if feature.required}
     try:
-        reader.read_rows([placeholder], place="probe")
-        rows = reader.read_rows(example_rows(model), place="probe")
+        rows = reader.read_rows(examples, place="probe")
         for count in (1,) if model.takes_one_row else sorted({1, 2, 3, largest_rows}):
             arrays = model.run(model.signature.collate_for_session(rows.take(np.arange(count) % len(rows)))).arrays
             model.warm_row_values = sum(array.size for array in arrays) // count
@@ -60,10 +55,6 @@ def check_against(model: Model, judge: Model) -> None:
     arrays = judge.run(judge.signature.collate_for_session(rows)).arrays
     outputs = {output.name: array.tolist() for output, array in zip(judge.manifest.outputs, arrays, strict=True)}
     _check_answers(model, Probe(rows=[], outputs=outputs), [rows], 0)
-
-
-def _placeholder_row(model: Model) -> dict[str, Any]:
-    return {feature.name: feature.nearest_taken(feature.placeholder()) for feature in model.signature.features}
 
 
 def _check_probe(model: Model, probe: Probe) -> None:

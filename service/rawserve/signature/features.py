@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 from numpy.typing import NDArray
 
 from rawserve.signature.elements import ELEMENTS, INT64_MIN, Element, ElementName
@@ -102,24 +101,6 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
 
     def json_schema(self) -> dict[str, Any]:
         return self.element.schema
-
-    def placeholder(self) -> Any:
-        """A made-up raw value, for a file that brings no probe rows."""
-        return self.element.blank
-
-    def nearest_taken(self, value: Any) -> Any:
-        """A made-up raw value, moved inside the feature's choices and bounds."""
-        if self.choices and isinstance(value, list):
-            return list(map(self.nearest_taken, value))
-        if self.choices:
-            return value if value is None or value in self.choices else self.choices[0]
-        if not self.bounds or value is None:
-            return value
-        numbers = np.array(value, object)
-        for at, number in enumerate(numbers.flat):
-            low, high, takes_nan = self.bounds[at % len(self.bounds)].interval
-            numbers.flat[at] = min(max(number if takes_nan or number == number else 0, low), high)
-        return numbers.tolist()
 
     def check_restrictions(self) -> None:
         """Raise `ValueError` if its choices or bounds are not for its type."""
@@ -243,6 +224,3 @@ class Vector(Feature, frozen=True, kw_only=True, tag="vector"):
 
     def json_schema(self) -> dict[str, Any]:
         return array_schema(self.element.schema, self.shape)
-
-    def placeholder(self) -> Any:
-        return np.full(self.shape, self.element.blank, object).tolist()

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-import numpy as np
 
 from rawserve.signature.elements import ElementName
 from rawserve.signature.features import Feature, Shape, Vector, array_schema, check_shape
@@ -69,9 +68,6 @@ class ListFeature(Feature, frozen=True, kw_only=True):
         bound = {"maxItems": self.max_length} if self.max_length and self.overflow == "refuse" else {}
         return {"type": "array", "items": array_schema(self.element.schema, self.item_shape), **bound}
 
-    def placeholder(self) -> Any:
-        return np.full((1, *self.item_shape), self.element.blank, object).tolist()
-
 
 class IdList(ListFeature, frozen=True, kw_only=True, tag="id_list"):
     dtype: ElementName = "int64"
@@ -113,9 +109,6 @@ class Text(ListFeature, frozen=True, kw_only=True, tag="text"):
 
     def json_schema(self) -> dict[str, Any]:
         return self.element.schema
-
-    def placeholder(self) -> str:
-        return "a"
 
 
 def is_sent_as_list(feature: Feature) -> bool:
