@@ -13,6 +13,7 @@ from rawserve.artifact.warm_up import example_rows
 from rawserve.signature.cutting import BatchLimits
 from rawserve.signature.lists import ListFeature, Text
 from rawserve.signature.reader import Reader
+from rawserve.signature.samples import blank_value
 from rawserve.signature.spreads import linked_lists
 
 _Group = Sequence[ListFeature]
@@ -65,6 +66,6 @@ def _item_sizes(group: _Group) -> list[int]:
 def _filled(feature: ListFeature, examples: Sequence[dict[str, Any]], length: int) -> Any:
     """An example's own value, if one has any, since a graph may refuse a made-up one."""
     if isinstance(feature, Text):
-        return " ".join([feature.placeholder()] * length)
+        return " ".join([blank_value(feature)] * length)
     lists = (value for row in examples if isinstance(value := row.get(feature.name), list) and value)
-    return next(lists, feature.nearest_taken(feature.placeholder()))[:1] * length
+    return next(lists, blank_value(feature))[:1] * length
