@@ -78,18 +78,14 @@ def export_model(
     training_missing_rates: Mapping[str, float] | None = None,
     class_outputs: Mapping[str, Sequence[str]] | None = None,
     ignored: Sequence[str] = (),
-    fuse: bool = True,
 ) -> None:
-    """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file.
-
-    Without `fuse`, each feature keeps its own chain of nodes, to compare with.
-    """
+    """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file."""
     model, target = unwrapped(model), Path(path)
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
     with replacing_model(target) as draft, evaluating_on_cpu(model), explaining_failures(model), torch.no_grad():
         traced = trace_model(model, features)
-        lowered = lower(traced, features.signature, class_outputs or {}, fuse)
+        lowered = lower(traced, features.signature, class_outputs or {})
         manifest = Manifest(
             format=FORMAT,
             features=cast(Any, traced.features),

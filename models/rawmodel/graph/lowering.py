@@ -38,9 +38,7 @@ class Lowered(NamedTuple):
     repeats: str | None
 
 
-def lower(
-    traced: Traced, signature: Signature, class_outputs: Mapping[str, Sequence[str]], fuse: bool = True
-) -> Lowered:
+def lower(traced: Traced, signature: Signature, class_outputs: Mapping[str, Sequence[str]]) -> Lowered:
     """Changes `traced.model`."""
     model, graph = traced.model, traced.model.graph
     passes.RemoveUnusedNodesPass()(model)
@@ -50,7 +48,7 @@ def lower(
     op = functions.op
     spreads = Spreads(op, traced.features, {name: graph.inputs.pop() for name in reversed(traced.learnt)})
     compare_ids_exactly(op, _raw_ids(graph, signature))
-    readers = find_readers(graph, signature) if fuse else []
+    readers = find_readers(graph, signature)
     counted = lower_remaps(functions, traced.remaps)
     places = lower_tables(functions, readers, spreads)
     lower_numbers(functions)

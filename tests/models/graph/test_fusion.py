@@ -1,4 +1,4 @@
-"""Features that share a width are fused in the file, and answer as they do alone."""
+"""Features that share a width are fused in the file, and answer as PyTorch does."""
 
 import random
 from unittest import mock
@@ -10,7 +10,6 @@ import pytest
 import rawmodel as rm
 import rawserve
 from rawmodel.graph import fusion
-from rawmodel.graph.export import export_model
 from tests.models.networks import Network, assert_same, by_name, every_output, pytorch_answers
 
 IDS = [f"id{at}" for at in range(5)]
@@ -47,10 +46,9 @@ def model():
 @pytest.fixture(scope="module")
 def folder(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fusion")
-    export_model(model, folder / "fused.onnx")
-    export_model(model, folder / "apart.onnx", fuse=False)
+    rm.export(model, folder / "fused.onnx")
     with mock.patch.object(fusion, "_LARGEST_FUSED_BYTES", 7 * (KNOWN + 1) * 8 * 4):
-        export_model(model, folder / "capped.onnx")
+        rm.export(model, folder / "capped.onnx")
     return folder
 
 
@@ -61,9 +59,9 @@ def files(folder, request):
     }
 
 
-@pytest.mark.parametrize("name", ["fused", "apart", "capped"])
+@pytest.mark.parametrize("name", ["fused", "capped"])
 @pytest.mark.parametrize("rows", [make_rows(1), make_rows(300), make_rows(3, [0]), make_rows(2, [8])], ids=len)
-def test_answers_and_unknown_counts_are_right_fused_or_not(model, files, name, rows):
+def test_answers_and_unknown_counts_are_right_in_one_fused_table_or_two(model, files, name, rows):
     file = files[name]
     assert_same(by_name(file.predict(rows)), pytorch_answers(model, rows))
     unknown = file.run(file.signature.collate(SPEC.reader().read_rows(rows))).unknown
@@ -77,7 +75,7 @@ def test_answers_and_unknown_counts_are_right_fused_or_not(model, files, name, r
 @pytest.mark.parametrize("dims", [(2, 2, 2), (2, 3, 2)], ids=["one table", "two tables"])
 def test_lists_that_are_counted_together_keep_their_own_counts(tmp_path, dims):
     spec = rm.Spec({name: rm.IdList(dim=dim) for name, dim in zip("abc", dims, strict=True)})
-    export_model(Network(spec.fit([dict.fromkeys("abc", (1, 2))]), every_output), tmp_path / "model.onnx")
+    rm.export(Network(spec.fit([dict.fromkeys("abc", (1, 2))]), every_output), tmp_path / "model.onnx")
     file = rawserve.load(tmp_path / "model.onnx", device="cpu", kernels=False)
     rows = spec.reader().read_rows([{"a": [1, 2, 9], "b": [9, 2, 1, 9]}, {"c": [2, 1, 9, 9, 9]}])
     assert file.run(file.signature.collate(rows)).unknown == [1, 2, 3]
@@ -98,5 +96,4 @@ def test_a_width_has_one_table_and_one_pass_for_sums_and_one_for_maxima(files):
 
     assert tables("fused") == [11 * (KNOWN + 1) + 1]
     assert tables("capped") == [4 * (KNOWN + 1) + 1, 7 * (KNOWN + 1) + 1]
-    passes = {name: sum(each.startswith("Pool") for each in file.manifest.kernels) for name, file in files.items()}
-    assert (passes["fused"], passes["apart"]) == (2, 6)
+    assert sum(each.startswith("Pool") for each in files["fused"].manifest.kernels) == 2
