@@ -82,8 +82,10 @@ class Keyed(common.Keyed, Kind):
 
     @property
     def refuses_unknown(self) -> bool:
-        """An encoder has no number for a value that it has not seen, and row 0 is its first key's."""
-        return bool(self.known and self.known.is_from_encoder) and (self.first_row, self.unknown_row) == (None, None)
+        """Without an `unknown_row`, unknown values take index 0, but only if that is free for them."""
+        if not self.known or self.unknown_row is not None:
+            return False
+        return self.known.is_closed or (self.first == 0 and self.known.uses_zero)
 
     @property
     def last(self) -> int:
@@ -102,6 +104,8 @@ class Keyed(common.Keyed, Kind):
             return np.array(values, object)
         places = iter(self.places([value for value in values if value is not None]))
         found = [None if value is None else next(places) for value in values]
+        if self.refuses_unknown and None in found:
+            raise SpecError(f"{show(values[found.index(None)])} has no index; give an unknown_row")
         return np.array([self.unknown if place is None else self.first + place for place in found], object)
 
     def places(self, keys: Sequence[Any]) -> list[int | None]:

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from rawmodel.errors import SpecError, nearest
 from rawmodel.readers.chunks import converted_name
-from rawmodel.wrapping.kinds import AnyKind, KeyList, ListKind
+from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number, OneKey
 from rawmodel.wrapping.source import GraphInput
 from rawmodel.wrapping.spec import Part, WrapSpec, naming
+from rawserve.artifact.dataflow.input_uses import Use, find_uses
+from rawserve.signature.errors import show
 
 Form = Literal["whole", "packed", "flat"]
 """An input is one part in its own shape, several side by side as [B, width], or a list's values with no padding."""
@@ -34,13 +37,17 @@ class Padding(NamedTuple):
 class Layout:
     """How a spec's features fill the inputs of one graph.
 
-    `closed` names the inputs of offsets that end with the total, as with `include_last_offset`.
+    `closed` names the inputs of offsets that end with the total, as with `include_last_offset`. `uses` has what the
+    graph does with each place of each input, once `with_uses` has read it. Made-up rows leave out the
+    `untried` numbers.
     """
 
     spec: WrapSpec
     feeds: tuple[Feed, ...]
     paddings: dict[str, Padding]
     closed: frozenset[str] = frozenset()
+    uses: Mapping[str, list[Use]] = field(default_factory=dict)
+    untried: frozenset[str] = frozenset()
 
     @property
     def kinds(self) -> dict[str, AnyKind]:
@@ -49,6 +56,24 @@ class Layout:
     def feeds_of(self, name: str) -> list[Feed]:
         """Those that take this feature's values."""
         return [feed for feed in self.feeds if Part(name) in feed.parts]
+
+    def uses_of(self, name: str) -> list[Use]:
+        """What the graph does with each place that this feature's values fill, one input after another."""
+        found = []
+        for feed in self.feeds_of(name):
+            uses, start = self.uses.get(feed.input.name, []), 0
+            if feed.form != "packed" or len(uses) <= 1:
+                found += uses
+                continue
+            for part in feed.parts:
+                own = uses[start : (start := start + self.width(part))]
+                found += own if part == Part(name) else []
+        return found
+
+    def choices_of(self, name: str) -> list[Any] | None:
+        """The only values that the graph takes from this feature, as a strict `OneHotEncoder` has them."""
+        lists = [use.choices for use in self.uses_of(name) if use.choices]
+        return sorted(set(lists[0]).intersection(*lists)) if lists and not self.kinds[name].item_shape else None
 
     def may_index(self, name: str) -> bool:
         return any(feed.input.is_index for feed in self.feeds_of(name))
@@ -93,6 +118,26 @@ def fit_layout(spec: WrapSpec, inputs: Mapping[str, GraphInput]) -> Layout:
         if feed.form == "packed":
             _check_width(layout, feed)
     return layout
+
+
+def with_uses(layout: Layout, path: Path) -> Layout:
+    """Adds what the graph at `path` does with its inputs. Raises `SpecError` if it would fail on a default."""
+    shapes = {feed.input.name: _row_shape(layout, feed) for feed in layout.feeds}
+    layout = replace(layout, uses=find_uses(path, shapes).by_input)
+    for name, kind in layout.kinds.items():
+        if not (choices := layout.choices_of(name)):
+            continue
+        if isinstance(kind, Keyed) and kind.known and 0 not in choices:
+            layout = layout.with_kinds({name: replace(kind, vocabulary=replace(kind.known, is_closed=True))})
+        if isinstance(kind, OneKey | Number) and kind.default is not None and kind.encode([None])[0] not in choices:
+            raise SpecError(f"feature {name!r}: default is {show(kind.default)}, which the graph's encoder refuses")
+    return layout
+
+
+def _row_shape(layout: Layout, feed: Feed) -> list[int]:
+    if feed.form == "packed":
+        return [sum(map(layout.width, feed.parts))]
+    return [size if isinstance(size, int) else -1 for size in feed.input.row_shape]
 
 
 def _feed(spec: WrapSpec, graph_input: GraphInput) -> Feed:

@@ -1,43 +1,49 @@
-"""Made-up rows for a layout, on which a wrapped file is tried before it is written."""
+"""The values of a wrap spec's features that go into made-up rows, on which a file is tried before it is written."""
 
-from collections.abc import Iterator
-from itertools import count, cycle
+import math
 from typing import Any
 
 import numpy as np
 
 from rawmodel.wrapping.cleaned import Cleaner
-from rawmodel.wrapping.kinds import AnyKind, Keyed, ListKind, Numeric
+from rawmodel.wrapping.kinds import Keyed, Numeric
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.served import served_features
+from rawserve.artifact.dataflow.input_uses import Use
 from rawserve.signature.features import Feature
+from rawserve.signature.samples import Row, RowMaker, RowStyle
 
-_ROWS, _SPREAD_KEYS = 10, 20
-_LENGTHS = (2, 1, 9, 3, 5, 1, 2, 0)
+_LENGTHS = (2, 1, 9, 3, 5, 1, 2, 0, 2, 1)
+_SPREAD_KEYS, _NUMBERS = 20, 64
 
 
-def made_up_rows(layout: Layout) -> list[dict[str, Any]]:
-    """They reach each vocabulary's highest row and its unknown one, and lists vary in length."""
+def made_up_rows(layout: Layout) -> list[Row]:
+    """They reach each vocabulary's highest index and its unknown one, and lists vary in length."""
     random, features = np.random.default_rng(0), served_features(layout)
-    rows: list[dict[str, Any]] = [{} for _ in range(_ROWS)]
-    for feature, (name, kind) in zip(features, layout.kinds.items(), strict=True):
-        values = _values(kind, feature, random)
-        for row, length in zip(rows, cycle(_LENGTHS)):
-            if isinstance(kind, ListKind):
-                row[name] = [next(values) for _ in range(min(length, kind.max_length or length))]
-            else:
-                row[name] = next(values)
-    return Cleaner(features).rows(rows)
+    known = {each.name: _known_values(layout, each, random) for each in features}
+    maker = RowMaker(features, known, closed=[name for name, values in known.items() if values])
+    rows = [row for length in _LENGTHS for row in maker.rows(1, RowStyle(lengths=(length, length)))]
+    return Cleaner(features).rows([row | dict.fromkeys(layout.untried) for row in rows])
 
 
-def _values(kind: AnyKind, feature: Feature, random: np.random.Generator) -> Iterator[Any]:
+def _known_values(layout: Layout, feature: Feature, random: np.random.Generator) -> list[list[Any]]:
+    kind = layout.kinds[feature.name]
     if isinstance(kind, Keyed) and (known := kind.known):
         spread = known.keys[:: len(known.keys) // _SPREAD_KEYS + 1].tolist()
-        return cycle([known.last_key, *([] if kind.refuses_unknown else [known.absent_key]), *spread])
+        return [[known.last_key, known.absent_key, *spread]]
     if isinstance(kind, Keyed) and kind.buckets:
-        ids = (int(random.integers(-(2**63), 2**63)) for _ in count())
-        return map(str, ids) if kind.strings else ids
-    if isinstance(kind, Numeric) and feature.dtype.startswith("float"):
-        numbers = (random.integers(32, 96, kind.item_shape) / 64 for _ in count())
-        return (np.asarray(kind.shift + kind.scale * each).tolist() for each in numbers)
-    return cycle([np.full(kind.item_shape, feature.element.blank, object).tolist()])
+        return []
+    uses = layout.uses_of(feature.name)[: math.prod(kind.item_shape)] or [Use()]
+    if not (isinstance(kind, Numeric) and feature.dtype.startswith("float")):
+        return [_graph_keys(feature, use) for use in uses]
+    numbers = (kind.shift + kind.scale * random.integers(32, 96, _NUMBERS) / 64).tolist()
+    return [use.choices if use.choices and not kind.is_scaled else numbers for use in uses]
+
+
+def _graph_keys(feature: Feature, use: Use) -> list[Any]:
+    """For a value that reaches the graph as it is: the keys of the first encoder that it meets, or its least index."""
+    keys = use.choices or next((keys for keys in use.keys if len(keys) > 1), [])
+    keys = [key for key in keys if not isinstance(key, float) and feature.element.holds(key)]
+    if feature.element.dtype.kind not in "iu":
+        return keys
+    return [key for key in keys if use.low <= key <= use.high] or [int(min(max(0, use.low), use.high))]

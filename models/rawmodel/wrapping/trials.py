@@ -1,4 +1,4 @@
-"""What only a run on made-up rows can show: of the original graph, and then of the wrapped file."""
+"""Checks that run made-up rows, first through the original graph and then through the wrapped file."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rawmodel.errors import ExportError, SpecError
 from rawmodel.wrapping.fitness import outer_rows
-from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind
+from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.original import Original, are_same
 from rawmodel.wrapping.samples import made_up_rows
@@ -25,11 +25,16 @@ _PROBE_ROWS, _BEFORE_ANY_TABLE = 4, -(2**31)
 
 
 def settle_offsets(original: Original, layout: Layout) -> Layout:
-    """Only a run shows whether offsets end with the total. Raises if the graph runs neither way."""
+    """Only a run shows whether offsets end with the total. Raises if the graph runs neither way.
+
+    An imputer hides what the graph does with a number. That may be a strict encoder, so it is then tried as missing.
+    """
     offsets = frozenset(feed.input.name for feed in layout.feeds if feed.parts[0].role == "offsets")
     ours = frozenset(name for name in offsets if name.endswith(OFFSETS))
     choices, errors = [replace(layout, closed=closed) for closed in dict.fromkeys([ours, offsets, frozenset()])], []
-    for choice in choices:
+    numbers = (name for name, kind in layout.kinds.items() if isinstance(kind, Number))
+    imputed = frozenset(name for name in numbers if not any(use.reaches_output for use in layout.uses_of(name)))
+    for choice in [*choices, *(replace(each, untried=imputed) for each in choices if imputed)]:
         try:
             original.run(choice, made_up_rows(choice))
             return choice

@@ -1,6 +1,7 @@
 """The vocabulary of a model that was trained elsewhere, from a file or from the object that held it."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,8 @@ from rawmodel.features.vocabulary import CELL_BOOLEANS, UNLIKELY_ID, IdVocabular
 from rawmodel.features.vocabulary_reader import VocabularyReader
 
 _UNLIKELY_STRING = "\ufffemissing"
+_UNKNOWN_KEY = re.compile(r"[<\[_]+(unk|unknown|oov)[>\]_]+", re.IGNORECASE)
+_PADDING_KEY = re.compile(r"[<\[_]+(pad|padding)[>\]_]+", re.IGNORECASE)
 _BOOLEANS = {"true", "false", *CELL_BOOLEANS}
 
 
@@ -23,7 +26,8 @@ class KeyRows:
     """Each key's row. A list's keys count from 0 here, and the spec's `first_row` is added to that.
 
     `gap` is the key that stands for a missing value, where the encoder had learnt one. `is_from_encoder` says that the
-    list came from an object which itself counts from 0.
+    list came from an object which itself counts from 0. `is_closed` says that the graph fails on index 0, and so has
+    no place for unknown values.
     """
 
     rows: dict[Any, int]
@@ -31,6 +35,7 @@ class KeyRows:
     origin: str
     gap: Any = None
     is_from_encoder: bool = False
+    is_closed: bool = False
 
     @cached_property
     def keys(self) -> NDArray[Any]:
@@ -43,6 +48,19 @@ class KeyRows:
     @cached_property
     def last_key(self) -> Any:
         return max(self.rows, key=self.rows.__getitem__)
+
+    @cached_property
+    def uses_zero(self) -> bool:
+        """Whether 0 is a key's own index, and not one to share with unknown values.
+
+        They may share that of a marker such as `[UNK]`, or that of `<pad>` if the vocabulary has no such marker.
+        """
+        key = self.key_at(0)
+        if self.is_from_encoder or not isinstance(key, str):
+            return key is not None
+        if _PADDING_KEY.fullmatch(key):
+            return any(map(_UNKNOWN_KEY.fullmatch, self.rows))
+        return not _UNKNOWN_KEY.fullmatch(key)
 
     def key_at(self, row: float) -> Any:
         return next((key for key, own in self.rows.items() if own == row), None)

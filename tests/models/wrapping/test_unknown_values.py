@@ -1,0 +1,129 @@
+"""A value that a wrapped model has no index for is refused by name, and never scored as another."""
+
+from itertools import islice
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pytest
+import skl2onnx
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import LabelEncoder, OneHotEncoder, OrdinalEncoder, StandardScaler
+
+import rawmodel as rm
+import rawserve
+from rawserve.bench.rows import made_rows
+from rawserve.bench.service import ServedModel
+from tests.models.wrapping.graphs import echo, wrap
+from tests.models.wrapping.test_wrap import SUMMED
+from tests.server import serve
+
+FRAME = pd.DataFrame(
+    {
+        "plan": pd.Series(["free", "pro", "team"] * 8, dtype=object),
+        "town": pd.Series(["Oslo", "Lima", "Pune", "Oslo"] * 6, dtype=object),
+        "rooms": [2, 3, 5, 5, 3, 2] * 4,
+        "floor": np.float32([4, 7] * 12),
+        "price": np.float32(range(24)),
+    }
+)
+KINDS = {"plan": "category", "town": "category", "rooms": "id", "floor": "number", "price": "number"}
+FEATURES = {name: {"kind": kind} for name, kind in KINDS.items()}
+ROW = FRAME.to_dict("records")[0]
+
+
+def wrap_pipeline(folder, steps, table, features, inputs=None, rows=FRAME):
+    """The check inside `wrap` compares the file with scikit-learn on every row."""
+    model = make_pipeline(make_column_transformer(*steps), LogisticRegression()).fit(table, FRAME["price"] % 5 < 2)
+    converted = skl2onnx.to_onnx(model, table[:1], options={"zipmap": False})
+    return wrap(folder, converted, features, inputs, check=rows, against=model.predict_proba(table))
+
+
+def assert_refused(model, name, value, row=ROW):
+    with pytest.raises(rawserve.InputError, match=rf"instances\[1\]\.{name}.*(is not among|is missing)"):
+        model.predict([row, row | {name: value}])
+
+
+@pytest.mark.parametrize("encoder", [OneHotEncoder, OrdinalEncoder])
+def test_pipeline_with_a_strict_encoder_takes_its_categories_and_defaults_and_no_others(tmp_path, encoder):
+    steps = (encoder(), ["plan", "town"]), (encoder(), ["rooms"]), (OneHotEncoder(), ["floor"])
+    features = FEATURES | {"town": {"kind": "category", "default": "Lima"}, "price": {"kind": "number", "default": 9}}
+    model = wrap_pipeline(tmp_path, [*steps, (StandardScaler(), ["price"])], FRAME, features)
+    assert model.predict(ROW | {"town": None, "price": None}) == model.predict(ROW | {"town": "Lima", "price": 9})
+    assert not model.rows_run_alone
+    for name, value in [("plan", "gold"), ("plan", None), ("town", "Rome"), ("rooms", 4)]:
+        assert_refused(model, name, value)
+
+
+def test_strict_encoder_behind_an_imputer_is_wrapped(tmp_path):
+    gaps = {"plan": "", "rooms": -1.0, "floor": np.nan}
+    imputers = {name: SimpleImputer(missing_values=gap, strategy="most_frequent") for name, gap in gaps.items()}
+    steps = [(make_pipeline(imputer, OneHotEncoder()), [name]) for name, imputer in imputers.items()]
+    model = wrap_pipeline(tmp_path, steps, FRAME[list(gaps)], {name: FEATURES[name] for name in gaps})
+    assert model.predict({"plan": "pro", "rooms": 3}) == model.predict({"plan": "pro", "rooms": 3, "floor": 4})
+
+
+def test_strict_encoder_reads_its_column_of_a_packed_input_or_of_a_vector(tmp_path):
+    table, steps = FRAME[["price", "rooms"]].to_numpy("float32"), [(StandardScaler(), [0]), (OneHotEncoder(), [1])]
+    features = {"price": {"kind": "number"}, "rooms": {"kind": "id", "vocabulary": {2: 2, 3: 3, 5: 5}}}
+    packed = wrap_pipeline(tmp_path, steps, table, features, {"X": list(features)})
+    assert_refused(packed, "rooms", 4, {"price": 1, "rooms": 2})
+    rows = [{"X": row} for row in table.tolist()]
+    assert_refused(
+        wrap_pipeline(tmp_path, steps, table, {"X": {"kind": "vector", "size": 2}}, rows=rows), "X", None, rows[0]
+    )
+
+
+def test_default_that_a_strict_encoder_lacks_is_refused(tmp_path):
+    with pytest.raises(rm.SpecError, match="'plan': default is \"gold\""):
+        wrap_pipeline(
+            tmp_path, [(OneHotEncoder(), ["plan"])], FRAME[["plan"]], {"plan": {"kind": "category", "default": "gold"}}
+        )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"vocabulary": LabelEncoder().fit(["a", "b"]), "first_row": 0},
+        {"vocabulary": LabelEncoder().fit(["<pad>", "b"])},
+        {"vocabulary": ["a", "b"], "first_row": 0},
+        {"vocabulary": ["[deleted]", "b"], "first_row": 0},
+        {"vocabulary": ["A", "b"], "first_row": 0, "lower": True},
+        {"vocabulary": {"b": 1, "a": 0}},
+        {"vocabulary": {"<pad>": 0, "b": 1, "<unk>": 2}},
+    ],
+    ids=range(7),
+)
+def test_unknown_value_is_refused_where_index_0_is_a_keys_own(tmp_path, options):
+    model = wrap(tmp_path, echo("int64[B] x"), {"x": {"kind": "category", **options}})
+    assert model.predict({"x": "b"}) == [1]
+    for value in ("z", None):
+        assert_refused(model, "x", value, {"x": "b"})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"vocabulary": ["a", "b"], "first_row": 0, "unknown_row": 0},
+        {"vocabulary": ["[UNK]", "b"], "first_row": 0},
+        {"vocabulary": {"<pad>": 0, "b": 1}},
+        {"vocabulary": {"b": 1}},
+    ],
+    ids=str,
+)
+def test_unknown_value_takes_index_0_where_that_is_free_or_asked_for(tmp_path, options):
+    model = wrap(tmp_path, echo("int64[B] x"), {"x": {"kind": "category", **options}})
+    assert model.predict([{"x": "b"}, {"x": "z"}, {}]) == [1, 0, 0]
+
+
+def test_list_with_an_unknown_id_is_a_400_and_bench_sends_none(tmp_path):
+    model = wrap(tmp_path, SUMMED, {"x": {"kind": "id_list", "vocabulary": [70, 80, 90], "first_row": 0}})
+    with serve(model.path) as server:
+        reply = server.client.post("/predict", json={"instances": [{"x": [80, 81]}]})
+        assert (reply.status_code, reply.json()["error"].partition(":")[0]) == (400, "instances[0].x[1]")
+        served = msgspec.convert(server.client.get("/models").json()["models"][0], ServedModel)
+        rows = list(islice(made_rows(served), 20))
+        assert server.predict(rows) == [sum(key - 70 for key in row["x"]) for row in rows]
