@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from rawmodel.graph.functions import Functions
-from rawmodel.graph.pooling import PoolingPass, pool, pool_weighted, with_spares
+from rawmodel.graph.pooling import PoolingPass, pool, pool_weighted, with_padding
 from rawserve.artifact.rewriting.builder import Builder
 from rawserve.artifact.rewriting.edits import replace
 
@@ -65,7 +65,7 @@ def pool_together(
             return pool(op, op("Gather", table, *indices), None, plan)
         if zeros == "added":
             table = op("Concat", table, np.zeros((1, width), dtype), axis=0)
-        return pool(op, table, with_spares(op, *indices), plan)
+        return pool(op, table, with_padding(op, *indices), plan)
 
     inputs = [places[0].table, spread or functions.op.constant([])]
     inputs += [value for node in nodes for value in node.inputs[1:]]

@@ -39,7 +39,7 @@ class FixedSizeError(ExportError):
 
 
 class _ExporterError(ExportError):
-    """A failure of PyTorch's exporter whose words do not tell its cause."""
+    """A failure of PyTorch's exporter whose message does not give its cause."""
 
 
 def is_about_a_size(error: BaseException) -> bool:
@@ -79,7 +79,7 @@ def explaining_failures(model: torch.nn.Module) -> Iterator[None]:
 
 
 def _explain(error: Exception, model: torch.nn.Module, observer: Observer) -> tuple[str | None, Line | None]:
-    """A better cause than the error's own words, and the line, of which either may be unknown."""
+    """A better cause than the error's own message, and the line, of which either may be unknown."""
     for name, layer in model.named_modules():
         if isinstance(layer, _BatchNorm) and layer.running_mean is None and id(layer) in observer.reached:
             cause = f"{_layer(name)} is a BatchNorm with no running statistics, so it mixes the rows of a batch"

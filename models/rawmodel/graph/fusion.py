@@ -28,7 +28,7 @@ _ELEMENTWISE = {REMAP, "Add", "Cast", "Clip", "Equal", "Floor", "Identity", "Mod
 
 
 def find_readers(graph: ir.Graph, signature: Signature) -> list[Any]:
-    """The gathers and pools of stored tables whose rows follow one input, value by value.
+    """The gathers and pools that can be fused: those whose indices are an elementwise function of one input.
 
     So they have the batch's own sizes, and none of them needs another's result.
     """
@@ -75,7 +75,7 @@ def lower_tables(functions: Functions, readers: Sequence[Any], spreads: Spreads)
     passes: dict[Hashable, list[Any]] = defaultdict(list)
     for node in pools:
         pooling, feature = (node.attributes[name].as_string() for name in ("pooling", "feature"))
-        together = place(node).table, pooling == "max", spreads.allow(feature)
+        together = place(node).table, pooling == "max", spreads.can_spread(feature)
         joins = node in readers and place(node).zeros != "gathered" and not spreads.is_compact(feature)
         passes[together if joins else node].append(node)
     for nodes in passes.values():

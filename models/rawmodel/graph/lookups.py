@@ -14,7 +14,7 @@ from rawserve.artifact.manifest import UNKNOWN_COUNTS
 from rawserve.artifact.rewriting.builder import Builder, stored_pairs
 from rawserve.artifact.rewriting.edits import replace
 
-# Counting lists together compares every value with each list's mark for unknown values.
+# Counting lists together compares every value with each list's shift for unknown values.
 _MOST_COUNTED_TOGETHER = 8
 _PAST_ANY_INDEX = 2**40
 
@@ -102,7 +102,7 @@ def add_unknown_counts(
             ones = op("Cast", op("Equal", op.stack(inputs[: len(scalars)]), 0), to=ir.DataType.INT64)
             parts.append(op("ReduceSum", ones, [-1], keepdims=0))
         if lists:
-            parts += _count_in_lists(op, inputs[len(scalars) : -1], inputs[-1], _marks(lists, places))
+            parts += _count_in_lists(op, inputs[len(scalars) : -1], inputs[-1], _index_shifts(lists, places))
         return [op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]]
 
     (counts,) = functions.call("Count", [*scalars, *lists, repeats], {"scalars": len(scalars)}, body)
@@ -111,7 +111,7 @@ def add_unknown_counts(
     functions.op.graph.outputs.append(counts)
 
 
-def _marks(lists: Sequence[ir.Value], places: Mapping[ir.Value, TablePlace]) -> NDArray[np.int64]:
+def _index_shifts(lists: Sequence[ir.Value], places: Mapping[ir.Value, TablePlace]) -> NDArray[np.int64]:
     """Shifts that keep the lists' indices apart. Those of a fused table cost nothing, since `Pool` adds them too."""
     own = [places[indices] for indices in lists if indices in places]
     if len({place.table for place in own}) == 1 and len({place.first for place in own}) == len(lists):
@@ -120,15 +120,15 @@ def _marks(lists: Sequence[ir.Value], places: Mapping[ir.Value, TablePlace]) -> 
 
 
 def _count_in_lists(
-    op: Builder, lists: Sequence[ir.Value], repeats: ir.Value, marks: NDArray[np.int64]
+    op: Builder, lists: Sequence[ir.Value], repeats: ir.Value, shifts: NDArray[np.int64]
 ) -> list[ir.Value]:
-    """One more value follows the lists', since a reduction over an empty tensor is a weak spot of CUDA."""
-    spare = op.constant([-1])
+    """The lists are padded with one value, since CUDA's reductions mishandle empty tensors."""
+    padding = op.constant([-1])
     if len(lists) <= _MOST_COUNTED_TOGETHER:
-        shifted = [op.shifted(indices, mark) for indices, mark in zip(lists, marks.tolist(), strict=True)]
-        counts = op("Where", op("Equal", op("Concat", *shifted, spare, axis=0), marks[:, None]), repeats, 0)
+        shifted = [op.shifted(indices, shift) for indices, shift in zip(lists, shifts.tolist(), strict=True)]
+        counts = op("Where", op("Equal", op("Concat", *shifted, padding, axis=0), shifts[:, None]), repeats, 0)
         return [op("ReduceSum", counts, [-1], keepdims=0)]
-    counts = op("Where", op("Equal", op("Concat", *lists, spare, axis=0), 0), repeats, 0)
+    counts = op("Where", op("Equal", op("Concat", *lists, padding, axis=0), 0), repeats, 0)
     return [
-        op("ReduceSum", op("Concat", own, [0], axis=0), keepdims=1) for own in op.split(counts, [*lists, spare])[:-1]
+        op("ReduceSum", op("Concat", own, [0], axis=0), keepdims=1) for own in op.split(counts, [*lists, padding])[:-1]
     ]

@@ -1,4 +1,4 @@
-"""What every export does with a user's module: making it ready, and running PyTorch's exporter."""
+"""The steps around PyTorch's exporter: preparing the user's module, and inspecting and simplifying the result."""
 
 import gc
 import io
@@ -8,11 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
+import onnx_ir as ir
 import torch
+from onnx_ir.passes import common
+from onnxscript import optimizer
 
 from rawmodel.errors import ExportError
 
 LEAST_FREE_SIZE, LARGEST_SIZE = 3, 2**31 - 1
+MOST_REWRITTEN_NODES = 2000
+"""One of ONNX Script's rewrite rules reads the whole graph for each node. A larger graph goes without the rules."""
 
 
 def unwrapped(model: torch.nn.Module) -> torch.nn.Module:
@@ -25,7 +30,7 @@ def unwrapped(model: torch.nn.Module) -> torch.nn.Module:
 
 @contextmanager
 def evaluating_on_cpu(model: torch.nn.Module) -> Iterator[None]:
-    """Swaps CPU copies in and the very same tensors back, so an optimiser that holds them goes on working."""
+    """Swaps CPU copies in and the very same tensors back, so that an optimiser which holds them still works."""
     modes = [(module, module.training) for module in model.modules()]
     holders: list[Any] = [held for module, _ in modes for held in (module._parameters, module._buffers, vars(module))]
     away = [
@@ -52,7 +57,7 @@ def evaluating_on_cpu(model: torch.nn.Module) -> Iterator[None]:
 
 
 def is_free(program: torch.export.ExportedProgram, size: Any, least: int, most: int) -> bool:
-    """`if rows > 1000:` exports in silence as one branch, and leaves only a bound on the size."""
+    """Whether a size is dynamic over this whole range. `if rows > 1000:` exports as one branch, and bounds the size."""
     if isinstance(size, int):
         return False
     bounds = program.range_constraints.get(size.node.expr)
@@ -76,3 +81,23 @@ def quiet() -> Iterator[None]:
     finally:
         logging.disable(level)
         gc.set_threshold(*thresholds)
+
+
+def simplify(program: torch.onnx.ONNXProgram) -> None:
+    """Folds constants and drops dead nodes, in time that is linear in the graph's size."""
+    if len(program.model.graph) <= MOST_REWRITTEN_NODES:
+        program.optimize()
+        return
+    optimizer.inline(program.model)
+    optimizer.fold_constants_ir(program.model, onnx_shape_inference=True)
+    ir.passes.Sequential(
+        common.RemoveUnusedNodesPass(),
+        common.RemoveUnusedFunctionsPass(),  # type: ignore[no-untyped-call]
+        common.RemoveUnusedOpsetsPass(),
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        common.LiftSubgraphInitializersToMainGraphPass(),
+        common.DeduplicateInitializersPass(),
+        common.CommonSubexpressionEliminationPass(),
+        common.OutputFixPass(),
+        common.NameFixPass(),
+    )(program.model)

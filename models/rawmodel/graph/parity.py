@@ -11,7 +11,7 @@ from rawmodel.errors import ExportError
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.graph.samples import VARIED, complete, row_maker
-from rawmodel.graph.ties import Ties
+from rawmodel.graph.ties import TieDetector
 from rawmodel.graph.tracer import run_model
 from rawserve._core import Columns
 from rawserve.artifact.manifest import Probe
@@ -103,13 +103,13 @@ class Parity:
         if difference := _difference(self._from_file(*requests), *self._from_pytorch(repeated)):
             raise ExportError(f"the file does not match PyTorch on rows that share a context: {difference}")
 
-    def _check_neighbour(self, rows: Sequence[Columns], neighbour: Columns, complaint: str) -> None:
+    def _check_neighbour(self, rows: Sequence[Columns], neighbour: Columns, message: str) -> None:
         for row in rows:
             alone, (_, tied) = self._from_file(row), self._from_pytorch(row)
             for place, pair in enumerate(([row, neighbour], [neighbour, row])):
                 beside = {name: array[place : place + 1] for name, array in self._from_file(*pair).items()}
                 if difference := _difference(beside, alone, tied):
-                    raise ExportError(complaint.format(difference=difference))
+                    raise ExportError(message.format(difference=difference))
 
     def probe(self) -> Probe:
         """Only finite float outputs are stored: JSON has no NaN, and another device may break a tie another way."""
@@ -135,7 +135,7 @@ class Parity:
         """The answers as the file spells them, and the rows in which a ranking met a tie."""
         batch = self._features.collate_clean(rows)
         try:
-            with Ties(len(rows)) as ties:
+            with TieDetector(len(rows)) as ties:
                 outputs = run_model(self._module, {name: batch[name] for name in batch})
         except (RuntimeError, IndexError, InputError) as error:
             raise ExportError(f"the model fails in PyTorch on a batch of {len(rows)} row(s): {error}") from error

@@ -1,6 +1,6 @@
 """Pooling of ragged bags in standard operators, with no loop and no padding to the longest row.
 
-A bag is cut into pieces of 8 slots. Spare slots point at a row of zeros, one reduction pools every piece, and a scatter
+A bag is cut into pieces of 8 slots. Empty slots point at a row of zeros, one reduction pools every piece, and a scatter
 adds each bag's later pieces to its first. There is room for one later piece at every 8th value, so every size follows
 from the inputs' shapes, and a GPU is never asked for one. `ScatterND` would be faster, but on the CPU it gives wrong
 sums with several threads; differences of a running sum let one row's huge value spoil its neighbours.
@@ -16,10 +16,10 @@ from rawserve.artifact.packing import POOLING_POWERS
 from rawserve.artifact.rewriting.builder import Builder
 
 _SLOTS = 8
-_SPARES = 2 * _SLOTS
+_PADDING_SLOTS = 2 * _SLOTS
 """So many entries follow the values, which leaves a later piece even for a batch of empty bags."""
-_SPARE = -1
-"""As a position it is the last entry that `with_spares` adds; as that entry, the table's added row of zeros."""
+_PADDING = -1
+"""As a position it is the last entry that `with_padding` adds; as that entry, the table's added row of zeros."""
 _END = 2**63 - 1
 _MINUS_ONE = ir.tensor(np.array([-1], np.float32))
 
@@ -34,9 +34,9 @@ class PoolingPass(NamedTuple):
     spread: ir.Value | None
 
 
-def with_spares(op: Builder, *indices: ir.Value) -> ir.Value:
-    """Never empty, which also keeps reductions over empty tensors, a weak spot of CUDA, out of the graph."""
-    return op("Concat", *indices, [_SPARE] * _SPARES, axis=0)
+def with_padding(op: Builder, *indices: ir.Value) -> ir.Value:
+    """The indices, joined and padded. The result is never empty, since CUDA's reductions mishandle empty tensors."""
+    return op("Concat", *indices, [_PADDING] * _PADDING_SLOTS, axis=0)
 
 
 def pool_weighted(op: Builder, embedded: ir.Value, weights: ir.Value, plan: PoolingPass) -> ir.Value:
@@ -55,13 +55,13 @@ def pool_weighted(op: Builder, embedded: ir.Value, weights: ir.Value, plan: Pool
 def pool(op: Builder, table: ir.Value, indices: ir.Value | None, plan: PoolingPass) -> Sequence[ir.Value]:
     """Each list's result is [B, width], and exact zeros for an empty bag.
 
-    `table` ends with a row of zeros, and `indices` is what `with_spares` made of the lists' indices. With no
+    `table` ends with a row of zeros, and `indices` is what `with_padding` made of the lists' indices. With no
     `indices`, the table holds one list's own values, in order, and nothing else.
     """
     offsets, poolings, width, dtype, spread = plan
     starts, ends = _bounds(op, offsets)
     if indices is None:
-        table = op("Concat", table, np.zeros((_SPARES, width), dtype), axis=0)
+        table = op("Concat", table, np.zeros((_PADDING_SLOTS, width), dtype), axis=0)
     size = op("Squeeze", op("Shape", table, end=1)) if indices is None else op.length(indices)
     # Later piece j belongs to the bag that holds value 8j + 7. Counting the bags that end after that value gives the
     # bag, as an index from the end. The count is in floats, since CUDA's scatter adds any 8 bytes as a double.
@@ -77,10 +77,10 @@ def pool(op: Builder, table: ir.Value, indices: ir.Value | None, plan: PoolingPa
     stops = op("Concat", ends, op("GatherElements", ends, bags), axis=0)
     positions = op("Add", firsts, np.arange(_SLOTS, dtype=np.int64)[:, None])
     is_max = poolings[0] == "max"
-    filler: ir.Value | int = _SPARE
+    filler: ir.Value | int = _PADDING
     if is_max:  # A zero could be the maximum, so the spare slots repeat the bag's first value, if it has one.
         origins = op("Concat", starts, bag_starts, axis=0)
-        filler = op("Where", op("Less", origins, stops), origins, _SPARE)
+        filler = op("Where", op("Less", origins, stops), origins, _PADDING)
     slots = op("Where", op("Less", positions, stops), positions, filler)
     if indices is not None:  # On the CPU, `Gather` makes a call for each number, and is several times slower.
         slots = op("GatherElements", indices, op("Reshape", slots, [-1]))

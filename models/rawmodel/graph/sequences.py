@@ -1,4 +1,4 @@
-"""Padding in the file: lengths that follow the batch, and what the manifest must say of them."""
+"""Dynamic padding in an exported file: the nodes that compute each length, and the manifest's note of it."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The optional inputs through which a context's list is pooled once, and its result is spread over many rows.
+"""The optional inputs (spreads) through which a context's list is pooled once, and broadcast to many rows.
 
 That is right only for a list which reaches the outputs through its pooling alone, so the traced graph is searched for
 any other way: `.sequence()`, `batch[name].lengths`, or a size that PyTorch took from its offsets.
@@ -44,7 +44,7 @@ class Spreads:
         for name, stand_in in stand_ins.items():
             self._replace_stand_in(name, stand_in, offsets=inputs[name][1])
 
-    def allow(self, name: str) -> bool:
+    def can_spread(self, name: str) -> bool:
         return name in self._is_compact
 
     def is_compact(self, name: str) -> bool:
@@ -53,7 +53,7 @@ class Spreads:
 
     def input_for(self, names: Sequence[str]) -> ir.Value | None:
         """The spread of lists that are pooled in one pass. Either all of them allow one, or none does."""
-        if not self.allow(names[0]):
+        if not self.can_spread(names[0]):
             return None
         if (key := tuple(names)) not in self._made:
             self._made[key] = value = self._optional(f"spread_{len(self._made)}", [])
@@ -62,7 +62,7 @@ class Spreads:
 
     def repeats_for(self, counted_lists: Iterable[str]) -> ir.Value:
         """How many rows each value of the counted lists stands for."""
-        if not any(map(self.allow, counted_lists)):
+        if not any(map(self.can_spread, counted_lists)):
             return self._op.constant([1])
         value = self._optional("repeats", [1])
         self.repeats = value.name
@@ -104,6 +104,7 @@ def _are_only_pooled(inputs: Sequence[Sequence[ir.Value]], poolings: Sequence[An
 
 
 def _escapes(inputs: set[ir.Value], poolings: set[ir.Node], free_sizes: set[ir.Value]) -> bool:
+    """Whether an input reaches an output or a subgraph by a path that has none of these poolings."""
     seen = set(pending := list(inputs))
     while pending:
         value = pending.pop()

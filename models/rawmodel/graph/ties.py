@@ -15,7 +15,7 @@ _PARAMETERS = {
 }
 
 
-class Ties(TorchFunctionMode):
+class TieDetector(TorchFunctionMode):
     """While it is entered, `rows` [B] turns true where a top-k, a sort or an argmax meets a near tie."""
 
     def __init__(self, count: int) -> None:

@@ -17,10 +17,9 @@ from rawmodel.features.kinds.lists import BAG_POOLINGS, Bag, Series
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.graph.failures import FIXED_SIZE_MESSAGE, FixedSizeError, as_export_error, is_about_a_size
-from rawmodel.graph.modules import LARGEST_SIZE, LEAST_FREE_SIZE, input_shapes, is_free, quiet
+from rawmodel.graph.modules import LARGEST_SIZE, LEAST_FREE_SIZE, input_shapes, is_free, quiet, simplify
 from rawmodel.graph.samples import complete, row_maker
 from rawmodel.graph.sequences import as_padded, compute_lengths
-from rawmodel.graph.simplifying import simplify
 from rawmodel.graph.user_code import causes
 from rawmodel.nn.sequences import Paddings, recording_paddings
 from rawmodel.nn.tracing import DecodedTable, Pairs, Trace, recording

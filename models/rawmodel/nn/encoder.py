@@ -1,4 +1,4 @@
-"""A raw batch to embeddings, by feature name."""
+"""The encoder, which turns a batch of raw values into embeddings by feature name."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Literal, cast

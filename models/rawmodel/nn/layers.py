@@ -1,4 +1,4 @@
-"""One layer a feature kind: a batch's value for the feature, to a float tensor [B, width]."""
+"""A layer for each feature kind, which encodes the feature's values in a batch as a float tensor [B, width]."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -249,7 +249,7 @@ def _modulo(ids: Tensor, count: int) -> Tensor:
 
 
 def _bucket(ids: Tensor, count: int, unsigned: bool) -> Tensor:
-    """A hashed value is its bucket already, and stays as it is."""
+    """An id's bucket. A hashed value already is one."""
     buckets = _modulo(ids, count)
     return _modulo(buckets + (ids < 0).long() * unsigned_shift(count), count) if unsigned else buckets
 

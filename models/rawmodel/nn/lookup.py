@@ -72,7 +72,7 @@ class Lookup(torch.nn.Module):
         if torch.compiler.is_exporting() or torch.onnx.is_in_onnx_export():
             return _unrolled_search(keys, values, ids.reshape(-1)).reshape(ids.shape)
         if ids.device.type == "cpu" and ids.numel() >= _MANY_IDS and len(keys) >= _MANY_KEYS:
-            at = _search_in_step(keys, ids.reshape(-1)).reshape(ids.shape)
+            at = _batched_binary_search(keys, ids.reshape(-1)).reshape(ids.shape)
         else:  # Searching all but the last key keeps every position in range.
             at = torch.searchsorted(keys[:-1], ids.contiguous())
         return values.take(at) * (keys.take(at) == ids)
@@ -91,8 +91,8 @@ class Lookup(torch.nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *arguments)
 
 
-def _search_in_step(keys: Tensor, ids: Tensor) -> Tensor:
-    """All ids halve their span together, so a CPU waits for many cache misses at once: twice `searchsorted`'s speed."""
+def _batched_binary_search(keys: Tensor, ids: Tensor) -> Tensor:
+    """Searches for all ids in lockstep, so their cache misses overlap. That is twice as fast as `searchsorted`."""
     at, span = torch.zeros_like(ids), len(keys)
     while half := span // 2:
         at.add_(ids >= keys[half:].index_select(0, at), alpha=half)

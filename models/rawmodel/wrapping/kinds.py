@@ -39,7 +39,7 @@ class Kind(common.Kind):
 
 
 class Keyed(common.Keyed, Kind):
-    """Ids or strings. They become rows by a vocabulary or by buckets, and with neither reach the graph as they are."""
+    """Ids or strings. A vocabulary or buckets turn them into indices. With neither they reach the graph as sent."""
 
     first_row: FirstRow | None = None
     unknown_row: RowOrNan | None = None
@@ -109,7 +109,7 @@ class Keyed(common.Keyed, Kind):
         return np.array([self.unknown if place is None else self.first + place for place in found], object)
 
     def places(self, keys: Sequence[Any]) -> list[int | None]:
-        """Each key's row, counted from the first."""
+        """Each key's index before `first_row` is added, or None if it is unknown."""
         if self.known:
             return list(map(self.known.rows.get, keys))
         if hashing := self.hashing:

@@ -54,7 +54,7 @@ class Layout:
         return self.spec.kinds
 
     def feeds_of(self, name: str) -> list[Feed]:
-        """Those that take this feature's values."""
+        """The inputs that take this feature's values."""
         return [feed for feed in self.feeds if Part(name) in feed.parts]
 
     def uses_of(self, name: str) -> list[Use]:
@@ -82,7 +82,7 @@ class Layout:
         return replace(self, spec=replace(self.spec, kinds={**self.kinds, **kinds}))
 
     def width(self, part: Part) -> int:
-        """In a packed input."""
+        """The number of columns that a part fills in a packed input."""
         kind = self.kinds[part.feature]
         if part.role == "length":
             return 1
@@ -91,13 +91,13 @@ class Layout:
 
 
 def parts_of(spec: WrapSpec, name: str) -> tuple[Part, ...] | None:
-    """An input with a feature's name needs no line, also where a converter has changed the name's spelling."""
+    """What goes into an input. One with a feature's name needs no entry, even if a converter has respelt it."""
     matches = [name] if name in spec.kinds else [each for each in spec.kinds if converted_name(each) == name]
     return spec.inputs.get(name) or ((Part(matches[0]),) if len(matches) == 1 else None)
 
 
 def lists_with_offsets(spec: WrapSpec) -> set[str]:
-    """Those whose values may go into the graph with no padding: they have offsets, or weigh a list that has."""
+    """The lists that may go into the graph with no padding: those with offsets, and their weights."""
     names = {part.feature for parts in spec.inputs.values() for part in parts if part.role == "offsets"}
     return names | {kind.weights for name in names if isinstance(kind := spec.kinds[name], KeyList) and kind.weights}
 
@@ -168,7 +168,7 @@ def _feed(spec: WrapSpec, graph_input: GraphInput) -> Feed:
 
 
 def _padded_sizes(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> Iterator[int | str | None]:
-    """Of each input that is this list alone, padded, or its mask."""
+    """The length of each input that holds this list alone, padded, or its mask."""
     for graph_input, ((feature, role, _), *_), form in feeds:
         if isinstance(kind, ListKind) and feature == name and form == "whole" and role in ("values", "mask"):
             yield graph_input.row_shape[0]

@@ -39,7 +39,7 @@ class WrapSpec:
     from_flags: bool = False
 
     def option(self, name: str, value: object = None) -> str:
-        """As the user would write it."""
+        """An option as the user would write it: a flag, or a key of the spec."""
         words = [f"--{name.replace('_', '-')}", " "] if self.from_flags else [name, ": "]
         return words[0] if value is None else f"{words[0]}{words[1]}{value}"
 

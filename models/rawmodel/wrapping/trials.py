@@ -24,8 +24,8 @@ from rawserve.signature.reader import Reader
 _PROBE_ROWS, _BEFORE_ANY_TABLE = 4, -(2**31)
 
 
-def settle_offsets(original: Original, layout: Layout) -> Layout:
-    """Only a run shows whether offsets end with the total. Raises if the graph runs neither way.
+def find_working_layout(original: Original, layout: Layout) -> Layout:
+    """The variant of a layout on which the graph runs. Only a run shows whether offsets end with the total.
 
     An imputer hides what the graph does with a number. That may be a strict encoder, so it is then tried as missing.
     """
@@ -46,30 +46,31 @@ def settle_offsets(original: Original, layout: Layout) -> Layout:
 
 
 def check_outer_rows(problem: Callable[[Layout, Rows], str | None], layout: Layout) -> None:
-    """A packed input may be cut up and shifted on its way to the tables, so each feature's far rows are tried."""
+    """Runs each feature's extreme indices, since a packed input may be sliced and shifted on its way to the tables."""
     keyed = {name: kind for name, kind in layout.kinds.items() if isinstance(kind, Keyed) and kind.has_rows}
-    rows, lowest = made_up_rows(layout), layout.with_kinds({name: _at_row(kind, 0) for name, kind in keyed.items()})
+    lowest = layout.with_kinds({name: _with_constant_index(kind, 0) for name, kind in keyed.items()})
+    rows = made_up_rows(layout)
     if problem(lowest, rows[:2]):
         return
     for name, kind in keyed.items():
         for row, what, remedy in outer_rows(layout, name):
-            cause = problem(lowest.with_kinds({name: _at_row(kind, row)}), rows[:2])
+            cause = problem(lowest.with_kinds({name: _with_constant_index(kind, row)}), rows[:2])
             if not cause and row < 0 and layout.may_index(name):
-                is_table = problem(lowest.with_kinds({name: _at_row(kind, _BEFORE_ANY_TABLE)}), rows[:2])
+                is_table = problem(lowest.with_kinds({name: _with_constant_index(kind, _BEFORE_ANY_TABLE)}), rows[:2])
                 cause = is_table and "that counts from the end of its table"
             if cause:
                 raise SpecError(f"feature {name!r}: {what} row {row}, and {cause}; {remedy}")
 
 
-def _at_row(kind: Any, row: float) -> AnyKind:
-    """The same kind of feature, but with this row for every value."""
+def _with_constant_index(kind: Any, row: float) -> AnyKind:
+    """The same kind of feature, but with this index for every value."""
     unlikely = KeyRows({"\0" if kind.strings else -(2**63): 0}, is_list=True, origin="")
     lists = {"max_length": kind.max_length} if isinstance(kind, KeyList) else {}
     same: AnyKind = type(kind)(vocabulary=unlikely, first_row=0, unknown_row=row, **lists)
     return same
 
 
-def doubts_about_lists(original: Original, layout: Layout) -> Iterator[str]:
+def empty_list_warnings(original: Original, layout: Layout) -> Iterator[str]:
     rows = made_up_rows(layout)[:2]
     if original.problem(layout, rows):
         return

@@ -23,7 +23,7 @@ _BOOLEANS = {"true", "false", *CELL_BOOLEANS}
 
 @dataclass(frozen=True, eq=False)
 class KeyRows:
-    """Each key's row. A list's keys count from 0 here, and the spec's `first_row` is added to that.
+    """Each key's index. A list's keys count from 0 here, and the spec's `first_row` is added to that.
 
     `gap` is the key that stands for a missing value, where the encoder had learnt one. `is_from_encoder` says that the
     list came from an object which itself counts from 0. `is_closed` says that the graph fails on index 0, and so has
@@ -97,7 +97,7 @@ def key_rows(reader: VocabularyReader, strings: bool) -> KeyRows:
 
 
 def as_booleans(known: KeyRows) -> KeyRows | None:
-    """In lower case, if its keys are true and false in any one spelling."""
+    """The vocabulary in lower case, if its keys are true and false in any one spelling."""
     if len(known.rows) > 3 or not known.rows.keys() - {known.gap} <= _BOOLEANS:
         return None
     rows = {key.lower(): row for key, row in known.rows.items()}
@@ -105,7 +105,7 @@ def as_booleans(known: KeyRows) -> KeyRows | None:
 
 
 def _held_keys(given: Any) -> Any:
-    """Of a `LabelEncoder`, of pandas' categories in any of their forms, or of a list. Neither library is imported."""
+    """The keys of a `LabelEncoder`, of pandas' categories or of a list, without importing either library."""
     if hasattr(given, "categories_"):
         raise SpecError(
             f"vocabulary is a {type(given).__name__}, which holds several columns and rules of its own for gaps; "

@@ -49,11 +49,11 @@ def warm_up(model: Model, largest_rows: int = 3) -> str | None:
     return None
 
 
-def check_against(model: Model, judge: Model) -> None:
-    """For a file whose probe holds no answers, since none of its outputs is a float."""
-    rows = Reader(judge.signature).read_rows(example_rows(judge))
-    arrays = judge.run(judge.signature.collate_for_session(rows)).arrays
-    outputs = {output.name: array.tolist() for output, array in zip(judge.manifest.outputs, arrays, strict=True)}
+def check_against(model: Model, reference: Model) -> None:
+    """Compares two sessions of a file whose probe holds no answers, since none of its outputs is a float."""
+    rows = Reader(reference.signature).read_rows(example_rows(reference))
+    arrays = reference.run(reference.signature.collate_for_session(rows)).arrays
+    outputs = {output.name: array.tolist() for output, array in zip(reference.manifest.outputs, arrays, strict=True)}
     _check_answers(model, Probe(rows=[], outputs=outputs), [rows], 0)
 
 

@@ -1,4 +1,4 @@
-"""Cutting many rows into batches."""
+"""Splitting many rows into batches that fit the limits."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What every feature is, and the kinds that hold a fixed number of values a row.
+"""The base class of features, and the kinds that hold a fixed number of values a row.
 
 A feature's fields are its entry in the manifest. It reads nothing itself: `rules` tells the core how to.
 """
@@ -134,7 +134,7 @@ class Scalar(Feature, frozen=True, kw_only=True):
 
     @property
     def stand_in(self) -> Any:
-        """What the graph gets for a missing value."""
+        """The fill value: what the graph gets for a missing value."""
         raise NotImplementedError
 
     @property

@@ -1,4 +1,4 @@
-"""The one way from raw values to checked columns."""
+"""The reader, which turns raw values from any source into checked columns."""
 
 from typing import Self
 

@@ -1,4 +1,4 @@
-"""The words for each way in which the core refuses input."""
+"""The error message for each code with which the core refuses input."""
 
 import difflib
 import re

@@ -1,4 +1,4 @@
-"""How a graph lets many rows share one bag of a list, so that a context's list is looked up and pooled once."""
+"""Broadcasting one bag of a list to many rows, so that a context's list is looked up and pooled once."""
 
 from collections.abc import Iterable
 
