@@ -83,7 +83,7 @@ def _growth(layer: TableLayer, saved: Mapping[str, Any], prefix: str) -> _Growth
     added = keys[len(old) :]
     unknown = np.zeros(len(added), np.int64)
     if buckets:
-        feature = layer.kind.feature(layer.name, layer.name, old)
+        feature = layer.kind.fitted_feature(layer.name, old)
         missing = feature.missing if isinstance(feature, IdFeature) else None
         unknown = np.where(added == missing, 0, len(old) + 1 + added % buckets)
     sources = np.concatenate([np.arange(len(old) + 1), unknown, np.arange(len(old) + 1, old_size)])
