@@ -119,6 +119,12 @@ def test_unknown_value_takes_index_0_where_that_is_free_or_asked_for(tmp_path, o
     assert model.predict([{"x": "b"}, {"x": "z"}, {}]) == [1, 0, 0]
 
 
+def test_check_on_a_refused_value_names_the_option_that_takes_it(tmp_path):
+    features = {"x": {"kind": "id", "vocabulary": [7, 8], "first_row": 0}}
+    with pytest.raises(rawserve.InputError, match=r"row 2.*9 is not among.*unknown_row"):
+        wrap(tmp_path, echo("int64[B] x"), features, check=[{"x": 8}, {"x": 9}], against=[1, 0])
+
+
 def test_list_with_an_unknown_id_is_a_400_and_bench_sends_none(tmp_path):
     model = wrap(tmp_path, SUMMED, {"x": {"kind": "id_list", "vocabulary": [70, 80, 90], "first_row": 0}})
     with serve(model.path) as server:
