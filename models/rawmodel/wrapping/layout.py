@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
-
-import msgspec
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from rawmodel.errors import SpecError, nearest
 from rawmodel.readers.chunks import converted_name
-from rawmodel.wrapping.kinds import AnyKind, KeyList, ListKind
+from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number, OneKey
 from rawmodel.wrapping.source import GraphInput
-from rawmodel.wrapping.spec import Part, WrapSpec
+from rawmodel.wrapping.spec import Part, WrapSpec, naming
+from rawserve.artifact.dataflow.input_uses import Use, find_uses
+from rawserve.signature.errors import show
 
 Form = Literal["whole", "packed", "flat"]
 """An input is one part in its own shape, several side by side as [B, width], or a list's values with no padding."""
@@ -36,21 +37,43 @@ class Padding(NamedTuple):
 class Layout:
     """How a spec's features fill the inputs of one graph.
 
-    `closed` names the inputs of offsets that end with the total, as with `include_last_offset`.
+    `closed` names the inputs of offsets that end with the total, as with `include_last_offset`. `uses` has what the
+    graph does with each place of each input, once `with_uses` has read it. Made-up rows leave out the
+    `untried` numbers.
     """
 
     spec: WrapSpec
     feeds: tuple[Feed, ...]
     paddings: dict[str, Padding]
     closed: frozenset[str] = frozenset()
+    uses: Mapping[str, list[Use]] = field(default_factory=dict)
+    untried: frozenset[str] = frozenset()
 
     @property
     def kinds(self) -> dict[str, AnyKind]:
         return self.spec.kinds
 
     def feeds_of(self, name: str) -> list[Feed]:
-        """Those that take this feature's values."""
+        """The inputs that take this feature's values."""
         return [feed for feed in self.feeds if Part(name) in feed.parts]
+
+    def uses_of(self, name: str) -> list[Use]:
+        """What the graph does with each place that this feature's values fill, one input after another."""
+        found = []
+        for feed in self.feeds_of(name):
+            uses, start = self.uses.get(feed.input.name, []), 0
+            if feed.form != "packed" or len(uses) <= 1:
+                found += uses
+                continue
+            for part in feed.parts:
+                own = uses[start : (start := start + self.width(part))]
+                found += own if part == Part(name) else []
+        return found
+
+    def choices_of(self, name: str) -> list[Any] | None:
+        """The only values that the graph takes from this feature, as a strict `OneHotEncoder` has them."""
+        lists = [use.choices for use in self.uses_of(name) if use.choices]
+        return sorted(set(lists[0]).intersection(*lists)) if lists and not self.kinds[name].item_shape else None
 
     def may_index(self, name: str) -> bool:
         return any(feed.input.is_index for feed in self.feeds_of(name))
@@ -59,7 +82,7 @@ class Layout:
         return replace(self, spec=replace(self.spec, kinds={**self.kinds, **kinds}))
 
     def width(self, part: Part) -> int:
-        """In a packed input."""
+        """The number of columns that a part fills in a packed input."""
         kind = self.kinds[part.feature]
         if part.role == "length":
             return 1
@@ -68,13 +91,13 @@ class Layout:
 
 
 def parts_of(spec: WrapSpec, name: str) -> tuple[Part, ...] | None:
-    """An input with a feature's name needs no line, also where a converter has changed the name's spelling."""
+    """What goes into an input. One with a feature's name needs no entry, even if a converter has respelt it."""
     matches = [name] if name in spec.kinds else [each for each in spec.kinds if converted_name(each) == name]
     return spec.inputs.get(name) or ((Part(matches[0]),) if len(matches) == 1 else None)
 
 
 def lists_with_offsets(spec: WrapSpec) -> set[str]:
-    """Those whose values may go into the graph with no padding: they have offsets, or weigh a list that has."""
+    """The lists that may go into the graph with no padding: those with offsets, and their weights."""
     names = {part.feature for parts in spec.inputs.values() for part in parts if part.role == "offsets"}
     return names | {kind.weights for name in names if isinstance(kind := spec.kinds[name], KeyList) and kind.weights}
 
@@ -95,6 +118,26 @@ def fit_layout(spec: WrapSpec, inputs: Mapping[str, GraphInput]) -> Layout:
         if feed.form == "packed":
             _check_width(layout, feed)
     return layout
+
+
+def with_uses(layout: Layout, path: Path) -> Layout:
+    """Adds what the graph at `path` does with its inputs. Raises `SpecError` if it would fail on a default."""
+    shapes = {feed.input.name: _row_shape(layout, feed) for feed in layout.feeds}
+    layout = replace(layout, uses=find_uses(path, shapes).by_input)
+    for name, kind in layout.kinds.items():
+        if not (choices := layout.choices_of(name)):
+            continue
+        if isinstance(kind, Keyed) and kind.known and 0 not in choices:
+            layout = layout.with_kinds({name: replace(kind, vocabulary=replace(kind.known, is_closed=True))})
+        if isinstance(kind, OneKey | Number) and kind.default is not None and kind.encode([None])[0] not in choices:
+            raise SpecError(f"feature {name!r}: default is {show(kind.default)}, which the graph's encoder refuses")
+    return layout
+
+
+def _row_shape(layout: Layout, feed: Feed) -> list[int]:
+    if feed.form == "packed":
+        return [sum(map(layout.width, feed.parts))]
+    return [size if isinstance(size, int) else -1 for size in feed.input.row_shape]
 
 
 def _feed(spec: WrapSpec, graph_input: GraphInput) -> Feed:
@@ -125,7 +168,7 @@ def _feed(spec: WrapSpec, graph_input: GraphInput) -> Feed:
 
 
 def _padded_sizes(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> Iterator[int | str | None]:
-    """Of each input that is this list alone, padded, or its mask."""
+    """The length of each input that holds this list alone, padded, or its mask."""
     for graph_input, ((feature, role, _), *_), form in feeds:
         if isinstance(kind, ListKind) and feature == name and form == "whole" and role in ("values", "mask"):
             yield graph_input.row_shape[0]
@@ -145,9 +188,10 @@ def _bounded(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> AnyKind:
     size = _fixed_size(name, kind, feeds)
     if size and (kind.max_length or 0) > size:
         raise SpecError(f"feature {name!r} has max_length {kind.max_length}, and its input takes {size} values")
-    if kind.overflow != "refuse" and not (size or kind.max_length):
-        raise SpecError(f"feature {name!r}: overflow is {kind.overflow!r}, which needs a max_length")
-    return msgspec.structs.replace(kind, max_length=kind.max_length or size)
+    kind = replace(kind, max_length=kind.max_length or size)
+    with naming(f"feature {name!r}"):
+        kind.check_overflow()
+    return kind
 
 
 def _paddings(spec: WrapSpec, feeds: tuple[Feed, ...]) -> Iterator[tuple[str, Padding]]:
