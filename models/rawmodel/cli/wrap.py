@@ -28,7 +28,9 @@ def wrap(
     offsets: Annotated[Repeated, typer.Option(metavar="INPUT=ITS_OFFSETS", help="An EmbeddingBag's pair.")] = None,
     keys: Annotated[Repeated, typer.Option(metavar="[INPUT=]ids|strings", help="Inferred if left out.")] = None,
     first_row: Annotated[Repeated, typer.Option(metavar="[INPUT=]ROW", help="Of a list of keys; else 1.")] = None,
-    unknown_row: Annotated[Repeated, typer.Option(metavar="[INPUT=]ROW", help="For unknown values; else 0.")] = None,
+    unknown_row: Annotated[
+        Repeated, typer.Option(metavar="[INPUT=]ROW", help="For unknown keys; else a free 0.")
+    ] = None,
     padding_row: Annotated[Repeated, typer.Option(metavar="[INPUT=]ROW", help="Pads a [B, L] input; else 0.")] = None,
 ) -> None:
     """Put a model's preprocessing in front of it, so that it takes raw values."""

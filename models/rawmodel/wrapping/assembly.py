@@ -14,10 +14,9 @@ from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.wrapping import trials
 from rawmodel.wrapping.check import Check
 from rawmodel.wrapping.diagnostics import spec_warnings
-from rawmodel.wrapping.fitness import check_fitness
-from rawmodel.wrapping.graph_limits import check_fields, feature_uses, required_numbers
+from rawmodel.wrapping.fitness import check_fields, check_fitness, required_numbers
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number
-from rawmodel.wrapping.layout import Layout, fit_layout
+from rawmodel.wrapping.layout import Layout, fit_layout, with_uses
 from rawmodel.wrapping.nodes import PreprocessingNodes
 from rawmodel.wrapping.original import Original
 from rawmodel.wrapping.row_loop import loop_over_rows, takes_one_row
@@ -43,12 +42,12 @@ def wrap_file(
         inputs = graph_inputs(model.graph)
         check_fitness(layout := fit_layout(make_spec(inputs), inputs))
         original = Original(path, layout.spec.outputs, is_looped := takes_one_row(layout))
-        layout = trials.settle_offsets(original, layout)
+        layout = trials.find_working_layout(original, with_uses(layout, path))
         trials.check_outer_rows(original.problem, layout)
-        check_fields(layout, uses := feature_uses(path, layout))
+        check_fields(layout)
         outputs = [output.tensor for output in original.outputs]
-        features = served_features(layout, required_numbers(layout, uses), taken=outputs)
-    for warning in (*spec_warnings(layout, features), *trials.doubts_about_lists(original, layout)):
+        features = served_features(layout, required_numbers(layout), taken=outputs)
+    for warning in (*spec_warnings(layout, features), *trials.empty_list_warnings(original, layout)):
         warn(warning)
     if original.warning:
         warn(f"{title}: {original.warning}")

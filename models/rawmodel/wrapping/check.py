@@ -60,7 +60,12 @@ class Check:
         columns = [scores for scores in against.values() if isinstance(scores, str)]
         tally = _Tally(model, self.tolerance)
         for chunk in chunks_with(self.rows, [*model.signature.positions, *columns], Dialect(self.encoding)):
-            tally.add(chunk, {position: _scores(scores, chunk, tally.rows) for position, scores in against.items()})
+            try:
+                tally.add(chunk, {position: _scores(scores, chunk, tally.rows) for position, scores in against.items()})
+            except InputError as error:
+                if error.code == "not_a_choice":
+                    error.cause += f"; if your code gives it an index, set that as {layout.spec.option('unknown_row')}"
+                raise
         if not tally.rows:
             raise InputError("there are no rows to check")
         for scores in against.values():

@@ -47,11 +47,10 @@ def _row_warning(layout: Layout, name: str, kind: Keyed, known: KeyRows) -> str 
             signs.append(shared)
         if signs:
             return f"{', and '.join(signs)}; if they count from 0, as a LabelEncoder's do, set {option('first_row', 0)}"
-    if shared and kind.unknown_row is None:
-        sizes = [rows for feed in layout.feeds_of(name) if len(feed.parts) == 1 for _, rows in feed.input.tables]
-        if (spare := kind.last + 1) + 1 in sizes:
-            return f"{shared}, and no value reaches row {spare}; if that is theirs, set {option('unknown_row', spare)}"
-        return f"{shared}; say which row they take, with {option('unknown_row')}"
+    sizes = [rows for feed in layout.feeds_of(name) if len(feed.parts) == 1 for _, rows in feed.input.tables]
+    if kind.refuses_unknown and (spare := kind.last + 1) + 1 in sizes:
+        remedy = f"if that is theirs, set {option('unknown_row', spare)}"
+        return f"unknown values are refused, and no value reaches row {spare}; {remedy}"
     if isinstance(kind, KeyList) and (padding, kind.padding_row) == (0, None):
         shared = _sharing("padding shares", 0, kind, known)
         return shared and f"{shared}; say which row it takes, with {option('padding_row')}"

@@ -1,4 +1,4 @@
-"""Whether a spec's values fit its graph's types and tables."""
+"""Whether a spec gives its graph only values that it can take: of its types, inside its tables, and NaN or not."""
 
 import math
 from collections.abc import Iterator
@@ -21,6 +21,31 @@ def check_fitness(layout: Layout) -> None:
                 _check_part(layout, feed, part)
             except SpecError as error:
                 raise SpecError(f"feature {part.feature!r}, in input {feed.input.name!r}: {error}") from None
+
+
+def check_fields(layout: Layout) -> None:
+    """A row past one field of a shared table is in the next field, so no run fails on it."""
+    for name in layout.kinds:
+        fields = [use for use in layout.uses_of(name) if use.is_field]
+        for row, what, remedy in outer_rows(layout, name):
+            if use := next((use for use in fields if row < use.low or row > use.high), None):
+                rows = f"{use.low:.0f}..{use.high:.0f}"
+                raise SpecError(
+                    f"feature {name!r}: {what} row {row}, and its part of the table has rows {rows}; {remedy}"
+                )
+
+
+def required_numbers(layout: Layout) -> set[str]:
+    """Those with no default whose NaN the graph does not take. Raises if unknown keys would be such a NaN."""
+    refusing = {name for name in layout.kinds if not all(use.takes_nan for use in layout.uses_of(name))}
+    for name, kind in layout.kinds.items():
+        if name in refusing and isinstance(kind, Keyed) and math.isnan(kind.unknown):
+            raise SpecError(
+                f"feature {name!r}: unknown values become NaN, and the graph has no rule for NaN (skl2onnx drops that "
+                f"of a tree or a forest); train with a number for them, "
+                f"and give it as {layout.spec.option('unknown_row')}"
+            )
+    return {name for name in refusing if isinstance(kind := layout.kinds[name], Number) and kind.default is None}
 
 
 def outer_rows(layout: Layout, name: str) -> Iterator[tuple[float, str, str]]:

@@ -116,8 +116,8 @@ def _alternatives(kind: AnyKind, may_index: bool) -> Iterator[dict[str, Any]]:
         count, outside = kind.last - kind.first + 1, [] if may_index else [-1, math.nan]
         for first in dict.fromkeys([kind.first, 0, 1, 2]):
             moved = {} if first == kind.first else {"first_row": first}
-            for unknown in dict.fromkeys([kind.unknown, 0, 1, first + count, *outside]):
-                if options := moved | ({} if unknown is kind.unknown else {"unknown_row": unknown}):
+            for unknown in dict.fromkeys([kind.unknown_row, 0, 1, first + count, *outside]):
+                if options := moved | ({} if unknown is kind.unknown_row else {"unknown_row": unknown}):
                     yield options
     if isinstance(kind, Keyed) and kind.buckets:
         yield {"unsigned": not kind.unsigned}

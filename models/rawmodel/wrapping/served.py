@@ -7,10 +7,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rawmodel.features.buckets import hashing_of
+from rawmodel.errors import SpecError
 from rawmodel.features.signature import name_tensors
 from rawmodel.features.vocabulary import UNLIKELY_ID
-from rawmodel.wrapping.kinds import Keyed, ListKind, Number, Numeric, OneKey, Vector, VectorList
+from rawmodel.wrapping.cleaned import lost_keys
+from rawmodel.wrapping.kinds import Keyed, ListKind, Number, Numeric, OneKey, Vector
 from rawmodel.wrapping.layout import Layout
 from rawserve.signature.elements import ElementName
 
@@ -25,24 +26,31 @@ def served_features(layout: Layout, required: Collection[str] = (), taken: Itera
 
 def _feature(layout: Layout, name: str, is_required: bool) -> Any:
     kind, feeds = layout.kinds[name], layout.feeds_of(name)
-    options = msgspec.structs.asdict(kind).items()
-    fields = {option: value for option, value in options if option in kind.served_as.__struct_fields__}
-    fields |= {"name": name, "tensor": name, "dtype": _dtype(layout, name), "required": is_required}
-    if isinstance(kind, Keyed):
-        fields["hashing"] = hashing_of(kind.hash, kind.buckets, kind.unsigned)
-        if kind.known and kind.refuses_unknown:
-            fields["choices"] = tuple(kind.known.rows)
+    fields: dict[str, Any] = {"dtype": _dtype(layout, name), "required": is_required}
     if isinstance(kind, OneKey):
-        fields |= _for_missing(kind, fields["hashing"])
+        fields |= _for_missing(kind, kind.hashing)
     if isinstance(kind, OneKey | Number):
         fields["column"] = all(feed.form == "packed" and len(feed.parts) == 1 for feed in feeds)
-    if isinstance(kind, Vector | VectorList):
-        fields["shape"] = kind.item_shape
     if isinstance(kind, Vector):
-        fields["required"] = not fields["dtype"].startswith("float")
+        fields["required"] = not fields["dtype"].startswith("float") or any(use.choices for use in layout.uses_of(name))
     if isinstance(kind, ListKind):
         fields["padded"] = name in layout.paddings
-    return kind.served_as(**fields)
+    return _with_choices(layout, kind.feature(name, **fields))
+
+
+def _with_choices(layout: Layout, feature: Any) -> Any:
+    """Refuses a value that has no index of its own, or that an encoder in the graph would fail on."""
+    kind, keys = layout.kinds[feature.name], []
+    if isinstance(kind, Keyed) and kind.known and kind.refuses_unknown:
+        keys = list(kind.known.rows)
+    elif isinstance(kind, Keyed) and not kind.has_rows:
+        keys = list(filter(feature.element.holds, layout.choices_of(feature.name) or ()))
+    if not keys:
+        return feature
+    lost = set(lost_keys(feature, keys))
+    if len(lost) == len(keys):
+        raise SpecError(f"feature {feature.name!r}: tidy, lower or missing_values keeps every value from its keys")
+    return msgspec.structs.replace(feature, choices=tuple(key for key in keys if key not in lost))
 
 
 def _dtype(layout: Layout, name: str) -> ElementName:

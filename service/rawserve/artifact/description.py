@@ -43,9 +43,10 @@ def describe(model: Model) -> dict[str, Any]:
 
 
 def _feature(feature: Feature) -> Any:
-    """Without its choices, which are a vocabulary: long, and as private as the training data."""
+    """Its choices are left empty, since they are a vocabulary: long, and as private as the training data."""
     bounds = feature.bounds and tuple(msgspec.structs.replace(each, choices=()) for each in feature.bounds)
-    return msgspec.to_builtins(msgspec.structs.replace(feature, choices=msgspec.UNSET, bounds=bounds))
+    choices = () if feature.choices else msgspec.UNSET
+    return msgspec.to_builtins(msgspec.structs.replace(feature, choices=choices, bounds=bounds))
 
 
 def example_request(model: Model) -> dict[str, Any]:

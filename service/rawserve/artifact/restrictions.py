@@ -93,7 +93,7 @@ def _bounds(use: Use, kind: str, may_hold_nan: bool, choices: tuple[Any, ...]) -
 
 def _choices(feature: AnyFeature, use: Use) -> tuple[Any, ...]:
     """None, if a cast makes the graph's keys of another type than the feature's values."""
-    keys = [key for key in (*use.choices, *use.imputed) if key == key] if use.choices else []
+    keys = use.choices or []
     if feature.element.dtype.kind == "f":
         keys = [key if isinstance(key, str) else float(key) for key in keys]
     elif feature.element.dtype.kind in "iu":

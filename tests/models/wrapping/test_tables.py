@@ -244,11 +244,11 @@ class Dlrm(torch.nn.Module):
         return self.head(torch.cat([bag(values.int(), at.int()) for bag, values, at in pairs], 1))[:, 0]
 
 
-def test_a_gpu_keeps_the_comparisons_of_large_integers(tmp_path):
+def test_a_gpus_host_takes_the_maximum_of_large_integers_by_comparisons(tmp_path):
     text = """g (int64[B] time) => (float[B] y) <int64 zero = {0}> { late = Max(time, zero) y = Cast<to = 1>(late) }"""
     (plain := tmp_path / "plain.onnx").write_bytes(graph_bytes(text))
     rm.wrap(plain, {"features": {"time": {"kind": "id", "default": 0}}}, path := tmp_path / "m.onnx")
-    assert {"Greater", "Where"} <= set(place(path, tmp_path).on_cuda)
+    assert {"Greater", "Where"} <= set(place(path, tmp_path).on_cpu)
 
 
 def test_bags_of_one_width_are_pooled_in_one_pass(tmp_path):

@@ -128,7 +128,7 @@ def test_a_wrapped_file_is_not_wrapped_again(tmp_path):
     ("keys", "options", "warning", "mended"),
     [
         ("a\nb\nc", ["--unknown-row", "3"], 'reaches row 0, .* share row 3 with the key "c"', "--first-row 0"),
-        ('{"a": 0, "b": 1, "c": 2}', [], 'share row 0 with the key "a", and no value reaches row 3', "--unknown-row 3"),
+        ('{"a": 0, "b": 1, "c": 2}', [], "are refused, and no value reaches row 3", "--unknown-row 3"),
     ],
 )
 def test_a_row_that_is_shared_or_out_of_reach_is_named_with_the_option_that_mends_it(

@@ -124,6 +124,7 @@ class _Tracer:
             use.low, use.high, use.is_field = max(use.low, low), min(use.high, high), use.is_field or is_field
         for use in self._uses:
             use.low -= use.masks_minus_one and use.low == 0
+            use.choices = use.choices and [key for key in (*use.choices, *use.imputed) if key == key]
             numbers = [key for key in use.imputed if not isinstance(key, str)]
             use.low, use.high = min([use.low, *numbers]), max([use.high, *numbers])
 

@@ -9,15 +9,12 @@ import onnx_ir as ir
 from rawserve.artifact.manifest import FUNCTION_DOMAIN
 from rawserve.artifact.rewriting.builder import Builder
 from rawserve.artifact.rewriting.edits import inputs_of
-from rawserve.signature.lists import OFFSETS
 
 _LIGHT = {
     *("Abs", "Add", "And", "Cast", "Clip", "Concat", "Constant", "Div", "Equal", "Flatten", "Floor", "Gather"),
     *("Greater", "GreaterOrEqual", "Identity", "IsNaN", "Less", "LessOrEqual", "Max", "Min", "Mod", "Mul", "Neg"),
     *("Not", "Or", "ReduceMax", "Reshape", "Sign", "Slice", "Squeeze", "Sub", "Unsqueeze", "Where", "CumSum"),
 }
-_WRONG_PAST_32_BITS = {"Clip", "Max", "Min", "ReduceMax", "Sign"}
-"""The CPU provider gets these wrong for a large int64, which only what comes from offsets is sure not to be."""
 _MOST_LIGHT_CONSTANT = 4
 """Enough for a number, a shape or some axes. A larger constant is a weight."""
 
@@ -45,7 +42,6 @@ class Host:
         self.read: dict[ir.Value, None] = {}
         self.kernels = set(kernels)
         self._wide = {value for value in graph.inputs if any(size != 1 for size in (value.shape or ())[1:])}
-        self._from_offsets = {value for value in graph.inputs if str(value.name).endswith(OFFSETS)}
         self._taken = set(ir.convenience.create_value_mapping(graph))
         self._numbers = count()
 
@@ -58,7 +54,6 @@ class Host:
         if node.domain or node.op_type not in _LIGHT or not self.has(inputs):
             return
         constants = [value for value in inputs if value in self.constants]
-        is_small = self._from_offsets.issuperset(value for value in inputs if value not in constants)
         if len(constants) == len(inputs):
             self.constants.update(node.outputs)
         elif (
@@ -66,10 +61,8 @@ class Host:
             and all(fixed_size(value) <= _MOST_LIGHT_CONSTANT for value in constants)
             and all(value.dtype is not None for value in node.outputs)
             and (node.op_type != "Gather" or inputs[1] in constants)
-            and (is_small or node.op_type not in _WRONG_PAST_32_BITS or inputs[0].dtype != ir.DataType.INT64)
         ):
             self.values.update(node.outputs)
-            self._from_offsets.update(node.outputs if is_small else ())
 
     def add(self, value: ir.Value, dtype: ir.DataType, *shape: int | None) -> ir.Value:
         """Takes the result of a new node."""
