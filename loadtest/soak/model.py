@@ -11,7 +11,7 @@ import onnx.external_data_helper
 import onnx.numpy_helper
 import onnx.parser
 
-from rawserve.artifact.checksum import seal
+from rawserve.artifact.checksum import append_checksum
 from rawserve.artifact.manifest import METADATA_KEY, DataFile, Manifest, Output, Probe, encode_manifest
 from rawserve.signature.batch import AnyFeature
 from rawserve.signature.features import Category, Id, Number
@@ -102,5 +102,5 @@ def model_bytes(version: int, wrong_probe: bool = False, has_data_file: bool = F
     model.metadata_props.add(key=METADATA_KEY, value=encode_manifest(manifest))
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
-        seal(file)
+        append_checksum(file)
         return file.read_bytes()

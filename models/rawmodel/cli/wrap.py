@@ -55,10 +55,10 @@ def wrap(
     flags = VocabularyFlags(files, starts, kinds, *(_rows(flag, given, files) for flag, given in rows.items()))
     written = None if spec is None else load_wrap_spec(spec)
     make_spec: SpecMaker = flags.spec_for if written is None else lambda _: written
-    proof = Check(check, _columns(against or []), tolerance, encoding) if check else None
-    for line in wrap_file(model, make_spec, out, proof, _warn):
+    parity_check = Check(check, _columns(against or []), tolerance, encoding) if check else None
+    for line in wrap_file(model, make_spec, out, parity_check, _warn):
         echo(line)
-    if proof is None:
+    if parity_check is None:
         _warn(f"{UNVERIFIED}; give raw rows with --check, and the column of your own scores with --against")
     echo(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
 

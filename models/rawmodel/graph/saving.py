@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from rawmodel.drafts import replacing, writing
 from rawmodel.errors import ExportError
-from rawserve.artifact.checksum import seal
+from rawserve.artifact.checksum import append_checksum
 from rawserve.artifact.external_data import declared_data
 from rawserve.artifact.manifest import METADATA_KEY, DataFile, Manifest, encode_manifest
 from rawserve.artifact.protobuf import metadata_entry
@@ -34,7 +34,7 @@ def replacing_model(target: Path) -> Iterator[Path]:
     with replacing(target, ExportError) as draft:
         yield draft
         with writing(target, ExportError):
-            seal(draft)
+            append_checksum(draft)
         previous = declared_data(target) if target.is_file() and not target.is_symlink() else None
         data = declared_data(draft)
     if previous and previous != data:

@@ -64,14 +64,14 @@ def wrap(
     if (check is None) != (against is None):
         raise SpecError("check and against go together: raw rows, and your own scores for them")
     read = load_wrap_spec(Path(spec)) if isinstance(spec, str | os.PathLike) else read_wrap_spec(spec)
-    proof = None if check is None else Check(check, _by_output(against), tolerance)
+    parity_check = None if check is None else Check(check, _by_output(against), tolerance)
     messages: list[str] = []
     try:
         with tempfile.TemporaryDirectory() as folder:
             with writing_temporary("the model", ExportError):
                 source, title = _as_file(model, read, Path(folder, "model.onnx"), Path(path))
-            wrap_file(source, lambda _: read, Path(path), proof, messages.append, title)
-        if proof is None:
+            wrap_file(source, lambda _: read, Path(path), parity_check, messages.append, title)
+        if parity_check is None:
             messages.append(f"{UNVERIFIED}; pass raw rows as check, and your own scores as against")
     finally:
         for message in messages:

@@ -14,16 +14,16 @@ from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.wrapping import trials
 from rawmodel.wrapping.check import Check
 from rawmodel.wrapping.diagnostics import spec_warnings
-from rawmodel.wrapping.fitness import check_fields, check_fitness, required_numbers
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number
 from rawmodel.wrapping.layout import Layout, fit_layout, with_uses
+from rawmodel.wrapping.manifest_features import served_features
 from rawmodel.wrapping.nodes import PreprocessingNodes
 from rawmodel.wrapping.original import Original
 from rawmodel.wrapping.row_loop import loop_over_rows, takes_one_row
-from rawmodel.wrapping.served import served_features
 from rawmodel.wrapping.source import GraphInput, graph_inputs, read_graph, with_pooling_opset
 from rawmodel.wrapping.spec import WrapSpec
 from rawmodel.wrapping.table_reads import TableReads, find_table_reads
+from rawmodel.wrapping.validation import check_fields, required_numbers, validate_layout
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import FORMAT, Manifest
@@ -40,7 +40,7 @@ def wrap_file(
     model, title = read_graph(path), title or str(path)
     with _naming(title, path):
         inputs = graph_inputs(model.graph)
-        check_fitness(layout := fit_layout(make_spec(inputs), inputs))
+        validate_layout(layout := fit_layout(make_spec(inputs), inputs))
         original = Original(path, layout.spec.outputs, is_looped := takes_one_row(layout))
         layout = trials.find_working_layout(original, with_uses(layout, path))
         trials.check_outer_rows(original.problem, layout)

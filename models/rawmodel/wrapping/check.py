@@ -1,4 +1,4 @@
-"""The proof of a wrapped file: the user's raw rows go through it, and must get the user's own scores."""
+"""The parity check of a wrapped file: the user's raw rows go through it, and must get the user's own scores."""
 
 import heapq
 import math
@@ -16,9 +16,9 @@ from rawmodel.readers.chunks import Chunk
 from rawmodel.readers.cleaning import chunks_with, clean_chunk
 from rawmodel.readers.dialect import DEFAULT_ENCODING, Dialect
 from rawmodel.wrapping import TOLERANCE
-from rawmodel.wrapping.cleaned import Cleaner
-from rawmodel.wrapping.diagnosis import explain
+from rawmodel.wrapping.cleaning import Cleaner
 from rawmodel.wrapping.layout import Layout
+from rawmodel.wrapping.mismatch_report import explain
 from rawmodel.wrapping.original import Original
 from rawmodel.wrapping.scores import Case, Scores, distance, own_score, read_score
 from rawserve._core import Columns

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from rawmodel.wrapping.cleaned import lost_keys
+from rawmodel.wrapping.cleaning import lost_keys
 from rawmodel.wrapping.kinds import Keyed, KeyList
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.vocabularies import KeyRows

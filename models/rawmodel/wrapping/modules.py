@@ -13,7 +13,6 @@ from torch import Tensor
 
 from rawmodel.errors import ExportError, SpecError, nearest
 from rawmodel.graph import failures, modules
-from rawmodel.wrapping.fitness import check_fitness
 from rawmodel.wrapping.kinds import ListKind, Numeric
 from rawmodel.wrapping.layout import Layout, fit_layout, lists_with_offsets, parts_of
 from rawmodel.wrapping.original import Original, are_same
@@ -22,6 +21,7 @@ from rawmodel.wrapping.source import GraphInput
 from rawmodel.wrapping.spec import Part, WrapSpec
 from rawmodel.wrapping.tensors import Rows, make_tensors
 from rawmodel.wrapping.trials import check_outer_rows
+from rawmodel.wrapping.validation import validate_layout
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.rewriting.builder import OPSET
 from rawserve.signature.elements import ElementName
@@ -48,7 +48,7 @@ def export_module(model: torch.nn.Module, spec: WrapSpec, path: Path) -> None:
     """The spec's inputs are the arguments of `forward`. The file is compared with the module."""
     model = modules.unwrapped(model)
     layout = fit_layout(spec, {name: _input(spec, name) for name in _arguments(model, spec)})
-    check_fitness(layout)
+    validate_layout(layout)
     if any(isinstance(each, torch.nn.EmbeddingBag) and each.include_last_offset for each in model.modules()):
         layout = replace(layout, closed=frozenset(spec.inputs))
     root, rows = _ByName(model, [feed.input.name for feed in layout.feeds]), made_up_rows(layout)

@@ -13,7 +13,7 @@ from rawmodel.graph.functions import Functions
 from rawmodel.graph.lookups import KeyPairs, add_unknown_counts, look_up, same_pairs
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number, Numeric, OneKey
 from rawmodel.wrapping.layout import Feed, Layout
-from rawmodel.wrapping.served import NO_BUCKET
+from rawmodel.wrapping.manifest_features import NO_BUCKET
 from rawmodel.wrapping.spec import Part
 from rawmodel.wrapping.table_reads import TableReads
 from rawmodel.wrapping.tables import lower_reads

@@ -1,4 +1,4 @@
-"""The user's file as it is, fed through plain Python, as the judge of the wrapped one."""
+"""The user's own file, fed through plain Python, as the reference for the wrapped one."""
 
 from pathlib import Path
 from typing import Any

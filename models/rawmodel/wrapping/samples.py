@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rawmodel.wrapping.cleaned import Cleaner
+from rawmodel.wrapping.cleaning import Cleaner
 from rawmodel.wrapping.kinds import Keyed, Numeric
 from rawmodel.wrapping.layout import Layout
-from rawmodel.wrapping.served import served_features
+from rawmodel.wrapping.manifest_features import served_features
 from rawserve.artifact.dataflow.input_uses import Use
 from rawserve.signature.features import Feature
 from rawserve.signature.samples import Row, RowMaker, RowStyle

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.errors import ExportError, SpecError
-from rawmodel.wrapping.fitness import outer_rows
 from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.original import Original, are_same
 from rawmodel.wrapping.samples import made_up_rows
 from rawmodel.wrapping.tensors import Rows
+from rawmodel.wrapping.validation import outer_rows
 from rawmodel.wrapping.vocabularies import KeyRows
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import Probe

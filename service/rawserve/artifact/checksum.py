@@ -28,13 +28,13 @@ def _digest(file: BinaryIO, size: int) -> str:
     return digest.hexdigest()
 
 
-def seal(path: Path) -> None:
+def append_checksum(path: Path) -> None:
     with path.open("r+b") as file:
         size = os.fstat(file.fileno()).st_size
         file.write(_entry(size, _digest(file, size)))
 
 
-def check_seal(path: Path) -> None:
+def verify_checksum(path: Path) -> None:
     with path.open("rb") as file:
         size = max(os.fstat(file.fileno()).st_size - len(_entry(0, "0" * _DIGITS)), 0)
         file.seek(size)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rawserve.artifact.devices import CPU, CUDA, Device, choose_device
 from rawserve.artifact.errors import DeviceError, ModelError
-from rawserve.artifact.foreign_data import find_data
+from rawserve.artifact.external_data import find_data
 from rawserve.artifact.independence import find_dependence
 from rawserve.artifact.model import Model
 from rawserve.artifact.placement import Opened, open_on_gpu

@@ -19,7 +19,7 @@ FORMAT = 2
 FUNCTION_DOMAIN = "rawserve"
 PRIVATE_PREFIX = "__"
 UNKNOWN_COUNTS = "__unknown"
-_MOST_OUTPUT_VALUES = 2**40
+_MAX_OUTPUT_VALUES = 2**40
 _FunctionName = Annotated[str, msgspec.Meta(pattern=r"^\w+$", max_length=32)]
 
 
@@ -124,7 +124,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
                 raise ValueError(f"feature {feature.name!r}: {error}") from None
         self.signature()  # Checks what one feature says of another.
         for output in self.outputs:
-            check_shape(output.shape, _MOST_OUTPUT_VALUES)
+            check_shape(output.shape, _MAX_OUTPUT_VALUES)
 
     @property
     def spread_lists(self) -> set[str]:

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawserve._core import Columns
-from rawserve.artifact.checksum import check_seal
+from rawserve.artifact.checksum import verify_checksum
 from rawserve.artifact.classifier_outputs import conversions, with_roles
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import SQUEEZE_HINT, ModelError, RowAxisError, about_file
-from rawserve.artifact.external_data import open_data
+from rawserve.artifact.external_data import Weights, open_data
 from rawserve.artifact.interface import check_interface, infer_manifest, takes_one_row
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest, stored_manifest
 from rawserve.artifact.parameters import Explanation, read_parameters
@@ -22,8 +22,7 @@ from rawserve.artifact.pipeline import FORM_WORDS, Form, Pipeline
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
 from rawserve.artifact.python_rows import Request, Row, Rows, read_python
 from rawserve.artifact.restrictions import restrict
-from rawserve.artifact.session import Weights, open_session, run_error, runtime_message, start_session
-from rawserve.artifact.stopping import RUN_OPTIONS
+from rawserve.artifact.session import RUN_OPTIONS, open_session, run_error, runtime_message, start_session
 from rawserve.artifact.timing import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
@@ -65,7 +64,7 @@ class Model:
                 raise ModelError("it is a folder, not a model file" if path.is_dir() else "no such file")
             # Behind a link, the data is beside the real file.
             stored = stored_manifest(real_path := path.resolve())
-            check_seal(real_path)
+            verify_checksum(real_path)
             data = None if stored is None else stored.data
             self._weights = data and open_data(real_path.parent, data, map_data)  # The session reads them in place.
             wanted = stored.kernels if stored and kernels else ()

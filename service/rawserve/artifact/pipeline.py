@@ -6,9 +6,10 @@ from typing import Any, Literal, NamedTuple
 import onnxruntime as ort
 
 from rawserve.artifact.devices import Device
+from rawserve.artifact.external_data import Weights
 from rawserve.artifact.manifest import Manifest
 from rawserve.artifact.packing import Step
-from rawserve.artifact.session import Node, Weights, start_session
+from rawserve.artifact.session import Node, start_session
 from rawserve.signature.features import Tensors
 
 Form = Literal["file", "packed", "host_tables"]

@@ -81,7 +81,7 @@ def _warm_up(model: Model, make: Callable[..., Model], limits: BatchLimits) -> s
     """A user's graph may rightly refuse very long lists. If the packed graph does, the fault may be in the packing."""
     refusal = warm_up(model, limits.max_rows)
     if model.form != "file" and not (model.manifest.probe and model.manifest.probe.outputs):
-        check_against(model, make(Device(None, "the judge of a file with no float output")))
+        check_against(model, make(Device(None, "the reference for a file with no float output")))
     for columns in largest_batches(model, limits) if refusal is None else ():
         try:
             model.run(model.signature.collate_for_session(columns))

@@ -21,10 +21,10 @@ from rawserve.artifact.onnx_fields import (
 
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
-_MOST_MODEL_FIELDS = 100_000
+_MAX_MODEL_FIELDS = 100_000
 _TENSORS = (AttributeField.TENSOR, AttributeField.TENSORS)
 _GRAPHS = (AttributeField.GRAPH, AttributeField.GRAPHS)
-_MOST_POINTING_FIELDS = 1000
+_MAX_POINTING_FIELDS = 1000
 """A tensor or an attribute with more holds its own values, which would take long to pass."""
 
 
@@ -131,7 +131,7 @@ def open_model(path: Path) -> Iterator[Message]:
 
 
 def read_model_fields(file: BinaryIO) -> Message:
-    return Message(Span(file, 0, file.seek(0, os.SEEK_END)), _MOST_MODEL_FIELDS)
+    return Message(Span(file, 0, file.seek(0, os.SEEK_END)), _MAX_MODEL_FIELDS)
 
 
 def metadata(model: Message, key: str) -> str | None:
@@ -193,7 +193,7 @@ def set_weights_apart(model: Message, least_bytes: int) -> tuple[bytes, bytes, l
 
 def _if_short(span: Span) -> Message | None:
     try:
-        return Message(span, _MOST_POINTING_FIELDS)
+        return Message(span, _MAX_POINTING_FIELDS)
     except ValueError:
         return None
 

@@ -1,8 +1,8 @@
 """An ONNX Runtime session on the device that was chosen, and never on another in silence."""
 
 import re
-from collections.abc import Mapping, Sequence
-from mmap import mmap
+from collections.abc import Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
 from rawserve import _core
 from rawserve.artifact.devices import CPU, CUDA, Device
 from rawserve.artifact.errors import ModelError, OutOfMemoryError
-from rawserve.artifact.foreign_data import private_copy
+from rawserve.artifact.external_data import Weights, private_copy
 from rawserve.artifact.repairs.apply import repaired
 from rawserve.artifact.resources import usable_cpus
 
@@ -24,6 +24,8 @@ _FATAL_ONLY = 4
 _RUNTIME_NOISE = re.compile(
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cu):\d+ [^(]*\(.*?\)(?: const)?(?: \[with .*?\])? "
 )
+RUN_OPTIONS: ContextVar[ort.RunOptions | None] = ContextVar("run options", default=None)
+"""Those of every run on this thread."""
 
 
 class Node(NamedTuple):
@@ -37,15 +39,21 @@ class Session(NamedTuple):
     nodes: list[Node]
 
 
-class Weights(NamedTuple):
-    """Where a graph's external data is: in `contents`, by file name, or else in files of `folder`, which are mapped.
+class RunStopper:
+    """Makes a thread's run, and all of its later ones, fail. Another thread uses it on a graph that never returns."""
 
-    ONNX Runtime copies the contents, unless it reads them `in_place`. They must then outlive the session.
-    """
+    def __init__(self) -> None:
+        self._options = ort.RunOptions()
 
-    contents: Mapping[str, bytes | mmap] = {}
-    folder: Path | None = None
-    in_place: bool = False
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self._options.terminate)
+
+    def cover_this_thread(self) -> None:
+        RUN_OPTIONS.set(self._options)
+
+    def stop(self) -> None:
+        self._options.terminate = True
 
 
 def open_session(

@@ -15,7 +15,7 @@ _LIGHT = {
     *("Greater", "GreaterOrEqual", "Identity", "IsNaN", "Less", "LessOrEqual", "Max", "Min", "Mod", "Mul", "Neg"),
     *("Not", "Or", "ReduceMax", "Reshape", "Sign", "Slice", "Squeeze", "Sub", "Unsqueeze", "Where", "CumSum"),
 }
-_MOST_LIGHT_CONSTANT = 4
+_MAX_LIGHT_CONSTANT = 4
 """Enough for a number, a shape or some axes. A larger constant is a weight."""
 
 
@@ -58,7 +58,7 @@ class Host:
             self.constants.update(node.outputs)
         elif (
             self._wide.isdisjoint(inputs)
-            and all(fixed_size(value) <= _MOST_LIGHT_CONSTANT for value in constants)
+            and all(fixed_size(value) <= _MAX_LIGHT_CONSTANT for value in constants)
             and all(value.dtype is not None for value in node.outputs)
             and (node.op_type != "Gather" or inputs[1] in constants)
         ):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from rawserve.artifact.packing import Cut, Join
 from rawserve.artifact.rewriting.builder import Builder
 
-_MOST_OUTPUTS = 4
+_MAX_OUTPUTS = 4
 """With more outputs of unequal sizes, CUDA's `Split` copies four arrays from the host, one as long as its input."""
 _READ_ON_THE_HOST = {"GRU": 4, "LSTM": 4, "RNN": 4}
 """The lengths of a recurrent layer. Bringing them back from the GPU would make the host wait."""
@@ -26,9 +26,9 @@ def split_tree(
     trees: list[Any] = [(edges[at], edges[at + 1], ()) for at in range(len(parts))]
     at = 0
     while len(trees) > 1:
-        at = at if at + _MOST_OUTPUTS <= len(trees) else 0
-        branches = trees[at : at + _MOST_OUTPUTS]
-        trees[at : at + _MOST_OUTPUTS] = [(branches[0][0], branches[-1][1], branches)]
+        at = at if at + _MAX_OUTPUTS <= len(trees) else 0
+        branches = trees[at : at + _MAX_OUTPUTS]
+        trees[at : at + _MAX_OUTPUTS] = [(branches[0][0], branches[-1][1], branches)]
         at += 1
     cuts: list[Cut] = []
 

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Generic, NamedTuple, TypeVar
 
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.stopping import RunStopper
+from rawserve.artifact.session import RunStopper
 from rawserve.serving.repository.scanning import Candidate
 
 log = logging.getLogger("rawserve")

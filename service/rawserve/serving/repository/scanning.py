@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.foreign_data import find_data
+from rawserve.artifact.external_data import find_data
 from rawserve.artifact.loading import content_version
 from rawserve.serving.repository.rollout import VERSION, RolloutFile, find_rollout
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from rawmodel.wrapping.kinds import AnyKind, Keyed, ListKind
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.original import Original
-from rawmodel.wrapping.repairs import find_repairs
 from rawmodel.wrapping.scores import Case, distance
+from rawmodel.wrapping.suggestions import find_suggestions
 from rawserve.signature.errors import show
 
 _SHOWN_ROWS, _SHOWN_TRAITS, _SHOWN_VALUES = 5, 3, 4
@@ -23,17 +23,17 @@ def explain(
 ) -> Iterator[str]:
     """The lines of a report."""
     shared = _shared_traits(layout, worst, matching)
-    repairs, left = find_repairs(original, layout, [*worst, *matching], tolerance)
-    suspects = [name for repair in repairs for name in repair.features] + [name for name, *_ in shared]
+    suggestions, left = find_suggestions(original, layout, [*worst, *matching], tolerance)
+    suspects = [name for suggestion in suggestions for name in suggestion.features] + [name for name, *_ in shared]
     yield "The worst rows:"
     yield from (f"  {_describe(layout, case, suspects)}" for case in worst[:_SHOWN_ROWS])
     if shared:
         yield f"What the {len(worst)} worst share:"
     for name, trait, own, others in shared:
         yield f"  {name!r} {trait} in {own:.0%} of them, and in {others:.0%} of the rows that match"
-    if repairs:
+    if suggestions:
         yield f"{'All' if not left else f'{len(worst) - left} more'} of the rows tried would match with:"
-        yield from (f"  {repair}" for repair in repairs)
+        yield from (f"  {suggestion}" for suggestion in suggestions)
     else:
         yield "No usual change of the spec mends them."
         yield from (f"  {hint}" for hint in _hints(original, layout, [*worst, *matching]))

@@ -24,12 +24,12 @@ from rawmodel.wrapping.scores import Case, distance, own_score
 from rawmodel.wrapping.spec import Part
 from rawserve.signature.hashing import HashFunction
 
-_MOST_REPAIRS, _MOST_SECONDS, _FITTING_STEPS, _NUDGE = 4, 30, 10, 0.01
+_MAX_SUGGESTIONS, _MAX_SECONDS, _FITTING_STEPS, _NUDGE = 4, 30, 10, 0.01
 _GAP_KEYS = ("", "nan", "None")
 """What Python code makes of a missing string, without meaning to."""
 
 
-class Repair(NamedTuple):
+class Suggestion(NamedTuple):
     """One change of the spec, in words, and the layout that it gives."""
 
     features: tuple[str, ...]
@@ -40,27 +40,27 @@ class Repair(NamedTuple):
         return f"{', '.join(map(repr, self.features))}: {self.text}"
 
 
-def find_repairs(
+def find_suggestions(
     original: Original, layout: Layout, cases: Sequence[Case], tolerance: float
-) -> tuple[list[Repair], int]:
+) -> tuple[list[Suggestion], int]:
     """The changes, and how many cases still differ with them. A change counts only once rows come to match."""
-    trial, deadline = _Trial(original, cases, tolerance), time.monotonic() + _MOST_SECONDS
-    repairs: list[Repair] = []
+    trial, deadline = _Trial(original, cases, tolerance), time.monotonic() + _MAX_SECONDS
+    suggestions: list[Suggestion] = []
     grade = trial.grade(layout)
-    found: tuple[list[Repair], int] = [], grade[0]
-    while grade[0] and len(repairs) < _MOST_REPAIRS and time.monotonic() < deadline:
+    found: tuple[list[Suggestion], int] = [], grade[0]
+    while grade[0] and len(suggestions) < _MAX_SUGGESTIONS and time.monotonic() < deadline:
         best, before = None, grade
-        for repair in chain(_changed_options(layout), _fitted_numbers(trial, layout), _changed_inputs(layout)):
-            if (own := trial.grade(repair.layout)) < grade:
-                best, grade = repair, own
+        for suggestion in chain(_changed_options(layout), _fitted_numbers(trial, layout), _changed_inputs(layout)):
+            if (own := trial.grade(suggestion.layout)) < grade:
+                best, grade = suggestion, own
             if not grade[0] or time.monotonic() > deadline:
                 break
         if best is None:
             break
-        repairs.append(best)
+        suggestions.append(best)
         layout = best.layout
         if grade[0] < before[0] / 2:
-            found = list(repairs), grade[0]
+            found = list(suggestions), grade[0]
     return found
 
 
@@ -88,10 +88,10 @@ class _Trial:
         ]
 
 
-def _changed(layout: Layout, names: Sequence[str], options: dict[str, Any]) -> Repair:
+def _changed(layout: Layout, names: Sequence[str], options: dict[str, Any]) -> Suggestion:
     kinds = {name: replace(layout.kinds[name], **options) for name in names}
     text = ", ".join(f"{option}: {_in_yaml(value)}" for option, value in options.items())
-    return Repair(tuple(names), text, layout.with_kinds(kinds))
+    return Suggestion(tuple(names), text, layout.with_kinds(kinds))
 
 
 def _in_yaml(value: Any) -> str:
@@ -100,7 +100,7 @@ def _in_yaml(value: Any) -> str:
     return value if value and isinstance(value, str) else json.dumps(value)
 
 
-def _changed_options(layout: Layout) -> Iterator[Repair]:
+def _changed_options(layout: Layout) -> Iterator[Suggestion]:
     """For each feature alone, and then for all that could have the same mistake."""
     together = defaultdict(list)
     for name, kind in layout.kinds.items():
@@ -135,16 +135,18 @@ def _alternatives(kind: AnyKind, may_index: bool) -> Iterator[dict[str, Any]]:
         yield from ({"padding_row": row} for row in (0, 1, kind.last + 1) if row != kind.padding)
 
 
-def _changed_inputs(layout: Layout) -> Iterator[Repair]:
+def _changed_inputs(layout: Layout) -> Iterator[Suggestion]:
     for feed in layout.feeds:
         parts, where = feed.parts, f"in the input {feed.input.name!r}"
         for at, part in enumerate(parts):
             if part.role == "mask":
                 inverted = _with_parts(layout, feed, {at: part._replace(is_inverted=not part.is_inverted)})
-                yield Repair((part.feature,), f"its {'mask' if part.is_inverted else 'padding_mask'} {where}", inverted)
+                yield Suggestion(
+                    (part.feature,), f"its {'mask' if part.is_inverted else 'padding_mask'} {where}", inverted
+                )
         for one, other in combinations(range(len(parts)), 2):
             swapped = _with_parts(layout, feed, {one: parts[other], other: parts[one]})
-            yield Repair((parts[one].feature, parts[other].feature), f"each in the other's place {where}", swapped)
+            yield Suggestion((parts[one].feature, parts[other].feature), f"each in the other's place {where}", swapped)
 
 
 def _with_parts(layout: Layout, feed: Feed, changes: dict[int, Part]) -> Layout:
@@ -152,7 +154,7 @@ def _with_parts(layout: Layout, feed: Feed, changes: dict[int, Part]) -> Layout:
     return replace(layout, feeds=tuple(changed if each is feed else each for each in layout.feeds))
 
 
-def _fitted_numbers(trial: _Trial, layout: Layout) -> Iterator[Repair]:
+def _fitted_numbers(trial: _Trial, layout: Layout) -> Iterator[Suggestion]:
     for name, kind in layout.kinds.items():
         if not isinstance(kind, Number):
             continue
@@ -171,10 +173,10 @@ def _with_default(kind: Any, _: float, step: float) -> dict[str, float]:
     return {"default": (kind.shift if kind.default is None else kind.default) + step * kind.scale}
 
 
-def _fitted(trial: _Trial, layout: Layout, name: str, change: Callable[..., dict[str, float]]) -> Repair:
+def _fitted(trial: _Trial, layout: Layout, name: str, change: Callable[..., dict[str, float]]) -> Suggestion:
     """By Gauss-Newton steps, which find a smooth model's numbers but not a tree's."""
 
-    def at(point: NDArray[np.float64]) -> Repair:
+    def at(point: NDArray[np.float64]) -> Suggestion:
         return _changed(layout, [name], change(layout.kinds[name], *point.tolist()))
 
     point = np.zeros(2)

@@ -14,7 +14,7 @@ from rawserve.signature.elements import ELEMENTS
 from rawserve.signature.errors import show
 
 
-def check_fitness(layout: Layout) -> None:
+def validate_layout(layout: Layout) -> None:
     for feed in layout.feeds:
         for part in feed.parts:
             try:

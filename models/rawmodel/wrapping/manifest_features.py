@@ -10,7 +10,7 @@ import numpy as np
 from rawmodel.errors import SpecError
 from rawmodel.features.signature import name_tensors
 from rawmodel.features.vocabulary import UNLIKELY_ID
-from rawmodel.wrapping.cleaned import lost_keys
+from rawmodel.wrapping.cleaning import lost_keys
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number, Numeric, OneKey, Vector
 from rawmodel.wrapping.layout import Layout
 from rawserve.signature.elements import ElementName
