@@ -12,8 +12,9 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from rawserve.artifact.devices import choose_device
+from rawserve.artifact.external_data import Weights
 from rawserve.artifact.rewriting.edits import extract, inputs_of
-from rawserve.artifact.session import Weights, start_session
+from rawserve.artifact.session import start_session
 
 _ARRANGING = {"Cast", "Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
 _MEASURING = ("Shape", "Size")

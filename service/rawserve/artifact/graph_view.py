@@ -92,7 +92,7 @@ class Tensor:
         return list(islice(_repeated(self._span, _TENSOR_VALUES), most))
 
     def _raw_bytes(self, size: int) -> bytes:
-        """Read a data file only after ONNX Runtime has taken the model, and so has checked where that file is."""
+        """The first bytes of its values, also from a data file beside the model."""
         if (raw := _first(self._span, TensorField.RAW_DATA)) is not None:
             return bytes(raw._replace(end=min(raw.end, raw.start + size)).read())
         entries = Message(self._span).messages(TensorField.EXTERNAL_DATA)

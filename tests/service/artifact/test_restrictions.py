@@ -8,7 +8,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import KNNImputer, SimpleImputer
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
@@ -167,8 +167,13 @@ FILLED = "gap = IsNaN(a) own = Where(gap, zero, a) "
         ("p = IsNaN(a) q = IsNaN(b) gap = Or(p, q) both = Mul(a, b) y = Where(gap, zero, both)", "ab"),
         ("over = Greater(a, b) out = Cast<to = 1>(over) gap = IsNaN(out) y = Where(gap, zero, out)", ""),
         ("sum = Add(a, b) out = Sigmoid(sum) gap = IsNaN(out) y = Where(gap, zero, out)", ""),
+        (
+            "gap = IsNaN(a) places = NonZero(gap) at = Transpose(places) count = Shape<end = 1>(at) "
+            "fill = Expand(zero, count) own = ScatterND(a, at, fill) y = Add(own, b)",
+            "a",
+        ),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_test_for_nan_clears_only_the_numbers_that_it_protects(load, nodes, taken):
     model = load(f"g (float[B] a, float[B] b) => (float[B] y) <float zero = {{0}}> {{ {nodes} }}")
@@ -213,6 +218,7 @@ def test_nan_is_kept_from_a_graph_that_would_make_a_number_of_it(load, nodes):
         (HistGradientBoostingRegressor(max_iter=5, min_samples_leaf=2), [0, 1, 2]),
         (make_pipeline(StandardScaler(), SimpleImputer(), ExtraTreesRegressor(3, random_state=0)), [0, 1, 2]),
         (make_pipeline(KNNImputer(), Ridge()), [0, 1, 2]),
+        (make_pipeline(SimpleImputer(add_indicator=True), Ridge()), []),
         (
             make_pipeline(
                 make_column_transformer((SimpleImputer(), [0]), (StandardScaler(), [1])),
@@ -221,7 +227,7 @@ def test_nan_is_kept_from_a_graph_that_would_make_a_number_of_it(load, nodes):
             [0, 2],
         ),
     ],
-    ids=["forest", "boosting", "imputer", "neighbours", "one column filled and one dropped"],
+    ids=["forest", "boosting", "imputer", "neighbours", "indicators", "one column filled and one dropped"],
 )
 def test_gap_gets_scikit_learns_answer_or_is_refused(load, estimator, taken):
     model = load(to_onnx(estimator.fit(GAPS, NUMBERS.sum(1)), NUMBERS[:1]))
@@ -251,6 +257,12 @@ def test_missing_key_is_what_the_training_frame_had_for_a_gap(load, column, step
     pipeline = make_pipeline(*steps, Ridge()).fit(frame, [1, 5, 5, 9])
     answers = load(to_onnx(pipeline, frame[:1])).predict([{"size": column[0]}, {"size": None}])
     assert np.ravel(answers) == pytest.approx(pipeline.predict(frame)[[0, 3]], abs=1e-5)
+
+
+def test_classifier_whose_indicators_the_converter_dropped_is_refused(load):
+    pipeline = make_pipeline(SimpleImputer(add_indicator=True), LogisticRegression()).fit(GAPS, NUMBERS.sum(1) > 0)
+    with pytest.raises(rawserve.ModelError, match=r"weights for 6 columns and gets 3.*add_indicator"):
+        load(to_onnx(pipeline, NUMBERS[:1]))
 
 
 def test_text_pipeline_lowers_case_on_a_host_with_no_english_locale(load):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from rawserve.artifact.dataflow.flows import GARBAGE, NAN, SAFE, Flow, mixed, scattered
-from rawserve.artifact.dataflow.missing import routes_nan
+from rawserve.artifact.dataflow.missing import lacks_indicators, routes_nan
 from rawserve.artifact.dataflow.moves import KEEPING, PICKING
 from rawserve.artifact.dataflow.propagation import (
     MAX_CELLS,
@@ -172,6 +172,8 @@ class _Tracer:
             return [Known(constant=Constant(shape) if is_constant else None)]
         if routes_nan(node, self._model.is_from_scikit_learn):
             return [Known(mixed(flow.turned({NAN: SAFE}) for flow in flows))]
+        if lacks_indicators(node, inputs[0].flow):
+            return [Known(mixed(flows).turned({SAFE: GARBAGE}))]
         result = after_arithmetic(node, inputs)
         self._note_arithmetic(node, inputs, result)
         return [result]

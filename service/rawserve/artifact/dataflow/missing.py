@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from rawserve.artifact.dataflow.flows import FALSE, GARBAGE, NAN, SAFE, TRUE, Flow
+from rawserve.artifact.errors import ModelError
 from rawserve.artifact.graph_view import GraphNode
 
 PASSING_NAN = {"Abs", "Add", "BatchNormalization", "Ceil", "Clip", "Cos", "Div", "Exp", "FeatureVectorizer", "Floor"}
@@ -40,6 +41,25 @@ def _changes(node: GraphNode) -> dict[int, int]:
     if operator == "LabelEncoder" and any(map(math.isnan, node.attributes.each("keys_floats"))):
         return _NO_MASK | {NAN: SAFE}
     return _NO_MASK | {NAN: NAN if operator in PASSING_NAN else GARBAGE}
+
+
+def lacks_indicators(node: GraphNode, columns: Flow | None) -> bool:
+    """Whether it is a linear model with weights for more columns than it gets, as after `add_indicator=True`.
+
+    skl2onnx leaves out an imputer's indicators. One target is then right unless a value is missing. With more, each
+    would get some of another's weights, so this raises `ModelError`.
+    """
+    if node.operator not in ("LinearClassifier", "LinearRegressor") or not (columns and columns.is_laid_out):
+        return False
+    weights, targets = (sum(1 for _ in node.attributes.each(name)) for name in ("coefficients", "intercepts"))
+    if not 0 < targets * columns.cells.size < weights:
+        return False
+    if targets > 1:
+        raise ModelError(
+            f"its {node.operator} has weights for {weights // targets} columns and gets {columns.cells.size}, since "
+            "skl2onnx drops an imputer's add_indicator; train without it, and send the indicators as columns"
+        )
+    return True
 
 
 def routes_nan(node: GraphNode, is_from_scikit_learn: bool) -> bool:

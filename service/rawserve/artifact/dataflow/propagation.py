@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rawserve.artifact.dataflow.flows import GARBAGE, NAN, Flow, filled, mixed, scattered
+from rawserve.artifact.dataflow.flows import GARBAGE, NAN, SAFE, TRUE, Flow, filled, mixed, scattered
 from rawserve.artifact.dataflow.missing import operand_states
 from rawserve.artifact.dataflow.moves import KEEPING, Array, move
 from rawserve.artifact.graph_view import Attributes, GraphNode, Tensor
@@ -48,6 +48,7 @@ class Known(NamedTuple):
 
     A mask that `is_below` holds for every negative value, and one that `marks` some keys holds for just those.
     The tensor is negative wherever the flow `keeps_sign` is. `offsets` were just added to its columns.
+    Indices that `find_nan` of some cells are the places at which those are NaN.
     """
 
     flow: Flow | None = None
@@ -57,6 +58,7 @@ class Known(NamedTuple):
     is_below: bool = False
     keeps_sign: Flow | None = None
     offsets: frozenset[float] = frozenset()
+    find_nan: Array | None = None
 
     def array(self) -> Array | None:
         return self.constant.array() if self.constant else None
@@ -115,6 +117,9 @@ def _moved(node: GraphNode, inputs: list[Known]) -> list[Known]:
 
 
 def after_arithmetic(node: GraphNode, inputs: list[Known]) -> Known:
+    if node.operator == "ScatterND" and inputs[0].flow and inputs[1].find_nan is not None:  # `x[x.isnan()] = 0`
+        filled_in = inputs[0].flow.with_state(SAFE, inputs[1].find_nan).changed()
+        return Known(scattered([filled_in, *(each.flow for each in inputs[1:] if each.flow)]))
     flow = _computed(node, inputs)
     if gives_nan(node, inputs) and inputs[0].flow:
         flow = flow.with_state(NAN, inputs[0].flow.cells)
@@ -122,6 +127,7 @@ def after_arithmetic(node: GraphNode, inputs: list[Known]) -> Known:
     return Known(
         flow,
         marks=_marked_keys(node, inputs),
+        find_nan=inputs[0].flow.cells_that_are(TRUE) if node.operator == "NonZero" and inputs[0].flow else None,
         is_below=_is_below(node, inputs),
         keeps_sign=_keeps_sign(node, inputs),
         offsets=frozenset(offset for array in added if array is not None for offset in array.ravel().tolist()),

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from rawserve.artifact.errors import ModelError
 from rawserve.artifact.graph_view import ModelView
 from rawserve.artifact.protobuf import read_model_fields
 from rawserve.artifact.repairs.editor import Editor
@@ -40,12 +41,15 @@ STORED_REPAIRS: tuple[Repair, ...] = (repair_text, compare_exactly, order_margin
 
 
 def repaired(source: Path | bytes, repairs: Sequence[Repair] = (*STORED_REPAIRS, _use_built_in_locale)) -> Path | bytes:
-    """A model that needs no repair comes back as it is, and so does a damaged one, for ONNX Runtime to refuse."""
+    """A model that needs no repair comes back as it is, and so does what is no model, for ONNX Runtime to refuse."""
     with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
         try:
             editor = Editor(ModelView(read_model_fields(file)))
+        except (ValueError, IndexError):
+            return source
+        try:
             for repair in repairs:
                 repair(editor)
             return editor.edited() or source
-        except (ValueError, IndexError, TypeError, RecursionError):
-            return source
+        except (ValueError, IndexError, TypeError, AttributeError, RecursionError) as error:
+            raise ModelError(f"its graph is damaged, or is not as its converter writes it ({error})") from None
