@@ -61,7 +61,7 @@ image-test: install
 	$(BIN)/pytest -m deploy --timeout=3600 -s $(IMAGE_TESTS) $(ARGS)
 
 deploy-test: install
-	$(INSTALL) -p .venv -e ".[browser]"
+	$(INSTALL) -p .venv -e ".[browser,spark]"
 	$(BIN)/pytest -m deploy --timeout=1800 tests/deploy $(IMAGE_TESTS:%=--ignore=%) $(ARGS)
 
 lint: install

@@ -55,6 +55,7 @@ nav:
       - docs/migrating.md
   - Run the service:
       - docs/operations.md
+      - docs/app.md
       - docs/rollouts.md
       - docs/benchmarking.md
       - docs/gpu.md

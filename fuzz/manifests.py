@@ -92,7 +92,7 @@ def _without_graph(manifest: Manifest) -> Model:
         takes_one_row=False,
         known_keys={},
         device=Device(None, ""),
-        encoder="file",
+        form="file",
         form_reason="",
         nodes=[],
         kernels=[],

@@ -25,12 +25,20 @@ from rawserve.artifact.pipeline import FORM_WORDS
 # Connections for the plot, between those of `alone` and `crowd`.
 SWEEP = (4, 16)
 # What `--only targets` stands for: the entries that the targets compare.
-TARGETED = {"rawserve", "rawserve-plain", "rawserve-hollow", "mosec", "mosec-hollow"}
+TARGETED = {
+    "rawserve",
+    "rawserve-setup",
+    "rawserve-uvicorn",
+    "rawserve-plain",
+    "rawserve-hollow",
+    "mosec",
+    "mosec-hollow",
+}
 Only = Annotated[
     list[str] | None,
     typer.Option(
-        help="rawserve, rawserve-no-kernels, rawserve-plain, rawserve-hollow, Mosec, Mosec-hollow, FastAPI or Triton; "
-        "on a GPU, rawserve-embeddings-cpu too; repeatable. "
+        help="rawserve, rawserve-no-kernels, rawserve-setup, rawserve-uvicorn, rawserve-plain, rawserve-hollow, Mosec, "
+        "Mosec-hollow, FastAPI or Triton; on a GPU, rawserve-embeddings-cpu too; repeatable. "
         "targets means the entries of rawserve and Mosec that the targets compare."
     ),
 ]

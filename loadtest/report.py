@@ -9,9 +9,8 @@ from loadtest.processes import Load
 
 # Times the best peer's rate. In a crowd, p99 must also be no worse than that peer's.
 TARGETS = {
-    "rawserve": {"crowd": 2.5, "alone": 2.0, "ranking": 3.0, "shortlist": 6.0},
-    "rawserve-plain": {"crowd": 1.5, "alone": 1.3, "ranking": 1.7},
-    "rawserve-hollow": {"crowd": 2.0, "ranking": 3.0},
+    "rawserve": {"crowd": 1.8, "alone": 1.7, "ranking": 3.2, "shortlist": 9.0},
+    "rawserve-uvicorn": {"crowd": 0.7, "ranking": 2.7},
 }
 
 

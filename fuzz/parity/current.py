@@ -1,14 +1,18 @@
 """A case's outcome, from the protocols' own decoders."""
 
+from collections.abc import Callable
+from typing import Any
+
 from fuzz.parity import outcomes
 from fuzz.parity.cases import Case
 from fuzz.parity.outcomes import Outcome
 from rawserve.protocols.native import NativeDecoder
 from rawserve.protocols.open_inference import OpenInferenceDecoder
 from rawserve.protocols.tfserving import TfServingDecoder
+from rawserve.serving.jobs import Decoder
 from rawserve.signature.reader import Reader
 
-DECODERS: dict[str, Any] = {
+DECODERS: dict[str, Callable[[Any], Decoder]] = {
     "native": NativeDecoder,
     "tfserving": TfServingDecoder,
     "v2": OpenInferenceDecoder,

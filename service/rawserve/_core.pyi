@@ -148,9 +148,6 @@ def count_infer_request(message: bytes) -> tuple[int, int] | None:
 def split_lines(lines: list[str], delimiter: str, quotes: bool) -> list[Array]:
     """The columns of a delimited file's lines, or none unless each line is one valid record and all are as wide."""
 
-def use_huge_pages_where_full() -> None:
-    """Asks Linux to move the process's own memory to huge pages, wherever it is all in use. A GB may take seconds."""
-
 def release_free_memory() -> None:
     """Hands back to the system what the core has freed of what this thread had it make. It takes about 1 ms."""
 
@@ -183,16 +180,6 @@ class Tally:
         """Each array has two cells: the count of its finite numbers, and their sum."""
     def observe(self, events: list[tuple[float, ...]], times: float = 1, /) -> None:
         """Each event has a value for each of the histograms that lie side by side, and counts so many `times`."""
-
-@final
-class HeadPattern:
-    """Matches a request's head that has these bytes around its body's length. With nothing `before`, it never does."""
-
-    def __new__(cls, before: bytes, after: bytes) -> Self: ...
-    def find(self, data: bytes, /) -> tuple[int, int] | None:
-        """Where the body starts, and the length that the head gives, if `data` starts with such a head."""
-    def whole_body(self, data: bytes, /) -> bytes | None:
-        """The body, if `data` is such a head and all its body, and no more."""
 
 @final
 class Template:

@@ -23,8 +23,6 @@ pub fn tensors<'py>(
     for_session: bool,
 ) -> PyResult<Batch<'py>> {
     let rows = parts.iter().map(|part| part.size.rows).sum();
-    // Columns that waited long have left the cache. A one-row part keeps its scalars inline, so it gains nothing.
-    parts.iter().filter(|part| part.size.rows > 1).for_each(|part| part.prefetch());
     let packed = for_session && !parts.iter().any(|part| part.has_nul());
     let (tensors, count) = (PyDict::new(py), features.all.len());
     let (mut present, mut missing) = (Vec::with_capacity(count), Vec::with_capacity(count));

@@ -8,7 +8,6 @@ use smallvec::SmallVec;
 
 use crate::element::{Element, Number};
 use crate::features::{Feature, Features, Layout};
-use crate::processor::{prefetch_all, prefetch_next};
 use crate::spans::{span_bytes, store, to_u32};
 
 const MISSING: u32 = u32::MAX;
@@ -58,8 +57,6 @@ impl Column {
     pub fn reserve(&mut self, times: usize) {
         self.rows.reserve(times * self.rows.len());
         self.values.reserve(times * self.values.len());
-        prefetch_next(&self.rows, times * self.rows.len());
-        prefetch_next(&self.values, times * self.values.len());
     }
 
     /// `sent` is the number of items, or none for a missing row.
@@ -171,17 +168,6 @@ impl Columns {
             }
         }
         (size, paddings)
-    }
-
-    pub fn prefetch(&self) {
-        prefetch_all(self.text.as_bytes());
-        prefetch_all(&self.columns);
-        self.columns.iter().for_each(|column| prefetch_all(&column.values));
-        for &position in &self.features.varying {
-            if self.features.all[position].is_ragged() {
-                prefetch_all(&self.columns[position].rows);
-            }
-        }
     }
 
     pub fn has_nul(&self) -> bool {

@@ -5,8 +5,6 @@
 
 use std::ops::Range;
 
-use pyo3::prelude::*;
-
 const HUGE_BYTES: usize = 2 << 20;
 
 pub fn use_huge_pages<T>(values: &[T]) {
@@ -14,16 +12,6 @@ pub fn use_huge_pages<T>(values: &[T]) {
     if bytes >= HUGE_BYTES && anonymous_memory().iter().any(|range| range.contains(&start)) {
         whole_pages(start..start + bytes).all(collapse);
     }
-}
-
-/// Takes only a huge page's worth that has all been touched, so sparse memory is not filled in.
-#[pyfunction]
-pub fn use_huge_pages_where_full(py: Python<'_>) {
-    py.detach(|| {
-        for range in anonymous_memory() {
-            whole_pages(range).filter(|page| is_resident(*page)).all(collapse);
-        }
-    });
 }
 
 fn whole_pages(range: Range<usize>) -> impl Iterator<Item = usize> {
@@ -52,23 +40,8 @@ fn collapse(page: usize) -> bool {
     has_worked || std::io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN)
 }
 
-#[cfg(target_os = "linux")]
-#[expect(unsafe_code)]
-fn is_resident(page: usize) -> bool {
-    const LEAST_PAGE_BYTES: usize = 4096;
-    let mut flags = [1; HUGE_BYTES / LEAST_PAGE_BYTES];
-    // SAFETY: it writes one flag for each small page, and fails for an address that is not mapped.
-    let is_known = unsafe { libc::mincore(page as *mut _, HUGE_BYTES, flags.as_mut_ptr()) == 0 };
-    is_known && flags.iter().all(|flag| flag & 1 == 1)
-}
-
 #[cfg(not(target_os = "linux"))]
 fn collapse(_page: usize) -> bool {
-    false
-}
-
-#[cfg(not(target_os = "linux"))]
-fn is_resident(_page: usize) -> bool {
     false
 }
 

@@ -17,7 +17,6 @@ mod fault;
 mod features;
 mod floats;
 mod hashing;
-mod head_pattern;
 mod huge_pages;
 mod input;
 mod instant;
@@ -75,10 +74,6 @@ mod _core {
     use crate::bindings::signature::Signature;
     #[pymodule_export]
     use crate::columns::{Columns, measure};
-    #[pymodule_export]
-    use crate::head_pattern::HeadPattern;
-    #[pymodule_export]
-    use crate::huge_pages::use_huge_pages_where_full;
     #[pymodule_export]
     use crate::kept::Kept;
     #[pymodule_export]

@@ -18,16 +18,6 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-pub fn prefetch_all<T>(values: &[T]) {
-    prefetch_next(&values[..0], values.len());
-}
-
-/// Prefetches the capacity for so many values after these.
-pub fn prefetch_next<T>(values: &[T], count: usize) {
-    let start = values.as_ptr_range().end.cast::<u8>();
-    (0..count * size_of::<T>()).step_by(CACHE_LINE_BYTES).for_each(|at| prefetch(start.wrapping_add(at)));
-}
-
 /// The widest instructions that a piece of work may use. It gets less on a processor that lacks them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Instructions {

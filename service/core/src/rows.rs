@@ -12,7 +12,6 @@ use crate::domain;
 use crate::fault::{Result, Within, fault};
 use crate::features::{Features, Limits};
 use crate::input::Input;
-use crate::processor::prefetch_next;
 use crate::value::Value;
 
 /// Initial capacity, so that one row's strings are not moved as they come.
@@ -205,7 +204,6 @@ impl<'a> TableBuilder<'a> {
         let times = (times + times / 8).min(MAX_RESERVED_VALUES / (self.value_count + self.text.len() / 8).max(1));
         self.columns.iter_mut().for_each(|column| column.reserve(times));
         self.text.reserve(times * self.text.len());
-        prefetch_next(self.text.as_bytes(), times * self.text.len());
     }
 
     fn record_key_order(&mut self, after: usize, position: usize) -> usize {

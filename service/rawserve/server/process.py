@@ -86,7 +86,7 @@ class Server(uvicorn.Server):
         """SIGTERM drains; anything else stops at once."""
         self._service.registry.drain()
         self.should_exit = True
-        self.force_exit |= sig != signal.SIGTERM or not self.started
+        self.force_exit |= sig != signal.SIGTERM or not (self._service.registry.started and self._http.is_app_ready)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         """The models load before the app's lifespan, so a failure is one line, and a user's handler can score."""

@@ -45,7 +45,7 @@ def answered_up_to_the_last_other(server, others):
         # Good rows would fill the queue, and the 503s after that cost so little that hundreds rightly go first.
         packed([*ROWS * 10, {"id": 0.5}], "/models/echo/predict"),
         post({"id": 0.5}, "/models/echo/predict") * 100,
-        get("/openapi.json"),
+        get("/openapi.json") * 5,
     ],
     ids=["costly and refused", "decoded on a thread", "pipelined", "for the app"],
 )
@@ -64,7 +64,7 @@ def test_probe_scrape_and_quiet_model_go_ahead_of_a_flood(two_models, connect, f
         assert {wire.read().status for wire in others} == {200}
         # The log has the order in which the server answered, however late this process is to look.
         paths = wait_for(lambda: answered_up_to_the_last_other(server, len(others)))
-        assert len(paths) < max(flooding.count(b"POST /"), 1) * FLOOD / 2
+        assert len(paths) < flooding.count(b" HTTP/1.1\r\n") * FLOOD / 2
 
 
 def test_request_that_came_in_time_while_the_loop_was_held_is_answered_and_the_lag_shows(plain_folder, connect):
