@@ -2,14 +2,13 @@
 
 import asyncio
 import contextvars
-from functools import partial
 from time import monotonic
 from typing import Any, Protocol
 
 from starlette.types import Message
 
 from rawserve.api.guard import BEGAN
-from rawserve.api.paths import CONTENT_LENGTH, LIVENESS_PATHS
+from rawserve.api.paths import CONTENT_LENGTH, HEALTH_PATHS, LIVENESS_PATHS
 from rawserve.api.predictions import submit_request
 from rawserve.api.replies import Reply, error_reply
 from rawserve.http.context import PROBE_QUEUES, HttpContext
@@ -104,9 +103,9 @@ class AppExchange:
     def start(self, body: bytes, now: float) -> None:
         self.admit(len(body))
         self._body, self._is_started, context = body, True, self._client.context
-        call = partial(self._call_app, queue := context.queue_of(self._head.path))
+        context.scheduler.charge_for_task()
         # A fresh context, or this request would see the variables of whichever one last woke the scheduler.
-        task = context.scheduler.start_task(queue, call, contextvars.Context())
+        task = asyncio.get_running_loop().create_task(self._call_app(), context=contextvars.Context())
         context.tasks.add(task)
         task.add_done_callback(context.tasks.discard)
 
@@ -118,7 +117,8 @@ class AppExchange:
             self._client.close()  # The reply lacks its end, so the client does not take it for whole.
         else:
             reply = error_reply(error)
-            self._client.context.service.count_refusal(self._head.route, reply.status, self._began)
+            if reply.status != UnavailableError.status or self._head.path not in HEALTH_PATHS:  # That is an answer.
+                self._client.context.service.count_refusal(self._head.route, reply.status, self._began)
             self._client.refuse(reply, self._body_bytes)
 
     def abandon(self) -> None:
@@ -132,10 +132,10 @@ class AppExchange:
             self._changed.set()
             self._changed = None
 
-    async def _call_app(self, queue: str) -> None:
-        head, client = self._head, self._client
+    async def _call_app(self) -> None:
+        head, client, context = self._head, self._client, self._client.context
         # Our routes for GET answer HEAD too. A user's get the method as it is.
-        is_as_get = head.method == b"HEAD" and (client.context.is_direct or queue in PROBE_QUEUES)
+        is_as_get = head.method == b"HEAD" and (context.is_direct or context.queue_of(head.path) in PROBE_QUEUES)
         scope = {
             **client.scope(),
             "type": "http",

@@ -5,15 +5,13 @@ The loop would read every socket that is ready before it did anything else, and 
 
 import asyncio
 import math
-from collections.abc import Callable, Coroutine
-from contextvars import Context
-from time import monotonic
-from typing import Any
+from collections.abc import Callable
+from time import monotonic, thread_time
 
 from rawserve.serving.batching.round_robin import RoundRobinQueue
 
 _TURN_S, _LONGEST_TURN_S = 0.004, 0.02
-_FIRST_GUESS_S = 0.0002
+_LEAST_TASK_S, _TASK_DECAY = 0.0002, 0.8
 
 
 class FairScheduler:
@@ -27,7 +25,7 @@ class FairScheduler:
         self._waiting: RoundRobinQueue[Callable[[], None]] = RoundRobinQueue()
         self._busy_queues: set[str] = set()
         self._is_scheduled = False
-        self._task_s: dict[str, float] = {}
+        self._tasks, self._task_s, self._charged_s, self._cpu_s = 0, _LEAST_TASK_S, 0.0, thread_time()
 
     def renew(self, now: float) -> bool:
         """Once the time is up, grants more if the loop has turned since it last did."""
@@ -51,24 +49,11 @@ class FairScheduler:
         self._busy_queues.add(queue)
         self._schedule()
 
-    def start_task(
-        self, queue: str, work: Callable[[], Coroutine[Any, Any, None]], context: Context
-    ) -> asyncio.Task[None]:
-        """A task runs only after this turn, which is charged what the queue's last task took until it first waited."""
-        loop, began = asyncio.get_running_loop(), 0.0
-
-        async def run() -> None:
-            nonlocal began
-            began = monotonic()
-            await work()
-
-        def note_cost() -> None:
-            self._task_s[queue] = min(monotonic() - began, _TURN_S)
-
-        task = loop.create_task(run(), context=context)
-        loop.call_soon(note_cost)
-        self.ends -= self._task_s.get(queue, _FIRST_GUESS_S)
-        return task
+    def charge_for_task(self) -> None:
+        """A task that starts now does its work in later turns, so this one pays what recent tasks have cost."""
+        self._tasks += 1
+        self._charged_s += self._task_s
+        self.ends -= self._task_s
 
     def _schedule(self) -> None:
         if not self._is_scheduled:
@@ -78,7 +63,12 @@ class FairScheduler:
     def _take_turn(self) -> None:
         """It lasts twice as long as the loop has read past the last one, or unread bodies would pile up in memory."""
         now = monotonic()
-        self.ends = now + min(max(2 * (now - self.ends), _TURN_S), _LONGEST_TURN_S)
+        self.ends = now + min(max(2 * (now - self.ends - self._charged_s), _TURN_S), _LONGEST_TURN_S)
+        if self._tasks:
+            before, self._cpu_s = self._cpu_s, thread_time()
+            measured_s = min((self._cpu_s - before) / self._tasks, _TURN_S)
+            self._task_s = max(measured_s, _TASK_DECAY * self._task_s, _LEAST_TASK_S)
+            self._tasks, self._charged_s = 0, 0.0
         try:
             while self._waiting and monotonic() < self.ends:
                 self._waiting.take()()

@@ -102,8 +102,8 @@ class Server(uvicorn.Server):
             raise SettingsError(f"the app's lifespan failed to start (--setup {self._settings.setup})") from None
         self._http.open_app()
         gc.freeze()
-        # Requests rarely leave cycles, and each collection would walk all that are queued.
-        gc.set_threshold(50_000)
+        if self._http.is_direct:  # Such requests rarely leave cycles, and each collection would walk all that wait.
+            gc.set_threshold(50_000)
         if self._certificate_files.files:
             self._service.polls.repeat("certificate", partial(self._certificate_files.poll, self._use_certificate))
         problem = self._service.registry.readiness_problem()
