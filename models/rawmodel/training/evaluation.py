@@ -34,7 +34,7 @@ class Validation:
     """The validation rows, ready for a network that is in evaluation mode on `device`."""
 
     def __init__(self, network: Network, block: Block, device: torch.device) -> None:
-        self._network, self._block, self._device = network, block, device
+        self._network, self.block, self._device = network, block, device
         self._batch, self.truth = collate(network.encoder.features, block)
         self._batch_rows = min(max(_BATCH_NUMBERS // network.encoder.width, 64), _BATCH_ROWS)
 
@@ -46,7 +46,7 @@ class Validation:
         task, truth, logits = self._network.task, self.truth, self.logits()
         forecasts = (each.double().numpy() for each in task.forecasts(logits, truth.targets))
         bins = min(max(len(logits) // _LEAST_BIN_ROWS, 1), _BINS)
-        counts = self._network.encoder.features.count_unknown(self._block.rows)
+        counts = self._network.encoder.features.count_unknown(self.block.rows)
         return Evaluation(
             task.scores(logits, truth),
             task.loss(logits, truth),

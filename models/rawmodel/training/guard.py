@@ -1,18 +1,27 @@
-"""Stops a run that goes on from a checkpoint, where bad rows would make it replace a good model with a worse one."""
+"""Keeps a run that goes on from a checkpoint from replacing a good model with a worse one."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from rawmodel.gaps import describe_lack
+from rawmodel.training.evaluation import Validation
+from rawmodel.training.network import Network
+from rawmodel.training.splitting.blocks import Block, Floats
 from rawmodel.training.splitting.sides import SideSummary
-from rawmodel.training.tasks import Task, Truth
+from rawmodel.training.tasks import Task
 from rawserve.signature.errors import show
 
-_LEAST_ROWS, _STANDARD_ERRORS = 10, 3
-# Shares of a constant answer's loss, which is about all that a model can gain. Between sound periods of MovieLens,
-# the new model is seldom more than 3% worse than the checkpoint.
-_WORSE, _CONTRADICTED = 0.05, 0.2
+# Rises of the loss, as shares of a constant answer's. That is about all that a model can gain.
+_SMALL_RISE, _LARGE_RISE = 0.05, 0.2
+# Standard errors: to show that a rise is past a margin, and to show that it is not.
+_TO_PROVE, _TO_RULE_OUT = 3, 2
+_LEAST_ROWS = 30
+"""Fewer cannot estimate the standard error of losses, which have a long tail."""
+_BATCHES = 10
+_MOST_HALVINGS = 20
 
 
 def find_lacking(training: SideSummary, usual: Mapping[str, float]) -> str | None:
@@ -21,31 +30,117 @@ def find_lacking(training: SideSummary, usual: Mapping[str, float]) -> str | Non
     return "; ".join(f"{show(name)} {lack}" for name, lack in lacks.items() if lack) or None
 
 
-def find_regression(task: Task, truth: Truth, earlier: Tensor, latest: Tensor, prior: Tensor) -> str | None:
-    """Says how the `latest` logits show a bad run, beside the checkpoint's `earlier` ones on the same rows.
+class Comparison(NamedTuple):
+    """Each row's loss under the checkpoint, under the new model and under the best constant answer for those rows."""
 
-    `prior` is the best constant answer for those rows, which bad training labels cannot move as they do the task's.
-    """
-    before, after, best_constant, constant = (
-        task.losses(logits.expand_as(latest), truth.targets).double()
-        for logits in (earlier, latest, prior, task.prior())
-    )
-    old, new, plain = map(truth.mean, (before, after, constant))
-    if _exceeds(after - before, truth, _WORSE * max(old, truth.mean(best_constant))):
+    block: Block
+    old: Floats
+    new: Floats
+    constant: Floats
+
+    def mean(self, values: Floats) -> float:
+        return float(self._shares @ values)
+
+    def lower_bound(self, values: Floats) -> float:
+        """Of their mean. One user's rows come together and are alike, so batch means in time may widen the error."""
+        residuals = self._residuals(values)[self.block.times.argsort(kind="stable")]
+        sums = np.array([batch.sum() for batch in np.array_split(residuals, _BATCHES)])
+        variance = max(residuals @ residuals, sums @ sums * _BATCHES / (_BATCHES - 1))
+        return self.mean(values) - _TO_PROVE * float(np.sqrt(variance)) if self._has_enough_rows else -np.inf
+
+    def upper_bound(self, values: Floats) -> float:
+        error = float(np.linalg.norm(self._residuals(values)))
+        return self.mean(values) + _TO_RULE_OUT * error if self._has_enough_rows else np.inf
+
+    @property
+    def _shares(self) -> Floats:
+        return self.block.weights / (self.block.weights.sum() or 1)
+
+    @property
+    def _has_enough_rows(self) -> bool:
+        """By Kish's effective sample size, which is below the number of rows where their weights differ."""
+        return bool(0 < self._shares @ self._shares < 1 / (_LEAST_ROWS - 0.5))
+
+    def _residuals(self, values: Floats) -> Floats:
+        return self._shares * (values - self.mean(values))
+
+
+def find_regression(training: Comparison, validation: Comparison) -> str | None:
+    """Says how the losses prove that the run is bad, or None if they do not."""
+    old, new = map(validation.mean, (validation.old, validation.new))
+    if validation.lower_bound(validation.new - validation.old) > _SMALL_RISE * _scale(validation):
         return (
             f"the new model is clearly worse than the checkpoint, with a validation loss of {new:.4g} against {old:.4g}"
         )
-    # A fault that lasts all day favours the model that has learnt it, so the first test passes it.
-    if _exceeds(before - constant, truth, _CONTRADICTED * plain):
+    # A fault that lasts all day favours the model that has learnt it, so the first test passes it. This one takes the
+    # training rows, which are new to the checkpoint too, and come from far more users.
+    old, constant = map(training.mean, (training.old, training.constant))
+    is_proved = training.lower_bound(training.old - training.constant) > _SMALL_RISE * constant
+    if is_proved and old - constant > _LARGE_RISE * constant:
         return (
-            f"these rows contradict the checkpoint, as broken labels or another unit would: its validation loss is "
-            f"{old:.4g}, and that of a constant answer is {plain:.4g}"
+            f"these rows contradict the checkpoint, as broken labels or another unit would: its loss on them is "
+            f"{old:.4g}, and that of a constant answer is {constant:.4g}"
         )
     return None
 
 
-def _exceeds(differences: Tensor, truth: Truth, margin: float) -> bool:
-    """Whether the rows' mean difference is past the margin, and further from zero than chance would put it."""
-    mean, shares = truth.mean(differences), truth.weights / truth.weights.sum()
-    error = float((shares * (differences - mean)).square().sum().sqrt())
-    return int(shares.count_nonzero()) >= _LEAST_ROWS and mean > max(margin, _STANDARD_ERRORS * error)
+def is_shown_safe(validation: Comparison) -> bool:
+    """Whether the rows are enough to rule out that the new model is much worse."""
+    return validation.upper_bound(validation.new - validation.old) < _LARGE_RISE * _scale(validation)
+
+
+def _scale(rows: Comparison) -> float:
+    return max(rows.mean(rows.old), rows.mean(rows.constant))
+
+
+class Guard:
+    """Compares `network`, as training changes it, with what it is now: the checkpoint.
+
+    `sample` is a block of the training rows. `earlier` are the checkpoint's scores on the validation rows.
+    """
+
+    def __init__(self, network: Network, sample: Validation, validation: Validation, held_out: SideSummary) -> None:
+        self._network, self._sample, self._validation = network, sample, validation
+        task, logits = network.task, validation.logits()
+        self.earlier = task.scores(logits, validation.truth)
+        self._on_sample = _start_comparison(task, sample, sample.logits(), task.prior())
+        self._on_validation = _start_comparison(task, validation, logits, held_out.task(rescale=False).prior())
+
+    def find_regression(self) -> str | None:
+        return find_regression(self._compare_on_sample(), self._compare_on_validation())
+
+    def needs_damping(self) -> bool:
+        """Whether the network has changed more than the validation rows can vouch for."""
+        return not is_shown_safe(self._compare_on_validation()) and not self._is_near_checkpoint()
+
+    def damp(self, start: Network) -> float:
+        """Moves the weights back towards those of `start` until the answers are near its own. Returns the share kept.
+
+        The distance is taken on the training rows, where it is largest.
+        """
+        halvings = 0
+        while halvings < _MOST_HALVINGS and not self._is_near_checkpoint():
+            for own, first in zip(self._network.parameters(), start.parameters(), strict=True):
+                own.lerp_(first.detach().to(own.device), 0.5)
+            halvings += 1
+        return 0.5**halvings
+
+    def _is_near_checkpoint(self) -> bool:
+        rows = self._compare_on_sample()
+        return rows.mean(abs(rows.new - rows.old)) <= _SMALL_RISE * rows.mean(rows.old)
+
+    def _compare_on_sample(self) -> Comparison:
+        return self._on_sample._replace(new=_losses(self._network.task, self._sample, self._sample.logits()))
+
+    def _compare_on_validation(self) -> Comparison:
+        rows = self._validation
+        return self._on_validation._replace(new=_losses(self._network.task, rows, rows.logits()))
+
+
+def _start_comparison(task: Task, rows: Validation, logits: Tensor, prior: Tensor) -> Comparison:
+    losses = _losses(task, rows, logits)
+    return Comparison(rows.block, losses, losses, _losses(task, rows, prior.expand_as(logits)))
+
+
+def _losses(task: Task, rows: Validation, logits: Tensor) -> Floats:
+    return task.losses(logits, rows.truth.targets).double().numpy()

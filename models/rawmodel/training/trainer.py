@@ -94,21 +94,29 @@ def train(plan: Plan, workers: Workers, journal: Journal) -> Trained:
         schedule = make_schedule(training.rows, split.blocks, plan.settings, workers.size, resumed=learnt is not None)
         descent = Descent(_start(plan, task, split.training()), split.training(), spool, workers, schedule, learnt)
         validation = Validation(descent.averaged, split.validation, workers.device)
-        before = validation.logits() if learnt else None
-        earlier = [] if before is None else task.scores(before, validation.truth)
+        checks = None
+        if learnt:
+            sample = Validation(descent.averaged, next(split.training()), workers.device)
+            checks = guard.Guard(descent.averaged, sample, validation, held_out)
         curve, kept = _descend(descent, validation, schedule, workers, journal)
-        if before is not None:
-            prior = held_out.task(rescale=False).prior()
-            fault = guard.find_regression(task, validation.truth, before, validation.logits(), prior)
-            _refuse(workers.from_leader(fault), plan, journal)
+        if checks:
+            _refuse(workers.from_leader(checks.find_regression()), plan, journal)
+        is_damped = False
+        if checks and not plan.force and (is_damped := workers.from_leader(checks.needs_damping())):
+            share = checks.damp(_start(plan, task, split.training()))
+            journal.warn(
+                f"{held_out.rows:,} validation row(s) are too few to show that the new model is no worse, so it keeps "
+                f"only {100 * share:.2g}% of its change from the checkpoint; were rows lost? --force keeps it all"
+            )
         evaluation = validation.evaluate()
         journal.warn(*cautions.result_warnings(evaluation, descent.averaged.encoder.features, split))
         # Past this size the validation rows are too small a share to be worth a second run.
         total = sum(plan.target.counts)
-        if refit := split.is_random and total * VALIDATION_SHARE <= BLOCK_ROWS:
+        if refit := split.is_random and not is_damped and total * VALIDATION_SHARE <= BLOCK_ROWS:
             journal.progress(f"training again for as long, on all {total:,} rows")
             descent = Descent(_start(plan, task, split.mixed()), split.mixed(), spool, workers, schedule, learnt)
             descent.run(math.ceil(kept.epochs * total / schedule.batch_rows))
+    earlier = checks.earlier if checks else []
     return Trained(plan, descent.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut)
 
 

@@ -6,7 +6,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from rawmodel.training.checkpoint import write_checkpoint
+from rawmodel.training import guard
+from rawmodel.training.checkpoint import read_checkpoint, write_checkpoint
+from rawmodel.training.splitting.blocks import Block
 from rawserve import InputError
 from tests.models.commands import run
 from tests.models.training.runs import clicks, fit, write_rows
@@ -91,3 +93,39 @@ def test_a_checkpoint_with_no_record_refuses_only_a_feature_that_no_row_has(tmp_
     assert "coupon" not in fit(tmp_path, day(1), init=path, split_by="time").said
     with pytest.raises(InputError, match='"item" is empty in 100% of the rows'):
         fit(tmp_path, [row | {"item": None} for row in day(1)], init=path, split_by="time")
+
+
+def log_loss(network, rows):
+    scores = network(network.encoder.features.collate(rows))["score"].detach().numpy()
+    return -np.log(np.where([row["y"] for row in rows], scores, 1 - scores)).mean()
+
+
+@pytest.mark.parametrize("split_by", ["time", None])
+@pytest.mark.parametrize("count", [30, 70])
+def test_a_day_cut_short_does_no_harm(tmp_path, checkpoint, count, split_by):
+    rows, future = day(3)[:count], day(9)
+    before = log_loss(read_checkpoint(checkpoint).network, future)
+    damped, forced = (fit(tmp_path, rows, init=checkpoint, split_by=split_by, force=each) for each in (False, True))
+    assert "too few to show that the new model is no worse" in damped.said
+    assert log_loss(damped.trained.network, future) < 1.02 * before
+    assert log_loss(forced.trained.network, future) > 1.05 * before
+
+
+def test_a_day_that_ends_with_one_unusual_user_passes(tmp_path, checkpoint):
+    """The validation rows are all that user's, who dislikes nearly everything."""
+    rows = [row | {"user": 7, "y": int(at % 12 == 0)} if at >= 1700 else row for at, row in enumerate(day(1))]
+    assert "checkpoint" not in fit(tmp_path, rows, init=checkpoint, split_by="time").said
+
+
+def test_a_rise_in_the_loss_of_one_burst_of_rows_proves_less_than_one_throughout():
+    ones, times = np.ones(1000), np.arange(1000.0)
+    sound = guard.Comparison(Block(None, ones, ones, times), ones, ones, ones)
+    burst, throughout = (sound._replace(new=ones + rises) for rises in (times < 150, times % 7 == 0))
+    assert guard.find_regression(sound, burst) is None
+    assert "clearly worse" in guard.find_regression(sound, throughout)
+
+
+def test_a_few_heavy_rows_among_many_are_too_little_evidence():
+    ones = np.ones(1000)
+    even, uneven = (Block(None, ones, weights, ones) for weights in (ones, np.where(np.arange(1000) < 5, 1e4, 1)))
+    assert [guard.is_shown_safe(guard.Comparison(each, ones, ones, ones)) for each in (even, uneven)] == [True, False]
