@@ -22,7 +22,7 @@ from rawmodel.features.links import check_kinds, table_owners
 from rawmodel.features.pretrained import ProvidedArray
 from rawmodel.features.spec_dict import read_kinds
 from rawmodel.features.tallies import Statistics
-from rawmodel.features.vocabulary import Vocabulary
+from rawmodel.features.vocabulary import BooleanVocabulary, Vocabulary
 
 FORMAT = 1
 _HEADER = "header.json"
@@ -48,12 +48,14 @@ class _Version(msgspec.Struct):
 class _Header(_Version):
     """The content of `header.json`.
 
-    `vocabularies` lists each fitted one under its owner. A given one is an option in `features`.
+    `vocabularies` lists each fitted one under its owner. A given one is an option in `features`. `booleans`
+    names those whose keys stand for every spelling of true and false.
     """
 
     features: dict[str, dict[str, Any]]
     vocabularies: dict[str, str]
     statistics: dict[str, Statistics]
+    booleans: list[str] = []
 
 
 def write_archive(contents: Contents, path: Path) -> None:
@@ -90,6 +92,7 @@ def write_members(contents: Contents, archive: zipfile.ZipFile) -> None:
         if (vocabulary := contents.vocabularies.get(name)) is not None and not kind.chosen("share", "vocabulary"):
             keys = vocabulary.keys.view(np.uint64) if vocabulary.unsigned else vocabulary.keys
             header.vocabularies[name] = write_array(keys, archive)
+            header.booleans += [name] * isinstance(vocabulary, BooleanVocabulary)
     archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
 
@@ -114,7 +117,8 @@ def read_members(archive: zipfile.ZipFile) -> Contents:
         if isinstance(kind, Keyed) and kind.vocabulary is not None:
             owned[name] = kind.vocabulary.vocabulary()
         elif not kind.chosen("share") and kind.learner().finish().vocabulary is not None:
-            owned[name] = ProvidedArray(read_array(header.vocabularies[name], archive), None).vocabulary()
+            keys = read_array(header.vocabularies[name], archive)
+            owned[name] = BooleanVocabulary(keys) if name in header.booleans else ProvidedArray(keys, None).vocabulary()
     vocabularies = {name: owned[owner] for name, owner in table_owners(kinds).items() if owner in owned}
     return Contents(kinds, vocabularies, header.statistics)
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rawmodel.features.vocabulary import IdVocabulary, StringVocabulary
+from rawmodel.features.vocabulary import BooleanVocabulary, IdVocabulary, StringVocabulary
+from rawmodel.readers.booleans import are_booleans, boolean_aliases
 from rawmodel.readers.cells import HIVE_NULL
 
 _LEAST_MERGE_VALUES = 1 << 16
@@ -58,9 +59,18 @@ class StringTally:
 
     def vocabulary(self, min_count: int, max_size: int | None) -> StringVocabulary:
         """A database's mark for NULL is never a key, so it gets the embedding that a request's null gets."""
-        keys = sorted(key for key, count in self._counts.items() if count >= min_count and key != HIVE_NULL)
-        keys.sort(key=self._counts.__getitem__, reverse=True)
-        return StringVocabulary.of(keys[:max_size])
+        counts, is_boolean = self._counts, are_booleans(self._counts)
+        if is_boolean:
+            counts, aliases = Counter(), boolean_aliases(_by_frequency(self._counts, 1))
+            for key, count in self._counts.items():
+                counts[aliases.get(key, key)] += count
+        return (BooleanVocabulary if is_boolean else StringVocabulary).of(_by_frequency(counts, min_count)[:max_size])
+
+
+def _by_frequency(counts: Counter[str], min_count: int) -> list[str]:
+    keys = sorted(key for key, count in counts.items() if count >= min_count and key != HIVE_NULL)
+    keys.sort(key=counts.__getitem__, reverse=True)
+    return keys
 
 
 class Statistics(NamedTuple):

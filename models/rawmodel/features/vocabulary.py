@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rawmodel.readers.booleans import are_booleans, boolean_aliases
+
 Indices = NDArray[np.int64]
 
 UNLIKELY_ID = 0x1A2B_3C4D_5E6F_7081
@@ -64,6 +66,10 @@ class Vocabulary:
         """The index of each clean value."""
         raise NotImplementedError
 
+    def pairs(self) -> tuple[NDArray[Any], Indices]:
+        """Every value that has an index other than 0, and that index."""
+        return self.keys, np.arange(1, len(self) + 1, dtype=np.int64)
+
     def absent_key(self) -> Any:
         """A value that is not a key, to stand for a missing one."""
         raise NotImplementedError
@@ -112,6 +118,13 @@ class StringVocabulary(Vocabulary):
     def _search(self) -> dict[str, int]:
         return dict(zip(self.keys.tolist(), count(1)))
 
+    def extended(self, fresh: Vocabulary, max_size: int | None) -> Vocabulary:
+        """Booleans that were fitted as plain strings, by an earlier release, gain their other spellings here."""
+        is_plain = type(self) is StringVocabulary and isinstance(fresh, BooleanVocabulary)
+        if is_plain and (not len(self) or are_booleans(self.keys)):
+            return BooleanVocabulary(self.keys).extended(fresh, max_size)
+        return super().extended(fresh, max_size)
+
     def indices(self, values: NDArray[Any]) -> Indices:
         return np.fromiter(map(self._search.get, values.tolist(), repeat(0)), np.int64, len(values))
 
@@ -120,3 +133,15 @@ class StringVocabulary(Vocabulary):
         while key in self._search:
             key += "?"
         return key
+
+
+class BooleanVocabulary(StringVocabulary):
+    """Of a column of booleans. A key such as `t` shares its index with `true`, `TRUE` and its other spellings."""
+
+    @cached_property
+    def _search(self) -> dict[str, int]:
+        own = dict(zip(self.keys.tolist(), count(1)))
+        return {alias: own[key] for alias, key in boolean_aliases(own).items()} | own
+
+    def pairs(self) -> tuple[NDArray[Any], Indices]:
+        return np.fromiter(self._search, object), np.fromiter(self._search.values(), np.int64)

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
+from rawmodel.readers.booleans import MEANINGS
 from rawmodel.readers.cells import NULL_MARKS, SURE_GAPS, parse_list, parse_printed_list, with_remedy
 from rawmodel.readers.chunks import Chunk, no_such_column
 from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
@@ -19,7 +20,6 @@ from rawserve.signature.refusals import format_place
 from rawserve.signature.rules import Cells
 
 _OTHER_SPELLING = ("not_a_number", "not_an_id", "not_a_time", "not_a_flag", "not_a_list_cell")
-_FLAGS = {"t": True, "f": False}
 
 
 def clean_chunks(source: Any, signature: Signature) -> Iterator[Columns]:
@@ -93,7 +93,7 @@ def _rewritten(chunk: Chunk, feature: Feature) -> list[Any] | None:
     elif rules.dtype == "datetime":
         plain = chunk.notation.times(feature.name, plain)
     elif rules.dtype == "bool":
-        plain = [_FLAGS.get(value, value) if isinstance(value, str) else value for value in plain]
+        plain = [MEANINGS.get(value.lower(), value) if isinstance(value, str) else value for value in plain]
     else:
         plain = chunk.notation.numbers(feature.name, plain, chunk.delimiter)
     return plain if any(map(operator.is_not, plain, values)) else None

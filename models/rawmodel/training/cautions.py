@@ -8,7 +8,7 @@ import numpy as np
 from rawmodel.features.kinds import Datetime
 from rawmodel.features.profiling.survey import Survey
 from rawmodel.features.spec import Features, Spec
-from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
+from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS, BooleanVocabulary
 from rawmodel.readers.doubts import misread_times
 from rawmodel.training.evaluation import Evaluation
 from rawmodel.training.planning import Plan
@@ -78,7 +78,8 @@ def result_warnings(evaluation: Evaluation, features: Features, split: Split) ->
             "if that column is only known once the label is, --exclude it"
         )
     for name, vocabulary in features.vocabularies.items():
-        if 0 < len(vocabulary) <= len(CELL_BOOLEANS) and CELL_BOOLEANS.issuperset(vocabulary):
+        is_exact = not isinstance(vocabulary, BooleanVocabulary)  # As one that the spec gives is.
+        if is_exact and 0 < len(vocabulary) <= len(CELL_BOOLEANS) and CELL_BOOLEANS.issuperset(vocabulary):
             yield f"feature {name!r}: {BOOLEAN_DOUBT}"
 
 

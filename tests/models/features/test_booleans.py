@@ -1,0 +1,63 @@
+"""A boolean means the same however a file or a request spells it."""
+
+import pickle
+
+import pytest
+
+import rawmodel as rm
+from rawmodel.features.profiling.survey import Survey, TrainingData
+from rawmodel.features.spec import Features
+from rawmodel.features.vocabulary import StringVocabulary
+from tests.models.readers.files import save
+
+SPEC = rm.Spec({"x": rm.Category()})
+
+
+def fit(values):
+    return SPEC.fit([{"x": value} for value in values])
+
+
+def indices(features, values):
+    return features.collate([{"x": value} for value in values])["x"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("true", "false"), [("t", "f"), ("TRUE", "FALSE"), ("True", "False"), ("Y", "N"), ("yes", "no"), (1, 0)]
+)
+def test_every_spelling_gets_the_index_of_the_one_that_was_fitted(tmp_path, true, false):
+    (fitted := fit([true, true, false, "\\N"])).save(tmp_path / "features")
+    for features in (fitted, Features.load(tmp_path / "features"), pickle.loads(pickle.dumps(fitted))):
+        assert indices(features, [true, True, "TRUE", "Yes", 1]) == [1] * 5
+        assert indices(features, [false, False, "False", "no", "0"]) == [2] * 5
+        assert indices(features, [None, "maybe"]) == [0, 0]
+
+
+def test_spellings_in_the_same_rows_or_in_later_ones_are_one_key():
+    assert list(fit(["f", "f", "f", "t", "t", True, "True"]).vocabularies["x"]) == ["t", "f"]
+    grown = fit(["f"]).extend([{"x": False}, {"x": True}])
+    assert (list(grown.vocabularies["x"]), indices(grown, ["f", False, "t", True])) == (["f", "true"], [1, 1, 2, 2])
+
+
+def test_a_third_answer_stays_apart():
+    assert indices(fit(["False", "True", "Unknown"]), [False, True, "Unknown"]) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("codes", ["FN", "FMT", "012", ["0", "T"], ["no", "se"]])
+def test_codes_that_look_like_booleans_match_exactly(codes):
+    assert indices(fit(codes), [*codes, False, True]) == [*range(1, len(codes) + 1), 0, 0]
+
+
+def test_features_stored_without_aliases_gain_them_only_when_extended(tmp_path):
+    Features(SPEC, {"x": StringVocabulary.of("tf")}, {}).save(tmp_path / "features")
+    stored = Features.load(tmp_path / "features")
+    assert indices(stored, ["t", True]) == [1, 0]
+    assert indices(stored.extend([{"x": "f"}]), ["t", True, False]) == [1, 1, 2]
+
+
+@pytest.mark.parametrize(("labels", "classes"), [(["t", "t", "f", "TRUE", "\\N"], ("f", "t")), ("YYNYN", ("N", "Y"))])
+def test_a_label_has_two_classes_in_any_spelling(tmp_path, labels, classes):
+    path = save(tmp_path / "a.csv", "x,y\n" + "".join(f"a,{label}\n" for label in labels))
+    for positive in (None, "true"):
+        target = Survey(TrainingData(path, "y")).label.target("data", None, positive)
+        assert (target.label.task, target.label.classes, target.counts[1]) == ("binary", classes, 3)
+        assert target.read_values([False, True, "0", "1"]) == [0, 1, 0, 1]
