@@ -126,9 +126,9 @@ class Chunk:
         """A column that no row has is empty in every row."""
         return self.columns.get(name) or ObjectColumn([None] * len(self))
 
-    def plain_values(self, name: str) -> list[Any]:
+    def plain_values(self, name: str, may_be_list: bool = True) -> list[Any]:
         """A column's values, in the spelling of a request if they are formatted numbers or dates."""
-        return self.notation.plain(name, self.column(name).values(), self.delimiter)
+        return self.notation.plain(name, self.column(name).values(), self.delimiter, may_be_list)
 
     def place(self, index: int, column: str = "") -> str:
         return f"{self.origin}, {self.unit} {self.numbers[index]}" + (f", column {column}" if column else "")

@@ -13,14 +13,12 @@ from rawmodel.readers.chunks import (
     Column,
     ObjectColumn,
     TextColumn,
-    is_number,
     match_names,
     name_key,
 )
 from rawmodel.readers.dialect import Dialect
 from rawmodel.readers.escapes import with_doubled_quotes
 from rawmodel.readers.header import SEARCH_LINES, Cutting, find_start, read_names
-from rawmodel.readers.numbers import read_amount
 from rawserve._core import split_lines
 from rawserve.signature.errors import InputError, show
 
@@ -28,7 +26,6 @@ NO_QUOTES = "if quotes are ordinary characters in this file, use --no-quotes"
 
 _MAX_CELL_CHARS = 16_000_000
 _IN_PROSE = (",", ";", " ")
-_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str], dialect: Dialect) -> Iterator[Chunk]:
@@ -62,8 +59,6 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str], dia
         else:
             return
         named = {name: columns[position] for name, position in zip(names, layout.named, strict=True)}
-        if len(block) < CHUNK_ROWS and _ends_in_totals(list(named.values())):
-            raise InputError("is a row of totals; delete this line", f"{origin}, line {numbers[-1]}")
         doubts = list(records.doubts.values())
         yield Chunk(named, numbers, origin, header=names, delimiter=cutting.delimiter, doubts=doubts)
 
@@ -171,15 +166,6 @@ class _Layout:
 
     def _error(self, cause: str, place: int | str) -> InputError:
         return InputError(cause, f"{self._origin}, line {place}")
-
-
-def _ends_in_totals(columns: Sequence[Column]) -> bool:
-    """Such a row would pass for a record, and its label's sum for one more class."""
-    *others, last = columns[0].values()
-    if not last or last.casefold().rstrip(":") not in _TOTALS or last in others:
-        return False
-    sums = [cell for column in columns[1:] if (cell := column.values()[-1])]
-    return bool(sums) and all(is_number(cell) or read_amount(cell) for cell in sums)
 
 
 def _has_row(columns: Sequence[Column], cells: list[str]) -> bool:

@@ -6,6 +6,7 @@ from itertools import islice
 
 from rawmodel.readers.cells import GAP_MARKS
 from rawmodel.readers.chunks import Chunk
+from rawmodel.readers.dates import is_date_in_digits
 from rawserve._core import Columns
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError, show
@@ -13,13 +14,10 @@ from rawserve.signature.features import Datetime
 
 _MOST_LINES_SHOWN = 4
 _FIRST_YEAR_S = 365 * 86_400
-_MONTH = "(19|20)[0-9]{2}(0[1-9]|1[0-2])"
-_DAY_AND_HOUR = "(0[1-9]|[12][0-9]|3[01])([01][0-9]|2[0-3])"
-_DATES_AS_NUMBERS = {
-    "a spreadsheet's count of days": re.compile(r"[1-7][0-9]{4}(\.[0-9]*)?"),
-    "a year": re.compile(r"(19|20)[0-9]{2}(\.0*)?"),
-    "a date in digits": re.compile(rf"({_MONTH}({_DAY_AND_HOUR})?|[0-9]{{2}}(0[1-9]|1[0-2]){_DAY_AND_HOUR})(\.0*)?"),
-}
+_SHEET_DAYS = re.compile(r"[1-7][0-9]{4}(\.[0-9]*)?")
+_DIGITS = re.compile(r"([0-9]+)(?:\.0*)?")
+_COMPLETIONS = {4: "{}0101", 6: "{}01", 8: "20{}0000", 10: "{}0000"}
+"""By length, what makes a full date of 2025, 202503, 25030409 and 2025030409."""
 
 
 class Doubts:
@@ -55,18 +53,27 @@ def misread_times(signature: Signature, rows: Columns) -> Iterator[str]:
             yield f"{show(feature.name)} is always near 1970; {remedy}"
 
 
+def _date_meant(number: str) -> str | None:
+    """The kind of date that a number looks like, among those that the core would take for a count of seconds."""
+    if _SHEET_DAYS.fullmatch(number):
+        return "a spreadsheet's count of days"
+    digits = match[1] if (match := _DIGITS.fullmatch(number)) else ""
+    if len(digits) in _COMPLETIONS and is_date_in_digits(_COMPLETIONS[len(digits)].format(digits)):
+        return "a year" if len(digits) == 4 else "a date in digits"
+    return None
+
+
 def refuse_dates_as_numbers(chunk: Chunk, signature: Signature, rows: Columns) -> None:
     """One 45720 or 2025030409 may be seconds since 1970, but a whole column of such numbers is not."""
     for position, feature in enumerate(signature.features):
         if not isinstance(feature, Datetime) or not len(seconds := rows.present(position)):
             continue
+        if not (meaning := _date_meant(str(seconds[0]))) or any(_date_meant(str(each)) != meaning for each in seconds):
+            continue
         gaps = {*GAP_MARKS, *feature.missing_values}
-        for meaning, pattern in _DATES_AS_NUMBERS.items():
-            if not all(pattern.fullmatch(str(each)) for each in seconds):
-                continue
-            cells = (str(each).strip() for each in chunk.notation.whole_column(feature.name))
-            if {bool(pattern.fullmatch(cell)) for cell in cells if cell not in gaps} == {True}:
-                values = chunk.column(feature.name).values()
-                index = next(index for index, value in enumerate(values) if str(value).strip() not in gaps)
-                cause = f"{show(values[index])} looks like {meaning}, but would be read as seconds since 1970"
-                raise InputError(f"{cause}; write dates as 2025-03-04", chunk.place(index, feature.name))
+        cells = (str(each).strip() for each in chunk.notation.whole_column(feature.name))
+        if {_date_meant(cell) for cell in cells if cell not in gaps} == {meaning}:
+            values = chunk.column(feature.name).values()
+            index = next(index for index, value in enumerate(values) if str(value).strip() not in gaps)
+            cause = f"{show(values[index])} looks like {meaning}, but would be read as seconds since 1970"
+            raise InputError(f"{cause}; write dates as 2025-03-04", chunk.place(index, feature.name))

@@ -6,7 +6,7 @@ that nothing settles stays as it is, for the core to refuse.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,17 +14,16 @@ from itertools import islice
 from typing import Any
 
 from rawmodel.readers.cells import GAP_MARKS
-from rawmodel.readers.dates import ORDERS, read_date
-from rawmodel.readers.numbers import COMMA, POINT, read_amount
+from rawmodel.readers.dates import ORDERS, is_iso_time, may_be_code, read_date
+from rawmodel.readers.numbers import COMMA, POINT, TWO_IDS, read_amount
 from rawserve.signature.errors import InputError, show
 
 _STRAY_SHARE = 0.1
 _SAMPLED_CELLS = 64
+_LEAST_DAYS, _LEAST_LONG_WHOLES = 20, 10
 _UNPLAIN = re.compile(r"[^-+.0-9eE\n]|[0-9]-|\.[0-9]+\.")
 _POINT_OF_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
-_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[Tt ][0-9]{2}:[0-9]{2}[-+:.,0-9 ZzUTC]*)?")
 _SEVERAL_IDS = re.compile(r"[0-9]+(?:(?:,[0-9]+){2,}|(?: [0-9]+)+)")
-_TWO_IDS = re.compile(r"[1-9][0-9]*,(?:0|[1-9][0-9]*)")
 _THREE_DIGIT_IDS = re.compile(r"[0-9]{3}(?:[, ][0-9]{3})*")
 
 
@@ -34,6 +33,9 @@ class _Evidence:
 
     `marks` are the decimal marks that some cell needs. `sure_marks` are those of a cell that cannot be two ids, as
     `3,7` can. `dotted` is a cell such as `1.234`. `orders` are those that every date allows.
+
+    Of the cells such as `49,57`, `whole_digits` counts the lengths before the comma, and `most_places` is the longest
+    after it. `code_starts` are the first parts of cells such as `11.02.01`.
     """
 
     marks: set[str] = field(default_factory=set)
@@ -41,6 +43,10 @@ class _Evidence:
     dotted: str | None = None
     orders: set[str] = field(default_factory=lambda: set(ORDERS))
     currencies: set[str] = field(default_factory=set)
+    whole_digits: Counter[int] = field(default_factory=Counter)
+    most_places: int = 0
+    code_starts: set[str] = field(default_factory=set)
+    has_sure_dates: bool = False
     numbers: int = 0
     dates: int = 0
     others: int = 0
@@ -55,7 +61,16 @@ class _Evidence:
 
     @property
     def is_of_dates(self) -> bool:
+        """Codes would seldom have most of a month's days and still never an impossible date."""
+        if not self.has_sure_dates:
+            return len(self.code_starts) >= _LEAST_DAYS and not self.numbers + self.others
         return self.numbers + self.others <= _STRAY_SHARE * self.dates
+
+    @property
+    def may_be_pairs(self) -> bool:
+        """Whether its commas may all be between two ids. Those of one list would be about as long as each other."""
+        longer = sum(count for digits, count in self.whole_digits.items() if digits > self.most_places)
+        return bool(self.whole_digits) and longer < max(_LEAST_LONG_WHOLES, self.whole_digits.total() / 2)
 
     def add(self, cells: Collection[str]) -> None:
         self.only_three_digit_ids = self.only_three_digit_ids and all(map(_THREE_DIGIT_IDS.fullmatch, cells))
@@ -66,12 +81,20 @@ class _Evidence:
                 self.numbers += 1
                 if len(amount.readings) == 1:
                     self.marks.update(amount.readings)
-                    self.sure_marks.update(() if _TWO_IDS.fullmatch(cell) else amount.readings)
+                    if pair := TWO_IDS.fullmatch(cell):
+                        self.whole_digits[len(pair[1])] += 1
+                        self.most_places = max(self.most_places, len(pair[2]))
+                    else:
+                        self.sure_marks.update(amount.readings)
                 elif _POINT_OF_THOUSANDS.fullmatch(cell):
                     self.dotted = min(self.dotted or cell, cell)
                 self.currencies.update(amount.currency)
             elif readings := read_date(cell):
                 self.dates += 1
+                if may_be_code(cell):
+                    self.code_starts.add(cell.replace("-", ".").partition(".")[0])
+                else:
+                    self.has_sure_dates = True
                 self.orders.intersection_update(readings)
                 self.has_ambiguous_dates = self.has_ambiguous_dates or len(set(readings.values())) > 1
             else:
@@ -118,6 +141,10 @@ class Notation:
                     f"{origin}, column {show(name)}",
                 )
 
+    @property
+    def _has_sure_commas(self) -> bool:
+        return any(COMMA in each.sure_marks for each in self._evidence.values() if each.is_of_numbers)
+
     def _marks(self, name: str, sure: bool = True) -> set[str]:
         others = (each.sure_marks if sure else each.marks for each in self._evidence.values() if each.is_of_numbers)
         return self._evidence[name].marks or set().union(*others)
@@ -126,12 +153,15 @@ class Notation:
         for columns in self._reread():
             yield from columns[name].values() if name in columns else ()
 
-    def plain(self, name: str, values: list[Any], delimiter: str) -> list[Any]:
+    def plain(self, name: str, values: list[Any], delimiter: str, may_be_list: bool = True) -> list[Any]:
         """For a column of no known kind, which is rewritten only if it is one of numbers or of dates."""
         cells = _cells(values)
         if delimiter and self._has_unplain_numbers(cells, delimiter) and _mostly(read_amount, cells):
-            return self.numbers(name, values, delimiter) if self._evidence[name].is_of_numbers else values
-        if _mostly(read_date, cells) and not all(map(_ISO_DATE.fullmatch, cells)):
+            own = self._evidence[name]
+            # Spreadsheets put semicolons between cells where they write decimal commas.
+            is_open = may_be_list and own.may_be_pairs and delimiter != ";" and not self._has_sure_commas
+            return self.numbers(name, values, delimiter) if own.is_of_numbers and not is_open else values
+        if _mostly(read_date, cells) and not all(map(is_iso_time, cells)):
             own = self._evidence[name]
             if own.is_of_dates and (len(self._orders(name)) == 1 or not own.has_ambiguous_dates):
                 return self.times(name, values)
@@ -153,7 +183,7 @@ class Notation:
     def times(self, name: str, values: list[Any]) -> list[Any]:
         plain = {}
         for cell in _cells(values):
-            if _ISO_DATE.fullmatch(cell) or not (readings := read_date(cell)):
+            if is_iso_time(cell) or not (readings := read_date(cell)):
                 continue
             is_settled = len(set(readings.values())) == 1
             plain[cell] = _settle(readings, set() if is_settled else self._orders(name)) or cell

@@ -6,6 +6,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 POINT, COMMA = ".", ","
+TWO_IDS = re.compile(r"([1-9][0-9]*),([1-9][0-9]*)")
+"""A number with a decimal comma, or a list."""
 
 _CURRENCY = "[$€£¥₹₩₽]"
 _AMOUNT = re.compile(

@@ -17,6 +17,7 @@ from rawmodel.readers.json_rows import read_json, read_objects
 from rawmodel.readers.notation import Notation
 from rawmodel.readers.packing import unpacked
 from rawmodel.readers.parts import read_parts
+from rawmodel.readers.totals import without_totals
 from rawserve.signature.errors import InputError
 
 _JSON = (".jsonl", ".ndjson", ".json")
@@ -45,7 +46,7 @@ def iter_chunks(
     if not is_stored(source):
         return read_objects(enumerate(source, 1), "the rows", wanted, "row")
     if _is_paths(source):
-        read_file = partial(_read_file, dialect=dialect, only=only, parquet_rows=parquet_rows)
+        read_file = partial(_read_records, dialect=dialect, only=only, parquet_rows=parquet_rows)
         read = partial(read_parts, source, wanted, read_file)
     else:
         from rawmodel.readers.tables import read_table, rereadable
@@ -58,6 +59,10 @@ def iter_chunks(
 def _is_paths(source: Any) -> bool:
     items = source if isinstance(source, list | tuple) and source else [source]
     return all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def _read_records(path: Path, wanted: Sequence[str], **options: Any) -> Iterator[Chunk]:
+    return without_totals(partial(_read_file, path, wanted, **options))
 
 
 def _read_file(

@@ -200,12 +200,23 @@ def test_files_of_a_prediction_log_need_not_have_the_same_fields(tmp_path):
         ([[3, 0, 12], [0, 5, 1]] * 30, "id_list", "{kind: vector, size: 3}"),
         ([123_457 * 7 ** (i % 6) for i in N], "id", "may hold amounts"),
         (["1.5 kg", "12 kg"] * 30, "category", "numbers with a unit"),
-        (["t", "f"] * 30, "category", "true and false"),
         ([45_720 + i % 9 for i in N], "number", "counts of days"),
         (["NA", "red"] * 30, "category", "missing_values"),
-        (["1,5", "2,25"] * 30, "number", 'is read as "1.5"'),
+        (["1,5", "2,05"] * 30, "number", 'is read as "1.5"'),
+        ([f"{20 + i % 15},{1 + i % 9}" for i in N], "number", 'is read as "20.1"'),
+        ([f"{10 + i % 4}.0{1 + i % 3}.0{1 + i % 5}" for i in N], "category", "codes or dates"),
+        ([f"{13 + i % 4}-0{1 + i % 3}-7{i % 5}" for i in N], "category", "codes or dates"),
+        ([f"{1 + i % 28:02}.03.25" for i in N], "datetime", 'is read as "2025-03-01'),
+        ([21500301 + i % 9 for i in N], "id", "dates in digits"),
     ],
 )
 def test_column_whose_kind_is_in_doubt_gets_a_note(tmp_path, column, kind, note):
     spec, [found] = survey(tmp_path, column).infer()
     assert (spec["features"]["x"]["kind"], note in found) == (kind, True)
+
+
+@pytest.mark.parametrize("cells", [["49,57", "12,31", "88"], ["1049,2057", "3,14", "15,92"]])
+def test_commas_that_may_be_between_ids_need_a_spec_unless_in_the_label(tmp_path, cells):
+    with pytest.raises(InputError, match=r"line 2, column x: .* may be the number \d+\.\d+ or the ids \d+ and"):
+        survey(tmp_path, cells * 20).infer()
+    assert survey(tmp_path, labels=cells * 20).label.target("data", None, None).label.task == "regression"

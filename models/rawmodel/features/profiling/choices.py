@@ -6,6 +6,8 @@ from rawmodel.features.profiling.columns import NUMERIC, Form, Profile
 from rawmodel.features.profiling.entries import OR_SPEC, Choice, gaps, null_marks, refusal
 from rawmodel.features.profiling.lists import choose_list, choose_separated
 from rawmodel.readers.cells import IDS_AS_TEXT, number_remedy
+from rawmodel.readers.dates import is_date_in_digits
+from rawmodel.readers.numbers import TWO_IDS
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.features import NUMBER_GAPS, TIME_GAPS
 
@@ -14,7 +16,6 @@ _SPREADSHEET_ROUNDS_FROM = 10**11
 _NEARLY_ALL = 0.9
 _FROM_1990, _UNTIL_2040 = 631_152_000, 2_208_988_800
 _SHEET_DAYS_2000, _SHEET_DAYS_2040 = 36_526, 51_136
-_DATES_IN_DIGITS = ((19_000_101, 21_000_000), (19_000_101_000_000, 21_000_000_000_000))
 _AMOUNTS_BELOW, _AMOUNTS_SPREAD = 10**15, 20
 _IF_SO = "if so, give it {{kind: {}}} in a spec file (--spec)"
 
@@ -64,15 +65,15 @@ def _doubt_category(profile: Profile) -> str:
         return "holds numbers with a unit, and is read as categories; remove the unit to use them as numbers"
     if "," in profile.separated and len(profile.separated[","].lengths) > 1:
         return "is read as categories, but may hold lists; " + _IF_SO.format('category_list, separator: ","')
-    if profile.letter_flags == profile.present:
-        return 'holds "t" and "f", which requests must send as those strings; export it as true and false for booleans'
     if "NA" in profile.gap_marks:
         return 'has "NA", which is read as a name; if it is a gap, list it in missing_values in a spec file (--spec)'
     return ""
 
 
 def _doubt_times(profile: Profile) -> str | None:
-    if profile.ambiguous_dates * 2 > profile.present:
+    if profile.codes_or_dates * 2 > profile.present:
+        return "may hold codes or dates, and is read as categories; if they are dates, write them as 2025-03-04"
+    if (profile.ambiguous_dates + profile.codes_or_dates) * 2 > profile.present:
         cause = "holds dates whose day and month may be in either order"
         return f"{cause}, and is read as categories; write them as 2025-03-04 to use them as times"
     if profile.other_dates * 2 > profile.present:
@@ -87,8 +88,9 @@ def _note_epoch(profile: Profile, choice: Choice) -> Choice:
     """Ids may lie in this range too, so an integer is never taken for a time."""
     if not choice.note and _SHEET_DAYS_2000 <= profile.least < profile.largest < _SHEET_DAYS_2040:
         return choice._replace(note="may hold a spreadsheet's counts of days; if so, write them as 2025-03-04")
-    ranges = [*_DATES_IN_DIGITS, *((unit * _FROM_1990, unit * _UNTIL_2040) for unit in (1, 1000))]
-    if not any(start <= profile.least < profile.largest < end for start, end in ranges):
+    ends = profile.least, profile.largest
+    are_counts = any(unit * _FROM_1990 <= ends[0] and ends[1] < unit * _UNTIL_2040 for unit in (1, 1000))
+    if ends[0] >= ends[1] or not (are_counts or all(is_date_in_digits(str(end)) for end in ends)):
         return choice
     note = f"may hold times since 1970, or dates in digits; {_IF_SO.format('datetime')}"
     return choice._replace(note=f"{choice.note}; it {note}" if choice.note else note)
@@ -133,7 +135,12 @@ def _refuse_damaged_numbers(profile: Profile, untyped: bool) -> None:
         return
     numbers = profile.count(*NUMERIC, Form.FORMATTED)
     if Form.FORMATTED in profile.forms and numbers >= _NEARLY_ALL * profile.present:
-        remedy = number_remedy(str(profile.first[Form.FORMATTED][1]))
+        cell = str(profile.first[Form.FORMATTED][1])
+        if untyped and Form.DECIMAL not in profile.forms and (pair := TWO_IDS.fullmatch(cell)) and len(pair[2]) != 3:
+            both = f"the number {pair[1]}.{pair[2]} or the ids {pair[1]} and {pair[2]}"
+            cause = f"may be {both}, and the other cells do not settle which"
+            raise refusal(profile, Form.FORMATTED, f"{cause}; write numbers as 1234.5 and lists as [1, 2], {OR_SPEC}")
+        remedy = number_remedy(cell)
         raise refusal(profile, Form.FORMATTED, f"is not a plain number; {remedy}, {OR_SPEC}")
     others = profile.present - numbers
     if Form.DIGITS in profile.forms and Form.DECIMAL not in profile.forms:

@@ -4,7 +4,6 @@ import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
 from decimal import Decimal
 from enum import IntEnum, auto
 from types import NoneType
@@ -14,6 +13,7 @@ import numpy as np
 
 from rawmodel.readers.cells import GAP_MARKS as GAP_MARKS
 from rawmodel.readers.cells import ROUNDED_ID, parse_list
+from rawmodel.readers.dates import is_iso_time, may_be_code, read_date, starts_as_date
 from rawmodel.readers.lists import parse_loose_list
 from rawmodel.readers.parts import FolderValue
 from rawserve._core import tokenise
@@ -34,11 +34,6 @@ _DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _GROUPED = r"[0-9]{1,3}(?:,[0-9]{2})*([.,'\u2019\s])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?"
 _WITH_COMMA = r"[0-9]+(?:[.,][0-9]+(?:[eE][+-]?[0-9]+)?)?"
 _FORMATTED = re.compile(rf"[(+\u2212-]?[$€£¥]?\s?[+-]?(?:{_WITH_COMMA}|{_GROUPED})\s?[%$€£¥)]?")
-_TIME = re.compile(
-    r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-    r"(?:[Tt ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]{1,9})?)?(?:[Zz]| Z| UTC| ?[+-][0-9]{2}(?::?[0-9]{2})?)?)?"
-)
-_OTHER_DATE = re.compile(r"(?:19|20)[0-9]{2}[-/.][0-9]{1,2}[-/.][0-9]{1,2}\b|[0-9]{1,2}[-/ ][A-Za-z]{3}[-/ ][0-9]{4}")
 _SPARK_VECTOR = re.compile(r"\([0-9]+, ?\[[0-9, ]*\], ?\[[-+.0-9Ee, ]*\]\)")
 _WITH_UNIT = re.compile(r"-?[0-9][0-9,]*(?:[.,][0-9]+\s?|\s)[^\s0-9.,]{1,5}")
 _SPARK_FIELDS = {"type", "values"}
@@ -110,21 +105,13 @@ def _classify_text(text: str) -> tuple[Form, Any] | None:
         return Form.FORMATTED, text
     if text.lower() in ("true", "false", "yes", "no"):
         return Form.BOOLEAN, text.lower()
-    if _is_time(text):
+    if is_iso_time(text):
         return Form.TIME, text
     if (items := parse_list(text)) is not None:
         return Form.LIST, items
     if parse_loose_list(text) is not None:
         return Form.LOOSE_LIST, text
     return Form.SPARK_VECTOR if _SPARK_VECTOR.fullmatch(text) else Form.WORD, text
-
-
-def _is_time(text: str) -> bool:
-    """Only the spellings that nothing else has. A `datetime` feature takes more."""
-    try:
-        return bool(_TIME.fullmatch(text) and datetime.fromisoformat(text[:16]))
-    except ValueError:
-        return False
 
 
 class ValueSample:
@@ -201,10 +188,10 @@ class Profile:
         self.rounded: tuple[str, object] | None = None
         self.words = 0
         self.unspaced_characters = 0
+        self.codes_or_dates = 0
         self.ambiguous_dates = 0
         self.other_dates = 0
         self.with_units = 0
-        self.letter_flags = 0
         self.strings = 0
         self.round_wholes = 0
         self.with_commas = ValueSample()
@@ -274,12 +261,13 @@ class Profile:
 
     def _note_words(self, text: str, count: int) -> None:
         self.words += count * (words := len(text.split()))
-        self.letter_flags += count * (text in ("t", "f"))
         self.with_units += count * bool(_WITH_UNIT.fullmatch(text))
         starts_as_number = text[0] in "-0123456789"
-        if starts_as_number and AMBIGUOUS_DATE.match(text):
+        if starts_as_number and may_be_code(text) and read_date(text):
+            self.codes_or_dates += count
+        elif starts_as_number and AMBIGUOUS_DATE.match(text):
             self.ambiguous_dates += count
-        elif starts_as_number and _OTHER_DATE.match(text):
+        elif starts_as_number and starts_as_date(text):
             self.other_dates += count
         if not text.isascii():
             start = text[:_TOKENISED_CHARS]

@@ -9,6 +9,7 @@ from types import NoneType
 from typing import Any, Literal
 
 from rawmodel.features.profiling.columns import NUMERIC, Form, classify
+from rawmodel.readers.booleans import MEANINGS, are_booleans, boolean_aliases
 from rawmodel.readers.cells import PLAIN_NUMBERS
 from rawmodel.readers.chunks import Chunk
 from rawmodel.readers.values import read_values
@@ -21,7 +22,7 @@ TaskName = Literal["binary", "multiclass", "regression"]
 
 MAX_CLASSES = 2000
 _MAX_INFERRED_INTEGER_CLASSES = 20
-_POSITIVE, _NEGATIVE = {"1", "true", "yes", "t"}, {"0", "-1", "false", "no", "f"}
+_IS_POSITIVE = {**MEANINGS, "-1": False}
 
 
 @lru_cache(maxsize=4 * MAX_CLASSES, typed=True)
@@ -37,7 +38,7 @@ def _read(value: Any) -> tuple[Form, str, str] | None:
 
 
 def _label_values(chunk: Chunk, column: str, as_numbers: bool = False) -> list[Any]:
-    values = chunk.plain_values(column) if as_numbers else chunk.column(column).values()
+    values = chunk.plain_values(column, may_be_list=False) if as_numbers else chunk.column(column).values()
     if not {list, dict}.isdisjoint(map(type, values)):
         index = next(index for index, value in enumerate(values) if type(value) in (list, dict))
         raise InputError(f"{show(values[index])} is not a label; give one class or number", chunk.place(index, column))
@@ -73,6 +74,8 @@ class Target:
         if self.label.task == "regression":
             return [float(found[1]) if found and found[0] in NUMERIC else None for found in labels]
         numbers = {name.casefold(): number for number, name in enumerate(self.label.classes)}
+        if are_booleans(numbers):
+            numbers = {alias: numbers[name] for alias, name in boolean_aliases(numbers).items()} | numbers
         return [numbers.get(found[1]) if found else None for found in labels]
 
 
@@ -93,7 +96,7 @@ class LabelProfile:
     def add(self, chunk: Chunk) -> None:
         """A class keeps the file's spelling, such as `1,5`, while the task and the moments follow its number."""
         values = _label_values(chunk, self.column)
-        plain = chunk.notation.plain(self.column, values, chunk.delimiter)
+        plain = chunk.notation.plain(self.column, values, chunk.delimiter, may_be_list=False)
         written = list(map(_read, values))
         labels = written if plain is values else list(map(_read, plain))
         for (found, cell), rows in Counter(zip(labels, written, strict=True)).items():
@@ -133,14 +136,22 @@ class LabelProfile:
         """The commonest one."""
         return max(sorted(self._spelt[key]), key=self._spelt[key].__getitem__)
 
+    def _aliases(self) -> dict[str, str]:
+        """Where parts of the data spell a boolean label in different ways, the commonest stands for the others."""
+        keys = [key for key, _ in self._counts.most_common() if key not in self._marks]
+        return boolean_aliases(keys) if are_booleans(keys) else {}
+
     def target(self, origin: str, task: TaskName | None, positive: str | None) -> Target:
         place = f"{origin}, column {self.column}"
         numbers = sum(self._forms[form] for form in NUMERIC)
         words = self._forms.total() - numbers - self._forms[Form.GAP_MARK]
-        counts = dict(self._counts)
+        counts, aliases = Counter[str](), self._aliases()
+        for key, count in self._counts.items():
+            counts[aliases.get(key, key)] += count
         # Among names, `NA` or `None` may be a class. Beside numbers, or yes and no, it is a gap.
-        if words == self._forms[Form.BOOLEAN] or numbers > words:
-            counts = {key: count for key, count in counts.items() if key not in self._marks}
+        is_boolean = bool(aliases) and counts.keys() - self._marks <= MEANINGS.keys()
+        if is_boolean or not words or numbers > words:
+            counts = Counter({key: count for key, count in counts.items() if key not in self._marks})
         if len(counts) < 2:
             found = f"only the value {show(self._spelling(next(iter(counts))))}" if counts else "no values"
             raise InputError(f"has {found}, so there is nothing to learn; a label needs two or more", place)
@@ -201,10 +212,10 @@ class LabelProfile:
         if len(keys) > 2:
             raise InputError(f"has {len(keys)} classes, and a binary task takes two; use --task multiclass", place)
         if positive is None:
-            if not (_POSITIVE.intersection(keys) and _NEGATIVE.intersection(keys)):
+            if set(map(_IS_POSITIVE.get, keys)) != {False, True}:
                 raise InputError(f"has the classes {names}; say which one the score is for with --positive", place)
-            return sorted(keys, key=_POSITIVE.__contains__)
+            return sorted(keys, key=_IS_POSITIVE.__getitem__)
         found = _read(positive)
-        if found is None or found[1] not in keys:
+        if found is None or (chosen := self._aliases().get(found[1], found[1])) not in keys:
             raise InputError(f"has the classes {names}, and --positive {show(positive)} is neither", place)
-        return sorted(keys, key=found[1].__eq__)
+        return sorted(keys, key=chosen.__eq__)
