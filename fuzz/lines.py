@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from itertools import product
 
-from rawmodel.readers.header import Cutting
+from rawmodel.readers.header import LineFormat
 from rawserve._core import split_lines
 
 WORDS = [b",", b"\t", b'"', b'""', b" ", b"\n", b"\r\n", b"\r", b"\x1c", "é".encode(), b"12"]
@@ -18,6 +18,6 @@ def check(data: bytes) -> None:
     lines = io.StringIO(data.decode(errors="replace"), newline="").readlines()
     for delimiter, quotes in product(",\t", (True, False)):
         if columns := split_lines(lines, delimiter, quotes):
-            records = Cutting(delimiter, quotes).records(lines, strict=True)
+            records = LineFormat(delimiter, quotes).records(lines, strict=True)
             expected = [tuple(cell.strip() or None for cell in record or [""]) for record in records]
             assert list(zip(*(column.cells() for column in columns), strict=True)) == expected

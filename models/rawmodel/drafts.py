@@ -17,7 +17,7 @@ _ABANDONED_S = 24 * 3600
 
 
 @contextmanager
-def replacing(target: Path, make_error: MakeError) -> Iterator[Path]:
+def atomic_write(target: Path, make_error: MakeError) -> Iterator[Path]:
     """Yields the path of a draft, which replaces `target` if the block ends without an error.
 
     The draft is in a hidden, private folder on the target's file system, so a server that watches for models does not

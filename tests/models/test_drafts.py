@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from rawmodel.drafts import replacing
+from rawmodel.drafts import atomic_write
 
 
 def contents(folder):
@@ -15,7 +15,7 @@ def contents(folder):
 
 def test_the_draft_and_the_files_beside_it_arrive_only_at_the_end(tmp_path):
     (target := tmp_path / "model").write_text("old")
-    with replacing(target, ValueError) as draft:
+    with atomic_write(target, ValueError) as draft:
         draft.write_text("new")
         draft.with_name("tables").write_text("rows")
         assert [path.read_text() for path in tmp_path.glob("[!.]*")] == ["old"]
@@ -23,7 +23,7 @@ def test_the_draft_and_the_files_beside_it_arrive_only_at_the_end(tmp_path):
 
 
 def test_a_file_beside_a_hidden_target_arrives_too(tmp_path):
-    with replacing(tmp_path / ".model", ValueError) as draft:
+    with atomic_write(tmp_path / ".model", ValueError) as draft:
         draft.write_text("new")
         draft.with_name(".model.data").write_text("rows")
     assert contents(tmp_path) == {".model": "new", ".model.data": "rows"}
@@ -31,7 +31,7 @@ def test_a_file_beside_a_hidden_target_arrives_too(tmp_path):
 
 def test_an_interrupted_write_leaves_only_the_old_file(tmp_path):
     def write(target):
-        with replacing(target, ValueError) as draft:
+        with atomic_write(target, ValueError) as draft:
             draft.write_text("half")
             raise KeyboardInterrupt
 
@@ -43,12 +43,12 @@ def test_an_interrupted_write_leaves_only_the_old_file(tmp_path):
 
 def test_a_target_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(ValueError, match=r"cannot write .*model"), replacing(tmp_path / "file/model", ValueError):
+    with pytest.raises(ValueError, match=r"cannot write .*model"), atomic_write(tmp_path / "file/model", ValueError):
         pass
 
 
 def write(target, companion=None):
-    with replacing(target, ValueError) as draft:
+    with atomic_write(target, ValueError) as draft:
         draft.write_text("new")
         if companion:
             draft.with_name(companion).write_text("rows")
@@ -101,15 +101,15 @@ def test_a_group_that_cannot_be_kept_does_not_pass_its_rights_on(tmp_path, monke
 
 def test_a_killed_run_s_draft_is_removed_and_a_live_one_is_not(tmp_path):
     def kill_while_writing(target):
-        program = "import os, pathlib, sys; from rawmodel.drafts import replacing\n"
-        program += "with replacing(pathlib.Path(sys.argv[1]), ValueError): os.kill(os.getpid(), 9)"
+        program = "import os, pathlib, sys; from rawmodel.drafts import atomic_write\n"
+        program += "with atomic_write(pathlib.Path(sys.argv[1]), ValueError): os.kill(os.getpid(), 9)"
         assert subprocess.run([sys.executable, "-c", program, target]).returncode == -9
         return set(tmp_path.glob(".draft-*"))
 
     [other] = kill_while_writing(tmp_path / "other")
     target = tmp_path / "model"
     assert len(kill_while_writing(target)) == 2
-    with replacing(target, ValueError) as live:
+    with atomic_write(target, ValueError) as live:
         live.write_text("last")
         write(target)
     assert (target.read_text(), set(tmp_path.iterdir())) == ("last", {target, other})

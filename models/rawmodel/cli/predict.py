@@ -19,7 +19,7 @@ from rawmodel.cli.arguments import (
     split_names,
 )
 from rawmodel.cli.console import say
-from rawmodel.drafts import replacing, writing
+from rawmodel.drafts import atomic_write, writing
 from rawmodel.readers.dialect import DEFAULT_ENCODING
 from rawmodel.readers.parts import find_parts
 from rawmodel.scoring.scorer import Scorer
@@ -49,7 +49,7 @@ def predict(
     write = choose_writer(out)
     loaded = rawserve.load(model, device=device, embeddings=embeddings, kernels=kernels, map_data=map_data)
     scorer = Scorer(loaded, data, make_dialect(encoding, delimiter, columns, no_quotes), split_names(keep))
-    with replacing(out, InputError) as draft, writing(out, InputError):
+    with atomic_write(out, InputError) as draft, writing(out, InputError):
         write(draft, scorer.kept.titles, loaded.manifest.outputs, scorer)
         if not force:
             scorer.require_complete()

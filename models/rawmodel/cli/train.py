@@ -18,10 +18,10 @@ from rawmodel.cli.arguments import (
     split_names,
 )
 from rawmodel.cli.console import is_leader, say
-from rawmodel.features.profiling.survey import Survey, TrainingData
+from rawmodel.features.profiling.dataset import DatasetProfile, TrainingData
 from rawmodel.readers.dialect import DEFAULT_ENCODING
 from rawmodel.readers.parts import find_parts
-from rawmodel.training.journal import Journal
+from rawmodel.training.run_log import RunLog
 from rawserve import InputError
 
 LabelColumn = Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")]
@@ -70,19 +70,19 @@ def train(
     from rawmodel.training.reporting import summary
     from rawmodel.training.reporting.report import write_report
 
-    journal, processor = Journal(say), workers.training_device(device)
+    log, processor = RunLog(say), workers.training_device(device)
     flags = planning.TrainFlags(spec, init, validation or (), task.value if task else None, positive, seed, force)
-    plan = planning.make_plan(file, flags, journal)
+    plan = planning.make_plan(file, flags, log)
     say(summary.describe_task(plan.target.label))
     with workers.join_workers(processor) as members:
-        trained = trainer.train(plan, members, journal)
+        trained = trainer.train(plan, members, log)
     if not is_leader():
         return
     trained.save(out)
     summary.print_result(trained)
     say(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
     if report:
-        write_report(trained, journal, out.name, report)
+        write_report(trained, log, out.name, report)
         say(f"wrote {report}")
     if checkpoint:  # Last, so that a run which fails can be repeated from the same --init.
         write_checkpoint(trained.checkpoint, checkpoint)
@@ -102,11 +102,11 @@ def print_spec(
     """Print the spec that train would infer, to edit and pass to --spec."""
     from rawmodel.features.spec_file import format_spec
 
-    dialect, journal = make_dialect(encoding, delimiter, columns, no_quotes), Journal(say)
-    survey = Survey(TrainingData(data, label, split_names(exclude), None, dialect, weight))
-    inferred, notes = survey.infer()
-    journal.note(*notes)
-    journal.warn(*survey.warnings())
+    dialect, log = make_dialect(encoding, delimiter, columns, no_quotes), RunLog(say)
+    dataset = DatasetProfile(TrainingData(data, label, split_names(exclude), None, dialect, weight))
+    inferred, notes = dataset.infer()
+    log.note(*notes)
+    log.warn(*dataset.warnings())
     print(format_spec(inferred), end="")
 
 

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rawmodel.drafts import replacing, writing
+from rawmodel.drafts import atomic_write, writing
 from rawmodel.errors import SpecError
 from rawmodel.features.kinds import AnyKind, Keyed, Number
 from rawmodel.features.links import check_kinds, table_owners
@@ -59,7 +59,7 @@ class _Header(_Version):
 
 
 def write_archive(contents: Contents, path: Path) -> None:
-    with replacing(path, SpecError) as draft, writing(path, SpecError), zipfile.ZipFile(draft, "w") as archive:
+    with atomic_write(path, SpecError) as draft, writing(path, SpecError), zipfile.ZipFile(draft, "w") as archive:
         write_members(contents, archive)
 
 

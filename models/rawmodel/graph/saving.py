@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import onnx_ir as ir
 
-from rawmodel.drafts import replacing, writing
+from rawmodel.drafts import atomic_write, writing
 from rawmodel.errors import ExportError
 from rawserve.artifact.checksum import seal
 from rawserve.artifact.external_data import declared_data
@@ -31,7 +31,7 @@ def replacing_model(target: Path) -> Iterator[Path]:
     """Yields a draft that replaces `target`. The old model's data file is then removed, if nothing else needs it."""
     if target.is_dir():
         raise ExportError(f"{target} is a folder; give a file's name, such as {target / 'model.onnx'}")
-    with replacing(target, ExportError) as draft:
+    with atomic_write(target, ExportError) as draft:
         yield draft
         with writing(target, ExportError):
             seal(draft)

@@ -97,7 +97,7 @@ class Chunk:
     """Some rows of a source. `numbers` holds each row's line or row number in `origin`.
 
     `header` names all the source's columns, also those that were not decoded. It is None where rows may differ in
-    their keys. A text file's chunks have its `delimiter`. `doubts` are what the user should be told of how these
+    their keys. A text file's chunks have its `delimiter`. `warnings` are what the user should be told of how these
     rows were read. `notation` is the whole source's.
     """
 
@@ -107,7 +107,7 @@ class Chunk:
     unit: str = "line"
     header: Sequence[str] | None = None
     delimiter: str = ""
-    doubts: Sequence[str] = ()
+    warnings: Sequence[str] = ()
     notation: Notation = field(default_factory=Notation)
 
     def __len__(self) -> int:

@@ -8,8 +8,8 @@ from rawmodel.readers.booleans import MEANINGS
 from rawmodel.readers.cells import NULL_MARKS, SURE_GAPS, parse_list, parse_printed_list, with_remedy
 from rawmodel.readers.chunks import Chunk, no_such_column
 from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
-from rawmodel.readers.doubts import refuse_dates_as_numbers
 from rawmodel.readers.lists import parse_loose_list
+from rawmodel.readers.read_warnings import refuse_dates_as_numbers
 from rawmodel.readers.sources import iter_chunks
 from rawserve._core import Columns
 from rawserve.signature.batch import Signature

@@ -18,7 +18,7 @@ from rawmodel.readers.chunks import (
 )
 from rawmodel.readers.dialect import Dialect
 from rawmodel.readers.escapes import with_doubled_quotes
-from rawmodel.readers.header import SEARCH_LINES, Cutting, find_start, read_names
+from rawmodel.readers.header import SEARCH_LINES, LineFormat, find_start, read_names
 from rawserve._core import split_lines
 from rawserve.signature.errors import InputError, show
 
@@ -31,15 +31,15 @@ _IN_PROSE = (",", ";", " ")
 def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str], dialect: Dialect) -> Iterator[Chunk]:
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
     top = list(islice(lines, SEARCH_LINES))
-    cutting, skipped = find_start(top, wanted, dialect, origin)
+    line_format, skipped = find_start(top, wanted, dialect, origin)
     lines = chain(top[skipped:], lines)
-    lines = with_doubled_quotes(lines, cutting.delimiter) if cutting.quotes else lines
-    records = _Records(lines, cutting, skipped, origin)
+    lines = with_doubled_quotes(lines, line_format.delimiter) if line_format.quotes else lines
+    records = _Records(lines, line_format, skipped, origin)
     if dialect.columns:
         header = list(dialect.columns)
         names, layout = match_names(header, wanted, "--columns"), _Layout(header, origin, "--columns")
         if top and list(map(name_key, header)) == [
-            name_key(cell.strip('"')) for cell in top[0].split(cutting.delimiter)
+            name_key(cell.strip('"')) for cell in top[0].split(line_format.delimiter)
         ]:
             next(records.one_by_one())
     else:
@@ -50,7 +50,7 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str], dia
         names, layout = match_names(read_names(header, wanted, place), wanted, place), _Layout(header, origin)
     while block := list(islice(records.lines, CHUNK_ROWS)):
         numbers: Sequence[int]
-        columns: list[Column] = [TextColumn(cells) for cells in split_lines(block, *cutting)]
+        columns: list[Column] = [TextColumn(cells) for cells in split_lines(block, *line_format)]
         if layout.fits(columns) and max(map(len, block)) <= _MAX_CELL_CHARS:
             numbers = records.skip(len(block))
         elif pairs := list(islice(map(layout.check, records.one_by_one(block)), CHUNK_ROWS)):
@@ -59,19 +59,19 @@ def read_delimited(lines: Iterator[str], origin: str, wanted: Sequence[str], dia
         else:
             return
         named = {name: columns[position] for name, position in zip(names, layout.named, strict=True)}
-        doubts = list(records.doubts.values())
-        yield Chunk(named, numbers, origin, header=names, delimiter=cutting.delimiter, doubts=doubts)
+        warnings = list(records.warnings.values())
+        yield Chunk(named, numbers, origin, header=names, delimiter=line_format.delimiter, warnings=warnings)
 
 
 class _Records:
-    """A file's remaining lines, and the number of the next one. `doubts` has the first of each sort."""
+    """A file's remaining lines, and the number of the next one. `warnings` has the first of each sort."""
 
-    def __init__(self, lines: Iterator[str], cutting: Cutting, skipped: int, origin: str) -> None:
+    def __init__(self, lines: Iterator[str], line_format: LineFormat, skipped: int, origin: str) -> None:
         self.lines = lines
-        self.doubts: dict[str, str] = {}
-        self._cutting, self._origin, self._line = cutting, origin, skipped + 1
+        self.warnings: dict[str, str] = {}
+        self._line_format, self._origin, self._line = line_format, origin, skipped + 1
         self._width = 0
-        between = re.escape(cutting.delimiter)
+        between = re.escape(line_format.delimiter)
         self._cell = re.compile(rf'( *"(?:[^"]|"")*+") +(?={between}|\r|$)| *"(?:[^"]|"")*+"?|[^{between}]+')
 
     def skip(self, count: int) -> range:
@@ -86,11 +86,11 @@ class _Records:
         def next_text(text: str) -> str:
             """The strict reader refuses spaces after a closing quote. A line that continues a cell is left alone."""
             own_lines.append(text)
-            if len(own_lines) == 1 and '" ' in text and self._cutting.quotes:
+            if len(own_lines) == 1 and '" ' in text and self._line_format.quotes:
                 return self._cell.sub(lambda match: match[1] or match[0], text)
             return text
 
-        reader = self._cutting.records(map(next_text, chain(taken, self.lines)), strict=True)
+        reader = self._line_format.records(map(next_text, chain(taken, self.lines)), strict=True)
         try:
             for record in reader:
                 line, self._line = self._line, first + reader.line_num
@@ -100,7 +100,7 @@ class _Records:
                 if any(cells := list(map(str.strip, record))):
                     self._width = self._width or len(cells)
                     if empty_line:
-                        self._doubt("empty", empty_line, "has only empty cells, and is skipped, so later rows move up")
+                        self._warn("empty", empty_line, "has only empty cells, and is skipped, so later rows move up")
                     yield line, cells
                 elif max(len(cells), 1) == self._width:
                     empty_line = empty_line or line
@@ -113,15 +113,15 @@ class _Records:
 
     def _check_quote(self, lines: list[str], width: int, line: int) -> None:
         """A text that opens a quote, and a later one that ends in an inch mark, swallow the rows between them."""
-        delimiter = self._cutting.delimiter
+        delimiter = self._line_format.delimiter
         if width > 1 and all(text.count(delimiter) == width - 1 for text in lines if text.strip()):
             cause = f"a quote joins {len(lines)} lines into one row, though each has a row's cells; {NO_QUOTES}"
             if delimiter not in _IN_PROSE:
                 raise InputError(f"{cause}; otherwise save it with commas", f"{self._origin}, line {line}")
-            self._doubt("quote", line, cause)
+            self._warn("quote", line, cause)
 
-    def _doubt(self, sort: str, line: int, cause: str) -> None:
-        self.doubts.setdefault(sort, f"{self._origin}, line {line}: {cause}")
+    def _warn(self, sort: str, line: int, cause: str) -> None:
+        self.warnings.setdefault(sort, f"{self._origin}, line {line}: {cause}")
 
 
 class _Layout:

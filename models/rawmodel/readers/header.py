@@ -26,7 +26,7 @@ _OTHER_FORMS = {
 }
 
 
-class Cutting(NamedTuple):
+class LineFormat(NamedTuple):
     """How a line is cut into cells."""
 
     delimiter: str
@@ -41,20 +41,20 @@ class Cutting(NamedTuple):
         return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
 
 
-def find_start(top: list[str], wanted: Sequence[str], dialect: Dialect, origin: str) -> tuple[Cutting, int]:
+def find_start(top: list[str], wanted: Sequence[str], dialect: Dialect, origin: str) -> tuple[LineFormat, int]:
     """The way to cut, and the number of lines above the header. As in pandas, a long delimiter turns quotes off."""
     for form, pattern in _OTHER_FORMS.items():
         if top and pattern.match(top[0]) and not dialect.delimiter:
             remedy = "write CSV or JSON Lines, with a column for the label and one for each feature"
             raise InputError(f"is in {form} form, which has no column names; {remedy}", origin)
     delimiters = [dialect.delimiter] if dialect.delimiter else _DELIMITERS
-    cuttings = [Cutting(each, dialect.quotes and len(each) == 1) for each in delimiters]
+    formats = [LineFormat(each, dialect.quotes and len(each) == 1) for each in delimiters]
     if dialect.columns:
-        return max(cuttings, key=lambda each: _rank_widths(each, top, len(dialect.columns))), 0
+        return max(formats, key=lambda each: _rank_widths(each, top, len(dialect.columns))), 0
     keys, longest = set(map(_letters, wanted)), max(map(len, wanted), default=0) + _MOST_EXTRA_CHARS
-    best, best_rank = (cuttings[0], 0), (-1, False, 0, 0)
-    for cutting in cuttings:
-        reader, start = cutting.records(top), 0
+    best, best_rank = (formats[0], 0), (-1, False, 0, 0)
+    for line_format in formats:
+        reader, start = line_format.records(top), 0
         with suppress(csv.Error):  # The strict pass reports it, with its line.
             for cells in reader:
                 names = [cell for cell in cells if cell.strip()]
@@ -62,7 +62,7 @@ def find_start(top: list[str], wanted: Sequence[str], dialect: Dialect, origin: 
                 # The header names the most wanted columns. A title of one cell may be the label's name.
                 rank = (len(found), bool(keys) and len(names) > 1, -start, len(names))
                 if names and rank > best_rank:
-                    best, best_rank = (cutting, start), rank
+                    best, best_rank = (line_format, start), rank
                 start = reader.line_num
     return best
 
@@ -78,11 +78,11 @@ def read_names(cells: list[str], wanted: Sequence[str], place: str) -> list[str]
     return names
 
 
-def _rank_widths(cutting: Cutting, top: list[str], width: int) -> tuple[int, int]:
+def _rank_widths(line_format: LineFormat, top: list[str], width: int) -> tuple[int, int]:
     """How many lines have this many cells. Failing that, how many are cut at all, so that an error counts right."""
     widths: list[int] = []
     with suppress(csv.Error):
-        widths += map(len, cutting.records(top))
+        widths += map(len, line_format.records(top))
     return widths.count(width), sum(each > 1 for each in widths)
 
 

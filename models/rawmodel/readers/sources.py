@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from rawmodel.readers.chunks import CHUNK_ROWS, Chunk
+from rawmodel.readers.compression import unpacked
 from rawmodel.readers.delimited import read_delimited
 from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
 from rawmodel.readers.json_rows import read_json, read_objects
 from rawmodel.readers.notation import Notation
-from rawmodel.readers.packing import unpacked
 from rawmodel.readers.parts import read_parts
 from rawmodel.readers.totals import without_totals
 from rawserve.signature.errors import InputError

@@ -85,8 +85,8 @@ def _judged(chunk: Chunk, whole_file: Iterable[Chunk]) -> Chunk:
         remedy = "delete this line, or if it is a record, move it above another"
         raise InputError(f"looks like a row of totals, but its numbers do not prove that; {remedy}", place)
     columns = {name: ObjectColumn(column.values()[:-1]) for name, column in chunk.columns.items()}
-    doubts = [*chunk.doubts, f"{place}: is a row of totals, and is skipped"]
-    return replace(chunk, columns=columns, numbers=chunk.numbers[:-1], doubts=doubts)
+    warnings = [*chunk.warnings, f"{place}: is a row of totals, and is skipped"]
+    return replace(chunk, columns=columns, numbers=chunk.numbers[:-1], warnings=warnings)
 
 
 def _readings(cell: str | None) -> dict[str, Decimal]:

@@ -9,8 +9,8 @@ from rawmodel.gaps import count_gaps, describe_lack
 from rawmodel.readers.chunks import Chunk, no_such_column
 from rawmodel.readers.cleaning import clean_chunk
 from rawmodel.readers.dialect import Dialect
-from rawmodel.readers.doubts import Doubts
 from rawmodel.readers.parts import Paths, source_name
+from rawmodel.readers.read_warnings import ReadWarnings
 from rawmodel.readers.sources import iter_chunks
 from rawmodel.scoring.kept import KeptColumns
 from rawmodel.scoring.scorecard import Scorecard
@@ -38,7 +38,7 @@ class Scorer:
         self.rows = 0
         self._model, self._source, self._dialect, self._name = model, source, dialect, source_name(source)
         self._columns: dict[str, None] = {}
-        self._unknowns, self._doubts = UnknownValues(model), Doubts()
+        self._unknowns, self._warnings = UnknownValues(model), ReadWarnings()
         self._missing = np.zeros(len(model.signature.features), np.int64)
         self._outputs = [output.name for output in model.manifest.outputs]
         scorecard = Scorecard(model.manifest.label) if model.manifest.label else None
@@ -50,7 +50,7 @@ class Scorer:
         wanted = [*self._needed, *self.kept.extra_names]
         for chunk in iter_chunks(self._source, wanted, self._dialect, {*wanted, *self.kept.names}, BATCH_ROWS):
             self._columns |= dict.fromkeys(chunk.names)
-            self._doubts.add(chunk)
+            self._warnings.add(chunk)
             if chunk.header is not None:
                 self.kept.require(self._columns, chunk.origin)
             kept, labels = self.kept.copy(chunk, self._columns), self._labels(chunk)
@@ -83,7 +83,7 @@ class Scorer:
             yield f"{self._name} has no rows"
             return
         yield from self.kept.warnings()
-        yield from self._doubts
+        yield from self._warnings
         for name, missing in self._missing_rows():
             if name not in self._columns:
                 yield f"no row has {show(name)}, so it was scored as missing"
@@ -114,7 +114,7 @@ class Scorer:
     def _score_chunk(self, chunk: Chunk) -> Iterator[Arrays]:
         """The outputs in the rows' order, for at most a batch's rows at a time, since they may be wide."""
         columns = clean_chunk(chunk, self._model.signature)
-        self._doubts.add_times(self._model.signature, columns)
+        self._warnings.add_times(self._model.signature, columns)
         for start in range(0, len(chunk), BATCH_ROWS):
             positions = np.arange(start, min(start + BATCH_ROWS, len(chunk)))
             try:

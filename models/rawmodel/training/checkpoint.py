@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 import torch
 
-from rawmodel.drafts import replacing, writing
+from rawmodel.drafts import atomic_write, writing
 from rawmodel.errors import SpecError
 from rawmodel.features import archive as stored
 from rawmodel.features.profiling.labels import LabelProfile, Target
@@ -83,7 +83,7 @@ class Checkpoint(NamedTuple):
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     features, target = checkpoint.features, checkpoint.network.task.target
-    with replacing(path, SpecError) as draft, writing(path, SpecError), zipfile.ZipFile(draft, "w") as archive:
+    with atomic_write(path, SpecError) as draft, writing(path, SpecError), zipfile.ZipFile(draft, "w") as archive:
         stored.write_members(stored.Contents(features.spec.kinds, features.vocabularies, features.statistics), archive)
         named = checkpoint.network.named_parameters()
         members = {name: stored.write_array(each.detach().numpy(), archive) for name, each in named}

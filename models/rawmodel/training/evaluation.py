@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rawmodel.training.descent import collate
-from rawmodel.training.measures import Bin, calibration
+from rawmodel.training.metrics import Bin, calibration
 from rawmodel.training.network import Network, Sums
 from rawmodel.training.splitting.blocks import Block
 from rawmodel.training.tasks import Score, Truth
+from rawmodel.training.train_loop import collate
 
 _BATCH_ROWS, _BATCH_NUMBERS = 4096, 2**23
 _SHUFFLED_ROWS = 16_384

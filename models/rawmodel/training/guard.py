@@ -10,7 +10,7 @@ from rawmodel.gaps import describe_lack
 from rawmodel.training.evaluation import Validation
 from rawmodel.training.network import Network
 from rawmodel.training.splitting.blocks import Block, Floats
-from rawmodel.training.splitting.sides import SideSummary
+from rawmodel.training.splitting.sides import SplitSummary
 from rawmodel.training.tasks import Task
 from rawserve.signature.errors import show
 
@@ -24,7 +24,7 @@ _BATCHES = 10
 _MOST_HALVINGS = 20
 
 
-def find_lacking(training: SideSummary, usual: Mapping[str, float]) -> str | None:
+def find_lacking(training: SplitSummary, usual: Mapping[str, float]) -> str | None:
     """Names the features that these rows lack. `usual` are the checkpoint's shares of missing values."""
     lacks = {name: describe_lack(count, training.rows, usual.get(name)) for name, count in training.missing.items()}
     return "; ".join(f"{show(name)} {lack}" for name, lack in lacks.items() if lack) or None
@@ -99,7 +99,7 @@ class Guard:
     `sample` is a block of the training rows. `earlier` are the checkpoint's scores on the validation rows.
     """
 
-    def __init__(self, network: Network, sample: Validation, validation: Validation, held_out: SideSummary) -> None:
+    def __init__(self, network: Network, sample: Validation, validation: Validation, held_out: SplitSummary) -> None:
         self._network, self._sample, self._validation = network, sample, validation
         task, logits = network.task, validation.logits()
         self.earlier = task.scores(logits, validation.truth)

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from rawmodel.errors import SpecError
 from rawmodel.features.kinds import Bag, Series
+from rawmodel.features.profiling.dataset import DatasetProfile, TrainingData
 from rawmodel.features.profiling.labels import Target, TaskName
-from rawmodel.features.profiling.survey import Survey, TrainingData
 from rawmodel.features.spec import Spec
 from rawmodel.features.spec_file import read_spec_file
 from rawmodel.readers.chunks import is_log_field
 from rawmodel.readers.parts import find_parts
 from rawmodel.training.checkpoint import Checkpoint, read_checkpoint
-from rawmodel.training.journal import Journal
 from rawmodel.training.resuming import column_warnings
+from rawmodel.training.run_log import RunLog
 from rawmodel.training.settings import Settings, read_settings
 from rawserve.signature.errors import InputError, show
 
@@ -27,11 +27,11 @@ class Plan:
     With `force`, what would stop a run that goes on from it is only a warning.
     """
 
-    survey: Survey
+    dataset: DatasetProfile
     spec: Spec
     target: Target
     settings: Settings
-    validation_file: Survey | None
+    validation_file: DatasetProfile | None
     start: Checkpoint | None
     seed: int
     force: bool
@@ -40,7 +40,7 @@ class Plan:
     def ignored(self) -> list[str]:
         """The other columns, of this file and of those that the checkpoint learnt from. Clients may send them."""
         used = {*self.spec.kinds, self.target.label.column}
-        names = dict.fromkeys([*(self.start.ignored if self.start else ()), *self.survey.columns])
+        names = dict.fromkeys([*(self.start.ignored if self.start else ()), *self.dataset.columns])
         return [name for name in names if name not in used and not is_log_field(name)]
 
 
@@ -56,38 +56,36 @@ class TrainFlags(NamedTuple):
     force: bool = False
 
 
-def make_plan(data: TrainingData, flags: TrainFlags, journal: Journal) -> Plan:
+def make_plan(data: TrainingData, flags: TrainFlags, log: RunLog) -> Plan:
     _check_flags(data, flags.validation)
     start = read_checkpoint(flags.init) if flags.init else None
     spec, settings = _read_spec(flags.spec, data, start.settings if start else Settings())
     if start:
         _check_start(start, spec, settings, data, flags)
         spec = start.features.spec
-    survey = Survey(replace(data, exclude=(), features=list(spec.kinds)) if spec else data)
+    dataset = DatasetProfile(replace(data, exclude=(), features=list(spec.kinds)) if spec else data)
     if start:
-        target = start.target(survey.label, data.name)
-        journal.warn(*survey.label.check_against(target, data.name), *column_warnings(start, survey))
-        journal.progress(f"going on from {flags.init}")
+        target = start.target(dataset.label, data.name)
+        log.warn(*dataset.label.check_against(target, data.name), *column_warnings(start, dataset))
+        log.progress(f"going on from {flags.init}")
     else:
-        target = survey.label.target(data.name, flags.task, flags.positive)
+        target = dataset.label.target(data.name, flags.task, flags.positive)
     if spec is None:
-        inferred, notes = survey.infer()
-        journal.note(*notes)
+        inferred, notes = dataset.infer()
+        log.note(*notes)
         spec = Spec.from_dict(inferred)
-    journal.warn(*survey.warnings())
-    if skipped := survey.rows - sum(target.counts):
-        journal.report(f"skipped {skipped:,} row(s) with no label")
+    log.warn(*dataset.warnings())
+    if skipped := dataset.rows - sum(target.counts):
+        log.report(f"skipped {skipped:,} row(s) with no label")
     validation_file = None
     if flags.validation:
-        validation_file = Survey(
+        validation_file = DatasetProfile(
             replace(data, path=flags.validation, exclude=(), features=list(spec.kinds)), [data.weight]
         )
-        journal.warn(
-            *validation_file.warnings(), *validation_file.label.check_against(target, validation_file.data.name)
-        )
+        log.warn(*validation_file.warnings(), *validation_file.label.check_against(target, validation_file.data.name))
         if data.weight and data.weight not in validation_file.columns:
-            journal.note(f"{validation_file.data.name} has no {show(data.weight)}, so each of its rows counts once")
-    return Plan(survey, spec, target, settings, validation_file, start, flags.seed, flags.force)
+            log.note(f"{validation_file.data.name} has no {show(data.weight)}, so each of its rows counts once")
+    return Plan(dataset, spec, target, settings, validation_file, start, flags.seed, flags.force)
 
 
 def _check_flags(data: TrainingData, validation: Sequence[Path]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rawmodel.features.profiling.survey import Survey
+from rawmodel.features.profiling.dataset import DatasetProfile
 from rawmodel.features.spec import Features
 from rawmodel.features.tallies import signed_log
 from rawmodel.training.checkpoint import Checkpoint
@@ -14,15 +14,15 @@ from rawserve.signature.errors import InputError, show
 _NOTABLY_NEW, _NOTABLE_SHIFT, _LEAST_VALUES = 0.99, 2.5, 20
 
 
-def column_warnings(checkpoint: Checkpoint, survey: Survey) -> Iterator[str]:
+def column_warnings(checkpoint: Checkpoint, dataset: DatasetProfile) -> Iterator[str]:
     """Sampled rows without their weights would teach the model rates that are several times too high."""
-    data, weight = survey.data, checkpoint.weight
+    data, weight = dataset.data, checkpoint.weight
     if weight and not data.weight:
-        if weight in survey.columns:
+        if weight in dataset.columns:
             raise InputError(f"the checkpoint weighed its rows by {show(weight)}; give --weight again", data.name)
         yield f"the checkpoint weighed its rows by {show(weight)}, and these rows count once each"
     known = {*checkpoint.ignored, *data.named}
-    if new := [show(name) for name in survey.columns if name not in known and data.may_be_feature(name)]:
+    if new := [show(name) for name in dataset.columns if name not in known and data.may_be_feature(name)]:
         yield f"the checkpoint lacks {', '.join(new)}; to learn from a new column, train without --init"
 
 

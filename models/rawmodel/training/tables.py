@@ -24,7 +24,7 @@ def log_kept(steps: int, horizon: int) -> float:
     return -math.log(horizon) + (steps - horizon) * math.log1p(-1 / horizon)
 
 
-class TableDescent:
+class TableOptimiser:
     """Tables of one width, which it joins into one tensor so that a step is a few operations however many they are.
 
     `rates` has each embedding's learning rate. The step is RMSProp's. The penalty pulls an embedding towards zero, or

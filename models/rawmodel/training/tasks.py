@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rawmodel.features.profiling.labels import Target
-from rawmodel.training.measures import area_under_curve, average_precision
+from rawmodel.training.metrics import area_under_curve, average_precision
 
 
 class Score(NamedTuple):

@@ -11,20 +11,20 @@ import torch
 from rawmodel.features.spec import Features
 from rawmodel.graph.export import export_model
 from rawmodel.nn.growth import carry_weights
-from rawmodel.training import cautions, guard
+from rawmodel.training import diagnostics, guard
 from rawmodel.training.checkpoint import Checkpoint
-from rawmodel.training.descent import Descent
 from rawmodel.training.evaluation import Evaluation, Validation
-from rawmodel.training.journal import Journal
 from rawmodel.training.network import Network
 from rawmodel.training.planning import Plan
 from rawmodel.training.resuming import drift_notes
+from rawmodel.training.run_log import RunLog
 from rawmodel.training.schedule import Round, Schedule, make_schedule
 from rawmodel.training.splitting.blocks import Block, temporary_spool
 from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE
-from rawmodel.training.splitting.sides import SideSummary
+from rawmodel.training.splitting.sides import SplitSummary
 from rawmodel.training.splitting.split import BLOCK_ROWS, Split
 from rawmodel.training.tasks import Score, Task
+from rawmodel.training.train_loop import TrainLoop
 from rawmodel.training.workers import Workers
 from rawserve.artifact.errors import ModelError
 from rawserve.signature.errors import InputError, show
@@ -44,8 +44,8 @@ class Trained:
     evaluation: Evaluation
     curve: list[Round]
     kept: Round
-    training: SideSummary
-    validation: SideSummary
+    training: SplitSummary
+    validation: SplitSummary
     refit: bool
     earlier: list[Score]
     cut: str | None
@@ -58,7 +58,7 @@ class Trained:
     def checkpoint(self) -> Checkpoint:
         plan = self.plan
         return Checkpoint(
-            self.network, plan.settings, plan.ignored, plan.survey.data.weight, self.training.missing_rates
+            self.network, plan.settings, plan.ignored, plan.dataset.data.weight, self.training.missing_rates
         )
 
     def save(self, path: Path) -> None:
@@ -74,61 +74,61 @@ class Trained:
         )
 
 
-def train(plan: Plan, workers: Workers, journal: Journal) -> Trained:
-    survey, signature, learnt = plan.survey, plan.spec.reader().signature, plan.start.features if plan.start else None
+def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
+    dataset, signature, learnt = plan.dataset, plan.spec.reader().signature, plan.start.features if plan.start else None
     with temporary_spool() as spool, _repeatable(plan.seed, workers.device):
-        split = Split(survey, plan.validation_file, signature, plan.target, spool, plan.seed)
+        split = Split(dataset, plan.validation_file, signature, plan.target, spool, plan.seed)
         keys = learnt and list(map(len, learnt.vocabularies.values()))
-        workers.check_same((plan.target.counts, split.digest, plan.settings, keys), survey.data.name)
+        workers.check_same((plan.target.counts, split.digest, plan.settings, keys), dataset.data.name)
         training, held_out = (
-            SideSummary(each, signature, plan.target) for each in (split.training(), [split.validation])
+            SplitSummary(each, signature, plan.target) for each in (split.training(), [split.validation])
         )
         _check_sides(plan, training, held_out)
         if plan.start:
-            _refuse(guard.find_lacking(training, plan.start.missing_rates), plan, journal)
-        journal.note(*cautions.split_notes(split, plan))
-        journal.warn(*cautions.data_warnings(split, plan, training, held_out))
-        journal.note(*drift_notes(learnt, split.validation.rows) if learnt else ())
-        journal.progress(_describe_sides(split, training, held_out, workers))
+            _refuse(guard.find_lacking(training, plan.start.missing_rates), plan, log)
+        log.note(*diagnostics.split_notes(split, plan))
+        log.warn(*diagnostics.data_warnings(split, plan, training, held_out))
+        log.note(*drift_notes(learnt, split.validation.rows) if learnt else ())
+        log.progress(_describe_sides(split, training, held_out, workers))
         task = training.task(rescale=learnt is None)
         schedule = make_schedule(training.rows, split.blocks, plan.settings, workers.size, resumed=learnt is not None)
-        descent = Descent(_start(plan, task, split.training()), split.training(), spool, workers, schedule, learnt)
-        validation = Validation(descent.averaged, split.validation, workers.device)
+        loop = TrainLoop(_start(plan, task, split.training()), split.training(), spool, workers, schedule, learnt)
+        validation = Validation(loop.averaged, split.validation, workers.device)
         checks = None
         if learnt:
-            sample = Validation(descent.averaged, next(split.training()), workers.device)
-            checks = guard.Guard(descent.averaged, sample, validation, held_out)
-        curve, kept = _descend(descent, validation, schedule, workers, journal)
+            sample = Validation(loop.averaged, next(split.training()), workers.device)
+            checks = guard.Guard(loop.averaged, sample, validation, held_out)
+        curve, kept = _train_rounds(loop, validation, schedule, workers, log)
         if checks:
-            _refuse(workers.from_leader(checks.find_regression()), plan, journal)
+            _refuse(workers.from_leader(checks.find_regression()), plan, log)
         is_damped = False
         if checks and not plan.force and (is_damped := workers.from_leader(checks.needs_damping())):
             share = checks.damp(_start(plan, task, split.training()))
-            journal.warn(
+            log.warn(
                 f"{held_out.rows:,} validation row(s) are too few to show that the new model is no worse, so it keeps "
                 f"only {100 * share:.2g}% of its change from the checkpoint; were rows lost? --force keeps it all"
             )
         evaluation = validation.evaluate()
-        journal.warn(*cautions.result_warnings(evaluation, descent.averaged.encoder.features, split))
+        log.warn(*diagnostics.result_warnings(evaluation, loop.averaged.encoder.features, split))
         # Past this size the validation rows are too small a share to be worth a second run.
         total = sum(plan.target.counts)
         if refit := split.is_random and not is_damped and total * VALIDATION_SHARE <= BLOCK_ROWS:
-            journal.progress(f"training again for as long, on all {total:,} rows")
-            descent = Descent(_start(plan, task, split.mixed()), split.mixed(), spool, workers, schedule, learnt)
-            descent.run(math.ceil(kept.epochs * total / schedule.batch_rows))
+            log.progress(f"training again for as long, on all {total:,} rows")
+            loop = TrainLoop(_start(plan, task, split.mixed()), split.mixed(), spool, workers, schedule, learnt)
+            loop.run(math.ceil(kept.epochs * total / schedule.batch_rows))
     earlier = checks.earlier if checks else []
-    return Trained(plan, descent.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut)
+    return Trained(plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut)
 
 
-def _describe_sides(split: Split, training: SideSummary, validation: SideSummary, workers: Workers) -> str:
+def _describe_sides(split: Split, training: SplitSummary, validation: SplitSummary, workers: Workers) -> str:
     where = f"{workers.device}" + f" in {workers.size} processes" * (workers.size > 1)
     which = f" of {split.held_out_rows:,}" * (split.held_out_rows > validation.rows)
     which += f" from {split.cut} on" if split.cut else ""
     return f"training on {training.rows:,} rows and validating on {validation.rows:,}{which}, on {where}"
 
 
-def _check_sides(plan: Plan, training: SideSummary, validation: SideSummary) -> None:
-    data = plan.survey.data
+def _check_sides(plan: Plan, training: SplitSummary, validation: SplitSummary) -> None:
+    data = plan.dataset.data
     for name, side in (("training", training), ("validation", validation)):
         if not side.weight:
             raise InputError(f"is 0 in every {name} row", f"{data.name}, column {data.weight}")
@@ -138,15 +138,15 @@ def _check_sides(plan: Plan, training: SideSummary, validation: SideSummary) -> 
     if plan.target.label.task == "binary" and validation.classes < 2 and (plan.validation_file or data.split_by):
         absent = plan.target.label.classes[int(validation.class_rows.argmin())]
         cause = f"has no {show(absent)} in the validation rows, so there is no score; have their labels all arrived?"
-        raise InputError(cause, f"{(plan.validation_file or plan.survey).data.name}, column {data.label}")
+        raise InputError(cause, f"{(plan.validation_file or plan.dataset).data.name}, column {data.label}")
 
 
-def _refuse(fault: str | None, plan: Plan, journal: Journal) -> None:
+def _refuse(fault: str | None, plan: Plan, log: RunLog) -> None:
     if fault and not plan.force:
         remedy = "Nothing was written; mend or skip these rows, or if they are right, give --force"
-        raise InputError(f"{fault}. {remedy}", plan.survey.data.name)
+        raise InputError(f"{fault}. {remedy}", plan.dataset.data.name)
     if fault:
-        journal.warn(fault)
+        log.warn(fault)
 
 
 def _start(plan: Plan, task: Task, blocks: Iterable[Block]) -> Network:
@@ -159,26 +159,26 @@ def _start(plan: Plan, task: Task, blocks: Iterable[Block]) -> Network:
     return network
 
 
-def _descend(
-    descent: Descent, validation: Validation, schedule: Schedule, workers: Workers, journal: Journal
+def _train_rounds(
+    loop: TrainLoop, validation: Validation, schedule: Schedule, workers: Workers, log: RunLog
 ) -> tuple[list[Round], Round]:
-    """Returns every round, and the one whose weights it leaves in `descent.averaged`."""
-    task, curve, kept, kept_weights = descent.averaged.task, list[Round](), None, []
+    """Returns every round, and the one whose weights it leaves in `loop.averaged`."""
+    task, curve, kept, kept_weights = loop.averaged.task, list[Round](), None, []
     for number, done in enumerate(range(0, schedule.most_steps, schedule.round_steps), 1):
         steps = min(done + schedule.round_steps, schedule.most_steps)
-        training_loss, logits = descent.run(steps - done), validation.logits()
+        training_loss, logits = loop.run(steps - done), validation.logits()
         loss = workers.from_leader(task.loss(logits, validation.truth))
         curve.append(latest := Round(steps, steps * schedule.batch_rows / schedule.rows, training_loss, loss))
         if schedule.prefers(latest, kept):
-            kept, kept_weights = latest, [each.clone() for each in descent.averaged.parameters()]
+            kept, kept_weights = latest, [each.clone() for each in loop.averaged.parameters()]
         if number <= 4 or number % (2 if number <= 20 else 10) == 0:
             name, score = next(iter(task.measure(logits, validation.truth).items()))
-            journal.progress(f"  epoch {latest.epochs:5.1f}  validation loss {loss:.4f}  {name} {score:.4g}")
+            log.progress(f"  epoch {latest.epochs:5.1f}  validation loss {loss:.4f}  {name} {score:.4g}")
         if schedule.gives_up(latest, kept):
             break
     if kept is None:
         raise ModelError("training gave no finite loss; look for extreme values in the label and in vectors")
-    for parameter, weights in zip(descent.averaged.parameters(), kept_weights, strict=True):
+    for parameter, weights in zip(loop.averaged.parameters(), kept_weights, strict=True):
         parameter.copy_(weights)
     return curve, kept
 

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 import rawmodel as rm
-from rawmodel.features.profiling.survey import Survey, TrainingData
+from rawmodel.features.profiling.dataset import DatasetProfile, TrainingData
 from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import StringVocabulary
 from tests.models.readers.files import save
@@ -58,6 +58,6 @@ def test_features_stored_without_aliases_gain_them_only_when_extended(tmp_path):
 def test_a_label_has_two_classes_in_any_spelling(tmp_path, labels, classes):
     path = save(tmp_path / "a.csv", "x,y\n" + "".join(f"a,{label}\n" for label in labels))
     for positive in (None, "true"):
-        target = Survey(TrainingData(path, "y")).label.target("data", None, positive)
+        target = DatasetProfile(TrainingData(path, "y")).label.target("data", None, positive)
         assert (target.label.task, target.label.classes, target.counts[1]) == ("binary", classes, 3)
         assert target.read_values([False, True, "0", "1"]) == [0, 1, 0, 1]

@@ -7,7 +7,7 @@ import yaml
 
 import rawmodel as rm
 from rawmodel.features.profiling.columns import ValueSample
-from rawmodel.features.profiling.survey import Survey, TrainingData
+from rawmodel.features.profiling.dataset import DatasetProfile, TrainingData
 from rawmodel.features.spec_file import format_spec, read_spec_file
 from rawserve import InputError
 from tests.models.columns import clean_rows
@@ -15,14 +15,14 @@ from tests.models.columns import clean_rows
 N = range(60)
 
 
-def survey(tmp_path, column=N, labels=(0, 1) * 30, suffix=".csv"):
+def profile(tmp_path, column=N, labels=(0, 1) * 30, suffix=".csv"):
     path = tmp_path / f"data{suffix}"
     with path.open("w", encoding="utf-8", newline="") as file:
         if suffix == ".csv":
             csv.writer(file).writerows([("x", "y"), *zip(column, labels, strict=True)])
         else:
             file.writelines(json.dumps({"x": x, "y": y}) + "\n" for x, y in zip(column, labels, strict=True))
-    return Survey(TrainingData(path, "y"))
+    return DatasetProfile(TrainingData(path, "y"))
 
 
 COLUMNS = {
@@ -76,14 +76,14 @@ COLUMNS = {
 @pytest.mark.parametrize("name", COLUMNS)
 def test_column_gets_the_kind_that_its_values_suggest(tmp_path, name, suffix):
     column, expected = COLUMNS[name]
-    spec, _ = survey(tmp_path, column, suffix=suffix).infer()
+    spec, _ = profile(tmp_path, column, suffix=suffix).infer()
     may_be_untidy = suffix == ".csv" or not str(column).isascii()
     assert spec["features"]["x"].pop("tidy", False) == (may_be_untidy and expected.kind.startswith("category"))
     assert rm.Spec.from_dict(spec).kinds == {"x": expected}
 
 
 def test_question_mark_among_numbers_is_a_gap_and_the_user_is_told(tmp_path):
-    spec, notes = survey(tmp_path, ["?", *(i / 7 for i in N[1:])]).infer()
+    spec, notes = profile(tmp_path, ["?", *(i / 7 for i in N[1:])]).infer()
     reader = rm.Spec.from_dict(spec).reader()
     assert clean_rows(reader.read_rows([{"x": "?"}]), reader.signature) == [[None]]
     assert '"?"' in notes[0]
@@ -101,7 +101,7 @@ def test_question_mark_among_numbers_is_a_gap_and_the_user_is_told(tmp_path):
 )
 def test_one_odd_cell_is_an_error_and_never_another_kind(tmp_path, last, rest, cause):
     with pytest.raises(InputError, match=f"line 61, column x: .*{cause}"):
-        survey(tmp_path, [*rest, last]).infer()
+        profile(tmp_path, [*rest, last]).infer()
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_one_odd_cell_is_an_error_and_never_another_kind(tmp_path, last, rest, c
     ],
 )
 def test_label_sets_the_task(tmp_path, labels, positive, task, classes):
-    label = survey(tmp_path, labels=labels).label.target("data", None, positive).label
+    label = profile(tmp_path, labels=labels).label.target("data", None, positive).label
     assert (label.task, label.classes) == (task, classes)
 
 
@@ -128,7 +128,7 @@ def test_label_sets_the_task(tmp_path, labels, positive, task, classes):
 )
 def test_label_that_sets_no_task_is_refused(tmp_path, labels, message):
     with pytest.raises(InputError, match=message):
-        survey(tmp_path, labels=labels).label.target("data", None, None)
+        profile(tmp_path, labels=labels).label.target("data", None, None)
 
 
 def test_value_sample_estimates_counts_past_its_size():
@@ -161,7 +161,7 @@ def test_stored_spec_file_still_opens_whole():
 @pytest.mark.parametrize("spelling", ["1.784188038887208{}e+19", "1.2{}E+11"])
 def test_ids_that_were_all_rounded_to_floats_are_refused(tmp_path, spelling):
     with pytest.raises(InputError, match=r"line 2, column x: .* looks like an id"):
-        survey(tmp_path, [spelling.format(i % 9) for i in N]).infer()
+        profile(tmp_path, [spelling.format(i % 9) for i in N]).infer()
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
@@ -174,11 +174,11 @@ def test_exactly_the_six_fields_of_the_prediction_log_are_skipped_and_none_stand
         else (",".join(map(str, each)) for each in [names, *map(dict.values, rows)])
     )
     path.write_text("\n".join(lines))
-    assert list(Survey(TrainingData(path, "click")).infer()[0]["features"]) == ["_other", "row"]
-    assert Survey(TrainingData(path, "click", features=["other", "_time"])).rows == 60
+    assert list(DatasetProfile(TrainingData(path, "click")).infer()[0]["features"]) == ["_other", "row"]
+    assert DatasetProfile(TrainingData(path, "click", features=["other", "_time"])).rows == 60
     for name in ("time", "Request id"):
         with pytest.raises(InputError, match=name):
-            Survey(TrainingData(path, "click", features=[name]))
+            DatasetProfile(TrainingData(path, "click", features=[name]))
 
 
 def test_files_of_a_prediction_log_need_not_have_the_same_fields(tmp_path):
@@ -186,7 +186,7 @@ def test_files_of_a_prediction_log_need_not_have_the_same_fields(tmp_path):
     for at, names in enumerate([["a"], ["a", "b", "click"], ["b", "click"]]):
         lines = [json.dumps(dict.fromkeys(names, row % 2) | own) for row in range(40)]
         (tmp_path / f"{at}.jsonl").write_text("\n".join(lines))
-    assert list(Survey(TrainingData(tmp_path, "click")).infer()[0]["features"]) == ["a", "b"]
+    assert list(DatasetProfile(TrainingData(tmp_path, "click")).infer()[0]["features"]) == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -211,12 +211,12 @@ def test_files_of_a_prediction_log_need_not_have_the_same_fields(tmp_path):
     ],
 )
 def test_column_whose_kind_is_in_doubt_gets_a_note(tmp_path, column, kind, note):
-    spec, [found] = survey(tmp_path, column).infer()
+    spec, [found] = profile(tmp_path, column).infer()
     assert (spec["features"]["x"]["kind"], note in found) == (kind, True)
 
 
 @pytest.mark.parametrize("cells", [["49,57", "12,31", "88"], ["1049,2057", "3,14", "15,92"]])
 def test_commas_that_may_be_between_ids_need_a_spec_unless_in_the_label(tmp_path, cells):
     with pytest.raises(InputError, match=r"line 2, column x: .* may be the number \d+\.\d+ or the ids \d+ and"):
-        survey(tmp_path, cells * 20).infer()
-    assert survey(tmp_path, labels=cells * 20).label.target("data", None, None).label.task == "regression"
+        profile(tmp_path, cells * 20).infer()
+    assert profile(tmp_path, labels=cells * 20).label.target("data", None, None).label.task == "regression"

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rawmodel as rm
-from rawmodel.features.profiling.survey import Survey, TrainingData
+from rawmodel.features.profiling.dataset import DatasetProfile, TrainingData
 from rawmodel.readers.sources import iter_chunks
 from tests.models.readers.test_notations import read, sent
 
@@ -49,7 +49,7 @@ def test_type_gets_its_kind_and_the_value_that_a_client_sends(tmp_path, name):
     table = pa.table({"x": array, "y": [1]})
     table = pa.concat_tables([table, pa.table({"x": pa.nulls(1, array.type), "y": [0]})])
     pq.write_table(table, path := tmp_path / "a.parquet")
-    kind = rm.Spec.from_dict(Survey(TrainingData(path, "y")).infer()[0]).kinds["x"]
+    kind = rm.Spec.from_dict(DatasetProfile(TrainingData(path, "y")).infer()[0]).kinds["x"]
     assert kind.kind == kind_name
     assert read(path, kind) == read(table, kind) == sent([value, None], kind)
 
@@ -95,5 +95,5 @@ def test_table_in_memory_is_read_as_its_json_is(table, kind, values):
 )
 def test_type_that_no_kind_takes_is_left_out_with_a_note(tmp_path, array):
     pq.write_table(pa.table({"x": array, "other": [1], "y": [1]}), path := tmp_path / "a.parquet")
-    spec, [note] = Survey(TrainingData(path, "y")).infer()
+    spec, [note] = DatasetProfile(TrainingData(path, "y")).infer()
     assert (list(spec["features"]), '"x" is left out' in note) == (["other"], True)

@@ -14,7 +14,7 @@ import yaml
 
 import rawmodel as rm
 import rawserve
-from rawmodel.features.profiling.survey import Survey, TrainingData
+from rawmodel.features.profiling.dataset import DatasetProfile, TrainingData
 from rawmodel.readers.cleaning import clean_chunk
 from rawserve import InputError
 from tests.models.columns import clean_rows
@@ -123,10 +123,10 @@ DAMAGED = {
 
 
 def read_as_train_does(path, features=None):
-    survey = Survey(data := TrainingData([path], "click", (), features))
-    target = survey.label.target(data.name, None, None)
+    dataset = DatasetProfile(data := TrainingData([path], "click", (), features))
+    target = dataset.label.target(data.name, None, None)
     if features is None:
-        survey.infer()
+        dataset.infer()
     signature = SPEC.reader().signature
     rows = [
         [*row, target.label.classes[number]]
@@ -134,7 +134,7 @@ def read_as_train_does(path, features=None):
         for row, number in zip(clean_rows(clean_chunk(chunk, signature), signature), target.read(chunk), strict=True)
         if number is not None
     ]
-    return rows, survey.rows - sum(target.counts)
+    return rows, dataset.rows - sum(target.counts)
 
 
 def vocabularies(source):
@@ -220,4 +220,4 @@ def test_label_that_cannot_be_learnt_is_refused(tmp_path, labels, message):
 def test_mistyped_label_under_a_title_gets_the_headers_nearest_name(tmp_path):
     (path := tmp_path / "report.csv").write_text("Churn report;;\n;;\nplan;age;churned\na;1;yes\nb;2;no\n")
     with pytest.raises(InputError, match='the nearest is "churned"'):
-        Survey(TrainingData(path, "churn"))
+        DatasetProfile(TrainingData(path, "churn"))

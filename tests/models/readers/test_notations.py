@@ -7,7 +7,7 @@ import pytest
 
 import rawmodel as rm
 import rawserve
-from rawmodel.features.profiling.survey import Survey, TrainingData
+from rawmodel.features.profiling.dataset import DatasetProfile, TrainingData
 from rawmodel.readers.chunks import CHUNK_ROWS
 from rawmodel.readers.cleaning import clean_chunks
 from rawmodel.readers.sources import iter_chunks
@@ -113,7 +113,7 @@ def test_json_strings_are_read_as_cells_are(tmp_path):
 @pytest.mark.parametrize(("task", "expected"), [(None, [10.5, 2.5, 3.5]), ("multiclass", [2, 0, 1])])
 def test_label_with_decimal_commas_is_learnt(tmp_path, task, expected):
     data = TrainingData(write(tmp_path, {"x": "abc", "y": ["10,5", "2,5", "3,5"]}, ";"), "y")
-    assert Survey(data).label.target("data", task, None).read(next(data.chunks())) == expected
+    assert DatasetProfile(data).label.target("data", task, None).read(next(data.chunks())) == expected
 
 
 def test_hives_null_scores_as_null_under_a_spec_that_does_not_name_it(tmp_path):

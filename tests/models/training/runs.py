@@ -6,20 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from rawmodel.features.profiling.survey import TrainingData
-from rawmodel.training.journal import Journal
+from rawmodel.features.profiling.dataset import TrainingData
 from rawmodel.training.planning import TrainFlags, make_plan
+from rawmodel.training.run_log import RunLog
 from rawmodel.training.trainer import Trained, train
 from rawmodel.training.workers import Workers
 
 
 class Run(NamedTuple):
     trained: Trained
-    journal: Journal
+    log: RunLog
 
     @property
     def said(self):
-        return "\n".join([*self.journal.notes, *self.journal.warnings])
+        return "\n".join([*self.log.notes, *self.log.warnings])
 
     @property
     def scores(self):
@@ -34,14 +34,14 @@ def write_rows(path, rows):
     return path
 
 
-def plan(folder, rows, journal=None, spec=None, init=None, validation=None, force=False, **flags):
+def plan(folder, rows, log=None, spec=None, init=None, validation=None, force=False, **flags):
     """The label is `y`, and `spec` is a spec file's text."""
     data = TrainingData([write_rows(folder / "data.jsonl", rows)], **{"label": "y", **flags})
     if spec:
         (folder / "spec.yaml").write_text(spec)
     apart = [write_rows(folder / "apart.jsonl", validation)] if validation else []
     return make_plan(
-        data, TrainFlags(spec and folder / "spec.yaml", init, apart, None, None, 0, force), journal or Journal(say)
+        data, TrainFlags(spec and folder / "spec.yaml", init, apart, None, None, 0, force), log or RunLog(say)
     )
 
 
@@ -50,8 +50,8 @@ def say(line, file):
 
 
 def fit(folder, rows, **options):
-    journal = Journal(say)
-    return Run(train(plan(folder, rows, journal, **options), Workers(torch.device("cpu")), journal), journal)
+    log = RunLog(say)
+    return Run(train(plan(folder, rows, log, **options), Workers(torch.device("cpu")), log), log)
 
 
 def clicks(count, seed=0, users=range(50)):

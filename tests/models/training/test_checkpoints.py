@@ -7,7 +7,7 @@ import pytest
 
 from rawmodel.errors import SpecError
 from rawmodel.training.checkpoint import read_checkpoint, write_checkpoint
-from rawmodel.training.measures import area_under_curve
+from rawmodel.training.metrics import area_under_curve
 from rawserve import InputError
 from tests.models.training.runs import clicks, fit, plan
 
@@ -70,9 +70,9 @@ def test_a_forgotten_weight_is_refused(tmp_path):
 def test_a_change_of_spelling_or_unit_is_noted(tmp_path):
     rows = [row | {"price": 5.5 + at % 40} for at, row in enumerate(clicks(300))]
     path = save(fit(tmp_path, rows, spec=SHORT, split_by="time"), tmp_path / "a.ckpt")
-    assert fit(tmp_path, rows, init=path, split_by="time").journal.notes == []
+    assert fit(tmp_path, rows, init=path, split_by="time").log.notes == []
     changed = [row | {"price": row["price"] * 100, "item": row["item"].upper()} for row in rows]
-    spelling, unit = fit(tmp_path, changed, init=path, split_by="time").journal.notes
+    spelling, unit = fit(tmp_path, changed, init=path, split_by="time").log.notes
     assert spelling.startswith('100% of the values of "item" are new')
     assert unit.startswith('"price" is far from')
 

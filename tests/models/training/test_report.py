@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rawmodel.training.measures import calibration
+from rawmodel.training.metrics import calibration
 from rawmodel.training.network import Sums
 from rawmodel.training.reporting.report import write_report
 from tests.models.training.runs import clicks, fit
@@ -35,7 +35,7 @@ def run(request, tmp_path_factory):
 
 
 def test_the_page_has_every_score_feature_and_note_as_text_and_loads_nothing(run, tmp_path):
-    write_report(run.trained, run.journal, ODD, tmp_path / "a.html")
+    write_report(run.trained, run.log, ODD, tmp_path / "a.html")
     page = Page((tmp_path / "a.html").read_text())
     assert page.tags.isdisjoint({"img", "script", "link"})
     assert page.attributes.isdisjoint({"src", "href", "onerror"})
@@ -44,8 +44,8 @@ def test_the_page_has_every_score_feature_and_note_as_text_and_loads_nothing(run
         assert [float(cell.replace(",", "")) for cell in cells] == pytest.approx(score[1:], rel=1e-3)
     assert page.texts[page.texts.index(ODD) :][:6] == [ODD, "category", "0", "0.0%", "100.0%", "100.0%"]
     assert page.texts.index("user") < page.texts.index(ODD)
-    assert run.journal.notes
-    assert all(f"Note: {note}" in page.texts for note in run.journal.notes)
+    assert run.log.notes
+    assert all(f"Note: {note}" in page.texts for note in run.log.notes)
 
 
 def test_features_that_decide_the_label_matter_most(run):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rawserve
-from rawmodel.training.measures import area_under_curve
+from rawmodel.training.metrics import area_under_curve
 from tests.models.commands import succeed
 
 

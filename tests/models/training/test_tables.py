@@ -9,13 +9,13 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from rawmodel.training.descent import Descent
 from rawmodel.training.network import Network
 from rawmodel.training.schedule import make_schedule
 from rawmodel.training.splitting.blocks import temporary_spool
 from rawmodel.training.splitting.labelled import read_labelled
-from rawmodel.training.tables import TableDescent, log_kept
+from rawmodel.training.tables import TableOptimiser, log_kept
 from rawmodel.training.tasks import task_for
+from rawmodel.training.train_loop import TrainLoop
 from rawmodel.training.workers import Workers
 from tests.models.training.runs import plan
 
@@ -30,15 +30,15 @@ def tables(*sizes):
 
 def test_the_average_is_that_of_every_step_and_untouched_embeddings_stay():
     (own, averages), horizon = tables(30, 5), 20
-    descent = TableDescent([each.weight for each in own], averages, torch.full([35], 0.1), 0.01, anchored=False)
+    optimiser = TableOptimiser([each.weight for each in own], averages, torch.full([35], 0.1), 0.01, anchored=False)
     start, dense = own[0].weight.detach().clone(), [each.clone() for each in averages]
     for step in range(1, 61):
         sum(table(torch.randint(len(table.weight) - 2, [3])).sin().sum() for table in own).backward()
-        descent.step(step, log_kept(step - 1, horizon), ALONE)
+        optimiser.step(step, log_kept(step - 1, horizon), ALONE)
         for average, table in zip(dense, own, strict=True):
             average.lerp_(table.weight.detach(), 1 / min(step, horizon))
         if step % 15 == 0:
-            descent.settle(log_kept(step, horizon))
+            optimiser.settle(log_kept(step, horizon))
             torch.testing.assert_close(averages, dense)
     assert (own[0].weight != start).any(1).tolist() == [True] * 28 + [False] * 2
 
@@ -47,10 +47,10 @@ def test_the_average_is_that_of_every_step_and_untouched_embeddings_stay():
 def test_a_rare_embedding_settles_where_its_loss_and_the_penalty_of_every_step_balance(anchored):
     ([table], averages), penalty, wait = tables(2), 0.05, 10
     centre = table.weight[1].detach().clone() * anchored
-    descent = TableDescent([table.weight], averages, torch.full([2], 0.05), penalty, anchored)
+    optimiser = TableOptimiser([table.weight], averages, torch.full([2], 0.05), penalty, anchored)
     for step in range(1, 1001):
         ((table(torch.tensor([int(step % wait == 0)])) - 3).square().sum() / 2).backward()
-        descent.step(step, log_kept(step - 1, 10), ALONE)
+        optimiser.step(step, log_kept(step - 1, 10), ALONE)
     expected = (3 + penalty * wait * centre) / (1 + penalty * wait)
     torch.testing.assert_close(table.weight[1].detach(), expected, atol=0.01, rtol=0)
 
@@ -97,12 +97,12 @@ def test_a_step_writes_no_more_for_a_larger_table(tmp_path):
         options = f"buckets: {buckets}"
         spec = f"features: {{a: {{kind: id, {options}}}, b: {{kind: id_list, pooling: max, {options}}}}}"
         made = plan(tmp_path, [{"a": at, "b": [at, at + 1], "y": at % 2} for at in range(64)], spec=spec)
-        blocks = list(read_labelled(made.survey, made.spec.reader().signature, made.target))
+        blocks = list(read_labelled(made.dataset, made.spec.reader().signature, made.target))
         network = Network(made.spec.fit_clean([blocks[0].rows]), task_for(made.target, torch.ones(2) / 2), [8])
         with temporary_spool() as spool:
-            descent = Descent(network, blocks, spool, ALONE, make_schedule(64, 1, made.settings, 1, resumed=False))
+            loop = TrainLoop(network, blocks, spool, ALONE, make_schedule(64, 1, made.settings, 1, resumed=False))
             with Written() as counter:
-                descent.run(4)
+                loop.run(4)
         return counter.total
 
     assert written(100_000) == pytest.approx(written(100), rel=0.1)

@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import rawserve
 from rawmodel.errors import SpecError
 from rawmodel.training import schedule
-from rawmodel.training.measures import area_under_curve, average_precision
+from rawmodel.training.metrics import area_under_curve, average_precision
 from rawmodel.training.splitting import split as splitting
 from rawmodel.training.splitting.blocks import temporary_spool
 from tests.models.training.runs import clicks, fit, plan
@@ -31,7 +31,7 @@ def test_sorted_file_is_split_by_class_and_mixed_into_bounded_blocks(tmp_path, m
     monkeypatch.setattr(splitting, "BLOCK_ROWS", 300)
     made = plan(tmp_path, [{"x": x, "y": "abc"[x // 1000]} for x in range(2001)])
     with temporary_spool() as spool:
-        split = splitting.Split(made.survey, None, made.spec.reader().signature, made.target, spool, 0)
+        split = splitting.Split(made.dataset, None, made.spec.reader().signature, made.target, spool, 0)
         validation, blocks = split.validation, list(split.training())
     assert Counter(validation.targets) == {0: 150, 1: 150}
     assert all(len(block.rows) < 360 and 0.35 < np.mean(block.targets) < 0.65 for block in blocks)

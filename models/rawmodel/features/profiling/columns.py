@@ -170,7 +170,7 @@ class Lists:
                     self.has_floats = self.has_floats or "." in str(item)
 
 
-class Profile:
+class ColumnProfile:
     """What one column holds, gathered a chunk at a time.
 
     `forms` counts the rows in each form, and `first` has the place and value of each form's first row.

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from rawmodel.features.profiling.columns import Form, Profile
+from rawmodel.features.profiling.columns import ColumnProfile, Form
 from rawmodel.readers.cells import NULL_MARKS
 from rawserve.signature.errors import InputError, show
 
@@ -19,16 +19,16 @@ class Choice(NamedTuple):
     note: str = ""
 
 
-def gaps(profile: Profile) -> dict[str, list[str]]:
+def gaps(profile: ColumnProfile) -> dict[str, list[str]]:
     return {"missing_values": sorted(profile.gap_marks)} if profile.gap_marks else {}
 
 
-def null_marks(profile: Profile) -> dict[str, list[str]]:
+def null_marks(profile: ColumnProfile) -> dict[str, list[str]]:
     """Among names, `NA` may be Namibia and `None` an answer, so only what programs write is a gap."""
     marks = sorted(profile.gap_marks.intersection([*NULL_MARKS, "NaN", "nan"]))
     return {"missing_values": marks} if marks else {}
 
 
-def refusal(profile: Profile, form: Form, cause: str) -> InputError:
+def refusal(profile: ColumnProfile, form: Form, cause: str) -> InputError:
     place, value = profile.first[form]
     return InputError(f"{show(value)} {cause}", place)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from rawmodel.features.profiling.columns import ID_SEPARATORS, NUMERIC, SEPARATORS, Form, Lists, Profile
+from rawmodel.features.profiling.columns import ID_SEPARATORS, NUMERIC, SEPARATORS, ColumnProfile, Form, Lists
 from rawmodel.features.profiling.entries import OR_SPEC, Choice, gaps, null_marks, refusal
 
 _LEAST_FLOAT_ID = 1000
 _MAY_BE_VECTOR = "if each position has its own meaning, give it {{kind: vector, size: {}}} in a spec file (--spec)"
 
 
-def choose_list(profile: Profile, untyped: bool, tidy: dict[str, bool]) -> Choice | None:
+def choose_list(profile: ColumnProfile, untyped: bool, tidy: dict[str, bool]) -> Choice | None:
     """For lists that have a type or brackets. One `[deleted]` among names, or a column of `{GUID}`, is no list."""
     sure, loose = profile.forms[Form.LIST], profile.forms[Form.LOOSE_LIST]
     if sure * 2 > profile.present or (sure and not untyped) or (sure + loose == profile.present and sure):
@@ -32,7 +32,7 @@ def choose_list(profile: Profile, untyped: bool, tidy: dict[str, bool]) -> Choic
     return Choice(entry)
 
 
-def choose_separated(profile: Profile, tidy: dict[str, bool]) -> Choice | None:
+def choose_separated(profile: ColumnProfile, tidy: dict[str, bool]) -> Choice | None:
     """Short pieces between separators in a fair share of the rows; prose has long ones."""
     may_be_numbers = profile.forms[Form.WORD] * 10 <= profile.forms[Form.FORMATTED]  # Such as 1,234 and 12 345.
     for separator in SEPARATORS + ID_SEPARATORS * (not may_be_numbers):
@@ -52,7 +52,7 @@ def choose_separated(profile: Profile, tidy: dict[str, bool]) -> Choice | None:
     return None
 
 
-def _are_tags(profile: Profile, lists: Lists) -> bool:
+def _are_tags(profile: ColumnProfile, lists: Lists) -> bool:
     """`Action,Drama` mixes a few pieces in many ways, where `Paris, France` has about a piece for each value."""
     lengths_differ = len(lists.lengths) > 1 or lists.rows < profile.present
     return lengths_differ and 0 < lists.items.distinct * 1.5 <= profile.with_commas.distinct

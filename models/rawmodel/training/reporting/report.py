@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from rawmodel.drafts import replacing, writing
-from rawmodel.training.journal import Journal
+from rawmodel.drafts import atomic_write, writing
 from rawmodel.training.reporting.charts import Line, chart
 from rawmodel.training.reporting.summary import describe_task
+from rawmodel.training.run_log import RunLog
 from rawmodel.training.trainer import Trained
 from rawserve.signature.errors import InputError, show
 from rawserve.terminal import printable
@@ -44,18 +44,18 @@ _CALIBRATION_AXES = {
 _BAR_REM = 9
 
 
-def write_report(trained: Trained, journal: Journal, model_name: str, path: Path) -> None:
-    page = _HEAD + "\n".join(_body(trained, journal, model_name)) + "\n</html>\n"
-    with replacing(path, InputError) as draft, writing(path, InputError):
+def write_report(trained: Trained, log: RunLog, model_name: str, path: Path) -> None:
+    page = _HEAD + "\n".join(_body(trained, log, model_name)) + "\n</html>\n"
+    with atomic_write(path, InputError) as draft, writing(path, InputError):
         draft.write_text(printable(page), "utf-8")
 
 
-def _body(trained: Trained, journal: Journal, model_name: str) -> Iterator[str]:
+def _body(trained: Trained, log: RunLog, model_name: str) -> Iterator[str]:
     yield from (_tag(name, f"Training report: {model_name}") for name in ("title", "h1"))
     yield from (_tag("p", sentence) for sentence in _describe(trained))
     yield _tag("h2", "Warnings and notes")
-    items = [_tag("li", f"Warning: {each}", "warning") for each in journal.warnings]
-    items += [_tag("li", f"Note: {each}") for each in journal.notes]
+    items = [_tag("li", f"Warning: {each}", "warning") for each in log.warnings]
+    items += [_tag("li", f"Note: {each}") for each in log.notes]
     yield f"<ul>{''.join(items)}</ul>" if items else _tag("p", "None.")
     yield _tag("h2", "Scores on the validation rows")
     yield _table(
@@ -77,7 +77,7 @@ def _body(trained: Trained, journal: Journal, model_name: str) -> Iterator[str]:
 
 
 def _describe(trained: Trained) -> Iterator[str]:
-    plan, data = trained.plan, trained.plan.survey.data
+    plan, data = trained.plan, trained.plan.dataset.data
     yield f"T{describe_task(plan.target.label)[1:]}."
     chosen = f"with {show(data.split_by)} from {trained.cut} on" if data.split_by else "chosen at random"
     chosen = f"from {plan.validation_file.data.name}" if plan.validation_file else chosen

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.training.splitting.blocks import Block, Floats
-from rawmodel.training.splitting.copies import fingerprint, mix
+from rawmodel.training.splitting.duplicates import fingerprint, mix
 from rawserve.signature.errors import InputError
 
 VALIDATION_SHARE = 0.15

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from rawmodel.features.profiling.columns import GAP_MARKS
+from rawmodel.features.profiling.dataset import DatasetProfile
 from rawmodel.features.profiling.labels import Target
-from rawmodel.features.profiling.survey import Survey
 from rawmodel.readers.chunks import Chunk
 from rawmodel.readers.cleaning import clean_chunk
 from rawmodel.training.splitting.blocks import Block, Floats
@@ -15,11 +15,11 @@ from rawserve.signature.errors import InputError, show
 from rawserve.signature.features import NO_TIME, Datetime, Number
 
 
-def read_labelled(survey: Survey, signature: Signature, target: Target) -> Iterator[Block]:
-    weight = survey.data.weight if survey.data.weight in survey.columns else None
+def read_labelled(dataset: DatasetProfile, signature: Signature, target: Target) -> Iterator[Block]:
+    weight = dataset.data.weight if dataset.data.weight in dataset.columns else None
     weights = weight and Signature([_number(weight)])
-    times = survey.data.split_by and Signature([_time_feature(survey, survey.data.split_by, signature)])
-    for chunk in survey.data.chunks():
+    times = dataset.data.split_by and Signature([_time_feature(dataset, dataset.data.split_by, signature)])
+    for chunk in dataset.data.chunks():
         ones = np.ones(len(chunk))
         block = Block(
             clean_chunk(chunk, signature),
@@ -36,9 +36,9 @@ def read_labelled(survey: Survey, signature: Signature, target: Target) -> Itera
             yield block if is_labelled.all() else block.take(np.flatnonzero(is_labelled))
 
 
-def spell_time(time: float, survey: Survey, signature: Signature) -> str:
+def spell_time(time: float, dataset: DatasetProfile, signature: Signature) -> str:
     """One of a block's `times`."""
-    if isinstance(_time_feature(survey, str(survey.data.split_by), signature), Datetime):
+    if isinstance(_time_feature(dataset, str(dataset.data.split_by), signature), Datetime):
         return f"{np.datetime64(int(time), 's')}Z"
     return np.format_float_positional(time, trim="-")
 
@@ -47,12 +47,12 @@ def _number(name: str) -> Number:
     return Number(name=name, tensor=name, dtype="float64", missing_values=GAP_MARKS)
 
 
-def _time_feature(survey: Survey, name: str, signature: Signature) -> Datetime | Number:
+def _time_feature(dataset: DatasetProfile, name: str, signature: Signature) -> Datetime | Number:
     """Numbers need only be put in order, so they may count days, or nanoseconds."""
     feature = signature.features[signature.positions[name]] if name in signature.positions else None
     if isinstance(feature, Datetime):
         return feature
-    return _number(name) if survey.splits_by_number else Datetime(name=name, tensor=name, missing_values=GAP_MARKS)
+    return _number(name) if dataset.splits_by_number else Datetime(name=name, tensor=name, missing_values=GAP_MARKS)
 
 
 def _read(chunk: Chunk, signature: Signature) -> Floats:

@@ -14,7 +14,7 @@ from rawmodel.training.tasks import Task, task_for
 from rawserve.signature.batch import Signature
 
 
-class SideSummary:
+class SplitSummary:
     """The counts of the training rows, or of the validation rows.
 
     `missing` counts each feature's rows with no value. `class_rows` has one entry for a regression.

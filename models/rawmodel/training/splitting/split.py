@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from rawmodel.features.profiling.dataset import DatasetProfile
 from rawmodel.features.profiling.labels import Target
-from rawmodel.features.profiling.survey import Survey
 from rawmodel.training.splitting import hold_outs
 from rawmodel.training.splitting.blocks import Block, Spool, join_blocks, restore_block, temporary_spool
-from rawmodel.training.splitting.copies import RepeatCounts
+from rawmodel.training.splitting.duplicates import RepeatCounts
 from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE, HoldOut
 from rawmodel.training.splitting.labelled import read_labelled, spell_time
 from rawserve.signature.batch import Signature
@@ -34,8 +34,8 @@ class Split:
 
     def __init__(
         self,
-        survey: Survey,
-        validation_file: Survey | None,
+        dataset: DatasetProfile,
+        validation_file: DatasetProfile | None,
         signature: Signature,
         target: Target,
         spool: Spool,
@@ -45,16 +45,16 @@ class Split:
         # A stream of its own: data that was generated from the same seed would otherwise be split by its values.
         self._random = np.random.default_rng([seed, *b"validation"])
         self._most_validation_rows = BLOCK_ROWS * (4 if len(target.counts) <= 2 else 1)
-        self.is_random = not (validation_file or survey.data.split_by)
+        self.is_random = not (validation_file or dataset.data.split_by)
         self.digest = self.training_rows = self.held_out_rows = self.timeless_rows = 0
         total = sum(target.counts)
         self.repeats = RepeatCounts(signature, total + (validation_file.rows if validation_file else 0))
         with temporary_spool() as waiting:
-            own, times = self._read(survey, target, waiting, total)
+            own, times = self._read(dataset, target, waiting, total)
             others = self._read(validation_file, target, waiting, validation_file.rows)[0] if validation_file else ()
             self.has_copies = self.repeats.finds_copies()
-            hold_out = hold_outs.NOTHING if validation_file else self._hold_out(survey, target, times)
-            self.cut = None if hold_out.first_time is None else spell_time(hold_out.first_time, survey, signature)
+            hold_out = hold_outs.NOTHING if validation_file else self._hold_out(dataset, target, times)
+            self.cut = None if hold_out.first_time is None else spell_time(hold_out.first_time, dataset, signature)
             self.blocks = math.ceil(total * (1 - hold_out.share) / BLOCK_ROWS)
             # Each part holds the offset of its block's previous one: a list of them would grow as the rows squared.
             self._offsets: list[int | None] = [None] * (self.blocks + 1)
@@ -69,7 +69,7 @@ class Split:
                 if validation_file
                 else "has too few different rows of each class"
             )
-            raise InputError(f"{cause}, which leaves none to validate on", (validation_file or survey).data.name)
+            raise InputError(f"{cause}, which leaves none to validate on", (validation_file or dataset).data.name)
         self.validation = self._load(self._offsets[_VALIDATION])
 
     def training(self) -> Iterator[Block]:
@@ -82,21 +82,21 @@ class Split:
             yield join_blocks(self._signature, [block, extra.take(np.arange(number, len(extra.rows), self.blocks))])
 
     def _read(
-        self, survey: Survey, target: Target, waiting: Spool, total: int
+        self, dataset: DatasetProfile, target: Target, waiting: Spool, total: int
     ) -> tuple[Iterable[Block], NDArray[np.float64]]:
         """Reads the file to its end. Returns its blocks, to go through once, and a sample of its times."""
         offsets, times = [], [np.zeros(0)]
-        for block in read_labelled(survey, self._signature, target):
+        for block in read_labelled(dataset, self._signature, target):
             offsets.append(waiting.put(block.dump()))
             self.repeats.add(block)
-            if survey.data.split_by:
+            if dataset.data.split_by:
                 times.append(block.times[self._random.random(len(block.rows)) * total < _SAMPLED_TIMES])
                 self.timeless_rows += int(np.isnan(block.times).sum())
         return (restore_block(self._signature, waiting.get(offset)) for offset in offsets), np.concatenate(times)
 
-    def _hold_out(self, survey: Survey, target: Target, times: NDArray[np.float64]) -> HoldOut:
-        if survey.data.split_by:
-            return hold_outs.latest(times, f"{survey.data.name}, column {survey.data.split_by}")
+    def _hold_out(self, dataset: DatasetProfile, target: Target, times: NDArray[np.float64]) -> HoldOut:
+        if dataset.data.split_by:
+            return hold_outs.latest(times, f"{dataset.data.name}, column {dataset.data.split_by}")
         share = min(VALIDATION_SHARE, BLOCK_ROWS / sum(target.counts))
         if self.has_copies:
             return hold_outs.by_content(len(self._signature.features), share, self._random)

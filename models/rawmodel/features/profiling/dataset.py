@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from rawmodel.features.profiling.choices import choose
-from rawmodel.features.profiling.columns import NUMERIC, Profile
+from rawmodel.features.profiling.columns import NUMERIC, ColumnProfile
+from rawmodel.features.profiling.inference import choose
 from rawmodel.features.profiling.labels import LabelProfile
 from rawmodel.features.profiling.order import SortDetector
 from rawmodel.readers.chunks import NAME_THE_COLUMNS, Chunk, is_log_field, no_such_column
 from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
-from rawmodel.readers.doubts import Doubts
 from rawmodel.readers.parts import Paths, source_name
+from rawmodel.readers.read_warnings import ReadWarnings
 from rawmodel.readers.sources import iter_chunks
 from rawserve.signature.errors import InputError, show
 
@@ -52,7 +52,7 @@ class TrainingData:
         return name not in (self.label, self.weight) and name not in self.exclude and not is_log_field(name)
 
 
-class Survey:
+class DatasetProfile:
     """Reads the training data once as it is made, and holds what it found.
 
     `columns` has every name that some row has. Of the data's named columns, only the `optional` may be absent.
@@ -64,9 +64,9 @@ class Survey:
         self.label = LabelProfile(data.label)
         self.columns: dict[str, None] = {}
         self._required = [name for name in data.named if name not in optional]
-        self._profiles: dict[str, Profile] = {}
+        self._profiles: dict[str, ColumnProfile] = {}
         self._sort_detectors: dict[str, SortDetector] = defaultdict(SortDetector)
-        self._doubts = Doubts()
+        self._warnings = ReadWarnings()
         self._untyped = False
         self._readings: dict[str, str] = {}
         for chunk in data.chunks():
@@ -85,7 +85,7 @@ class Survey:
         return [name for name, each in self._sort_detectors.items() if each.is_sorted and name != self.data.label]
 
     def warnings(self) -> Iterator[str]:
-        yield from self._doubts
+        yield from self._warnings
         if self._untyped and self.label.holds_its_name and not self.data.dialect.columns:
             yield f"the label's name, {show(self.data.label)}, is also one of its values; {NAME_THE_COLUMNS}"
 
@@ -109,7 +109,7 @@ class Survey:
             self._require_columns()
         self.rows += len(chunk)
         self._untyped |= chunk.untyped
-        self._doubts.add(chunk)
+        self._warnings.add(chunk)
         self.label.add(chunk)
         for name in names:
             is_ordered = name in chunk.columns and self._sort_detectors[name].may_be_sorted
@@ -118,7 +118,7 @@ class Survey:
             if is_ordered:
                 self._sort_detectors[name].add(values)
             if is_profiled:
-                self._profiles.setdefault(name, Profile()).add(values, partial(chunk.place, column=name))
+                self._profiles.setdefault(name, ColumnProfile()).add(values, partial(chunk.place, column=name))
                 if not self._readings.get(name):
                     self._readings[name] = chunk.column(name).note or chunk.notation.note(name)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rawmodel.features.profiling.columns import NUMERIC, Form, Profile
+from rawmodel.features.profiling.columns import NUMERIC, ColumnProfile, Form
 from rawmodel.features.profiling.entries import OR_SPEC, Choice, gaps, null_marks, refusal
 from rawmodel.features.profiling.lists import choose_list, choose_separated
 from rawmodel.readers.cells import IDS_AS_TEXT, number_remedy
@@ -20,7 +20,7 @@ _AMOUNTS_BELOW, _AMOUNTS_SPREAD = 10**15, 20
 _IF_SO = "if so, give it {{kind: {}}} in a spec file (--spec)"
 
 
-def choose(profile: Profile, untyped: bool) -> Choice:
+def choose(profile: ColumnProfile, untyped: bool) -> Choice:
     """A column that says nothing is still a feature, so that clients may send the rows that they have."""
     tidy = {"tidy": True} if untyped or profile.needs_tidying else {}
     if Form.SPARK_VECTOR in profile.forms:
@@ -60,7 +60,7 @@ def choose(profile: Profile, untyped: bool) -> Choice:
     return Choice(entry, note or _doubt_category(profile))
 
 
-def _doubt_category(profile: Profile) -> str:
+def _doubt_category(profile: ColumnProfile) -> str:
     if profile.with_units * 2 > profile.present:
         return "holds numbers with a unit, and is read as categories; remove the unit to use them as numbers"
     if "," in profile.separated and len(profile.separated[","].lengths) > 1:
@@ -70,7 +70,7 @@ def _doubt_category(profile: Profile) -> str:
     return ""
 
 
-def _doubt_times(profile: Profile) -> str | None:
+def _doubt_times(profile: ColumnProfile) -> str | None:
     if profile.codes_or_dates * 2 > profile.present:
         return "may hold codes or dates, and is read as categories; if they are dates, write them as 2025-03-04"
     if (profile.ambiguous_dates + profile.codes_or_dates) * 2 > profile.present:
@@ -84,7 +84,7 @@ def _doubt_times(profile: Profile) -> str | None:
     return None
 
 
-def _note_epoch(profile: Profile, choice: Choice) -> Choice:
+def _note_epoch(profile: ColumnProfile, choice: Choice) -> Choice:
     """Ids may lie in this range too, so an integer is never taken for a time."""
     if not choice.note and _SHEET_DAYS_2000 <= profile.least < profile.largest < _SHEET_DAYS_2040:
         return choice._replace(note="may hold a spreadsheet's counts of days; if so, write them as 2025-03-04")
@@ -96,12 +96,12 @@ def _note_epoch(profile: Profile, choice: Choice) -> Choice:
     return choice._replace(note=f"{choice.note}; it {note}" if choice.note else note)
 
 
-def _rarely_repeated(profile: Profile) -> dict[str, int]:
+def _rarely_repeated(profile: ColumnProfile) -> dict[str, int]:
     """A value that names one row could only be memorised."""
     return {"min_count": 2} if profile.repeated_share < 0.5 else {}
 
 
-def _choose_number(profile: Profile) -> Choice:
+def _choose_number(profile: ColumnProfile) -> Choice:
     whole = Form.DECIMAL not in profile.forms
     repeated = profile.repeated_share >= 0.5
     # Where every id was rounded, only their size and their repeats tell them from quantities.
@@ -129,7 +129,7 @@ def _choose_number(profile: Profile) -> Choice:
     return Choice(entry)
 
 
-def _refuse_damaged_numbers(profile: Profile, untyped: bool) -> None:
+def _refuse_damaged_numbers(profile: ColumnProfile, untyped: bool) -> None:
     """A column that is numbers but for a few cells must not turn into categories."""
     if not untyped and profile.strings == profile.present:
         return

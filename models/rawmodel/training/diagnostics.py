@@ -6,15 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from rawmodel.features.kinds import Datetime
-from rawmodel.features.profiling.survey import Survey
+from rawmodel.features.profiling.dataset import DatasetProfile
 from rawmodel.features.spec import Features, Spec
 from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS, BooleanVocabulary
-from rawmodel.readers.doubts import misread_times
+from rawmodel.readers.read_warnings import misread_times
 from rawmodel.training.evaluation import Evaluation
 from rawmodel.training.planning import Plan
-from rawmodel.training.splitting.copies import fingerprint
+from rawmodel.training.splitting.duplicates import fingerprint
 from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE
-from rawmodel.training.splitting.sides import SideSummary
+from rawmodel.training.splitting.sides import SplitSummary
 from rawmodel.training.splitting.split import Split
 from rawserve.signature.errors import show
 
@@ -24,10 +24,10 @@ _NEARLY_PERFECT, _NO_BETTER = 0.02, 0.995
 
 
 def split_notes(split: Split, plan: Plan) -> Iterator[str]:
-    survey = plan.survey
+    dataset = plan.dataset
     if split.is_random and plan.start:
         yield "if the checkpoint has learnt some of these rows, a random split scores too well; use --split-by"
-    if split.is_random and (column := _time_column(survey, plan.spec)):
+    if split.is_random and (column := _time_column(dataset, plan.spec)):
         yield (
             f"{column[1]}; if it says when a row was logged, a random split lets training see the future, and the "
             f"score may be too good: validate on the latest rows with --split-by {shlex.quote(column[0])}"
@@ -36,14 +36,14 @@ def split_notes(split: Split, plan: Plan) -> Iterator[str]:
         share = split.repeats.repeated_share
         yield f"{share:.0%} of the rows are copies of others, so a row and its copies stay on one side of the split"
     if split.timeless_rows:
-        yield f"{split.timeless_rows:,} row(s) have no {show(survey.data.split_by)}, and are trained on"
+        yield f"{split.timeless_rows:,} row(s) have no {show(dataset.data.split_by)}, and are trained on"
     share = split.held_out_rows / (split.held_out_rows + split.training_rows)
-    if survey.data.split_by and not VALIDATION_SHARE / 2 < share < VALIDATION_SHARE * 2:
-        yield f"{share:.0%} of the rows are held out, since those of one {show(survey.data.split_by)} stay together"
+    if dataset.data.split_by and not VALIDATION_SHARE / 2 < share < VALIDATION_SHARE * 2:
+        yield f"{share:.0%} of the rows are held out, since those of one {show(dataset.data.split_by)} stay together"
 
 
-def data_warnings(split: Split, plan: Plan, training: SideSummary, validation: SideSummary) -> Iterator[str]:
-    spec, is_inferred = plan.spec, plan.survey.data.features is None  # Inference names the empty columns itself.
+def data_warnings(split: Split, plan: Plan, training: SplitSummary, validation: SplitSummary) -> Iterator[str]:
+    spec, is_inferred = plan.spec, plan.dataset.data.features is None  # Inference names the empty columns itself.
     for name, missing in training.missing.items():
         before, after = missing / training.rows, validation.missing[name] / validation.rows
         if before == 1 and not (is_inferred and after == 1):
@@ -83,10 +83,10 @@ def result_warnings(evaluation: Evaluation, features: Features, split: Split) ->
             yield f"feature {name!r}: {BOOLEAN_DOUBT}"
 
 
-def _time_column(survey: Survey, spec: Spec) -> tuple[str, str] | None:
+def _time_column(dataset: DatasetProfile, spec: Spec) -> tuple[str, str] | None:
     """A column that seems to tell the time, and why it does."""
     times = [name for name, kind in spec.kinds.items() if isinstance(kind, Datetime)]
-    if ordered := survey.ordered_columns():
+    if ordered := dataset.ordered_columns():
         name = next((each for each in times if each in ordered), ordered[0])
         return name, f"the rows are sorted by {show(name)}"
     return (times[0], f"{show(times[0])} holds times") if times else None

@@ -20,7 +20,7 @@ _COMPLETIONS = {4: "{}0101", 6: "{}01", 8: "20{}0000", 10: "{}0000"}
 """By length, what makes a full date of 2025, 202503, 25030409 and 2025030409."""
 
 
-class Doubts:
+class ReadWarnings:
     """Gathers the warnings of a source's chunks, each one once.
 
     Every part of a folder may have the same fault, so only the first few that are about a line are shown.
@@ -31,7 +31,7 @@ class Doubts:
         self._about_times: dict[str, None] = {}
 
     def add(self, chunk: Chunk) -> None:
-        self._about_lines |= dict.fromkeys(chunk.doubts)
+        self._about_lines |= dict.fromkeys(chunk.warnings)
 
     def add_times(self, signature: Signature, rows: Columns) -> None:
         self._about_times |= dict.fromkeys(misread_times(signature, rows))

@@ -15,7 +15,7 @@ from rawmodel.nn.layers import NumberLayer, TableLayer
 from rawmodel.training.network import Network
 from rawmodel.training.schedule import Schedule
 from rawmodel.training.splitting.blocks import Block, Spool
-from rawmodel.training.tables import TableDescent, log_kept
+from rawmodel.training.tables import TableOptimiser, log_kept
 from rawmodel.training.tasks import Truth
 from rawmodel.training.workers import Workers
 
@@ -24,7 +24,7 @@ _LINEAR_SPEED, _TABLE_SPEED, _LEARNT_SPEED = 10 / 3, 1.5, 0.5
 _AVERAGED_ROUNDS = 3
 
 
-class Descent:
+class TrainLoop:
     """Trains `network`. `averaged` is the one to evaluate or keep.
 
     `learnt` are the features of the checkpoint that the network comes from, if it does.
@@ -49,7 +49,7 @@ class Descent:
         workers.copy_leaders_weights(network)
         self._shuffler = workers.shuffler()
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
-        self._tables = _table_descents(network, self.averaged, schedule, learnt)
+        self._tables = _table_optimisers(network, self.averaged, schedule, learnt)
         sparse = {id(layer.embedding.weight) for layer in _table_layers(network)}
         pairs = zip(network.parameters(), self.averaged.parameters(), strict=True)
         self._dense = {own: average for own, average in pairs if id(own) not in sparse}
@@ -109,9 +109,9 @@ def _table_layers(network: Network) -> list[TableLayer]:
     return [each for each in network.modules() if isinstance(each, TableLayer) and each.table is not None]
 
 
-def _table_descents(
+def _table_optimisers(
     network: Network, averaged: Network, schedule: Schedule, learnt: Features | None
-) -> list[TableDescent]:
+) -> list[TableOptimiser]:
     by_width = defaultdict(list)
     for layer, average in zip(_table_layers(network), _table_layers(averaged), strict=True):
         if (table := layer.embedding).weight.requires_grad:
@@ -120,7 +120,7 @@ def _table_descents(
             by_width[table.embedding_dim].append((table.weight, average.embedding.weight, rates))
     groups = (zip(*members, strict=True) for members in by_width.values())
     return [
-        TableDescent(tables, averages, torch.cat(rates), schedule.penalty, anchored=learnt is not None)
+        TableOptimiser(tables, averages, torch.cat(rates), schedule.penalty, anchored=learnt is not None)
         for tables, averages, rates in groups
     ]
 

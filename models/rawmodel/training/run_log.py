@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 
-class Journal:
+class RunLog:
     def __init__(self, say: Callable[[str, TextIO], None]) -> None:
         self.notes: list[str] = []
         self.warnings: list[str] = []
