@@ -22,7 +22,7 @@ def count_gaps(signature: Signature, batch: Batch) -> NDArray[np.int64]:
 
 
 def describe_lack(missing: int, rows: int, usual: float | None, has_column: bool = True) -> str | None:
-    """How a feature is lacking, to follow its name in a message, or None if it is not.
+    """The words that follow a feature's name in a message if it is missing far too often; otherwise None.
 
     It has no value in `missing` of the `rows`. `usual` is that share in training, if it was recorded.
     """

@@ -16,7 +16,7 @@ _TRAIN_EXTRA = {"torch", "onnx", "onnx_ir", "onnxscript", "pyarrow", "yaml", "ri
 
 
 def is_leader() -> bool:
-    """Under `torchrun`, the first process speaks and writes for all."""
+    """Whether this process prints and writes files. Under `torchrun`, only rank 0 does."""
     return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"
 
 

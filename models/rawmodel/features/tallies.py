@@ -1,4 +1,4 @@
-"""What fitting remembers of a stream of values. Memory follows the distinct values, never the rows."""
+"""Counts and samples the values that fitting reads. Memory grows with the distinct values, never with the rows."""
 
 from collections import Counter
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""A source's chunks to checked columns, by the service's own reader, with errors that name file, line and column."""
+"""Checks a source's chunks with the service's own reader, and names the file, line and column of an error."""
 
 import operator
 from collections.abc import Collection, Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What a user may say about how a text file is written."""
+"""The options for reading a text file: its encoding, delimiter, column names and quoting."""
 
 from typing import NamedTuple
 

@@ -27,7 +27,7 @@ _OTHER_FORMS = {
 
 
 class LineFormat(NamedTuple):
-    """How a line is cut into cells."""
+    """How a line is split into cells."""
 
     delimiter: str
     quotes: bool
@@ -42,7 +42,7 @@ class LineFormat(NamedTuple):
 
 
 def find_start(top: list[str], wanted: Sequence[str], dialect: Dialect, origin: str) -> tuple[LineFormat, int]:
-    """The way to cut, and the number of lines above the header. As in pandas, a long delimiter turns quotes off."""
+    """The lines' format, and the number of them above the header. As in pandas, a long delimiter turns quotes off."""
     for form, pattern in _OTHER_FORMS.items():
         if top and pattern.match(top[0]) and not dialect.delimiter:
             remedy = "write CSV or JSON Lines, with a column for the label and one for each feature"

@@ -63,7 +63,7 @@ class JsonArray:
         return match[0]
 
     def _extend(self) -> bool:
-        """It at least doubles the unread text, so that a long item is parsed only a few times."""
+        """Reads more of the file. The unread text at least doubles, so a long item is parsed only a few times."""
         more, needed = [], max(_BLOCK_CHARS, len(self._text) - self._at)
         while needed > 0 and (piece := next(self._pieces, None)) is not None:
             more.append(piece)

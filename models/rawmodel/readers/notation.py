@@ -222,7 +222,7 @@ def _cells(values: list[Any]) -> set[str]:
 
 
 def _mostly(read: Callable[[str], object], cells: Collection[str]) -> bool:
-    """A quick look, which spares a column of words the pass over the source."""
+    """Whether `read` takes half of a sample. This spares a column of words the extra pass over the source."""
     sample = list(islice(cells, _SAMPLED_CELLS))
     return bool(sample) and 2 * sum(bool(read(cell)) for cell in sample) >= len(sample)
 

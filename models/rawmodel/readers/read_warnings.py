@@ -1,4 +1,4 @@
-"""Checks of a source that the core read without an error, but perhaps not as it was meant."""
+"""Warnings and checks for values that the core accepts, but may have misread."""
 
 import re
 from collections.abc import Iterator

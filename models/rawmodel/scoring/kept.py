@@ -34,7 +34,7 @@ class KeptColumns:
 
     @property
     def extra_names(self) -> list[str]:
-        """The kept columns that are no spelling of a needed one."""
+        """The kept columns that the model does not read already, under any spelling of their names."""
         return [name for name, source in self._sources.items() if source == name]
 
     @property

@@ -1,4 +1,4 @@
-"""Where the data or the result suggests that a score is not to be trusted, or that a column was misread."""
+"""Notes and warnings on a run: leakage, drift, a misread column, or a score that is not to be trusted."""
 
 import shlex
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ import numpy as np
 from rawmodel.features.kinds import Datetime
 from rawmodel.features.profiling.dataset import DatasetProfile
 from rawmodel.features.spec import Features, Spec
+from rawmodel.features.tallies import signed_log
 from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS, BooleanVocabulary
 from rawmodel.readers.read_warnings import misread_times
 from rawmodel.training.evaluation import Evaluation
@@ -16,9 +17,11 @@ from rawmodel.training.splitting.duplicates import fingerprint
 from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE
 from rawmodel.training.splitting.sides import SplitSummary
 from rawmodel.training.splitting.split import Split
+from rawserve._core import Columns
 from rawserve.signature.errors import show
 
 _FEW_ROWS = 20
+_NOTABLY_NEW, _NOTABLE_SHIFT, _LEAST_VALUES = 0.99, 2.5, 20
 _NOTABLE_COPIES, _NOTABLE_GAPS = 0.05, 0.5
 _NEARLY_PERFECT, _NO_BETTER = 0.02, 0.995
 
@@ -98,3 +101,16 @@ def _copied_share(split: Split, features: int) -> float:
     for block in split.training():
         is_copied |= np.isin(own, fingerprint(block.rows, features))
     return float(is_copied.mean())
+
+
+def drift_notes(learnt: Features, rows: Columns) -> Iterator[str]:
+    """Notes on features whose values are unlike those that a checkpoint learnt."""
+    for name, (unknown, present) in learnt.count_unknown(rows).items():
+        if present >= _LEAST_VALUES and unknown >= _NOTABLY_NEW * present:
+            yield f"{unknown / present:.0%} of the values of {show(name)} are new; has their spelling changed?"
+    for name, (centre, scale, _) in learnt.statistics.items():
+        if name in learnt.vocabularies:  # Codes have no unit.
+            continue
+        logs = signed_log(rows.present(learnt.signature.positions[name]).astype(np.float64))
+        if len(logs) >= _LEAST_VALUES and abs(np.median(logs) - centre) > _NOTABLE_SHIFT * scale:
+            yield f"{show(name)} is far from its values in the first run; has its unit changed?"

@@ -1,4 +1,4 @@
-"""How well weighted scores rank and predict two classes."""
+"""AUC, average precision and calibration, for weighted rows."""
 
 from typing import Any, NamedTuple
 

@@ -1,6 +1,6 @@
-"""From what `rawmodel train` was given to a plan, with every mistake refused before training starts."""
+"""Checks the flags, spec and data of `rawmodel train` before training starts, and makes a plan of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,6 @@ from rawmodel.features.spec_file import read_spec_file
 from rawmodel.readers.chunks import is_log_field
 from rawmodel.readers.parts import find_parts
 from rawmodel.training.checkpoint import Checkpoint, read_checkpoint
-from rawmodel.training.resuming import column_warnings
 from rawmodel.training.run_log import RunLog
 from rawmodel.training.settings import Settings, read_settings
 from rawserve.signature.errors import InputError, show
@@ -66,7 +65,7 @@ def make_plan(data: TrainingData, flags: TrainFlags, log: RunLog) -> Plan:
     dataset = DatasetProfile(replace(data, exclude=(), features=list(spec.kinds)) if spec else data)
     if start:
         target = start.target(dataset.label, data.name)
-        log.warn(*dataset.label.check_against(target, data.name), *column_warnings(start, dataset))
+        log.warn(*dataset.label.check_against(target, data.name), *_column_warnings(start, dataset))
         log.progress(f"going on from {flags.init}")
     else:
         target = dataset.label.target(data.name, flags.task, flags.positive)
@@ -146,3 +145,15 @@ def _check_start(
     else:
         return
     raise InputError(f"{difference}; to change that, train without --init", str(flags.init))
+
+
+def _column_warnings(checkpoint: Checkpoint, dataset: DatasetProfile) -> Iterator[str]:
+    """Compares the columns with the checkpoint's. Sampled rows without their weights would teach wrong rates."""
+    data, weight = dataset.data, checkpoint.weight
+    if weight and not data.weight:
+        if weight in dataset.columns:
+            raise InputError(f"the checkpoint weighed its rows by {show(weight)}; give --weight again", data.name)
+        yield f"the checkpoint weighed its rows by {show(weight)}, and these rows count once each"
+    known = {*checkpoint.ignored, *data.named}
+    if new := [show(name) for name in dataset.columns if name not in known and data.may_be_feature(name)]:
+        yield f"the checkpoint lacks {', '.join(new)}; to learn from a new column, train without --init"

@@ -1,4 +1,4 @@
-"""The numbers that govern a run, and when it stops."""
+"""A run's batch size, learning rate and weight decay, and its rule for early stopping."""
 
 import math
 from typing import NamedTuple

@@ -18,14 +18,14 @@ _BEFORE_THE_START = 1e4
 
 
 def log_kept(steps: int, horizon: int) -> float:
-    """A plain mean up to `horizon` steps, and then a moving one. Between two steps it keeps exp(the difference)."""
+    """The log of how far the average of the weights has decayed. It is a plain mean up to `horizon` steps."""
     if steps <= horizon:
         return -math.log(steps) if steps else _BEFORE_THE_START
     return -math.log(horizon) + (steps - horizon) * math.log1p(-1 / horizon)
 
 
 class TableOptimiser:
-    """Tables of one width, which it joins into one tensor so that a step is a few operations however many they are.
+    """A sparse optimiser for tables of one width. It joins them into one tensor, so a step is a few operations.
 
     `rates` has each embedding's learning rate. The step is RMSProp's. The penalty pulls an embedding towards zero, or
     with `anchored` towards where it started. It is solved for, not stepped along, so a rare value's long wait cannot
@@ -76,7 +76,7 @@ class TableOptimiser:
         self._history[indices, 2] = kept
 
     def _average(self, indices: Tensor, weights: Tensor, kept_then: Tensor, kept_now: float) -> None:
-        """These weights have stood still since they were last averaged."""
+        """Brings the average of these embeddings up to date. They have not changed since it last was."""
         share = (kept_now - kept_then).exp().float()[:, None]
         self._averages.index_copy_(0, indices, weights.lerp(self._averages.index_select(0, indices), share))
 

@@ -1,4 +1,4 @@
-"""From a labelled file to a trained network: split, fit, stop early, then train again on every row."""
+"""Trains a network on a labelled file: splits it, fits, stops early, then trains again on every row."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,6 @@ from rawmodel.training.checkpoint import Checkpoint
 from rawmodel.training.evaluation import Evaluation, Validation
 from rawmodel.training.network import Network
 from rawmodel.training.planning import Plan
-from rawmodel.training.resuming import drift_notes
 from rawmodel.training.run_log import RunLog
 from rawmodel.training.schedule import Round, Schedule, make_schedule
 from rawmodel.training.splitting.blocks import Block, temporary_spool
@@ -88,7 +87,7 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
             _refuse(guard.find_lacking(training, plan.start.missing_rates), plan, log)
         log.note(*diagnostics.split_notes(split, plan))
         log.warn(*diagnostics.data_warnings(split, plan, training, held_out))
-        log.note(*drift_notes(learnt, split.validation.rows) if learnt else ())
+        log.note(*diagnostics.drift_notes(learnt, split.validation.rows) if learnt else ())
         log.progress(_describe_sides(split, training, held_out, workers))
         task = training.task(rescale=learnt is None)
         schedule = make_schedule(training.rows, split.blocks, plan.settings, workers.size, resumed=learnt is not None)

@@ -58,7 +58,7 @@ class Workers:
                 parameter.grad = summed.view_as(parameter)
 
     def share_sparse(self, indices: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
-        """Those of all the processes. NCCL takes no sparse tensor, and only equal sizes, so they travel padded."""
+        """Gathers every process's sparse gradients. NCCL takes only dense tensors of one size, so they are padded."""
         if self.size == 1:
             return indices, gradients
         counts = torch.cat(self._gather(indices.new_tensor([len(indices)]))).tolist()
@@ -74,7 +74,7 @@ class Workers:
         return parts
 
     def shuffler(self) -> torch.Generator | None:
-        """A stream that the workers share. The default one becomes each process's own, for its dropout."""
+        """A random generator that is the same in every process. Also reseeds the default one, so dropout differs."""
         if self.size == 1:
             return None
         seed = self.from_leader(int(torch.randint(2**62, ())))

@@ -1,4 +1,4 @@
-"""What one pass learns about a column, in memory that does not follow the number of rows."""
+"""Profiles a column's values in one pass, in bounded memory."""
 
 import re
 import zlib

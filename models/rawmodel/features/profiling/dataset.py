@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from rawmodel.features.profiling.columns import NUMERIC, ColumnProfile
+from rawmodel.features.profiling.columns import NUMERIC, ColumnProfile, Form, classify
 from rawmodel.features.profiling.inference import choose
 from rawmodel.features.profiling.labels import LabelProfile
-from rawmodel.features.profiling.order import SortDetector
 from rawmodel.readers.chunks import NAME_THE_COLUMNS, Chunk, is_log_field, no_such_column
 from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
 from rawmodel.readers.parts import Paths, source_name
@@ -18,6 +17,8 @@ from rawmodel.readers.sources import iter_chunks
 from rawserve.signature.errors import InputError, show
 
 MAX_COLUMNS = 5000
+_SAMPLED_VALUES = 32
+_LEAST_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -126,3 +127,31 @@ class DatasetProfile:
         for name in self._required:
             if name not in self.columns:
                 raise no_such_column(name, self.columns, self.data.name)
+
+
+class SortDetector:
+    """Finds whether one column only rises or only falls.
+
+    Looks at spaced rows, so that events which were logged a little late do not hide the order.
+    """
+
+    def __init__(self) -> None:
+        self.may_be_sorted = True
+        self._last: Any = None
+        self._rises = self._falls = 0
+
+    @property
+    def is_sorted(self) -> bool:
+        return self.may_be_sorted and self._rises + self._falls >= _LEAST_STEPS
+
+    def add(self, values: Sequence[object]) -> None:
+        for form, meaning in filter(None, map(classify, values[:: max(len(values) // _SAMPLED_VALUES, 1)])):
+            if form is Form.GAP_MARK:
+                continue
+            last, self._last = meaning if self._last is None else self._last, meaning
+            if form not in (*NUMERIC, Form.TIME) or isinstance(last, str) != isinstance(meaning, str):
+                self.may_be_sorted = False
+                return
+            self._rises += meaning > last
+            self._falls += meaning < last
+        self.may_be_sorted = not (self._rises and self._falls)

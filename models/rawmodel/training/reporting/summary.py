@@ -14,7 +14,7 @@ _SHOWN_CLASSES = 12
 
 
 def plain(name: str) -> str:
-    """A column's name on one line, with nothing in it that a terminal obeys."""
+    """A column's name on one line, with its control characters escaped."""
     return printable(name).replace("\n", "\\n")
 
 

@@ -22,7 +22,7 @@ _MOST_DISAGREEMENT, _LEAST_EXCESS = 0.25, 1.5
 
 
 def mix(hashes: Hashes) -> Hashes:
-    """Spreads every bit over the high ones."""
+    """Mixes 64-bit hashes, so that every input bit affects the high bits."""
     return (hashes ^ (hashes >> np.uint64(32))) * np.uint64(0x9E37_79B9_7F4A_7C15)
 
 
@@ -91,7 +91,7 @@ class RepeatCounts:
         return _sum_by(self._keys >> _LABEL_BITS, self._counts)
 
     def _chance_of_equal_rows(self) -> float:
-        """If the features were independent. Two people do not write the same text."""
+        """The chance that two rows are equal, if the features were independent. For prose it is 0."""
         rows, chance = self._signature.join(self._sample), 1.0
         for position, feature in enumerate(self._signature.features):
             counts = np.unique(rows.fingerprints(position), return_counts=True)[1]

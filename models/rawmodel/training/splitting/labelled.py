@@ -1,4 +1,4 @@
-"""A surveyed file's labelled rows, with each one's weight and time."""
+"""Reads a data set's labelled rows, with each one's weight and time."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""What one side of the split holds: its weight, its labels and its gaps."""
+"""Counts of the training or the validation rows: their weight, classes and missing values."""
 
 import math
 from collections.abc import Iterable
