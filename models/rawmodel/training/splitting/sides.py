@@ -1,4 +1,4 @@
-"""What one side of the split holds: its weight, its labels and its gaps."""
+"""Counts of the training or the validation rows: their weight, classes and missing values."""
 
 import math
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from rawmodel.training.tasks import Task, task_for
 from rawserve.signature.batch import Signature
 
 
-class SideSummary:
+class SplitSummary:
     """The counts of the training rows, or of the validation rows.
 
     `missing` counts each feature's rows with no value. `class_rows` has one entry for a regression.
