@@ -1,4 +1,4 @@
-"""Where the data or the result suggests that a score is not to be trusted, or that a column was misread."""
+"""Notes and warnings on a run: leakage, drift, a misread column, or a score that is not to be trusted."""
 
 import shlex
 from collections.abc import Iterator
@@ -6,28 +6,31 @@ from collections.abc import Iterator
 import numpy as np
 
 from rawmodel.features.kinds import Datetime
-from rawmodel.features.profiling.survey import Survey
+from rawmodel.features.profiling.dataset import DatasetProfile
 from rawmodel.features.spec import Features, Spec
-from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
-from rawmodel.readers.doubts import misread_times
+from rawmodel.features.tallies import signed_log
+from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS, BooleanVocabulary
+from rawmodel.readers.read_warnings import misread_times
 from rawmodel.training.evaluation import Evaluation
 from rawmodel.training.planning import Plan
-from rawmodel.training.splitting.copies import fingerprint
+from rawmodel.training.splitting.duplicates import fingerprint
 from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE
-from rawmodel.training.splitting.sides import SideSummary
+from rawmodel.training.splitting.sides import SplitSummary
 from rawmodel.training.splitting.split import Split
+from rawserve._core import Columns
 from rawserve.signature.errors import show
 
 _FEW_ROWS = 20
+_NOTABLY_NEW, _NOTABLE_SHIFT, _LEAST_VALUES = 0.99, 2.5, 20
 _NOTABLE_COPIES, _NOTABLE_GAPS = 0.05, 0.5
 _NEARLY_PERFECT, _NO_BETTER = 0.02, 0.995
 
 
 def split_notes(split: Split, plan: Plan) -> Iterator[str]:
-    survey = plan.survey
+    dataset = plan.dataset
     if split.is_random and plan.start:
         yield "if the checkpoint has learnt some of these rows, a random split scores too well; use --split-by"
-    if split.is_random and (column := _time_column(survey, plan.spec)):
+    if split.is_random and (column := _time_column(dataset, plan.spec)):
         yield (
             f"{column[1]}; if it says when a row was logged, a random split lets training see the future, and the "
             f"score may be too good: validate on the latest rows with --split-by {shlex.quote(column[0])}"
@@ -36,14 +39,14 @@ def split_notes(split: Split, plan: Plan) -> Iterator[str]:
         share = split.repeats.repeated_share
         yield f"{share:.0%} of the rows are copies of others, so a row and its copies stay on one side of the split"
     if split.timeless_rows:
-        yield f"{split.timeless_rows:,} row(s) have no {show(survey.data.split_by)}, and are trained on"
+        yield f"{split.timeless_rows:,} row(s) have no {show(dataset.data.split_by)}, and are trained on"
     share = split.held_out_rows / (split.held_out_rows + split.training_rows)
-    if survey.data.split_by and not VALIDATION_SHARE / 2 < share < VALIDATION_SHARE * 2:
-        yield f"{share:.0%} of the rows are held out, since those of one {show(survey.data.split_by)} stay together"
+    if dataset.data.split_by and not VALIDATION_SHARE / 2 < share < VALIDATION_SHARE * 2:
+        yield f"{share:.0%} of the rows are held out, since those of one {show(dataset.data.split_by)} stay together"
 
 
-def data_warnings(split: Split, plan: Plan, training: SideSummary, validation: SideSummary) -> Iterator[str]:
-    spec, is_inferred = plan.spec, plan.survey.data.features is None  # Inference names the empty columns itself.
+def data_warnings(split: Split, plan: Plan, training: SplitSummary, validation: SplitSummary) -> Iterator[str]:
+    spec, is_inferred = plan.spec, plan.dataset.data.features is None  # Inference names the empty columns itself.
     for name, missing in training.missing.items():
         before, after = missing / training.rows, validation.missing[name] / validation.rows
         if before == 1 and not (is_inferred and after == 1):
@@ -78,14 +81,15 @@ def result_warnings(evaluation: Evaluation, features: Features, split: Split) ->
             "if that column is only known once the label is, --exclude it"
         )
     for name, vocabulary in features.vocabularies.items():
-        if 0 < len(vocabulary) <= len(CELL_BOOLEANS) and CELL_BOOLEANS.issuperset(vocabulary):
+        is_exact = not isinstance(vocabulary, BooleanVocabulary)  # As one that the spec gives is.
+        if is_exact and 0 < len(vocabulary) <= len(CELL_BOOLEANS) and CELL_BOOLEANS.issuperset(vocabulary):
             yield f"feature {name!r}: {BOOLEAN_DOUBT}"
 
 
-def _time_column(survey: Survey, spec: Spec) -> tuple[str, str] | None:
+def _time_column(dataset: DatasetProfile, spec: Spec) -> tuple[str, str] | None:
     """A column that seems to tell the time, and why it does."""
     times = [name for name, kind in spec.kinds.items() if isinstance(kind, Datetime)]
-    if ordered := survey.ordered_columns():
+    if ordered := dataset.ordered_columns():
         name = next((each for each in times if each in ordered), ordered[0])
         return name, f"the rows are sorted by {show(name)}"
     return (times[0], f"{show(times[0])} holds times") if times else None
@@ -97,3 +101,16 @@ def _copied_share(split: Split, features: int) -> float:
     for block in split.training():
         is_copied |= np.isin(own, fingerprint(block.rows, features))
     return float(is_copied.mean())
+
+
+def drift_notes(learnt: Features, rows: Columns) -> Iterator[str]:
+    """Notes on features whose values are unlike those that a checkpoint learnt."""
+    for name, (unknown, present) in learnt.count_unknown(rows).items():
+        if present >= _LEAST_VALUES and unknown >= _NOTABLY_NEW * present:
+            yield f"{unknown / present:.0%} of the values of {show(name)} are new; has their spelling changed?"
+    for name, (centre, scale, _) in learnt.statistics.items():
+        if name in learnt.vocabularies:  # Codes have no unit.
+            continue
+        logs = signed_log(rows.present(learnt.signature.positions[name]).astype(np.float64))
+        if len(logs) >= _LEAST_VALUES and abs(np.median(logs) - centre) > _NOTABLE_SHIFT * scale:
+            yield f"{show(name)} is far from its values in the first run; has its unit changed?"
