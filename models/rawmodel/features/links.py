@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rawmodel.errors import SpecError, nearest
-from rawmodel.features.kinds import AnyKind, CategoryList, IdList, Keyed, Kind, NumberList
+from rawmodel.features.kinds import AnyKind, CategoryList, IdList, Keyed, Kind
 
 
 def check_kinds(kinds: Mapping[str, AnyKind]) -> None:
@@ -32,25 +32,13 @@ def resolve(kinds: Mapping[str, AnyKind]) -> dict[str, AnyKind]:
     resolved = dict(kinds)
     for name, kind in kinds.items():
         try:
-            if isinstance(kind, IdList | CategoryList) and kind.weights:
-                _check_weights(kind, kinds)
+            if isinstance(kind, IdList | CategoryList):
+                kind.check_weights(kinds)
             if isinstance(kind, Keyed) and kind.share:
                 resolved[name] = _sharing(name, kind, kinds)
         except SpecError as error:
             raise SpecError(f"feature {name!r}: {error}") from None
     return resolved
-
-
-def _check_weights(kind: IdList | CategoryList, kinds: Mapping[str, AnyKind]) -> None:
-    if kind.weights is None or kind.weights not in kinds:
-        raise SpecError(f"weights names {kind.weights!r}, which is not in the spec; add it as a number_list")
-    weights = kinds[kind.weights]
-    if not isinstance(weights, NumberList):
-        raise SpecError(f"weights names {kind.weights!r}, of kind {weights.kind}; it must be a number_list")
-    if (weights.max_length, weights.overflow) != (kind.max_length, kind.overflow):
-        raise SpecError(f"its weights {kind.weights!r} must have the same max_length and overflow, to be cut alike")
-    if kind.missing_values and kind.strings:
-        raise SpecError("missing_values drops values but not their weights; leave out one of the two options")
 
 
 def _sharing(name: str, kind: Any, kinds: Mapping[str, AnyKind]) -> Any:

@@ -1,7 +1,7 @@
 """A PyTorch model to one ONNX file, which is checked before it replaces anything."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -78,6 +78,7 @@ def export_model(
     training_missing_rates: Mapping[str, float] | None = None,
     class_outputs: Mapping[str, Sequence[str]] | None = None,
     ignored: Sequence[str] = (),
+    thousands_points: Collection[str] = (),
 ) -> None:
     """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file."""
     model, target = unwrapped(model), Path(path)
@@ -88,7 +89,7 @@ def export_model(
         lowered = lower(traced, features.signature, class_outputs or {})
         manifest = Manifest(
             format=FORMAT,
-            features=cast(Any, traced.features),
+            features=tuple(_marked(each, thousands_points) for each in traced.features),
             outputs=tuple(_describe(name, value) for name, value in lowered.outputs.items()),
             counted=lowered.counted,
             kernels=lowered.kernels,
@@ -118,6 +119,10 @@ def export_model(
             raise ExportError(f"the exported graph does not run: {cause}") from None
         with writing(target, ExportError):
             replace_manifest(draft, manifest, msgspec.structs.replace(manifest, probe=probe))
+
+
+def _marked(feature: Any, thousands_points: Collection[str]) -> Any:
+    return msgspec.structs.replace(feature, thousands_point=True) if feature.name in thousands_points else feature
 
 
 def _find_features(model: torch.nn.Module) -> Features:

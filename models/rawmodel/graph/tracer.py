@@ -1,13 +1,10 @@
 """One trace of the user's whole model, from the graph's inputs to its outputs."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from rawmodel.errors import ExportError
@@ -94,17 +91,13 @@ class _Root(torch.nn.Module):
         signature = self.features.signature
         tensors = dict(zip(_input_names(self.features), inputs, strict=True))
         for name, tensor in string_tensors(signature).items():
-            pairs = partial(_numbered, self.features.vocabularies[name])
+            pairs = self.features.vocabularies[name].pairs
             tensors[tensor] = self.trace.remap(tensors[tensor], pairs, counted_as=name)
         self.trace.inputs = values = by_feature(signature, tensors)
         self.trace.spreads = dict(zip(_learnt_lists(self.features), spreads, strict=True))
         with recording_paddings(Paddings()) as paddings:
             paddings.stand_ins = stand_ins
             return [*run_model(self.model, values).values(), *paddings.longest]
-
-
-def _numbered(vocabulary: Vocabulary) -> tuple[NDArray[Any], NDArray[Any]]:
-    return vocabulary.keys, np.arange(1, len(vocabulary) + 1, dtype=np.int64)
 
 
 def _input_names(features: Features) -> list[str]:

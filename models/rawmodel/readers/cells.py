@@ -9,6 +9,7 @@ from rawmodel.readers.numbers import read_amount
 from rawserve._core import parse_json
 from rawserve.signature.errors import InputError
 from rawserve.signature.features import NUMBER_GAPS
+from rawserve.signature.refusals import PLAIN_NUMBERS
 
 HIVE_NULL = "\\N"
 """MySQL, PostgreSQL and ClickHouse write it too."""
@@ -22,7 +23,6 @@ GAP_MARKS = (*SURE_GAPS, "?", "-")
 """With those that training takes for gaps, and says so. In accounts, a dash is zero."""
 
 ROUNDED_ID = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+(?:1[1-9]|[2-9][0-9])")
-PLAIN_NUMBERS = "write numbers as 1234.5, with no thousands separator, decimal comma or unit"
 IDS_AS_TEXT = "a spreadsheet or a float column rounds long ids, so export the column as text or integers"
 
 _WITH_EXPONENT = re.compile(r"[-+.,0-9]+[eE][-+]?[0-9]+")
@@ -64,7 +64,7 @@ def with_remedy(error: InputError) -> str:
     if error.code in ("not_a_number", "not_an_id") and str(error.value).lower() in ("true", "false"):
         return f"{error.cause}; a column of booleans is a category"
     if error.code in ("not_a_number", "not_an_id"):
-        return f"{error.cause}; {number_remedy(text)}"
+        return f"{error.cause.removesuffix(f'; {PLAIN_NUMBERS}')}; {number_remedy(text)}"
     return error.cause
 
 

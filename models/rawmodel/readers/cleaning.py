@@ -4,6 +4,8 @@ import operator
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from rawmodel.readers.booleans import MEANINGS
 from rawmodel.readers.cells import NULL_MARKS, SURE_GAPS, parse_list, parse_printed_list, with_remedy
 from rawmodel.readers.chunks import Chunk, no_such_column
@@ -14,7 +16,7 @@ from rawmodel.readers.sources import iter_chunks
 from rawserve._core import Columns
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError
-from rawserve.signature.features import Feature, Id, Number
+from rawserve.signature.features import Feature, Id, Number, Scalar
 from rawserve.signature.reader import Reader
 from rawserve.signature.refusals import format_place
 from rawserve.signature.rules import Cells
@@ -47,6 +49,7 @@ def _require(names: Iterable[str], columns: Collection[str] | None, origin: str)
 def clean_chunk(chunk: Chunk, signature: Signature) -> Columns:
     """Most files spell their values as requests do, and go straight to the core. Others are rewritten first."""
     _require(signature.positions, chunk.header, chunk.origin)
+    signature = _settle_points(chunk, signature)
     may_group = chunk.notation.may_group_with_points(chunk.delimiter)
     try:
         try:
@@ -61,11 +64,22 @@ def clean_chunk(chunk: Chunk, signature: Signature) -> Columns:
         if not error.path:
             raise
         _, feature, index, *inner = error.path
-        raise InputError(with_remedy(error), chunk.place(int(index), format_place((feature, *inner)))) from None
+        located = InputError(with_remedy(error), chunk.place(int(index), format_place((feature, *inner))))
+        located.code = error.code
+        raise located from None
     numbers = (each.name for each in signature.features if isinstance(each, Number | Id))
     chunk.notation.refuse_unsettled_points(numbers, chunk.delimiter, chunk.origin)
     refuse_dates_as_numbers(chunk, signature, rows)
     return rows
+
+
+def _settle_points(chunk: Chunk, signature: Signature) -> Signature:
+    """A request cannot say what its `1.234` means, but a file's other cells can. So the core need not refuse it."""
+    marked = [each for each in signature.features if isinstance(each, Scalar) and each.thousands_point]
+    for feature in marked:
+        chunk.notation.require_settled_points(feature.name, chunk.origin)
+    features = (replace(each, thousands_point=False) if each in marked else each for each in signature.features)
+    return Signature(features) if marked else signature
 
 
 def _read(chunk: Chunk, signature: Signature, rewrite: bool) -> Columns:

@@ -106,9 +106,11 @@ class Notation:
     """How one source writes its numbers and dates. `reread` gives its columns again, a chunk at a time.
 
     The methods that take a column's values return the same list if there is nothing to rewrite.
+    `thousands_points` are the columns in which a cell such as `1.234` has been read as 1234.
     """
 
     def __init__(self, reread: Callable[[], Iterable[Mapping[str, Any]]] = tuple) -> None:
+        self.thousands_points: set[str] = set()
         self._reread = reread
         self._was_needed = self._came_too_late = False
         self._examples: dict[str, tuple[str, str]] = {}
@@ -140,6 +142,15 @@ class Notation:
                     "save the file with one decimal mark, and no separator of thousands",
                     f"{origin}, column {show(name)}",
                 )
+
+    def require_settled_points(self, name: str, origin: str) -> None:
+        """Before the first chunk, for a column in which a model's training file had points between thousands."""
+        if (dotted := self._evidence[name].dotted) and len(self._marks(name)) != 1:
+            raise InputError(
+                f"{show(dotted)} may be {dotted} or {dotted.replace('.', '')}, since the training file had points "
+                "between thousands; save this one with no separator of thousands, or with one more decimal place",
+                f"{origin}, column {show(name)}",
+            )
 
     @property
     def _has_sure_commas(self) -> bool:
@@ -178,6 +189,8 @@ class Notation:
                 # Beside a cell with a decimal point, one with a decimal comma is more likely a slip.
                 readings = amount.readings if own.marks != {POINT, COMMA} else {POINT: amount.readings.get(POINT, cell)}
                 plain[cell] = _settle(readings, marks) or cell
+                if plain[cell] != cell and _POINT_OF_THOUSANDS.fullmatch(cell):
+                    self.thousands_points.add(name)
         return self._rewrite(name, values, plain)
 
     def times(self, name: str, values: list[Any]) -> list[Any]:

@@ -44,6 +44,7 @@ class _Header(msgspec.Struct):
     ignored: list[str] = []
     weight: str | None = None
     missing_rates: dict[str, float] = {}
+    thousands_points: list[str] = []
 
 
 class Checkpoint(NamedTuple):
@@ -51,6 +52,7 @@ class Checkpoint(NamedTuple):
 
     `ignored` are the columns that were no features, and `weight` is the one that `--weight` named. `missing_rates`
     are the shares of the training rows that lacked each feature; older checkpoints have none.
+    `thousands_points` are the features for which those rows wrote 1234 as `1.234`.
     """
 
     network: Network
@@ -58,6 +60,7 @@ class Checkpoint(NamedTuple):
     ignored: list[str]
     weight: str | None
     missing_rates: dict[str, float]
+    thousands_points: list[str]
 
     @property
     def features(self) -> Features:
@@ -89,7 +92,9 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         members = {name: stored.write_array(each.detach().numpy(), archive) for name, each in named}
         scaling = target.mean, target.deviation, target.skewed
         columns = checkpoint.ignored, checkpoint.weight, checkpoint.missing_rates
-        header = _Header(FORMAT, target.label, *scaling, checkpoint.settings, members, *columns)
+        header = _Header(
+            FORMAT, target.label, *scaling, checkpoint.settings, members, *columns, checkpoint.thousands_points
+        )
         archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
 
@@ -111,4 +116,6 @@ def _read(archive: zipfile.ZipFile) -> Checkpoint:
         if (saved.shape, saved.dtype) != (parameter.shape, parameter.dtype):
             raise ValueError(f"{name} is {list(saved.shape)}, not {list(parameter.shape)}")
         parameter.data = saved
-    return Checkpoint(network.eval(), header.training, header.ignored, header.weight, header.missing_rates)
+    return Checkpoint(
+        network.eval(), header.training, header.ignored, header.weight, header.missing_rates, header.thousands_points
+    )

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from rawmodel.errors import SpecError, nearest
-from rawmodel.features.options import check_options, options
+from rawmodel.features.options import convert_option
 
 _Epochs = Annotated[float, msgspec.Meta(gt=0, le=10_000, description="a number above 0, up to 10000")]
 _BatchRows = Annotated[int, msgspec.Meta(ge=1, le=32_768, description="a whole number from 1 to 32768")]
@@ -31,15 +31,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_settings(entry: object, base: Settings) -> Settings:
     """What `entry` leaves out stays as in `base`."""
-    known = options(Settings)
+    known = {field.name: field.type for field in msgspec.structs.fields(Settings)}
     if not isinstance(entry, Mapping | None):
         raise SpecError(f"training must map options to values, of {', '.join(known)}")
     for option in entry or ():
         if option not in known:
             raise SpecError(f"training has no option {option!r}; {nearest(option, known)}, of {', '.join(known)}")
-    settings = msgspec.structs.replace(base, **entry or {})
-    try:
-        check_options(settings, strict=False)  # YAML reads 1e-3 as a string.
+    try:  # Not strict, since YAML reads 1e-3 as a string.
+        given = {name: convert_option(name, value, known[name], strict=False) for name, value in (entry or {}).items()}
     except SpecError as error:
         raise SpecError(f"training: {error}") from None
-    return settings
+    return msgspec.structs.replace(base, **given)

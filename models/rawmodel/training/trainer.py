@@ -36,6 +36,7 @@ class Trained:
     `evaluation` and `curve` are from before the validation rows joined the training, if they did (`refit`).
 
     `earlier` are the checkpoint's scores on the same rows. `cut` is the time from which rows were held out.
+    `thousands_points` are the features for which this data, or the checkpoint's, wrote 1234 as `1.234`.
     """
 
     plan: Plan
@@ -48,6 +49,7 @@ class Trained:
     refit: bool
     earlier: list[Score]
     cut: str | None
+    thousands_points: list[str]
 
     @property
     def features(self) -> Features:
@@ -57,7 +59,12 @@ class Trained:
     def checkpoint(self) -> Checkpoint:
         plan = self.plan
         return Checkpoint(
-            self.network, plan.settings, plan.ignored, plan.dataset.data.weight, self.training.missing_rates
+            self.network,
+            plan.settings,
+            plan.ignored,
+            plan.dataset.data.weight,
+            self.training.missing_rates,
+            self.thousands_points,
         )
 
     def save(self, path: Path) -> None:
@@ -70,6 +77,7 @@ class Trained:
             training_missing_rates=self.training.missing_rates,
             class_outputs={"label": label.classes} if self.network.task.has_label_output else {},
             ignored=self.plan.ignored,
+            thousands_points=self.thousands_points,
         )
 
 
@@ -116,7 +124,8 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
             loop = TrainLoop(_start(plan, task, split.mixed()), split.mixed(), spool, workers, schedule, learnt)
             loop.run(math.ceil(kept.epochs * total / schedule.batch_rows))
     earlier = checks.earlier if checks else []
-    return Trained(plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut)
+    points = sorted(split.thousands_points.union(plan.start.thousands_points if plan.start else ()))
+    return Trained(plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut, points)
 
 
 def _describe_sides(split: Split, training: SplitSummary, validation: SplitSummary, workers: Workers) -> str:

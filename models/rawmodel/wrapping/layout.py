@@ -12,6 +12,7 @@ from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number, O
 from rawmodel.wrapping.source import GraphInput
 from rawmodel.wrapping.spec import Part, WrapSpec, naming
 from rawserve.artifact.dataflow.input_uses import Use, find_uses
+from rawserve.artifact.graph_view import open_view
 from rawserve.signature.errors import show
 
 Form = Literal["whole", "packed", "flat"]
@@ -123,7 +124,8 @@ def fit_layout(spec: WrapSpec, inputs: Mapping[str, GraphInput]) -> Layout:
 def with_uses(layout: Layout, path: Path) -> Layout:
     """Adds what the graph at `path` does with its inputs. Raises `SpecError` if it would fail on a default."""
     shapes = {feed.input.name: _row_shape(layout, feed) for feed in layout.feeds}
-    layout = replace(layout, uses=find_uses(path, shapes).by_input)
+    with open_view(path) as model:
+        layout = replace(layout, uses=find_uses(model, shapes))
     for name, kind in layout.kinds.items():
         if not (choices := layout.choices_of(name)):
             continue

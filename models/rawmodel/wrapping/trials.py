@@ -33,7 +33,7 @@ def find_working_layout(original: Original, layout: Layout) -> Layout:
     ours = frozenset(name for name in offsets if name.endswith(OFFSETS))
     choices, errors = [replace(layout, closed=closed) for closed in dict.fromkeys([ours, offsets, frozenset()])], []
     numbers = (name for name, kind in layout.kinds.items() if isinstance(kind, Number))
-    imputed = frozenset(name for name in numbers if not any(use.reaches_output for use in layout.uses_of(name)))
+    imputed = frozenset(name for name in numbers if all(use.takes_nan for use in layout.uses_of(name)))
     for choice in [*choices, *(replace(each, untried=imputed) for each in choices if imputed)]:
         try:
             original.run(choice, made_up_rows(choice))

@@ -9,7 +9,7 @@ use crate::features::{Feature, Layout, Limits};
 use crate::input::Input;
 use crate::sources::split_string::SplitString;
 use crate::spans::{span, store};
-use crate::spelling::{float_spelt_code, spell};
+use crate::spelling::{float_spelt_code, may_group_thousands, spell};
 use crate::text::{compose, push_lower, strip, words};
 use crate::value::Value;
 
@@ -146,6 +146,9 @@ impl Builder<'_> {
             let is_quantity = feature.layout == Layout::Scalar && !matches!(feature.dtype, Element::Int { .. });
             if (bare.is_empty() && is_quantity) || (bare.len() < text.len() && feature.means_missing(bare)) {
                 return Ok(None);
+            }
+            if feature.thousands_point && may_group_thousands(bare) {
+                return fault!("thousands_point", sent);
             }
         }
         match (feature.layout, &feature.separator) {

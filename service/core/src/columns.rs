@@ -53,7 +53,6 @@ impl Column {
     }
 
     /// Reserves capacity for so many `times` what it holds, so that it is not moved again and again as it grows.
-    /// Behind a long queue, that memory has left the cache.
     pub fn reserve(&mut self, times: usize) {
         self.rows.reserve(times * self.rows.len());
         self.values.reserve(times * self.values.len());

@@ -4,8 +4,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::element::Element;
-use crate::fault::{Result, Within, fault};
-use crate::features::{Feature, Layout};
+use crate::fault::{Result, fault};
 use crate::floats::Width;
 use crate::spans::span_bytes;
 use crate::value::Value;
@@ -21,7 +20,7 @@ pub struct Bounds {
 
 impl Bounds {
     #[inline]
-    fn check(&self, dtype: Element, bits: u64, text: &str) -> Result<()> {
+    pub fn check(&self, dtype: Element, bits: u64, text: &str) -> Result<()> {
         let (number, value) = match dtype {
             Element::Float(_) => (f64::from_bits(bits), Value::Float(f64::from_bits(bits), Width::Double)),
             _ => (bits as i64 as f64, Value::Int((bits as i64).into())),
@@ -70,7 +69,7 @@ fn float_key(number: f64) -> u32 {
 }
 
 impl Choices {
-    fn check(&self, bits: u64, text: &str) -> Result<()> {
+    pub fn check(&self, bits: u64, text: &str) -> Result<()> {
         match self {
             Self::Floats(keys) if keys.contains(&float_key(f64::from_bits(bits))) => Ok(()),
             Self::Floats(_) => fault!("not_a_choice", Value::Float(f64::from_bits(bits), Width::Double)),
@@ -82,32 +81,4 @@ impl Choices {
             },
         }
     }
-}
-
-/// Checks one row's `values`, whose strings are in `text`.
-pub fn check(feature: &Feature, values: &[u64], text: &str) -> Result<()> {
-    let mut bounds = feature.bounds.iter().cycle();
-    for (at, bits) in values.iter().enumerate() {
-        let mut outcome = bounds.next().map_or(Ok(()), |bounds| bounds.check(feature.dtype, *bits, text));
-        if let Some(choices) = &feature.choices {
-            outcome = outcome.and_then(|()| choices.check(*bits, text));
-        }
-        if outcome.is_err() {
-            return locate(outcome, feature, at);
-        }
-    }
-    Ok(())
-}
-
-/// Names the place of a row's value in its nested lists.
-#[cold]
-fn locate(mut fault: Result<()>, feature: &Feature, mut at: usize) -> Result<()> {
-    if feature.layout == Layout::Scalar {
-        return fault;
-    }
-    for size in feature.shape.iter().rev() {
-        fault = fault.within(at % size);
-        at /= size;
-    }
-    if feature.is_ragged() { fault.within(at) } else { fault }
 }

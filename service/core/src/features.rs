@@ -47,6 +47,7 @@ pub struct Feature {
     pub tidy: bool,
     pub lower: bool,
     pub plain_codes: bool,
+    pub thousands_point: bool,
     pub missing_values: Vec<String>,
     pub separator: Option<String>,
     pub max_length: Option<usize>,

@@ -3,8 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyList};
 
-use crate::floats::Width;
-use crate::spelling::spell_fraction;
+use crate::floats::{Width, spell_fraction};
 use crate::value::Value;
 
 #[derive(Debug)]

@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use crate::builder::{Builder, check_request_values, walk_list};
 use crate::columns::{Column, Columns};
-use crate::domain;
 use crate::fault::{Result, Within, fault};
-use crate::features::{Features, Limits};
+use crate::features::{Feature, Features, Layout, Limits};
 use crate::input::Input;
 use crate::value::Value;
 
@@ -307,7 +306,7 @@ impl<'a> TableBuilder<'a> {
                 if row > 0 && column.shared {
                     continue;
                 }
-                let outcome = domain::check(&features.all[position], column.row(row), &self.text);
+                let outcome = check_domain(&features.all[position], column.row(row), &self.text);
                 match outcome {
                     Ok(()) => {}
                     _ if column.shared => return outcome.within(&*features.all[position].name).within("context"),
@@ -342,4 +341,32 @@ pub fn is_named_row(input: &mut impl Input, name: &str) -> Result<bool> {
     let is_row = input.is_object()? && (name == "b64" || matches!(input.value(), Ok(Value::Object)));
     input.rewind(&start);
     Ok(is_row)
+}
+
+/// Checks one row's `values`, whose strings are in `text`, against what the graph can take.
+fn check_domain(feature: &Feature, values: &[u64], text: &str) -> Result<()> {
+    let mut bounds = feature.bounds.iter().cycle();
+    for (at, bits) in values.iter().enumerate() {
+        let mut outcome = bounds.next().map_or(Ok(()), |bounds| bounds.check(feature.dtype, *bits, text));
+        if let Some(choices) = &feature.choices {
+            outcome = outcome.and_then(|()| choices.check(*bits, text));
+        }
+        if outcome.is_err() {
+            return locate_in_row(outcome, feature, at);
+        }
+    }
+    Ok(())
+}
+
+/// Names the place of a row's value in its nested lists.
+#[cold]
+fn locate_in_row(mut fault: Result<()>, feature: &Feature, mut at: usize) -> Result<()> {
+    if feature.layout == Layout::Scalar {
+        return fault;
+    }
+    for size in feature.shape.iter().rev() {
+        fault = fault.within(at % size);
+        at /= size;
+    }
+    if feature.is_ragged() { fault.within(at) } else { fault }
 }

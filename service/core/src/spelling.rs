@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::fault::{Result, fault};
-use crate::floats::{Width, is_integral};
+use crate::floats::{Width, is_integral, spell_fraction};
 use crate::value::{Value, exact_integer};
 
 /// Enough for any integer of 1024 bits.
@@ -27,34 +27,6 @@ pub fn spell(value: Value<'_>) -> Result<Cow<'_, str>> {
     })
 }
 
-/// The fewest digits that read back as this float, laid out as Python and NumPy print them.
-pub fn spell_fraction(number: f64, width: Width) -> String {
-    let reads_back = |text: &String| text.parse().is_ok_and(|back| width.round(back) == number);
-    let rounded = |places: usize| format!("{number:.places$e}");
-    let (shortest, positional_below) = match width {
-        Width::Half => {
-            // Below a power of two the floats lie closer, so a tie may read back only when it is rounded outwards.
-            let both = |places| [rounded(places), format!("{:.places$e}", number * (1.0 + f64::EPSILON))];
-            ((0..5).flat_map(both).find(reads_back).unwrap_or_default(), 1e3)
-        }
-        Width::Single => (format!("{:e}", number as f32), 1e6),
-        Width::Double => (format!("{number:e}"), 1e16),
-    };
-    // Of two spellings that are equally near, Rust's shortest is the upper one, and Python's the even one.
-    let digits = shortest.bytes().take_while(|byte| *byte != b'e').filter(u8::is_ascii_digit).count();
-    let scientific = Some(rounded(digits.saturating_sub(1))).filter(reads_back).unwrap_or(shortest);
-    let (mantissa, power) = scientific.split_once('e').unwrap_or_default();
-    let power: i32 = power.parse().unwrap_or(0);
-    if !(1e-4..positional_below).contains(&number.abs()) {
-        return format!("{mantissa}e{power:+03}");
-    }
-    let (sign, digits) = (if number < 0.0 { "-" } else { "" }, mantissa.replace(['-', '.'], ""));
-    match usize::try_from(power) {
-        Ok(last_whole) => format!("{sign}{}.{}", &digits[..=last_whole], &digits[last_whole + 1..]),
-        Err(_) => format!("{sign}0.{}{digits}", "0".repeat(power.unsigned_abs() as usize - 1)),
-    }
-}
-
 /// The number that `12.0` spells. One gap makes a data frame write a whole column of codes that way.
 pub fn float_spelt_code(text: &str) -> Option<Value<'static>> {
     let (integer, zeros) = text.ends_with('0').then(|| text.split_once('.'))??;
@@ -64,6 +36,14 @@ pub fn float_spelt_code(text: &str) -> Option<Value<'static>> {
         && digits.bytes().all(|digit| digit.is_ascii_digit())
         && zeros.bytes().all(|digit| digit == b'0');
     is_code.then(|| Some(Value::Float(text.parse().ok()?, Width::Double)))?
+}
+
+/// Whether it is written as `1.234`, which is 1234 where decimals follow a comma.
+pub fn may_group_thousands(text: &str) -> bool {
+    text.strip_prefix(['-', '+']).unwrap_or(text).split_once('.').is_some_and(|(first, last)| {
+        let are_digits = first.bytes().chain(last.bytes()).all(|byte| byte.is_ascii_digit());
+        are_digits && (1..=3).contains(&first.len()) && !first.starts_with('0') && last.len() == 3
+    })
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ from rawserve.artifact.classifier_outputs import conversions, with_roles
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import SQUEEZE_HINT, ModelError, RowAxisError, about_file
 from rawserve.artifact.external_data import Weights, open_data
+from rawserve.artifact.graph_view import open_view
 from rawserve.artifact.interface import check_interface, infer_manifest, takes_one_row
 from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest, stored_manifest
 from rawserve.artifact.parameters import Explanation, read_parameters
@@ -23,7 +24,7 @@ from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_or
 from rawserve.artifact.python_rows import Request, Row, Rows, read_python
 from rawserve.artifact.restrictions import restrict
 from rawserve.artifact.session import RUN_OPTIONS, open_session, run_error, runtime_message, start_session
-from rawserve.artifact.timing import size_decides_time
+from rawserve.artifact.workload import size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
 from rawserve.signature.features import Scalar
@@ -80,8 +81,6 @@ class Model:
         except (ModelError, UnicodeDecodeError) as error:
             raise about_file(path, error) from None
         self.signature = self.manifest.signature(takes_nan=not self.has_manifest)
-        value_inputs = (next(iter(feature.tensor_shapes)) for feature in self.signature.features)
-        self.size_decides_time = size_decides_time(real_path, value_inputs)
         self._fetched = [output.tensor for output in self.manifest.outputs]
         self._fetched += [UNKNOWN_COUNTS] * bool(self.manifest.counted)
         self._conversions = conversions(self.manifest.outputs)
@@ -125,8 +124,11 @@ class Model:
         """Completes the manifest with what only the graph says: the values that it can take, and its outputs' roles."""
         self.stored_signature = self.manifest.signature()  # For the probe, whose rows were made up for it.
         try:
-            features, self.known_keys = restrict(self.manifest.features, path, is_plain=not self.has_manifest)
-            outputs = with_roles(self.manifest.outputs, path)
+            with open_view(path) as view:
+                restricted = restrict(self.manifest.features, view, is_plain=not self.has_manifest)
+                features, self.known_keys, self._failed_lookups = restricted
+                outputs = with_roles(self.manifest.outputs, view)
+                self.size_decides_time = size_decides_time(view, (next(iter(each.tensor_shapes)) for each in features))
         except (ValueError, IndexError) as error:  # ONNX Runtime has just taken it, so it is no longer that file.
             raise ModelError(f"its graph cannot be read ({error}); it may have changed while it was loading") from None
         self.manifest = msgspec.structs.replace(self.manifest, features=features, outputs=outputs)
@@ -243,7 +245,7 @@ class Model:
         try:
             arrays = self._run_session(self._fetched, batch.tensors, RUN_OPTIONS.get())
         except Exception as error:  # Its exceptions share no base class.
-            raise run_error(error) from None
+            raise self._failed_lookups.explain(error) or run_error(error) from None
         unknown = arrays.pop().tolist() if self.manifest.counted else []
         for position, convert in self._conversions:
             arrays[position] = convert(arrays[position])

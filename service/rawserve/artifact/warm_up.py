@@ -18,9 +18,12 @@ def example_rows(model: Model) -> list[Row]:
     features, probe = model.signature.features, model.manifest.probe
     if not (probe and probe.rows):
         return [{each.name: blank_value(each) for each in features}]
-    # Bounds are read from the graph at load, so the probe's rows may lie outside them.
+    # Bounds and some choices are read from the graph at load, so the probe's rows may lie outside them.
     bounded, required = [each for each in features if each.bounds], [each for each in features if each.required]
     rows = [row | {each.name: clamp(each, row.get(each.name)) for each in bounded} for row in probe.rows]
+    pairs = zip(features, model.stored_signature.features, strict=True)
+    closed = {each.name: blank_value(each) for each, stored in pairs if each.choices and not stored.choices}
+    rows = [row | closed for row in rows]
     return [row | {each.name: blank_value(each) for each in required if row.get(each.name) is None} for row in rows]
 
 

@@ -26,16 +26,28 @@ _MOST_ITEM_VALUES = 2**24
 
 
 class Bounds(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a graph can take at one place of a row: an index from `low` to `high`, and NaN or not."""
+    """What a graph can take at one place of a row: an index from `low` to `high`, NaN or not, and any `choices`."""
 
     low: int | None = None
     high: int | None = None
     takes_nan: bool = True
+    choices: tuple[str | int | float, ...] = ()
 
     @property
     def interval(self) -> Interval:
         low, high = -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
-        return Interval(low, high, self.takes_nan)
+        return Interval(low, high, self.takes_nan, self.choices or None)
+
+    def nearest(self, value: Any) -> Any:
+        """The value, or one that is taken in its place."""
+        if value != value and self.takes_nan:
+            return value
+        if self.choices:
+            return value if value in self.choices else self.choices[0]
+        if isinstance(value, str):
+            return value
+        low, high, *_ = self.interval
+        return min(max(value if value == value else 0, low), high)
 
 
 class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
@@ -107,7 +119,7 @@ class Feature(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbi
         kind = self.element.dtype.kind
         if self.choices and (kind not in "iuO" or not all(map(self.element.holds, self.choices))):
             raise ValueError(f"its choices are not of the type {self.dtype}")
-        if self.bounds and kind not in "iuf":
+        if self.bounds and kind not in "iufO":
             raise ValueError(f"{self.dtype} cannot have bounds")
 
 
@@ -127,10 +139,12 @@ class Scalar(Feature, frozen=True, kw_only=True):
     """One value a row. `column` is for a graph that takes [B, 1] in place of [B].
 
     `missing_is_key` says that a missing value stands for a key of the vocabulary, and so is not counted as unknown.
+    `thousands_point` says that the training file wrote 1234 as `1.234`, so that such a string is refused as ambiguous.
     """
 
     column: bool = False
     missing_is_key: bool = False
+    thousands_point: bool | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def stand_in(self) -> Any:
@@ -147,7 +161,7 @@ class Scalar(Feature, frozen=True, kw_only=True):
             raise ValueError(f"{self.dtype} cannot hold {show(self.stand_in)}, which stands for a missing value")
 
     def rules(self) -> Rules:
-        return replace(super().rules(), stand_in=self.stand_in)
+        return replace(super().rules(), stand_in=self.stand_in, thousands_point=bool(self.thousands_point))
 
 
 class Id(Scalar, frozen=True, kw_only=True, tag="id"):

@@ -9,6 +9,8 @@ from rawserve.signature.limits import over_limit
 
 PARAMETER_NAMES = ("top_k", "rank_by", "keep", "explain")
 AMBIGUOUS_DATE = re.compile(r"\s*[0-3]?[0-9]([-/.])[0-3]?[0-9]\1(?:19|20)?[0-9]{2}(?:$|[ T,])")
+PLAIN_NUMBERS = "write numbers as 1234.5, with no thousands separator, decimal comma or unit"
+_FORMATTED = re.compile(r"-?[$€£¥(][0-9]|-?[0-9][0-9.]*+(?:[,' ][0-9]| ?[%$€£¥])")
 _AS_ISO = "write it as 2025-03-04T09:30:00Z (ISO 8601), or as seconds since 1970"
 
 # `{value}` is the first detail as JSON spells it, and `{0}`, `{1}` are the details as they are.
@@ -36,6 +38,8 @@ _CAUSES = {
     "(in a data frame, use an Int64 or string column: a gap turns int64 into float64)",
     "integer_range": "{value} does not fit {1}; send an integer in {2}..{3}",
     "not_a_number": "{value} is not a number",
+    "thousands_point": "{value} is ambiguous, as this model's training file had points between thousands; send a "
+    "number with no quotes",
     "float_range": "{value} does not fit {1}; send a number within ±{2:.4g}",
     "not_a_time": "{value} is not a time; " + _AS_ISO,
     "time_range": "{value} is outside the years 1 to 9999; a number is seconds since 1970, or from 10^11 on "
@@ -97,6 +101,8 @@ def explain(code: str, path: list[str | int], details: list[Any]) -> InputError:
         error = _unknown_key(*details)
     elif code == "not_a_time" and AMBIGUOUS_DATE.match(str(details[0])):
         error = InputError(f"{show(details[0])} is ambiguous, as its day and month may be in either order; {_AS_ISO}")
+    elif code == "not_a_number" and isinstance(details[0], str) and _FORMATTED.match(details[0]):
+        error = InputError(f"{show(details[0])} is not a number; {PLAIN_NUMBERS}")
     elif code == "outside_table":
         error = _outside_table(*details)
     elif code in _WRONG_TYPE and isinstance(details[0], dict | list) and _may_be_column(path):

@@ -13,6 +13,7 @@ class Interval(NamedTuple):
     low: float
     high: float
     takes_nan: bool
+    choices: tuple[str | int | float, ...] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,8 @@ class Rules:
     missing_values: tuple[str, ...]
     plain_codes: bool = False
     """Whether the string `12.0` means `12`."""
+    thousands_point: bool = False
+    """Whether a string such as `1.234` is refused."""
     separator: str | None = None
     max_length: int | None = None
     overflow: str = "refuse"

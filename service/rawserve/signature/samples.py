@@ -142,8 +142,7 @@ def clamp(feature: Feature, value: Any) -> Any:
     """A raw value, moved inside the feature's bounds."""
     if not feature.bounds or value is None:
         return value
-    numbers, intervals = np.array(value, object), [each.interval for each in feature.bounds]
+    numbers = np.array(value, object)
     for at, number in enumerate(numbers.flat):
-        low, high, takes_nan = intervals[at % len(intervals)]
-        numbers.flat[at] = min(max(number if takes_nan or number == number else 0, low), high)
+        numbers.flat[at] = feature.bounds[at % len(feature.bounds)].nearest(number)
     return numbers.tolist()

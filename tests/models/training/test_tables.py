@@ -97,7 +97,7 @@ def test_a_step_writes_no_more_for_a_larger_table(tmp_path):
         options = f"buckets: {buckets}"
         spec = f"features: {{a: {{kind: id, {options}}}, b: {{kind: id_list, pooling: max, {options}}}}}"
         made = plan(tmp_path, [{"a": at, "b": [at, at + 1], "y": at % 2} for at in range(64)], spec=spec)
-        blocks = list(read_labelled(made.dataset, made.spec.reader().signature, made.target))
+        blocks = list(read_labelled(made.dataset, made.spec.reader().signature, made.target, set()))
         network = Network(made.spec.fit_clean([blocks[0].rows]), task_for(made.target, torch.ones(2) / 2), [8])
         with temporary_spool() as spool:
             loop = TrainLoop(network, blocks, spool, ALONE, make_schedule(64, 1, made.settings, 1, resumed=False))

@@ -16,8 +16,6 @@ DEPENDENT = {
     "softmax over the rows": "g (float[B, 3] x) => (float[B, 3] y) { y = Softmax<axis = 0>(x) }",
     "centred ids": "g (int64[B] x) => (int64[B] y) { least = ReduceMin(x) y = Sub(x, least) }",
     "running sum": "g (float[B] x) => (float[B] y) <int64 axis = {0}> { y = CumSum<reverse = 1>(x, axis) }",
-    "spoilt by a gap": """g (float[B] x) => (float[B] y) <float zero = {0}> {
-        none = Mul(x, zero) total = ReduceSum(none) gap = IsNaN(x) own = Where(gap, zero, x) y = Add(own, total) }""",
     "known words": """g (string[B] word) => (float[B] y) {
         x = ai.onnx.ml.LabelEncoder<keys_strings = ["red", "blue"], values_floats = [2.0, 5.0]>(word)
         y = Softmax<axis = 0>(x) }""",

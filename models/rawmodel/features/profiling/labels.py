@@ -10,13 +10,13 @@ from typing import Any, Literal
 
 from rawmodel.features.profiling.columns import NUMERIC, Form, classify
 from rawmodel.readers.booleans import MEANINGS, are_booleans, boolean_aliases
-from rawmodel.readers.cells import PLAIN_NUMBERS
 from rawmodel.readers.chunks import Chunk
 from rawmodel.readers.values import read_values
 from rawserve._core import normalise
 from rawserve.artifact.manifest import Label
 from rawserve.signature.elements import ELEMENTS
 from rawserve.signature.errors import InputError, show
+from rawserve.signature.refusals import PLAIN_NUMBERS
 
 TaskName = Literal["binary", "multiclass", "regression"]
 

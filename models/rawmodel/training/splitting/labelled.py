@@ -15,7 +15,10 @@ from rawserve.signature.errors import InputError, show
 from rawserve.signature.features import NO_TIME, Datetime, Number
 
 
-def read_labelled(dataset: DatasetProfile, signature: Signature, target: Target) -> Iterator[Block]:
+def read_labelled(
+    dataset: DatasetProfile, signature: Signature, target: Target, thousands_points: set[str]
+) -> Iterator[Block]:
+    """Adds to `thousands_points` the features in which a cell such as `1.234` meant 1234."""
     weight = dataset.data.weight if dataset.data.weight in dataset.columns else None
     weights = weight and Signature([_number(weight)])
     times = dataset.data.split_by and Signature([_time_feature(dataset, dataset.data.split_by, signature)])
@@ -27,6 +30,7 @@ def read_labelled(dataset: DatasetProfile, signature: Signature, target: Target)
             _read(chunk, weights) if weights else ones,
             _read(chunk, times) if times else ones * np.nan,
         )
+        thousands_points |= chunk.notation.thousands_points & signature.positions.keys()
         is_labelled = ~np.isnan(block.targets)
         if weight and len(unfit := np.flatnonzero(is_labelled & ~(block.weights >= 0))):
             value = float(block.weights[unfit[0]])

@@ -47,6 +47,7 @@ class Split:
         self._most_validation_rows = BLOCK_ROWS * (4 if len(target.counts) <= 2 else 1)
         self.is_random = not (validation_file or dataset.data.split_by)
         self.digest = self.training_rows = self.held_out_rows = self.timeless_rows = 0
+        self.thousands_points: set[str] = set()
         total = sum(target.counts)
         self.repeats = RepeatCounts(signature, total + (validation_file.rows if validation_file else 0))
         with temporary_spool() as waiting:
@@ -86,7 +87,7 @@ class Split:
     ) -> tuple[Iterable[Block], NDArray[np.float64]]:
         """Reads the file to its end. Returns its blocks, to go through once, and a sample of its times."""
         offsets, times = [], [np.zeros(0)]
-        for block in read_labelled(dataset, self._signature, target):
+        for block in read_labelled(dataset, self._signature, target, self.thousands_points):
             offsets.append(waiting.put(block.dump()))
             self.repeats.add(block)
             if dataset.data.split_by:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.loading import open_warm
+from rawserve.artifact.loading import LoadOptions, open_warm
 from rawserve.artifact.model import Model
 from rawserve.serving.repository.attempts import LoadRetries, TimedLoads
 from rawserve.serving.repository.journal import Journal
@@ -176,15 +176,9 @@ class VersionLoader:
     def _open(self, candidate: Candidate) -> Model:
         settings = self._registry.settings
         limits = {provider: batching.batch for provider, batching in self._registry.batching.items()}
-        model = open_warm(
-            candidate.real_path,
-            self._device,
-            settings.threads or settings.cores(),
-            settings.kernels,
-            settings.check_rows,
-            limits,
-            settings.map_data,
-        )
+        threads = settings.threads or settings.cores()
+        options = LoadOptions(self._device, threads, settings.kernels, settings.check_rows, settings.map_data, limits)
+        model = open_warm(candidate.real_path, options)
         if not candidate.is_unchanged():
             raise ModelError(f"{candidate.path}: it changed while it was loading")
         return model
