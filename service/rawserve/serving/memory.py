@@ -1,8 +1,10 @@
-"""Handing freed memory back to the system."""
+"""Handing freed memory back to the system, and keeping the garbage collector's pauses short."""
 
 import ctypes
 import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # The options of glibc's `mallopt`.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
@@ -20,3 +22,15 @@ def release_memory() -> None:
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def sparing_the_collector() -> Iterator[None]:
+    """Has it skip what exists now. Waiting requests set off full collections, which would each walk all that."""
+    was_frozen = gc.get_freeze_count()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        if not was_frozen:
+            gc.unfreeze()

@@ -19,6 +19,7 @@ from rawserve.serving.background import BackgroundPolls, FileWatcher
 from rawserve.serving.batching.offload import DECODING
 from rawserve.serving.errors import UnavailableError, status_of
 from rawserve.serving.jobs import REQUEST_ID, ROUTING_KEY, AwaitedJob, Job, ResponseEncoder, Route, SentRequest
+from rawserve.serving.memory import sparing_the_collector
 from rawserve.serving.metrics.collector import Metrics
 from rawserve.serving.metrics.store import CellStore
 from rawserve.serving.observers.log_files import prepare_folder
@@ -176,7 +177,8 @@ class Service:
             return
         await self.start()
         try:
-            yield
+            with sparing_the_collector():
+                yield
             self.registry.drain()
             until = monotonic() + self._timeout_s
             while self.registry.is_busy and monotonic() < until:
