@@ -20,6 +20,7 @@ from rawmodel.features.spec import Features, Spec
 from rawmodel.pickles import register_old_modules
 
 if TYPE_CHECKING:
+    from rawmodel.compiling.api import compile
     from rawmodel.features.batch import Batch, Ragged
     from rawmodel.graph.export import export
     from rawmodel.nn.encoder import Encoded, Encoder
@@ -55,6 +56,7 @@ __all__ = [
     "Vector",
     "VectorList",
     "carry_weights",
+    "compile",
     "export",
     "recur",
     "wrap",
@@ -73,6 +75,7 @@ _SLOW_TO_IMPORT = {
     "Sequence": "nn.sequences",
     "ShardedEmbedding": "nn.sharding",
     "carry_weights": "nn.growth",
+    "compile": "compiling.api",
     "export": "graph.export",
     "recur": "nn.recurrence",
     "wrap": "wrapping.api",

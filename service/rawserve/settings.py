@@ -106,6 +106,7 @@ class Settings(BaseSettings):
     max_request_values: int = _count(
         2_000_000, "Values in a request. A context counts for each row, unless it is pooled once."
     )
+    max_retrieve_items: int = _count(1_000_000, "Items in a catalogue that /retrieve scores.")
     max_list_values: int = _count(65_536, "Values in one list, or tokens in one text.")
     max_string_chars: int = _count(262_144, "Characters in one string.")
     max_nesting: int = _count(32, "Levels of JSON lists and objects.")

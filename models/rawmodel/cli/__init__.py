@@ -11,6 +11,7 @@ import typer
 
 import rawserve
 from rawmodel.cli import predict, train, wrap
+from rawmodel.cli.compile import compile_model
 from rawmodel.cli.console import one_line_errors
 from rawserve.terminal import StrictGroup
 
@@ -26,6 +27,7 @@ app.command("train")(one_line_errors()(train.train))
 app.command("spec")(one_line_errors()(train.print_spec))
 app.command("predict")(one_line_errors()(predict.predict))
 app.command("wrap")(one_line_errors()(wrap.wrap))
+app.command("compile")(one_line_errors()(compile_model))
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,6 +1,7 @@
 """The file's functions: standard nodes under one name, which the service's CPU kernels can take the place of."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ class Functions:
         floats: np.dtype[Any] | None = None,
     ) -> Sequence[ir.Value]:
         """`floats` is the type of the table that it reads, if any. The kernels take only float32."""
-        name = f"{kind}_{len(self._model.functions)}"
+        taken = {function.name for function in self._model.functions.values()}
+        name = next(free for number in count(len(taken)) if (free := f"{kind}_{number}") not in taken)
         formals = [ir.Value(name=f"input_{position}") for position in range(len(inputs))]
         graph = ir.Graph(formals, [], nodes=[], opset_imports={"": self._model.opset_imports[""]}, name=name)
         graph.outputs.extend(body(_BodyBuilder(graph), formals))

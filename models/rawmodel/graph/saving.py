@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from rawmodel.drafts import atomic_write, writing
@@ -15,7 +16,8 @@ from rawmodel.errors import ExportError
 from rawserve.artifact.checksum import append_checksum
 from rawserve.artifact.external_data import declared_data
 from rawserve.artifact.manifest import METADATA_KEY, DataFile, Manifest, encode_manifest
-from rawserve.artifact.protobuf import metadata_entry
+from rawserve.artifact.onnx_fields import GraphField, ModelField, TensorField
+from rawserve.artifact.protobuf import field_start, metadata_entry
 
 # The margin is for the nodes and the manifest.
 LARGEST_FILE_BYTES = 2**31 - 2**25
@@ -23,6 +25,7 @@ LARGEST_FILE_BYTES = 2**31 - 2**25
 _LEAST_EXTERNAL_BYTES = 1024
 # A tensor that starts on a page can be mapped into memory, on every system.
 _ALIGNMENT_BYTES = 2**16
+_LEAST_STREAMED_BYTES = 2**24
 _NAME_DIGITS = 16
 
 
@@ -55,9 +58,37 @@ def save(model: ir.Model, manifest: Manifest, draft: Path, target: Path) -> Mani
             kernels = tuple(name for name in manifest.kernels if name not in moved)
             manifest = msgspec.structs.replace(manifest, data=data, kernels=kernels)
         with draft.open("wb") as file:
-            file.write(ir.to_proto(model).SerializeToString(deterministic=True))
+            file.writelines(_serialised(model))
             file.write(_metadata(manifest))
     return manifest
+
+
+def _serialised(model: ir.Model) -> list[bytes | memoryview]:
+    """In pieces, with the large tables straight from their own memory. Protobuf would copy each three times."""
+    large = [(value, tensor) for value, tensor in _initializers(model) if _is_streamed(tensor)]
+    if not large:
+        return [ir.to_proto(model).SerializeToString(deterministic=True)]
+    for value, tensor in large:
+        value.const_value = ir.tensor(np.empty(0, tensor.dtype.numpy()), name=value.name)
+    proto = ir.to_proto(model)
+    pieces: list[bytes | memoryview] = []
+    for value, tensor in large:
+        value.const_value = tensor
+        proto.graph.initializer.remove(next(each for each in proto.graph.initializer if each.name == value.name))
+        described = onnx.TensorProto(name=value.name, data_type=tensor.dtype, dims=tensor.shape.numpy())
+        start = described.SerializeToString() + field_start(TensorField.RAW_DATA, tensor.nbytes)
+        pieces += [field_start(GraphField.INITIALIZERS, len(start) + tensor.nbytes), start, _raw_bytes(tensor)]
+    pieces.insert(0, proto.graph.SerializeToString(deterministic=True))
+    proto.ClearField("graph")
+    return [proto.SerializeToString(deterministic=True), field_start(ModelField.GRAPH, sum(map(len, pieces))), *pieces]
+
+
+def _is_streamed(tensor: ir.TensorProtocol) -> bool:
+    return _can_move(tensor) and tensor.nbytes >= _LEAST_STREAMED_BYTES and not isinstance(tensor, ir.ExternalTensor)
+
+
+def _raw_bytes(tensor: ir.TensorProtocol) -> memoryview:
+    return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data
 
 
 def replace_manifest(path: Path, old: Manifest, new: Manifest) -> None:
@@ -126,7 +157,7 @@ def _write_data(tensors: list[ir.TensorProtocol], folder: Path, stem: str) -> tu
         for tensor in tensors:
             padding = bytes(-file.tell() % _ALIGNMENT_BYTES)
             offsets.append(file.tell() + len(padding))
-            for part in (padding, np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data):
+            for part in (padding, _raw_bytes(tensor)):
                 digest.update(part)
                 file.write(part)
     sha256 = digest.hexdigest()

@@ -81,13 +81,13 @@ class Spreads:
         op = self._op
         nodes = [node for node in placeholders(op.graph, SPREAD) if node.inputs[1] is stand_in]
         spread, count = self.input_for([name]), op("Sub", op.length(offsets), 1)
-        bags = op("Range", 0, count, 1) if spread is None else _bags_of_rows(op, spread, count)
+        bags = op("Range", 0, count, 1) if spread is None else bags_of_rows(op, spread, count)
         for node in nodes:
             replace(node, node.inputs[0] if spread is None else op("Gather", node.inputs[0], bags))
         ir.convenience.replace_all_uses_with(stand_in, typed_like(stand_in, bags))
 
 
-def _bags_of_rows(op: Builder, spread: ir.Value, bags: ir.Value) -> ir.Value:
+def bags_of_rows(op: Builder, spread: ir.Value, bags: ir.Value) -> ir.Value:
     """A spread that was fed has no fewer entries than there are bags. An empty one becomes 0, 1, 2 and so on."""
     return op("Concat", spread, op("Range", op.length(spread), bags, 1), axis=0)
 

@@ -132,7 +132,7 @@ impl Columns {
         made
     }
 
-    /// Whether this list is a context's that the graph pools once, so that it need not be repeated for each row.
+    /// Whether this feature is a context's that the graph takes once, so that it need not be repeated for each row.
     #[inline]
     pub fn is_stored_once(&self, feature: &Feature, position: usize) -> bool {
         let column = &self.columns[position];
@@ -146,7 +146,7 @@ impl Columns {
         let (mut size, mut paddings) = (Size { rows: rows.len(), values, ..Size::default() }, Vec::new());
         for &position in self.features.varying.iter().filter(|_| !rows.is_empty()) {
             let (feature, column) = (&self.features.all[position], &self.columns[position]);
-            let is_once = self.is_stored_once(feature, position);
+            let is_once = self.is_stored_once(feature, position) && !feature.broadcast;
             let (distinct, repeats) = match column.shared {
                 true if is_once => (0..usize::from(whole), 1),
                 true => (0..1, rows.len()),

@@ -56,6 +56,7 @@ pub struct Feature {
     pub weights: Option<usize>,
     pub spread_with: Vec<usize>,
     pub compact: bool,
+    pub broadcast: bool,
     pub takes_nan: bool,
     pub is_plain: bool,
     pub bounds: Vec<Bounds>,
@@ -83,7 +84,7 @@ impl Feature {
     }
 }
 
-/// An optional input's name, and the positions of the lists that it is about.
+/// An optional input's name, and the positions of the features that it is about.
 pub type OptionalInput = (Py<PyString>, Vec<usize>);
 
 pub struct Features {

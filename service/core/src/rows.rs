@@ -190,6 +190,7 @@ impl<'a> TableBuilder<'a> {
         if let Some(context) = self.context.take() {
             self.apply_context(context, place)?;
         }
+        self.share_absent_features();
         self.check_complete_rows(place)?;
         let columns = Columns::new(&self.rules.features, self.columns, self.text, self.rows);
         check_request_values(columns.size.values, &self.rules.limits).map(|()| columns)
@@ -289,6 +290,19 @@ impl<'a> TableBuilder<'a> {
             self.columns[position] = column;
         }
         Ok(())
+    }
+
+    /// A feature that no row has is the same in all, and must not keep the rest of a context from being stored once.
+    fn share_absent_features(&mut self) {
+        if self.rows < 2 {
+            return;
+        }
+        for (column, feature) in self.columns.iter_mut().zip(&self.rules.features.all) {
+            if feature.compact && !column.shared && (0..self.rows).all(|row| column.items_sent(row).is_none()) {
+                column.truncate(1);
+                column.shared = true;
+            }
+        }
     }
 
     fn check_complete_rows(&self, place: Place<'_>) -> Result<()> {

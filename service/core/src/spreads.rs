@@ -1,4 +1,4 @@
-//! The optional inputs that tell a graph which rows share a bag. `rawserve/signature/spreads.py` explains them.
+//! The optional inputs that tell a graph which rows share a bag or a context. `rawserve/signature/spreads.py` explains them.
 
 use std::iter::repeat_n;
 
@@ -36,14 +36,16 @@ fn bags_of_rows(features: &Features, lists: &[usize], parts: &[&Columns]) -> Vec
     bags
 }
 
-/// For each value of these lists, the rows that it stands for. The graph takes one entry more.
+/// For each value of these features, the rows that it stands for. The graph takes one entry more.
 fn repeats(features: &Features, lists: &[usize], parts: &[&Columns]) -> Vec<i64> {
     let mut repeats = Vec::new();
     for &position in lists {
         for part in parts {
             let (column, rows) = (&part.columns[position], part.size.rows);
-            let is_once = part.is_stored_once(&features.all[position], position);
-            let (each, values) = if is_once { (rows, column.values.len()) } else { (1, column.all_values(rows)) };
+            let feature = &features.all[position];
+            let (each, bags) = if part.is_stored_once(feature, position) { (rows, 1) } else { (1, rows) };
+            // A missing scalar has its stand-in.
+            let values = if feature.is_ragged() { column.all_values(bags) } else { bags };
             repeats.extend(repeat_n(each as i64, values));
         }
     }

@@ -22,6 +22,7 @@ from rawserve.api.openapi import with_predictions
 from rawserve.api.paths import DOCS_FILES_PATH, DOCS_PATH, SCHEMA_PATH, prediction_route, read_headers
 from rawserve.api.predictions import prediction_routes
 from rawserve.api.replies import error_reply, json_response
+from rawserve.api.retrieval import add_retrieval_routes
 from rawserve.api.routes import add_health_routes, add_model_routes
 from rawserve.serving.errors import EXPECTED_ERRORS
 from rawserve.serving.jobs import AUTHORIZATION
@@ -97,6 +98,7 @@ class App(FastAPI):
         public = APIRouter()
         guarded = APIRouter(dependencies=self._dependencies, dependency_overrides_provider=self)
         add_health_routes(public, self._service.registry)
+        add_retrieval_routes(guarded, self._service)
         add_model_routes(guarded, self._service)
         others = [route for route in self.router.routes if not any(route is own for own in self._own_routes)]
         self._own_routes = [

@@ -51,9 +51,11 @@ def _prediction_paths(registry: Registry) -> dict[str, Schema]:
     with suppress(ServiceError):
         if default := registry.leads.get(registry.resolve(None)):
             operations["/predict"] = _native_operation(default)
+            operations |= _retrieval_operations("/retrieve", default)
     for name, served in registry.leads.items():
         model = f"/models/{quote(name, safe='')}"
         operations[f"{model}/predict"] = _native_operation(served)
+        operations |= _retrieval_operations(f"{model}/retrieve", served)
         operations[f"/v1{model}:predict"] = _operation(
             V1_TAG, _request(served), example_request(served.model), _object(_answers(served))
         )
@@ -77,6 +79,27 @@ def _operation(tag: str, request: Schema, example: object, response: Schema) -> 
 def _native_operation(served: ModelVersion) -> Schema:
     response = _object({**_answers(served), "model": _TEXT, "version": _TEXT}, required=["model", "version"])
     return _operation("predict", _request(served), example_request(served.model), response)
+
+
+def _retrieval_operations(path: str, served: ModelVersion) -> dict[str, Schema]:
+    """None, for a model that cannot retrieve."""
+    manifest = served.model.manifest
+    if not manifest.catalogue or manifest.per_item_features() or not rankable(manifest.outputs):
+        return {}
+    key, ranking = manifest.catalogue.key, _request_parameters(served)["properties"]
+    values = {each.name: {"anyOf": [each.json_schema(), {"type": "null"}]} for each in manifest.features}
+    fields = {"exclude": _array(values.pop(key)), "top_k": ranking["top_k"], "rank_by": ranking["rank_by"]}
+    values |= {name: {"title": "ignored"} for name in manifest.ignored}
+    request = _object(
+        {"context": _object(values, additionalProperties=served.reader.ignore_unknown), **fields}, required=["top_k"]
+    )
+    row = example_request(served.model)["instances"][0]
+    example = {"context": {name: value for name, value in row.items() if name != key}, "top_k": 10}
+    items = _array({"type": ["integer", "string"]})
+    answer = {"items": items, "predictions": _answers(served)["predictions"], "model": _TEXT, "version": _TEXT}
+    operation = _operation("predict", request, example, _object(answer, required=list(answer)))
+    operation["responses"]["200"]["description"] = "The best items' keys, highest first, and their predictions."
+    return {path: {**operation, "summary": "Find the best items of the catalogue"}}
 
 
 def _tensor_operation(served: ModelVersion) -> Schema:

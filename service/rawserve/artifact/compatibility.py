@@ -42,7 +42,13 @@ def breaking_changes(old: Manifest, new: Manifest) -> list[Change]:
             cause = _new_weights(before[name], feature, before) or _narrowing(before[name], feature)
         if cause:
             changes.append(Change(name, cause))
+    if _can_retrieve(old) and not _can_retrieve(new):
+        changes.append(Change("retrieve", "is gone, since the catalogue and the context do not hold every feature"))
     return changes + list(_output_changes(old, new))
+
+
+def _can_retrieve(manifest: Manifest) -> bool:
+    return bool(manifest.catalogue) and not manifest.per_item_features()
 
 
 def _new_weights(old: Feature | None, new: Feature, before: Container[str]) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from rawserve.artifact.devices import CPU
+from rawserve.artifact.manifest import Manifest
 from rawserve.artifact.model import Model
 from rawserve.artifact.warm_up import example_rows
 from rawserve.signature.features import Feature
@@ -34,12 +35,18 @@ def describe(model: Model) -> dict[str, Any]:
         "features": [_feature(each) for each in manifest.features],
         "checked_rows": None if manifest.checked_rows is msgspec.UNSET else manifest.checked_rows,
         "ignored": list(manifest.ignored),
-        "pooled_once": sorted(manifest.spread_lists, key=model.signature.positions.__getitem__),
+        "pooled_once": [each.name for each in manifest.features if _is_pooled_once(manifest, each.name)],
+        "context": list(manifest.context.features) if manifest.context else [],
+        "catalogue": msgspec.to_builtins(manifest.catalogue or None),
         "outputs": msgspec.to_builtins(manifest.outputs),
         "label": msgspec.to_builtins(manifest.label),
         "validation_unknown_rates": manifest.validation_unknown_rates,
         "example": example_request(model),
     }
+
+
+def _is_pooled_once(manifest: Manifest, name: str) -> bool:
+    return any(name in spread.features for spread in manifest.spreads)
 
 
 def _feature(feature: Feature) -> Any:

@@ -67,7 +67,7 @@ def load(
             written to. By default the model has a copy in memory.
 
     Returns:
-        The model. Its public methods are `predict` and `answer`, and any thread may call them.
+        The model. Its public methods are `predict`, `answer` and `retrieve`, and any thread may call them.
 
     Raises:
         ModelError: If the file is missing, damaged or cannot be served, or if the device cannot be used.

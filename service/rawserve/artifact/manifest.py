@@ -10,12 +10,13 @@ from rawserve.artifact.errors import ModelError
 from rawserve.artifact.protobuf import metadata, open_model
 from rawserve.signature.batch import AnyFeature, Signature
 from rawserve.signature.elements import ElementName
-from rawserve.signature.features import check_shape
-from rawserve.signature.spreads import Spread
+from rawserve.signature.features import Category, Id, check_shape
+from rawserve.signature.spreads import ContextSpread, Spread
 
 METADATA_KEY = "rawserve"
-FORMAT = 2
-"""The latest. Every earlier format is read too."""
+CATALOGUE_KEY = "rawserve.catalogue"
+FORMAT, COMPILED_FORMAT = 2, 3
+"""What `export` and `wrap` write, and what `compile` does, which is the latest. Every earlier one is read too."""
 FUNCTION_DOMAIN = "rawserve"
 PRIVATE_PREFIX = "__"
 UNKNOWN_COUNTS = "__unknown"
@@ -31,7 +32,7 @@ class Output(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     `classes` is for an output that clients get as a map of class to number. `per_label` is for a graph that gives a
     matrix [B, classes] for each label, in a list or along a first axis.
 
-    `role` and `labels`, a classifier's classes in their order, are read from the graph at load, and are never stored.
+    `role` and `labels`, a classifier's classes in their order, are read from the graph at load, unless it is compiled.
     """
 
     name: str
@@ -78,6 +79,17 @@ class DataFile(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError("its data file's name must end in .data, and have no folder")
 
 
+class Catalogue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The items that a file holds: the feature that names one, their number, and the features that moved in.
+
+    The metadata entry `CATALOGUE_KEY` lists their keys, in JSON.
+    """
+
+    key: str
+    items: Annotated[int, msgspec.Meta(ge=1)]
+    features: tuple[str, ...]
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """A model's features and outputs, and what else its graph cannot say.
 
@@ -91,6 +103,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     that training left out, which clients may still send.
 
     `checked_rows` is for a wrapped file: how many rows got their owner's scores, and so 0 if it is unverified.
+
+    Format 3 adds the `context` and the `catalogue`. Its features hold their bounds, and its outputs their roles.
     """
 
     format: int = 1
@@ -107,6 +121,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     repeats: str | None = None
     ignored: tuple[str, ...] = ()
     checked_rows: int | msgspec.UnsetType = msgspec.UNSET
+    context: ContextSpread | msgspec.UnsetType = msgspec.UNSET
+    catalogue: Catalogue | msgspec.UnsetType = msgspec.UNSET
 
     def __post_init__(self) -> None:
         names = {feature.name for feature in self.features}
@@ -122,18 +138,32 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
                 feature.check_restrictions()
             except ValueError as error:
                 raise ValueError(f"feature {feature.name!r}: {error}") from None
+        keys = {feature.name for feature in self.features if isinstance(feature, Id | Category)}
+        if self.catalogue and self.catalogue.key not in keys:
+            raise ValueError("its catalogue's key is not an id or a category of this model")
         self.signature()  # Checks what one feature says of another.
         for output in self.outputs:
             check_shape(output.shape, _MAX_OUTPUT_VALUES)
 
     @property
     def spread_lists(self) -> set[str]:
-        return {name for spread in self.spreads for name in spread.features}
+        """The features that the graph takes once if they are in a request's context."""
+        return {name for spread in (*self.spreads, *filter(None, [self.context])) for name in spread.features}
+
+    def per_item_features(self) -> list[str]:
+        """Those that are neither the catalogue's key nor in the context. A model that has any cannot retrieve."""
+        taken = {self.catalogue and self.catalogue.key, *(self.context.features if self.context else ())}
+        return [feature.name for feature in self.features if feature.name not in taken]
 
     def signature(self, takes_nan: bool = False) -> Signature:
         repeats = None if self.repeats is None else (self.repeats, self.counted)
         return Signature(
-            self.features, takes_nan=takes_nan, spreads=self.spreads, repeats=repeats, ignored=self.ignored
+            self.features,
+            takes_nan=takes_nan,
+            spreads=self.spreads,
+            repeats=repeats,
+            ignored=self.ignored,
+            context=self.context or None,
         )
 
 
@@ -149,8 +179,9 @@ def decode_manifest(text: str | bytes) -> Manifest:
     upgrade = "if a newer rawmodel made the file, upgrade rawserve"
     try:
         version = msgspec.json.decode(text, type=_Header).format
-        if not 1 <= version <= FORMAT:
-            raise ModelError(f"its manifest has format {version}, and this rawserve reads 1 to {FORMAT}; {upgrade}")
+        if not 1 <= version <= COMPILED_FORMAT:
+            known = f"this rawserve reads 1 to {COMPILED_FORMAT}"
+            raise ModelError(f"its manifest has format {version}, and {known}; {upgrade}")
         return msgspec.json.decode(text, type=Manifest)
     except msgspec.ValidationError as error:
         raise ModelError(f"its manifest is not understood ({error}); {upgrade}") from None

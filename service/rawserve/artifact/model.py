@@ -17,12 +17,21 @@ from rawserve.artifact.errors import SQUEEZE_HINT, ModelError, RowAxisError, abo
 from rawserve.artifact.external_data import Weights, open_data
 from rawserve.artifact.graph_view import open_view
 from rawserve.artifact.interface import check_interface, infer_manifest, takes_one_row
-from rawserve.artifact.manifest import METADATA_KEY, UNKNOWN_COUNTS, decode_manifest, stored_manifest
+from rawserve.artifact.manifest import (
+    CATALOGUE_KEY,
+    COMPILED_FORMAT,
+    METADATA_KEY,
+    UNKNOWN_COUNTS,
+    decode_manifest,
+    stored_manifest,
+)
 from rawserve.artifact.parameters import Explanation, read_parameters
 from rawserve.artifact.pipeline import FORM_WORDS, Form, Pipeline
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
+from rawserve.artifact.protobuf import metadata, open_model
 from rawserve.artifact.python_rows import Request, Row, Rows, read_python
 from rawserve.artifact.restrictions import restrict
+from rawserve.artifact.retrieval import Keys, Query, Retrieval
 from rawserve.artifact.session import RUN_OPTIONS, open_session, run_error, runtime_message, start_session
 from rawserve.artifact.workload import size_decides_time
 from rawserve.signature.batch import Batch
@@ -42,7 +51,7 @@ class Result(msgspec.Struct):
 
 
 class Model:
-    """A model that is ready to score, as `rawserve.load` returns it. Only `predict` and `answer` are public."""
+    """A model that is ready to score, as `rawserve.load` returns it. Its `predict`, `answer` and `retrieve` are public."""
 
     def __init__(
         self,
@@ -76,6 +85,7 @@ class Model:
             if self.manifest.data != data or (wanted and self.manifest.kernels != wanted):
                 raise ModelError("it changed while it was loading")
             self._read_graph(real_path)
+            self.keys = self._read_keys(real_path)
         except OSError as error:
             raise ModelError(f"{path}: {error.strerror}: {error.filename or 'while it was read'}") from None
         except (ModelError, UnicodeDecodeError) as error:
@@ -131,7 +141,23 @@ class Model:
                 self.size_decides_time = size_decides_time(view, (next(iter(each.tensor_shapes)) for each in features))
         except (ValueError, IndexError) as error:  # ONNX Runtime has just taken it, so it is no longer that file.
             raise ModelError(f"its graph cannot be read ({error}); it may have changed while it was loading") from None
-        self.manifest = msgspec.structs.replace(self.manifest, features=features, outputs=outputs)
+        if (
+            self.manifest.format < COMPILED_FORMAT
+        ):  # `compile` has stored what it read from the graph before its passes.
+            self.manifest = msgspec.structs.replace(self.manifest, features=features, outputs=outputs)
+
+    def _read_keys(self, path: Path) -> Keys | None:
+        if not (catalogue := self.manifest.catalogue):
+            return None
+        (feature,) = (each for each in self.manifest.features if each.name == catalogue.key)
+        try:
+            with open_model(path) as model:
+                spelt = msgspec.json.decode(metadata(model, CATALOGUE_KEY) or "", type=list[int | str])
+            if len(spelt) != catalogue.items:
+                raise ValueError(f"they are {len(spelt):,} in place of {catalogue.items:,}")
+            return Keys(feature, spelt)
+        except ValueError as error:
+            raise ModelError(f"its catalogue's keys are damaged ({error}); compile it again") from None
 
     def read(self, reader: Reader, rows: Rows, context: Row | None, parameters: dict[str, Any]) -> Request:
         """Checks Python rows or a table, within the reader's limits. Raises `InputError`."""
@@ -214,6 +240,37 @@ class Model:
         explained = {at.item(): self.explain(batch, ran.unknown) for at, batch, ran in pieces} if explains else None
         reply = request.reply(outputs, in_order(answers, positions) if pieces else no_rows(outputs), explained)
         return {**reply, "model": self.path.stem, "version": self.version}
+
+    def retrieve(
+        self, context: Row | None = None, *, top_k: int, exclude: Sequence[Any] = (), rank_by: str | None = None
+    ) -> dict[str, Any]:
+        """Score every item of the model's catalogue for one context, and return the reply that `POST /retrieve` would.
+
+        Args:
+            context: The features of the user, or of whatever else the items are scored for.
+            top_k: How many items to return.
+            exclude: The keys of items to leave out. Those that the catalogue lacks are passed over.
+            rank_by: The output to rank by, as for `answer`.
+
+        Returns:
+            A dict of `items`, which are keys, highest first; their `predictions`; `model`; and `version`.
+
+        Raises:
+            InputError: If an argument holds something that the model cannot take, or if the model has a feature that
+                `rawmodel compile` put in neither its catalogue nor its context.
+            ModelError: If the model fails, or gives NaN or infinity.
+        """
+        search = self.start_retrieval(Reader(self.signature), Query(context, top_k, exclude, rank_by), BatchLimits())
+        while search.has_more:
+            batch, positions = search.next_batch()
+            search.add(arrays := self.run(batch).arrays)
+            if error := find_non_finite(self.manifest.outputs, arrays, positions):
+                raise error
+        return {**search.reply(*search.result()), "model": self.path.stem, "version": self.version}
+
+    def start_retrieval(self, reader: Reader, query: Query, limits: BatchLimits) -> Retrieval:
+        may_grow = self.device.card is None and not self.rows_run_alone
+        return Retrieval(self.manifest, self.keys, reader, query, self.batch_limits(limits), may_grow)
 
     def explain(self, batch: Batch, unknown: Sequence[int]) -> Explanation:
         """For a batch of one row, and the counts that running it gave."""

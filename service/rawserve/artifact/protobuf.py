@@ -48,14 +48,14 @@ def fields(span: Span) -> Iterator[tuple[int, int | Span]]:
     """Each field's number and value, one at a time. A float comes as its bytes."""
     file, at, end, _ = span
     while at < end:
-        file.seek(field_start := at)
+        file.seek(first := at)
         field, wire_type = divmod(_varint(file), 8)
         value: int | Span
         if wire_type == _VARINT:
             value, at = _signed(_varint(file)), file.tell()
         else:
             at = (_varint(file) if wire_type == _SIZED else _FIXED_BYTES.get(wire_type, end)) + file.tell()
-            value = Span(file, file.tell(), at, field_start)
+            value = Span(file, file.tell(), at, first)
         if at > end:
             raise ValueError("not an ONNX model")
         yield field, value
@@ -71,7 +71,12 @@ def packed_integers(span: Span) -> Iterator[int]:
 
 def sized_field(field: int, content: bytes) -> bytes:
     """The encoding of a field that holds a string or a message."""
-    return _encode_varint(field * 8 + _SIZED) + _encode_varint(len(content)) + content
+    return field_start(field, len(content)) + content
+
+
+def field_start(field: int, size: int) -> bytes:
+    """What comes before so many bytes of a string or a message."""
+    return _encode_varint(field * 8 + _SIZED) + _encode_varint(size)
 
 
 def integer_field(field: int, number: int) -> bytes:

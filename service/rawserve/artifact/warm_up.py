@@ -64,7 +64,7 @@ def _check_probe(model: Model, probe: Probe) -> None:
     reader = Reader(model.stored_signature)
     rows = reader.read_rows(probe.rows, place="probe")
     _check_answers(model, probe, [rows], 0)
-    if model.manifest.spreads:
+    if model.manifest.spread_lists:
         _check_answers(model, probe, [reader.read_rows([{}, {}], probe.rows[0], "probe"), rows], 2)
 
 

@@ -31,6 +31,11 @@ def render(description: dict[str, Any]) -> Iterator[str]:
         yield f"on the CPU {', '.join(on_cpu) or 'none'}"
     if names := description["pooled_once"]:
         yield f"context    pools once: {', '.join(map(_printable, names))}"
+    if names := description["context"]:
+        yield f"context    runs once: {', '.join(map(_printable, names))}"
+    if catalogue := description["catalogue"]:
+        stored = ", ".join(map(_printable, catalogue["features"]))
+        yield f"catalogue  {catalogue['items']:,} items by {_printable(catalogue['key'])}, with {stored}"
     if names := description["ignored"]:
         yield f"ignores    {', '.join(map(_printable, names))}"
     if label := description["label"]:

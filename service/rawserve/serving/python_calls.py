@@ -1,7 +1,9 @@
-"""`Service.answer`'s protocol: Python rows in, and a dict out."""
+"""The protocols of `Service.answer` and `Service.retrieve`: Python values in, and a dict out."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+import msgspec
 
 from rawserve._core import Columns
 from rawserve.artifact.parameters import Explanation, read_parameters
@@ -36,6 +38,18 @@ class PythonDecoder:
 
     def _read_parameters(self, sent: object) -> object:
         return read_parameters(sent, self._served.model.manifest.outputs)
+
+
+class RetrievalDecoder(PythonDecoder):
+    """Only the prediction log reads through it. A shadow would score just the best items, and so seem to score high."""
+
+    is_shadowed = False
+
+
+def with_keys(no_rows: bytes, key: str, items: list[Any]) -> bytes:
+    """The JSON of a request that has a context and no rows, with a row for each of these items."""
+    envelope = msgspec.json.decode(no_rows, type=dict[str, msgspec.Raw])
+    return msgspec.json.encode({**envelope, "instances": [{key: item} for item in items]})
 
 
 class _DictEncoder:

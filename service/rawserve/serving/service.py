@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 from rawserve._core import LARGE_BYTES, Columns, release_free_memory
 from rawserve.artifact.devices import choose_device
-from rawserve.artifact.python_rows import Row, Rows
+from rawserve.artifact.python_rows import Row, Rows, request_json
+from rawserve.artifact.retrieval import Query
 from rawserve.serving.admission.budget import SMALL_BYTES, Budget, Reservation, check_body_size
 from rawserve.serving.admission.compression import CONTENT_ENCODING, decompress, decompress_if_small
 from rawserve.serving.admission.keys import ApiKeys, read_keys
 from rawserve.serving.background import BackgroundPolls, FileWatcher
 from rawserve.serving.batching.offload import DECODING
+from rawserve.serving.batching.queue import CatalogueScan
 from rawserve.serving.errors import UnavailableError, status_of
 from rawserve.serving.jobs import REQUEST_ID, ROUTING_KEY, AwaitedJob, Job, ResponseEncoder, Route, SentRequest
 from rawserve.serving.memory import sparing_the_collector
@@ -24,18 +26,21 @@ from rawserve.serving.metrics.collector import Metrics
 from rawserve.serving.metrics.store import CellStore
 from rawserve.serving.observers.log_files import prepare_folder
 from rawserve.serving.observers.prediction_log import PredictionLog
-from rawserve.serving.python_calls import PythonDecoder
+from rawserve.serving.python_calls import PythonDecoder, RetrievalDecoder, with_keys
 from rawserve.serving.repository.journal import Journal
 from rawserve.serving.repository.registry import Destination, Registry
 from rawserve.serving.repository.reloading import Reloader
 from rawserve.serving.versions import ModelVersion
 from rawserve.settings import Settings
+from rawserve.signature.errors import LimitError
 from rawserve.signature.limits import over_limit
 
 CURRENT_REQUEST_ID: ContextVar[bytes] = ContextVar("request_id", default=b"")
 """That of the HTTP request which a user's route is answering, for the prediction log."""
 TICK_S = 0.1
 _RELEASE_MEMORY_S, _LAST_LINES_S = 2, 3
+_RETRIEVAL_ROWS = 128
+"""What a retrieval counts as in its queue. Its items would fill that alone, and one row would let thousands in."""
 
 _Decoded = tuple[Columns, ResponseEncoder, int, SentRequest | None]
 
@@ -49,7 +54,7 @@ class Worker(NamedTuple):
 
 
 class Service:
-    """The models that an app serves, with their queues, rollouts and metrics. Only `answer` is public.
+    """The models that an app serves, with their queues, rollouts and metrics. `answer` and `retrieve` are public.
 
     `create_app` makes one, as `app.state.service`, and the app's lifespan runs it.
 
@@ -114,20 +119,49 @@ class Service:
             ServiceError: If there is no such model, or the service is overloaded, not ready or too late. Its
                 `status` is 404, 503 or 504.
         """
-        if (loop := self._loop) not in (None, asyncio.get_running_loop()):  # The queues belong to one thread.
-            call = self.answer(rows, context, model=model, routing_key=routing_key, **parameters)
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, loop))
-        headers = {REQUEST_ID: CURRENT_REQUEST_ID.get()}
-        if routing_key is not None:
-            headers[ROUTING_KEY] = str(routing_key).encode(errors="backslashreplace")
-        job = AwaitedJob(Route(PythonDecoder, model, None), headers, monotonic())
-        try:
-            with self.counting_failure(job):
-                self._submit_rows(job, rows, context, parameters)
-                reply: dict[str, Any] = await job.result()
-        finally:
-            job.release()
-        return reply
+        route = Route(PythonDecoder, model, None)
+        return await self._on_own_loop(self._answer(route, _as_bytes(routing_key), rows, context, parameters))
+
+    async def retrieve(
+        self,
+        context: Row | None = None,
+        *,
+        top_k: int,
+        exclude: Sequence[Any] = (),
+        rank_by: str | None = None,
+        model: str | None = None,
+        routing_key: str | int | None = None,
+    ) -> dict[str, Any]:
+        """Find the best items of a model's catalogue, as `POST /retrieve` does.
+
+        Its batches take turns with other requests. The arguments, the result and the errors are those of
+        `Model.retrieve` and of `answer`.
+        """
+        route, query = Route(RetrievalDecoder, model, None), Query(context, top_k, exclude, rank_by)
+        return await self._on_own_loop(self.search(route, _as_bytes(routing_key), query))
+
+    async def search(self, route: Route, routing_key: bytes | None, query: Query) -> dict[str, Any]:
+        """`retrieve`, for a route that may name a version."""
+        job = self._python_job(route, routing_key)
+        with self.counting_failure(job):
+            served, _, observers = self._route(job, 0)
+            model, most = served.model, self.settings.max_retrieve_items
+            if (catalogue := model.manifest.catalogue) and catalogue.items > most:
+                raise LimitError(
+                    f"the catalogue has {catalogue.items} items, and at most {most} are searched "
+                    "(--max-retrieve-items); find candidates with an approximate index, and rank those"
+                )
+            retrieval = model.start_retrieval(served.reader, query, self.registry.batching[model.device.provider].batch)
+            context = request_json(model.signature, [], query.context, None) if observers else b""
+            scan = CatalogueScan(job, retrieval)
+            job.load(retrieval.columns, scan, 0, None, _RETRIEVAL_ROWS)
+            served.batcher.submit(job, scan)
+            items, arrays = await job.result()
+        if observers and items:
+            sent = SentRequest(with_keys(context, catalogue.key if catalogue else "", items), job.headers, observers)
+            for observe in observers:
+                observe(job, sent, arrays, 0, len(items))
+        return {**retrieval.reply(items, arrays), "model": served.name, "version": served.version}
 
     def counting_failure(self, job: AwaitedJob) -> "_FailureCounter":
         """A context in which an error, or a cancellation, abandons the job before it passes on."""
@@ -243,13 +277,33 @@ class Service:
         served.batcher.check_room()
         return destination
 
-    def _submit_rows(self, job: Job, rows: Rows, context: Row | None, parameters: dict[str, Any]) -> None:
+    async def _on_own_loop(self, call: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:
+        """The queues belong to one thread, and a route that is not async runs on another."""
+        if self._loop is None or self._loop is asyncio.get_running_loop():
+            return await call
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._loop))
+
+    def _python_job(self, route: Route, routing_key: bytes | None) -> AwaitedJob:
+        headers = {REQUEST_ID: CURRENT_REQUEST_ID.get(), **({ROUTING_KEY: routing_key} if routing_key else {})}
+        job = AwaitedJob(route, headers, monotonic())
         job.receive(job.began, self._timeout_s)
-        served, decoder, observers = self._route(job, 0)
-        assert isinstance(decoder, PythonDecoder)
-        columns, encoder, body = decoder.read(rows, context, parameters, as_json=bool(observers))
-        sent = SentRequest(body, job.headers, observers) if observers else None
-        self._queue(job, served, columns, encoder, len(body), sent)
+        return job
+
+    async def _answer(
+        self, route: Route, routing_key: bytes | None, rows: Rows, context: Row | None, parameters: dict[str, Any]
+    ) -> dict[str, Any]:
+        job = self._python_job(route, routing_key)
+        with self.counting_failure(job):
+            served, decoder, observers = self._route(job, 0)
+            assert isinstance(decoder, PythonDecoder)
+            columns, encoder, body = decoder.read(rows, context, parameters, as_json=bool(observers))
+            sent = SentRequest(body, job.headers, observers) if observers else None
+            self._queue(job, served, columns, encoder, len(body), sent)
+            try:
+                reply: dict[str, Any] = await job.result()
+            finally:
+                job.release()
+        return reply
 
     def _decode_large(self, job: Job, destination: Destination, body: bytes, encoding: bytes) -> _Decoded:
         served, decoder, observers = destination
@@ -300,6 +354,10 @@ class Service:
                 raise over_limit(found, self.replies.limit, "max_reply_bytes")
             job.reserve(Reservation(self.replies, served.name), size)
         served.batcher.submit(job)
+
+
+def _as_bytes(routing_key: str | int | None) -> bytes | None:
+    return None if routing_key is None else str(routing_key).encode(errors="backslashreplace")
 
 
 class _FailureCounter:

@@ -1,6 +1,6 @@
 """A model's features taken together, and the batch of tensors that checked columns make."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from itertools import starmap, zip_longest
 from operator import mul
@@ -14,7 +14,7 @@ from rawserve._core import measure as measure_natively
 from rawserve.signature.features import Category, Datetime, Feature, Id, Number, Tensors, Vector
 from rawserve.signature.lists import CategoryList, IdList, ListFeature, NumberList, Text, VectorList
 from rawserve.signature.rules import Rules
-from rawserve.signature.spreads import Spread, linked_lists
+from rawserve.signature.spreads import ContextSpread, Spread, linked_lists
 
 AnyFeature = Id | Category | Number | Datetime | Vector | IdList | CategoryList | NumberList | VectorList | Text
 
@@ -65,8 +65,8 @@ class Signature:
     """The features that a model takes, in order.
 
     `takes_nan` is for a plain file: a gap inside a vector or a list of floats reaches its graph as NaN, unless the
-    feature's bounds refuse that. `spreads` and `repeats` are a graph's optional inputs; `repeats` is that input's name,
-    and the features that it counts.
+    feature's bounds refuse that. `spreads`, `context` and `repeats` are a graph's optional inputs; `repeats` is that
+    input's name, and the features that it counts.
     A request may hold the `ignored` names, whose values are skipped.
     """
 
@@ -78,6 +78,7 @@ class Signature:
         spreads: Sequence[Spread] = (),
         repeats: tuple[str, Sequence[str]] | None = None,
         ignored: Sequence[str] = (),
+        context: ContextSpread | None = None,
     ) -> None:
         self.ignored = frozenset(ignored)
         self.features = tuple(features)
@@ -96,11 +97,24 @@ class Signature:
                 for position in positions:
                     rules[position] = replace(rules[position], spread_with=positions, compact=all(flags))
 
-        def optional(tensor: str, names: Sequence[str]) -> tuple[str, list[int]]:
-            return tensor, [lists[name] for name in names if name in lists]
+        inputs = [(spread.tensor, [lists[name] for name in spread.features]) for spread in spreads]
+        repeatable = lists
+        if context is not None:
+            shared = self._share_context(context, rules, is_compact)
+            inputs.append((context.tensor, list(shared.values())[:1]))
+            repeatable = lists | shared
+        counted = repeats and (repeats[0], [repeatable[name] for name in repeats[1] if name in repeatable])
+        self.native = NativeSignature(rules, inputs, counted, ignored)
 
-        inputs = [optional(spread.tensor, spread.features) for spread in spreads]
-        self.native = NativeSignature(rules, inputs, repeats and optional(*repeats), ignored)
+    def _share_context(self, context: ContextSpread, rules: list[Rules], spread: Container[str]) -> dict[str, int]:
+        """Changes the rules of its features, and returns their positions."""
+        if not context.features or any(name not in self.positions or name in spread for name in context.features):
+            raise ValueError("its context must name features of this model that have no other spread")
+        shared = {name: self.positions[name] for name in context.features}
+        together = tuple(shared.values())
+        for name, at in shared.items():
+            rules[at] = replace(rules[at], spread_with=together, compact=True, broadcast=name in context.broadcast)
+        return shared
 
     def __getstate__(self) -> dict[str, Any]:
         return {"features": self.features, "takes_nan": self._takes_nan}

@@ -45,8 +45,10 @@ class Rules:
     weights: int | None = None
     """The position of the feature that holds them."""
     spread_with: tuple[int, ...] = ()
-    """The positions of this list and those linked to it, if the graph can spread them once all are in a context."""
+    """The positions of this feature and those that go with it, if the graph can spread them once all are in a context."""
     compact: bool = False
+    broadcast: bool = False
+    """Whether it counts for each row even if it is stored once, because the graph repeats it."""
     takes_nan: bool = False
     """Whether a gap inside a vector or a list reaches the graph as NaN."""
     is_plain: bool = False

@@ -1,4 +1,4 @@
-"""Broadcasting one bag of a list to many rows, so that a context's list is looked up and pooled once."""
+"""Broadcasting one bag of a list, or one whole context, to many rows, so that the graph works on it once."""
 
 from collections.abc import Iterable
 
@@ -18,6 +18,16 @@ class Spread(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     tensor: str
     features: tuple[str, ...]
     compact: bool = False
+
+
+class ContextSpread(Spread, frozen=True, kw_only=True):
+    """A compact spread for features of any kind, whose inputs hold one entry for each context. It names each row's.
+
+    The graph repeats the `broadcast` lists for each row, so they count in the limits as if each row had them.
+    """
+
+    compact: bool = True
+    broadcast: tuple[str, ...] = ()
 
 
 def linked_lists(features: Iterable[Feature]) -> list[list[ListFeature]]:

@@ -14,7 +14,7 @@ from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import no_rows
 from rawserve.serving.batching.inline import InlinePolicy
 from rawserve.serving.batching.offload import ENCODING
-from rawserve.serving.batching.queue import Part, Queue, SplitRequest, request_of
+from rawserve.serving.batching.queue import CatalogueScan, Part, Queue, SplitRequest, is_scan, request_of
 from rawserve.serving.batching.runs import Collated, ModelThread, Run, Runner, encode_replies, hand_out_copies
 from rawserve.serving.batching.spare_time import SpareTime
 from rawserve.serving.errors import DeadlineError, UnavailableError
@@ -112,12 +112,12 @@ class Batcher:
         if queue.body_bytes >= self._policy.max_queue_bytes:
             raise UnavailableError(f"overloaded: {queue.body_bytes} bytes are waiting (--max-queue-bytes); retry later")
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Job, scan: CatalogueScan | None = None) -> None:
         """Takes a job that is loaded."""
         if not job.rows:
             self._loop.call_soon(self._answer_empty, job)
             return
-        self._queue.add(job)
+        self._queue.add(job, scan)
         if job.deadline < self._alarm_at:
             self._set_alarm(job.deadline)
         if self._wake is None or self._policy.max_wait_ms or self.failing_since:
@@ -221,7 +221,7 @@ class Batcher:
         self.running_since = self.running_since or monotonic()
         if is_ahead:
             self._thread.start(jobs, self._collate_ahead(jobs, size))
-        elif jobs and self._inline.allows(size) and (run := self._runner.attempt(jobs)):
+        elif jobs and not is_scan(jobs) and self._inline.allows(size) and (run := self._runner.attempt(jobs)):
             self._deliver([run])
         else:
             self._thread.start(jobs, None)
@@ -254,13 +254,15 @@ class Batcher:
             self.failing_since = now
             log.error("the session fails on a row that it ran before: %s", self._runner.fault)
         for run in runs:
-            if run.batch is not None:
-                self._metrics.record_batch(run.batch, run.unknown, run.arrays)
+            # A scan's rows say nothing of what clients send, nor of how long their batches take.
+            batch = None if is_scan(run.jobs) else run.batch
+            if batch is not None:
+                self._metrics.record_batch(batch, run.unknown, run.arrays)
             if run.jobs and isinstance(part := run.jobs[0], Part):
                 self._deliver_part(part, run)
             else:
                 self._answer(run)
-            if run.batch is not None and run.batch.rows == size.rows:
+            if batch is not None and batch.rows == size.rows:
                 self._inline.note(size, run.collate_s + run.infer_s, run.encode_s, run.output_values)
 
     def _answer(self, run: Run) -> None:

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from rawserve._core import Columns
 from rawserve.artifact.predictions import Arrays, in_order
+from rawserve.artifact.retrieval import Retrieval
 from rawserve.serving.jobs import Answer, Headers, Job
 from rawserve.serving.metrics.store import Cells
-from rawserve.signature.batch import Size, measure
-from rawserve.signature.cutting import ONE_ROW, BatchLimits, Piece, cut
+from rawserve.signature.batch import Batch, Size, measure
+from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
 
 
 class SplitRequest:
@@ -24,11 +26,16 @@ class SplitRequest:
 
     def __init__(self, whole: Job, limits: BatchLimits) -> None:
         self.whole = whole
-        self.pieces = cut(whole.columns, limits)
-        self.positions: list[NDArray[np.int64]] = []
+        self._pieces = cut(whole.columns, limits)
+        self._positions: list[NDArray[np.int64]] = []
         self.collate_s = self.infer_s = 0.0
         self.arrays: Arrays = ()
         self._answers: list[Arrays] = []
+
+    def next_part(self) -> "Part":
+        columns, positions = next(self._pieces)
+        self._positions.append(positions)
+        return Part(self, columns, positions, is_last=len(columns) == self.whole.rows)
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Answer]:
         self._answers.append(arrays)
@@ -38,20 +45,51 @@ class SplitRequest:
         """Once every piece has run. Safe on any thread."""
         if self.whole.finished:
             return b""
-        self.arrays = in_order(self._answers, self.positions)
+        self.arrays = in_order(self._answers, self._positions)
         self._answers.clear()
         return self.whole.encoder.encode(self.arrays, [len(self.whole.columns)])[0]
 
 
-class Part(Job):
-    """One piece of a split request, which is a batch by itself. `positions` are its rows' in the request."""
+class CatalogueScan(SplitRequest):
+    """A retrieval, which runs a batch of items at a time. Its answer is the `Retrieval.result`."""
 
-    def __init__(self, split: SplitRequest, piece: Piece) -> None:
+    def __init__(self, whole: Job, retrieval: Retrieval) -> None:
+        super().__init__(whole, ONE_ROW)
+        self._retrieval = retrieval
+
+    def next_part(self) -> "Part":
+        batch, positions = self._retrieval.next_batch()
+        return Part(self, self.whole.columns, positions, not self._retrieval.has_more, batch)
+
+    def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Answer]:
+        self._retrieval.add(arrays)
+        return [b""]
+
+    def reply(self) -> Answer:
+        return self._retrieval.result()
+
+
+class Part(Job):
+    """One piece of a split request, which is a batch by itself. `positions` are its rows' in the request.
+
+    A scan's part comes as a `batch`, and has positions in the catalogue.
+    """
+
+    def __init__(
+        self,
+        split: SplitRequest,
+        columns: Columns,
+        positions: NDArray[np.int64],
+        is_last: bool,
+        batch: Batch | None = None,
+    ) -> None:
         super().__init__(None, {}, split.whole.began)
-        self.split, self.positions = split, piece.positions
-        self.load(piece.columns, split, 0, None)
-        self.is_last = self.rows == split.whole.rows
-        split.positions.append(self.positions)
+        self.split, self.positions, self.is_last, self.batch = split, positions, is_last, batch
+        self.load(columns, split, 0, None, len(positions))
+
+
+def is_scan(jobs: list[Job]) -> bool:
+    return bool(jobs) and isinstance(jobs[0], Part) and jobs[0].batch is not None
 
 
 def request_of(job: Job) -> Job:
@@ -74,8 +112,8 @@ class Queue:
     def __iter__(self) -> Iterator[Job]:
         return iter(self._jobs)
 
-    def add(self, job: Job) -> None:
-        self._jobs[job] = None if job.encoder.explanations is None else SplitRequest(job, ONE_ROW)
+    def add(self, job: Job, scan: CatalogueScan | None = None) -> None:
+        self._jobs[job] = scan if job.encoder.explanations is None else SplitRequest(job, ONE_ROW)
         self.rows += job.rows
         self.values += job.values
         self.body_bytes += job.body_bytes
@@ -138,12 +176,14 @@ class Queue:
     def _take_part(self) -> Part:
         job = next(iter(self._jobs))
         split = self._jobs.pop(job) or SplitRequest(job, self._limits)
-        part = Part(split, next(split.pieces))
-        # A context's list that is pooled once is in every part, but was counted once.
-        values = job.values if part.is_last else min(job.values, part.values)
-        job.rows -= part.rows
+        part = split.next_part()
+        # A scan keeps its weight in the queue to the end. A context that comes once is in every part, but counted once.
+        rows, values = (0, 0) if part.batch else (part.rows, min(job.values, part.values))
+        if part.is_last:
+            rows, values = job.rows, job.values
+        job.rows -= rows
         job.values -= values
-        self._subtract(part.rows, values)
+        self._subtract(rows, values)
         if job.rows:
             self._jobs[job] = split
         else:

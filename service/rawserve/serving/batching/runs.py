@@ -64,6 +64,8 @@ class Runner:
     def collate(self, jobs: list[Job]) -> Collated:
         """Safe on any thread."""
         started = monotonic()
+        if isinstance(part := jobs[0], Part) and part.batch is not None:
+            return Collated(part.batch, 0.0)
         batch = self._model.signature.collate_for_session(*[job.columns for job in jobs])
         return Collated(batch, monotonic() - started)
 

@@ -209,7 +209,7 @@ class Registry:
 
     def _destination(self, route: Route, served: ModelVersion, shadow: Shadow | None) -> Destination:
         decoder, observers = route.protocol(served), []
-        if shadow is not None and shadow.served is not served:
+        if shadow is not None and shadow.served is not served and getattr(decoder, "is_shadowed", True):
             observers.append(shadow.observer(served, route.protocol(shadow.served)))
         if self._prediction_log is not None:
             observers.append(self._prediction_log.observer(served, decoder))
