@@ -76,6 +76,43 @@ def test_svms_whose_margins_the_converter_took_for_probabilities_are_refused_wit
     assert [each["output_label"] for each in answers] == classifier.predict(INPUTS[:12]).tolist()
 
 
+TARGETS = {
+    "two classes": np.digitize(NOISY, [1.5]),
+    "three classes": np.digitize(NOISY, [0, 1]),
+    "two labels": np.stack([NOISY > 1, INPUTS[:, 0] > 0.8], 1).astype(int),
+}
+VECTOR_SPEC = {"features": {"X": {"kind": "vector", "size": 2}}}
+
+
+@pytest.mark.filterwarnings("ignore:Attribute `prob", "ignore:The `probability`", "ignore:.*unverified")
+@pytest.mark.parametrize(("probability", "raw_scores"), [(True, False), (True, True), (False, True)])
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_vs_rest_svms_choose_labels_by_their_margins(tmp_path, target, probability, raw_scores):
+    classifier = OneVsRestClassifier(SVC(probability=probability, random_state=0)).fit(INPUTS, TARGETS[target])
+    graph = to_onnx(classifier, INPUTS[:1], options={id(classifier): {"zipmap": False, "raw_scores": raw_scores}})
+    (tmp_path / "m.onnx").write_bytes(graph.SerializeToString())
+    rm.wrap(graph, VECTOR_SPEC, tmp_path / "w.onnx")
+    inputs = np.random.default_rng(1).normal(size=(300, 2)).astype(np.float32)
+    scores = (classifier.decision_function if raw_scores else classifier.predict_proba)(inputs).reshape(300, -1)
+    for name in ("m.onnx", "w.onnx"):
+        answers = rawserve.load(tmp_path / name, device="cpu").predict({"X": inputs})
+        assert [each["label"] for each in answers] == classifier.predict(inputs).tolist()
+        assert [each["probabilities"][-1] for each in answers] == pytest.approx(scores[:, -1], abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Attribute `prob", "ignore:The `probability`", "ignore:.*unverified")
+@pytest.mark.parametrize(("has_both", "remedy"), [(False, "convert it with .*raw_scores"), (True, "wrap .* again")])
+def test_svms_that_were_wrapped_with_reversed_labels_are_refused(tmp_path, monkeypatch, has_both, remedy):
+    classifier = OneVsRestClassifier(SVC(probability=has_both)).fit(INPUTS, TARGETS["three classes"])
+    graph = to_onnx(classifier, INPUTS[:1], options={id(classifier): {"raw_scores": has_both}})
+    with monkeypatch.context() as patch:  # Release 2 made no repairs.
+        for module in ("rawserve.artifact.session", "rawmodel.wrapping.source"):
+            patch.setattr(f"{module}.repaired", lambda source, *_: source)
+        rm.wrap(graph, VECTOR_SPEC, tmp_path / "w.onnx")
+    with pytest.raises(rawserve.ModelError, match=remedy):
+        rawserve.load(tmp_path / "w.onnx", device="cpu")
+
+
 def test_service_ranks_two_classes_and_refuses_to_rank_three(tmp_path):
     two = LogisticRegression()
     converted(tmp_path / "two.onnx", two, [-1, 7])

@@ -10,7 +10,7 @@ from rawserve.artifact.graph_view import ModelView
 from rawserve.artifact.protobuf import read_model_fields
 from rawserve.artifact.repairs.editor import Editor
 from rawserve.artifact.repairs.large_integers import compare_exactly
-from rawserve.artifact.repairs.margins import order_margins
+from rawserve.artifact.repairs.margins import repair_margins
 from rawserve.artifact.repairs.text import repair_text
 
 _DEFAULT_LOCALE = "en_US.UTF-8"
@@ -36,7 +36,7 @@ def _use_built_in_locale(op: Editor) -> None:
             op.change(node, None, **changed)
 
 
-STORED_REPAIRS: tuple[Repair, ...] = (repair_text, compare_exactly, order_margins)
+STORED_REPAIRS: tuple[Repair, ...] = (repair_text, compare_exactly, repair_margins)
 """Those that suit every host."""
 
 

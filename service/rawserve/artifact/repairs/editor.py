@@ -60,17 +60,23 @@ class Editor:
         node: GraphNode,
         inputs: Sequence[str] | None = None,
         outputs: Sequence[str] | None = None,
+        *,
+        is_second: bool = False,
         **changed: Attribute | None,
     ) -> str:
-        """Makes the node again with these changes, and returns its last output. None takes an attribute away."""
+        """Makes the node again with these changes, and returns its last output. None takes an attribute away.
+
+        A copy that `is_second`, beside the node itself, needs a name of its own.
+        """
         kept = [span.read() for name, span in node.attributes.spans.items() if name not in changed]
         new = [_attribute(name, value) for name, value in changed.items() if value is not None]
         outputs = outputs or [self.new_name() for _ in node.outputs]
-        self._append(node.operator, inputs or node.inputs, outputs, node.name, kept + new, node.domain)
+        name = self.new_name() if is_second else node.name
+        self._append(node.operator, inputs or node.inputs, outputs, name, kept + new, node.domain)
         return outputs[-1]
 
     def change(self, node: GraphNode, inputs: Sequence[str] | None = None, **changed: Attribute | None) -> None:
-        self.copy(node, inputs, node.outputs, **changed)
+        self.copy(node, inputs, node.outputs, is_second=False, **changed)
         self._edits[node.span.start], self._waiting = self._waiting, []
 
     def replace(self, node: GraphNode, result: str) -> None:

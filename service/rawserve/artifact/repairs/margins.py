@@ -1,4 +1,7 @@
-"""An `SVC` of two classes without probabilities, to each of which ONNX Runtime gives the other's margin."""
+"""Repairs the margins of a converted `SVC` of two classes, alone or as a machine of a `OneVsRestClassifier`.
+
+ONNX Runtime gives each class the other's margin, and skl2onnx confuses margins with probabilities.
+"""
 
 from collections.abc import Iterable
 
@@ -15,17 +18,51 @@ def gives_margins(node: GraphNode) -> bool:
     return node.operator == "SVMClassifier" and "prob_a" not in node.attributes.spans
 
 
-def order_margins(op: Editor) -> None:
-    """Gives the last class the `decision_function`."""
-    if not _may_repair(model := op.model):
+def repair_margins(op: Editor) -> None:
+    """Gives the last class the `decision_function`, and a `OneVsRestClassifier` the labels of its `predict`."""
+    if not (model := op.model).is_from_scikit_learn:
         return
     if _machines(model, (node.inputs[0] for node in model.graph.nodes if node.operator == "Slice")):
         raise ModelError(
             "skl2onnx took the margins of an SVC for probabilities, as it does in a OneVsRestClassifier, so its labels "
             'are wrong; convert it with options={id(classifier): {"raw_scores": True}}'
         )
+    sources = (_source(model, node.inputs[0]) for node in model.graph.nodes if _is_raw_scores(node))
+    negated = [node for node in sources if node and _gives_probabilities(node)]
+    if not _may_repair(model):
+        if negated:
+            raise ModelError("skl2onnx negated an SVC's probabilities for raw_scores; wrap the converted file again")
+        return
+    for node in negated:
+        op.change(node, prob_a=None, prob_b=None)
     for node in _machines(model, model.graph.outputs):
         op.replace(node, op("Neg", op.copy(node, outputs=[node.outputs[0], op.new_name()])))
+    for node in model.graph.nodes:
+        if node.operator in ("ArgMax", "Sign") and (margins := _deciding_margins(op, node)):
+            op.change(node, [margins])
+
+
+def _deciding_margins(op: Editor, decision: GraphNode) -> str | None:
+    """What a `OneVsRestClassifier` of SVCs should choose its labels by, if its graph has something else.
+
+    scikit-learn takes the largest margin, or for several labels each positive one. skl2onnx takes the largest
+    probability, or each score above 0.5, and every machine has its own curve from margin to probability.
+    """
+    model, is_multi_label = op.model, decision.operator == "Sign"
+    scores = _inputs(model, decision.inputs[0], "Sub")[:1] if is_multi_label else decision.inputs
+    columns = _inputs(model, scores[0], "Concat") if scores else []
+    # Two classes have one machine, and the columns are `1 - p` and `p`.
+    if is_binary := len(columns) == 2 and _inputs(model, columns[0], "Sub")[1:] == columns[1:]:
+        columns = _inputs(model, columns[1], "Concat")
+    sources = [node for name in columns for each in _inputs(model, name, "Slice")[:1] if (node := _source(model, each))]
+    if not columns or len(sources) < len(columns):
+        return None
+    if is_multi_label and all(map(_is_raw_scores, sources)):
+        return scores[0]
+    if not all(map(_gives_probabilities, sources)):
+        return None
+    pairs = [op("Neg", op.copy(node, is_second=True, prob_a=None, prob_b=None)) for node in sources]
+    return pairs[0] if is_binary else op("Concat", *(op("Gather", x, op.constant([1]), axis=1) for x in pairs), axis=1)
 
 
 def has_ordered_margins(model: ModelView) -> bool:
@@ -53,3 +90,18 @@ def _source(model: ModelView, name: str) -> GraphNode | None:
     while (node := model.producers.get(name)) and node.operator in _SAME_VALUES:
         name = node.inputs[0]
     return node if node and node.outputs[-1] == name else None
+
+
+def _inputs(model: ModelView, name: str, operator: str) -> list[str]:
+    """Those of the node that makes this tensor, if it has this operator."""
+    return node.inputs if (node := _source(model, name)) and node.operator == operator else []
+
+
+def _gives_probabilities(node: GraphNode) -> bool:
+    """Whether it is a machine of two classes that has them."""
+    return node.operator == "SVMClassifier" and len([*node.attributes.each("prob_a")]) == 1
+
+
+def _is_raw_scores(node: GraphNode) -> bool:
+    """Whether it is skl2onnx's product of a machine's scores and -1."""
+    return node.operator == "Mul" and "MulRawScores" in node.name
