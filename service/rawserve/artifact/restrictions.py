@@ -69,7 +69,7 @@ def _with_bounds(feature: AnyFeature, cells: list[Use], is_plain: bool) -> AnyFe
     if kind == "b" or isinstance(feature, Datetime):
         return feature
     may_hold_nan = is_plain and kind == "f" and not isinstance(feature, Scalar)
-    has_own_choices = is_plain and not isinstance(feature, Id | Category)
+    has_own_choices = not isinstance(feature, Id | Category)
     bounds = [_bounds(use, kind, may_hold_nan, _choices(feature, use) if has_own_choices else ()) for use in cells]
     if all(each == Bounds() for each in bounds):
         return feature

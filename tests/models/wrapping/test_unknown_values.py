@@ -133,3 +133,24 @@ def test_list_with_an_unknown_id_is_a_400_and_bench_sends_none(tmp_path):
         served = msgspec.convert(server.client.get("/models").json()["models"][0], ServedModel)
         rows = list(islice(made_rows(served), 20))
         assert server.predict(rows) == [sum(key - 70 for key in row["x"]) for row in rows]
+
+
+@pytest.mark.parametrize("encoder", [OneHotEncoder, OrdinalEncoder])
+@pytest.mark.parametrize("is_imputed", [False, True])
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_a_float_that_a_strict_encoder_lacks_is_refused_by_name(tmp_path, encoder, is_imputed, is_vector):
+    table = FRAME[["rooms", "floor"]].to_numpy(np.float32)
+    model = make_pipeline(*[SimpleImputer(strategy="most_frequent")] * is_imputed, encoder(), LogisticRegression())
+    graph = skl2onnx.to_onnx(model.fit(table, FRAME["price"] % 5 < 2), table[:1], options={"zipmap": False})
+    features = {"X": {"kind": "vector", "size": 2}} if is_vector else dict.fromkeys("ab", FEATURES["floor"])
+    rows = [
+        {"X": row} if is_vector else dict(zip("ab", row, strict=True)) for row in [*table.tolist(), [2, 5], [2, 4.5]]
+    ]
+    spec = {"features": features, "inputs": {"X": list(features)}, "outputs": "probabilities"}
+    rm.wrap(graph, spec, tmp_path / "m.onnx", check=rows[:-2], against=model.predict_proba(table))
+    loaded = rawserve.load(tmp_path / "m.onnx", device="cpu")
+    for row in rows[-2:]:
+        with pytest.raises(rawserve.InputError, match=r"\[1\]\.(b|X\[1\]): .* is not among the values"):
+            loaded.predict([rows[0], row])
+    if is_imputed and not is_vector:
+        assert loaded.predict({"a": 2})[0] == pytest.approx(model.predict_proba([[2, np.nan]])[0], abs=1e-5)
