@@ -58,6 +58,8 @@ def plain_array(array: Any, metadata: dict[bytes, bytes] | None = None) -> Any:
 def _plain_lists(array: Any) -> Any:
     items = array.flatten()
     plain = plain_array(items, array.type.value_field.metadata)
+    if pa.types.is_date(plain.type):
+        plain = plain.cast(pa.string())
     if plain is items and not (pa.types.is_list_view(array.type) or pa.types.is_large_list_view(array.type)):
         return array
     lengths = pc.list_value_length(array).fill_null(0).to_numpy()

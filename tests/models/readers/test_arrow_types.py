@@ -33,6 +33,8 @@ TYPES = {
     "time": (pa.array([time(9, 30)], pa.time64("ns")), "category", "09:30:00"),
     "duration": (pa.array([timedelta(minutes=1, milliseconds=500)]), "number", 60.5),
     "list view": (pa.array([[7]], pa.list_view(pa.int64())), "id_list", [7]),
+    "list of dates": (pa.array([[date(2025, 3, 4)]]), "category_list", ["2025-03-04"]),
+    "list of date64": (pa.array([[date(2025, 3, 4)]], pa.list_(pa.date64())), "category_list", ["2025-03-04"]),
     "list of views": (pa.array([["a"]], pa.large_list(pa.string_view())), "category_list", ["a"]),
     "fixed list of bytes": (pa.array([[b"a", b"b"]], pa.list_(pa.binary(), 2)), "category_list", ["a", "b"]),
     "list of decimals": (pa.array([[Decimal("0.5"), Decimal(1)]]), "vector", [0.5, 1]),
