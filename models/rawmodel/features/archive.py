@@ -91,7 +91,8 @@ def write_members(contents: Contents, archive: zipfile.ZipFile) -> None:
         if (vocabulary := contents.vocabularies.get(name)) is not None and not kind.chosen("share", "vocabulary"):
             keys = vocabulary.keys.view(np.uint64) if vocabulary.unsigned else vocabulary.keys
             header.vocabularies[name] = write_array(keys, archive)
-            header.booleans += [name] * isinstance(vocabulary, BooleanVocabulary)
+        if isinstance(vocabulary, BooleanVocabulary) and not kind.chosen("share"):
+            header.booleans.append(name)
     archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
 
@@ -114,10 +115,13 @@ def read_members(archive: zipfile.ZipFile) -> Contents:
         if isinstance(kind, Number) and name not in header.statistics:
             raise ValueError(f"feature {name!r} has no statistics")
         if isinstance(kind, Keyed) and kind.vocabulary is not None:
-            owned[name] = kind.vocabulary.vocabulary()
+            keys = kind.vocabulary.array
         elif not kind.chosen("share") and kind.learner().finish().vocabulary is not None:
             keys = read_array(header.vocabularies[name], archive)
-            owned[name] = BooleanVocabulary(keys) if name in header.booleans else ProvidedArray(keys, None).vocabulary()
+        else:
+            continue
+        is_boolean = name in header.booleans
+        owned[name] = BooleanVocabulary(keys) if is_boolean else ProvidedArray(keys, None).exact_vocabulary()
     vocabularies = {name: owned[owner] for name, owner in table_owners(kinds).items() if owner in owned}
     return Contents(kinds, vocabularies, header.statistics)
 

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.errors import SpecError
-from rawmodel.features.vocabulary import IdSpelling, IdVocabulary, StringVocabulary, Vocabulary
+from rawmodel.features.vocabulary import BooleanVocabulary, IdSpelling, IdVocabulary, StringVocabulary, Vocabulary
 from rawmodel.features.vocabulary_reader import VocabularyReader
+from rawmodel.readers.booleans import are_booleans
 
 
 class ProvidedArray:
@@ -32,6 +33,11 @@ class ProvidedArray:
         return self.path or self.array.tolist()
 
     def vocabulary(self) -> Vocabulary:
+        """Keys that are true and false stand for every spelling of those."""
+        is_boolean = self.array.dtype == object and are_booleans(self.array)
+        return BooleanVocabulary(self.array) if is_boolean else self.exact_vocabulary()
+
+    def exact_vocabulary(self) -> Vocabulary:
         if self.array.dtype == object:
             return StringVocabulary(self.array)
         return IdVocabulary(self.array.view(np.int64), self.array.dtype == np.uint64)

@@ -14,9 +14,6 @@ Indices = NDArray[np.int64]
 
 UNLIKELY_ID = 0x1A2B_3C4D_5E6F_7081
 """Stands for a missing id where that has an embedding of its own, and so must not be an id that anyone sends."""
-CELL_BOOLEANS = frozenset({"True", "False", "TRUE", "FALSE"})
-"""As pandas and spreadsheets write them."""
-BOOLEAN_DOUBT = "it holds True or False, and JSON's true and false are read in lower case; give it lower: true"
 
 
 class IdSpelling:

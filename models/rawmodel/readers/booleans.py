@@ -14,12 +14,12 @@ _WORDS = ({"true", "false"}, {"yes", "no"})
 # A letter may be a code, as in F for female and N for not given. So it mixes only with the words that it stands for.
 _FAMILIES = ({"t", "f", "true", "false"}, {"y", "n", "yes", "no"}, {"true", "false", "yes", "no", "1", "0"})
 _MOST_OTHER_ANSWERS = 2
-_MOST_VALUES = 64
+MOST_VALUES = 64
 
 
 def are_booleans(values: Collection[str]) -> bool:
     """Whether these distinct values are true and false. Whole words may have an answer such as `maybe` beside them."""
-    if len(values) > _MOST_VALUES:
+    if len(values) > MOST_VALUES:
         return False
     found = {value.lower() for value in values if value not in GAP_MARKS}
     flags, others = found & MEANINGS.keys(), found - MEANINGS.keys()

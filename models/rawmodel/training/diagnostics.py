@@ -9,7 +9,6 @@ from rawmodel.features.kinds import Datetime
 from rawmodel.features.profiling.dataset import DatasetProfile
 from rawmodel.features.spec import Features, Spec
 from rawmodel.features.tallies import signed_log
-from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS, BooleanVocabulary
 from rawmodel.readers.read_warnings import misread_times
 from rawmodel.training.evaluation import Evaluation
 from rawmodel.training.planning import Plan
@@ -80,10 +79,6 @@ def result_warnings(evaluation: Evaluation, features: Features, split: Split) ->
             f"the score is nearly perfect, chiefly through {show(name)}{repeats}; "
             "if that column is only known once the label is, --exclude it"
         )
-    for name, vocabulary in features.vocabularies.items():
-        is_exact = not isinstance(vocabulary, BooleanVocabulary)  # As one that the spec gives is.
-        if is_exact and 0 < len(vocabulary) <= len(CELL_BOOLEANS) and CELL_BOOLEANS.issuperset(vocabulary):
-            yield f"feature {name!r}: {BOOLEAN_DOUBT}"
 
 
 def _time_column(dataset: DatasetProfile, spec: Spec) -> tuple[str, str] | None:

@@ -125,7 +125,7 @@ def _attach(
 def _facts(layout: Layout, feature: Any) -> Iterator[str]:
     kind = layout.kinds[feature.name]
     if isinstance(kind, Keyed) and kind.known:
-        keys = f"{len(kind.known.rows):,} {'string' if kind.strings else 'id'}(s)"
+        keys = f"{len(kind.known.rows) - len(kind.known.aliases):,} {'string' if kind.strings else 'id'}(s)"
         yield f"{keys} in rows {kind.first + min(kind.known.rows.values())}..{kind.last}"
         yield "unknown values refused" if kind.refuses_unknown else f"unknown values to row {kind.unknown}"
     elif isinstance(kind, Keyed) and kind.buckets:

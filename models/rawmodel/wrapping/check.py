@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from rawmodel.errors import ExportError, MismatchError, SpecError, nearest
-from rawmodel.features.vocabulary import BOOLEAN_DOUBT, CELL_BOOLEANS
 from rawmodel.readers.chunks import Chunk
 from rawmodel.readers.cleaning import chunks_with, clean_chunk
 from rawmodel.readers.dialect import DEFAULT_ENCODING, Dialect
 from rawmodel.wrapping import TOLERANCE
 from rawmodel.wrapping.cleaning import Cleaner
+from rawmodel.wrapping.kinds import Keyed
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.mismatch_report import explain
 from rawmodel.wrapping.original import Original
@@ -30,6 +30,8 @@ from rawserve.signature.cutting import BatchLimits, cut
 from rawserve.signature.errors import InputError
 from rawserve.signature.lists import ListFeature
 
+_CELL_BOOLEANS = frozenset({"True", "False", "TRUE", "FALSE"})
+"""As pandas and spreadsheets write them."""
 UNVERIFIED = "the preprocessing is unverified: a wrong row or order gives wrong answers and no error"
 _KEPT_CASES = 100
 
@@ -83,9 +85,14 @@ class Check:
         lines = [f"checked: all {tally.rows:,} rows match your scores; the largest difference is {tally.largest:.1e}"]
         if untried := tally.untried():
             lines.append(f"not checked, since no row has it: {untried}")
-        for name in model.signature.positions:
-            if any(isinstance(value := case.values[name], str) and value in CELL_BOOLEANS for case in tally.matching):
-                warn(f"feature {name!r}: {BOOLEAN_DOUBT}, or have clients send these as strings")
+        for name, kind in layout.kinds.items():
+            if isinstance(kind, Keyed) and kind.known and kind.known.aliases:
+                continue
+            if any(isinstance(value := case.values[name], str) and value in _CELL_BOOLEANS for case in tally.matching):
+                warn(
+                    f"feature {name!r}: it holds True or False, and JSON's true and false are read in lower case; "
+                    "give it lower: true, or have clients send these as strings"
+                )
         return tally.rows, lines
 
 

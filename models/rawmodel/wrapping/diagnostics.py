@@ -28,7 +28,8 @@ def _key_warnings(layout: Layout, feature: Feature, kind: Keyed) -> Iterator[str
             "if training read such ids as unsigned, give it buckets and unsigned: true in a spec"
         )
     if known := kind.known:
-        if lost := [key for key in lost_keys(feature, list(known.rows)) if not _is_special(key)]:
+        keys = [] if known.aliases else list(known.rows)  # A boolean has other spellings, which cleaning keeps.
+        if lost := [key for key in lost_keys(feature, keys) if not _is_special(key)]:
             yield f"tidy, lower or missing_values keeps every value from {len(lost):,} key(s), such as {show(lost[0])}"
         if warning := _row_warning(layout, feature.name, kind, known):
             yield warning

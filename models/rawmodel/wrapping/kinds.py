@@ -1,7 +1,7 @@
 """The kinds of a wrap spec: the options that they add to the common ones, and their preprocessing in plain Python.
 
 `nodes.py` does the same preprocessing with ONNX nodes, except for hashing, which the core does for both. Every wrapped
-file is compared with this version, and `repairs.py` tries changed options on it.
+file is compared with this version, and `suggestions.py` tries changed options on it.
 """
 
 import math
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from rawmodel.errors import SpecError
 from rawmodel.features.kinds import common
 from rawmodel.readers.values import hash_values, read_values
-from rawmodel.wrapping.vocabularies import KeyRows, as_booleans, read_key_rows
+from rawmodel.wrapping.vocabularies import KeyRows, read_key_rows, with_boolean_aliases
 from rawserve.signature.elements import ElementName
 from rawserve.signature.errors import InputError, show
 
@@ -52,9 +52,8 @@ class Keyed(common.Keyed, Kind):
             self._set("unknown_row", int(self.unknown_row))
         if self.vocabulary is not None:
             self._set("vocabulary", read_key_rows(self.vocabulary, self.strings))
-        if self.known and (booleans := as_booleans(self.known)):  # A CSV file spells them in another case than JSON.
-            self._set("vocabulary", booleans)
-            self._set("lower", True)
+        if self.known and self.strings:
+            self._set("vocabulary", with_boolean_aliases(self.known))
         if self.first_row is not None and self.known and not self.known.is_list:
             raise SpecError("first_row is for a list of keys, and this vocabulary gives each key's row itself")
         if not self.has_rows and (self.first_row, self.unknown_row) != (None, None):
@@ -131,7 +130,7 @@ class OneKey(Keyed):
             self._set("default", read_values([self.default], self.sent_dtype).present(0).item())
         except InputError as error:
             raise SpecError(f"default: {error}") from None
-        if self.known and as_booleans(self.known):
+        if self.known and self.known.aliases and self.lower:
             self._set("default", self.default.lower())
         if self.known and self.default not in self.known.rows:
             raise SpecError(

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.errors import SpecError
-from rawmodel.features.vocabulary import CELL_BOOLEANS, UNLIKELY_ID, IdVocabulary, StringVocabulary
+from rawmodel.features.vocabulary import UNLIKELY_ID, IdVocabulary, StringVocabulary
 from rawmodel.features.vocabulary_reader import VocabularyReader
+from rawmodel.readers.booleans import MOST_VALUES, are_booleans, boolean_aliases
 
 _UNLIKELY_STRING = "\ufffemissing"
 _UNKNOWN_KEY = re.compile(r"[<\[_]+(unk|unknown|oov)[>\]_]+", re.IGNORECASE)
 _PADDING_KEY = re.compile(r"[<\[_]+(pad|padding)[>\]_]+", re.IGNORECASE)
-_BOOLEANS = {"true", "false", *CELL_BOOLEANS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class KeyRows:
 
     `gap` is the key that stands for a missing value, where the encoder had learnt one. `is_from_encoder` says that the
     list came from an object which itself counts from 0. `is_closed` says that the graph fails on index 0, and so has
-    no place for unknown values.
+    no place for unknown values. `aliases` are the keys that were added as other spellings of true and false.
     """
 
     rows: dict[Any, int]
@@ -36,6 +36,7 @@ class KeyRows:
     gap: Any = None
     is_from_encoder: bool = False
     is_closed: bool = False
+    aliases: frozenset[str] = frozenset()
 
     @cached_property
     def keys(self) -> NDArray[Any]:
@@ -96,12 +97,19 @@ def key_rows(reader: VocabularyReader, strings: bool) -> KeyRows:
     return KeyRows(rows, reader.is_list, reader.origin)
 
 
-def as_booleans(known: KeyRows) -> KeyRows | None:
-    """The vocabulary in lower case, if its keys are true and false in any one spelling."""
-    if len(known.rows) > 3 or not known.rows.keys() - {known.gap} <= _BOOLEANS:
-        return None
-    rows = {key.lower(): row for key, row in known.rows.items()}
-    return replace(known, rows=rows) if len(rows) == len(known.rows) else None
+def with_boolean_aliases(known: KeyRows) -> KeyRows:
+    """If its keys are true and false, every other spelling of those gets the same index."""
+    if known.aliases or len(known.rows) > MOST_VALUES:
+        return known
+    values = [key for key in known.rows if key != known.gap and not _is_marker(key)]
+    if not are_booleans(values):
+        return known
+    added = {alias: known.rows[key] for alias, key in boolean_aliases(values).items() if alias not in known.rows}
+    return replace(known, rows=known.rows | added, aliases=frozenset(added))
+
+
+def _is_marker(key: str) -> bool:
+    return bool(_UNKNOWN_KEY.fullmatch(key) or _PADDING_KEY.fullmatch(key))
 
 
 def _held_keys(given: Any) -> Any:

@@ -61,3 +61,13 @@ def test_a_label_has_two_classes_in_any_spelling(tmp_path, labels, classes):
         target = DatasetProfile(TrainingData(path, "y")).label.target("data", None, positive)
         assert (target.label.task, target.label.classes, target.counts[1]) == ("binary", classes, 3)
         assert target.read_values([False, True, "0", "1"]) == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("keys", [["f", "t"], ["False", "True"]], ids=str)
+def test_a_given_vocabulary_takes_every_spelling_unless_it_was_stored_without_them(tmp_path, keys):
+    spec = rm.Spec({"x": rm.Category(vocabulary=keys), "other": rm.Category(share="x")})
+    (fitted := spec.fit([{"x": "a", "other": "b"}])).save(tmp_path / "new")
+    for features in (fitted, Features.load(tmp_path / "new")):
+        assert indices(features, [*keys, False, True, "YES", None]) == [1, 2, 1, 2, 2, 0]
+    Features(spec, dict.fromkeys(spec.kinds, StringVocabulary.of(keys)), {}).save(tmp_path / "old")
+    assert indices(Features.load(tmp_path / "old"), [*keys, False, True]) == [1, 2, 0, 0]

@@ -148,11 +148,6 @@ def test_users_who_come_back_are_not_taken_for_copies(tmp_path, is_noisy):
         ),
         (lambda at, row: {"item": None}, {"spec": "features: {item: {kind: id}}"}, '"item" is empty in every training'),
         (lambda at, row: {"time": 500 + at % 9}, {"spec": "features: {time: {kind: datetime}}"}, "near 1970"),
-        (
-            lambda at, row: {"item": str(at % 2 == 0)},
-            {"spec": "features: {item: {kind: category, vocabulary: ['True', 'False']}}"},
-            "True or False",
-        ),
         (lambda at, row: {"y": at % 30 == 0}, {}, "only 2 row.s. of one class"),
         (lambda at, row: {"user": 1, "item": "a", "time": 1}, {}, "no better than a constant"),
         (lambda at, row: {"paid": row["y"] * 9.5}, {"spec": "training: {epochs: 9}"}, 'chiefly through "paid"'),

@@ -279,6 +279,20 @@ def test_a_boolean_is_the_same_in_json_and_as_a_cell(tmp_path, keys):
     assert rows_of(model, [True, "True", "TRUE", False, "false", None]) == [2, 2, 2, 1, 1, 1]
 
 
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize(
+    "keys", [["f", "t"], ["N", "Y"], ["No", "Yes", "Unsure"], {"<unk>": 0, "F": 1, "T": 2}], ids=str
+)
+def test_a_vocabulary_of_booleans_takes_their_other_spellings(tmp_path, keys, lower):
+    model = wrap(tmp_path, echo("float[B] x"), {"x": {"kind": "category", "vocabulary": keys, "lower": lower}})
+    assert rows_of(model, [True, "TRUE", "yes", False, "False", 0, "other", None]) == [2, 2, 2, 1, 1, 1, 0, 0]
+
+
+def test_a_vocabulary_of_codes_takes_no_booleans(tmp_path):
+    model = wrap(tmp_path, echo("float[B] x"), {"x": {"kind": "category", "vocabulary": ["F", "M", "T"]}})
+    assert rows_of(model, ["F", "T", False, True]) == [1, 3, 0, 0]
+
+
 def test_yaml_reads_numbers_and_flags_in_every_spelling(tmp_path):
     spec = """features:
       a: {kind: number, shift: .5, default: +3}
