@@ -39,6 +39,7 @@ class Contents(NamedTuple):
     kinds: dict[str, AnyKind]
     vocabularies: dict[str, Vocabulary]
     statistics: dict[str, Statistics]
+    thousands_points: frozenset[str]
 
 
 class _Version(msgspec.Struct):
@@ -56,6 +57,7 @@ class _Header(_Version):
     vocabularies: dict[str, str]
     statistics: dict[str, Statistics]
     booleans: list[str] = []
+    thousands_points: list[str] = []
 
 
 def write_archive(contents: Contents, path: Path) -> None:
@@ -83,7 +85,7 @@ def read_stored(path: Path, read: Callable[[zipfile.ZipFile], Stored], writer: s
 
 
 def write_members(contents: Contents, archive: zipfile.ZipFile) -> None:
-    header = _Header(FORMAT, {}, {}, contents.statistics)
+    header = _Header(FORMAT, {}, {}, contents.statistics, thousands_points=sorted(contents.thousands_points))
     for name, kind in contents.kinds.items():
         entry = header.features[name] = {"kind": kind.kind}
         for option, value in kind.given().items():
@@ -123,7 +125,7 @@ def read_members(archive: zipfile.ZipFile) -> Contents:
         is_boolean = name in header.booleans
         owned[name] = BooleanVocabulary(keys) if is_boolean else ProvidedArray(keys, None).exact_vocabulary()
     vocabularies = {name: owned[owner] for name, owner in table_owners(kinds).items() if owner in owned}
-    return Contents(kinds, vocabularies, header.statistics)
+    return Contents(kinds, vocabularies, header.statistics, frozenset(header.thousands_points))
 
 
 def write_array(array: NDArray[Any], archive: zipfile.ZipFile) -> str:

@@ -39,9 +39,11 @@ def learn(
     )
 
 
-def read_clean(source: Any, reader: Reader) -> Iterator[Columns]:
-    """Chunks of checked columns, from whatever `Spec.fit` takes."""
-    return clean_chunks(source, reader.signature) if is_stored(source) else _clean_dicts(source, reader)
+def read_clean(source: Any, reader: Reader, thousands_points: set[str]) -> Iterator[Columns]:
+    """Chunks of checked columns, from whatever `Spec.fit` takes. `clean_chunks` fills `thousands_points`."""
+    if is_stored(source):
+        return clean_chunks(source, reader.signature, thousands_points)
+    return _clean_dicts(source, reader)
 
 
 def _clean_dicts(raws: Iterable[Any], reader: Reader) -> Iterator[Columns]:

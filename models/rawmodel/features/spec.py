@@ -119,10 +119,12 @@ class Spec:
             SpecError: If there are no rows, or no dict has one of the features.
             rawserve.InputError: If a value does not fit its feature, or a file or a table lacks a feature's column.
         """
-        return self.fit_clean(read_clean(rows, self.reader()))
+        points: set[str] = set()
+        return self.fit_clean(read_clean(rows, self.reader(), points), points)
 
-    def fit_clean(self, chunks: Iterable[Columns]) -> "Features":
-        return Features(self, *learn(self.kinds, chunks))
+    def fit_clean(self, chunks: Iterable[Columns], thousands_points: Iterable[str] = ()) -> "Features":
+        """`thousands_points` is read after the chunks, which may fill it."""
+        return Features(self, *learn(self.kinds, chunks), thousands_points)
 
 
 class Features:
@@ -143,7 +145,17 @@ class Features:
         ['Oslo', 'Lima']
     """
 
-    def __init__(self, spec: Spec, vocabularies: dict[str, Vocabulary], statistics: dict[str, Statistics]) -> None:
+    # The features whose data wrote 1234 as `1.234`. The default is for a model that an earlier release pickled.
+    thousands_points: frozenset[str] = frozenset()
+
+    def __init__(
+        self,
+        spec: Spec,
+        vocabularies: dict[str, Vocabulary],
+        statistics: dict[str, Statistics],
+        thousands_points: Iterable[str] = (),
+    ) -> None:
+        self.thousands_points = frozenset(thousands_points)
         self.spec = spec
         self.vocabularies = vocabularies
         self.statistics = statistics
@@ -168,7 +180,14 @@ class Features:
         Raises:
             SpecError: If the file cannot be written.
         """
-        write_archive(Contents(self.spec.kinds, self.vocabularies, self.statistics), Path(path))
+        write_archive(self.contents(), Path(path))
+
+    def contents(self) -> Contents:
+        return Contents(self.spec.kinds, self.vocabularies, self.statistics, self.thousands_points)
+
+    @staticmethod
+    def from_contents(stored: Contents) -> "Features":
+        return Features(Spec(stored.kinds), stored.vocabularies, stored.statistics, stored.thousands_points)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Features":
@@ -183,8 +202,7 @@ class Features:
         Raises:
             SpecError: If the file cannot be read, is damaged, or has a newer format.
         """
-        kinds, vocabularies, statistics = read_archive(Path(path))
-        return Features(Spec(kinds), vocabularies, statistics)
+        return Features.from_contents(read_archive(Path(path)))
 
     def extend(self, rows: Any) -> "Features":
         """Add the new values of later rows to the vocabularies, for retraining.
@@ -199,9 +217,10 @@ class Features:
         Returns:
             New features. These ones do not change.
         """
-        return self.extend_clean(read_clean(rows, self.spec.reader()))
+        points: set[str] = set()
+        return self.extend_clean(read_clean(rows, self.spec.reader(), points), points)
 
-    def extend_clean(self, chunks: Iterable[Columns]) -> "Features":
+    def extend_clean(self, chunks: Iterable[Columns], thousands_points: Iterable[str] = ()) -> "Features":
         # Known values must not use up `max_size` a second time, so it is applied after they are set aside.
         uncapped = {
             name: replace(kind, max_size=None) if isinstance(kind, Embedded) else kind
@@ -213,7 +232,8 @@ class Features:
             for name, kind in self.spec.kinds.items()
             if isinstance(kind, Embedded) and name in self.vocabularies and owners[name] == name
         }
-        return Features(self.spec, {name: grown[owners[name]] for name in self.vocabularies}, self.statistics)
+        vocabularies = {name: grown[owners[name]] for name in self.vocabularies}
+        return Features(self.spec, vocabularies, self.statistics, self.thousands_points.union(thousands_points))
 
     def collate(self, rows: Iterable[Mapping[str, Any]]) -> "Batch":
         """Check and clean raw rows, and make a batch of them. Pass it to a `DataLoader` as `collate_fn`.

@@ -78,7 +78,6 @@ def export_model(
     training_missing_rates: Mapping[str, float] | None = None,
     class_outputs: Mapping[str, Sequence[str]] | None = None,
     ignored: Sequence[str] = (),
-    thousands_points: Collection[str] = (),
 ) -> None:
     """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file."""
     model, target = unwrapped(model), Path(path)
@@ -89,7 +88,7 @@ def export_model(
         lowered = lower(traced, features.signature, class_outputs or {})
         manifest = Manifest(
             format=FORMAT,
-            features=tuple(_marked(each, thousands_points) for each in traced.features),
+            features=tuple(_marked(each, features.thousands_points) for each in traced.features),
             outputs=tuple(_describe(name, value) for name, value in lowered.outputs.items()),
             counted=lowered.counted,
             kernels=lowered.kernels,

@@ -24,8 +24,12 @@ from rawserve.signature.rules import Cells
 _OTHER_SPELLING = ("not_a_number", "not_an_id", "not_a_time", "not_a_flag", "not_a_list_cell")
 
 
-def clean_chunks(source: Any, signature: Signature) -> Iterator[Columns]:
-    return (clean_chunk(chunk, signature) for chunk in chunks_with(source, list(signature.positions)))
+def clean_chunks(source: Any, signature: Signature, thousands_points: set[str] | None = None) -> Iterator[Columns]:
+    """Adds to `thousands_points` the features in which a cell such as `1.234` meant 1234."""
+    for chunk in chunks_with(source, list(signature.positions)):
+        yield clean_chunk(chunk, signature)
+        if thousands_points is not None:
+            thousands_points |= chunk.notation.thousands_points
 
 
 def chunks_with(source: Any, names: Sequence[str], dialect: Dialect = USUAL_DIALECT) -> Iterator[Chunk]:

@@ -17,7 +17,7 @@ from rawmodel.drafts import atomic_write, writing
 from rawmodel.errors import SpecError
 from rawmodel.features import archive as stored
 from rawmodel.features.profiling.labels import LabelProfile, Target
-from rawmodel.features.spec import Features, Spec
+from rawmodel.features.spec import Features
 from rawmodel.training.network import Network
 from rawmodel.training.settings import Settings
 from rawmodel.training.tasks import task_for
@@ -44,7 +44,6 @@ class _Header(msgspec.Struct):
     ignored: list[str] = []
     weight: str | None = None
     missing_rates: dict[str, float] = {}
-    thousands_points: list[str] = []
 
 
 class Checkpoint(NamedTuple):
@@ -52,7 +51,6 @@ class Checkpoint(NamedTuple):
 
     `ignored` are the columns that were no features, and `weight` is the one that `--weight` named. `missing_rates`
     are the shares of the training rows that lacked each feature; older checkpoints have none.
-    `thousands_points` are the features for which those rows wrote 1234 as `1.234`.
     """
 
     network: Network
@@ -60,7 +58,6 @@ class Checkpoint(NamedTuple):
     ignored: list[str]
     weight: str | None
     missing_rates: dict[str, float]
-    thousands_points: list[str]
 
     @property
     def features(self) -> Features:
@@ -87,14 +84,12 @@ class Checkpoint(NamedTuple):
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     features, target = checkpoint.features, checkpoint.network.task.target
     with atomic_write(path, SpecError) as draft, writing(path, SpecError), zipfile.ZipFile(draft, "w") as archive:
-        stored.write_members(stored.Contents(features.spec.kinds, features.vocabularies, features.statistics), archive)
+        stored.write_members(features.contents(), archive)
         named = checkpoint.network.named_parameters()
         members = {name: stored.write_array(each.detach().numpy(), archive) for name, each in named}
         scaling = target.mean, target.deviation, target.skewed
         columns = checkpoint.ignored, checkpoint.weight, checkpoint.missing_rates
-        header = _Header(
-            FORMAT, target.label, *scaling, checkpoint.settings, members, *columns, checkpoint.thousands_points
-        )
+        header = _Header(FORMAT, target.label, *scaling, checkpoint.settings, members, *columns)
         archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
 
@@ -106,16 +101,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def _read(archive: zipfile.ZipFile) -> Checkpoint:
     header = stored.read_header(archive, _HEADER, _Header, FORMAT)
-    kinds, vocabularies, statistics = stored.read_members(archive)
+    features = Features.from_contents(stored.read_members(archive))
     classes = max(len(header.label.classes), 1)
     target = Target(header.label, (0,) * classes, header.mean, header.deviation, header.skewed)
     task = task_for(target, torch.full([classes], 1 / classes))  # Its prior only fills a bias, which is then loaded.
-    network = Network(Features(Spec(kinds), vocabularies, statistics), task, header.training.hidden)
+    network = Network(features, task, header.training.hidden)
     for name, parameter in network.named_parameters():
         saved = torch.from_numpy(stored.read_array(header.parameters[name], archive))
         if (saved.shape, saved.dtype) != (parameter.shape, parameter.dtype):
             raise ValueError(f"{name} is {list(saved.shape)}, not {list(parameter.shape)}")
         parameter.data = saved
-    return Checkpoint(
-        network.eval(), header.training, header.ignored, header.weight, header.missing_rates, header.thousands_points
-    )
+    return Checkpoint(network.eval(), header.training, header.ignored, header.weight, header.missing_rates)

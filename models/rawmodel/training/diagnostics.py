@@ -67,7 +67,7 @@ def data_warnings(split: Split, plan: Plan, training: SplitSummary, validation: 
         yield f"validation has only {fewest} row(s){of_what}, so the scores are rough"
 
 
-def result_warnings(evaluation: Evaluation, features: Features, split: Split) -> Iterator[str]:
+def result_warnings(evaluation: Evaluation, split: Split) -> Iterator[str]:
     headline = evaluation.scores[0]
     shortfall, constants = (each**2 if headline.is_error else 1 - each for each in (headline.value, headline.baseline))
     if evaluation.loss > _NO_BETTER * evaluation.constant_loss:

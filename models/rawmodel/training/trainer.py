@@ -36,7 +36,6 @@ class Trained:
     `evaluation` and `curve` are from before the validation rows joined the training, if they did (`refit`).
 
     `earlier` are the checkpoint's scores on the same rows. `cut` is the time from which rows were held out.
-    `thousands_points` are the features for which this data, or the checkpoint's, wrote 1234 as `1.234`.
     """
 
     plan: Plan
@@ -49,7 +48,6 @@ class Trained:
     refit: bool
     earlier: list[Score]
     cut: str | None
-    thousands_points: list[str]
 
     @property
     def features(self) -> Features:
@@ -59,12 +57,7 @@ class Trained:
     def checkpoint(self) -> Checkpoint:
         plan = self.plan
         return Checkpoint(
-            self.network,
-            plan.settings,
-            plan.ignored,
-            plan.dataset.data.weight,
-            self.training.missing_rates,
-            self.thousands_points,
+            self.network, plan.settings, plan.ignored, plan.dataset.data.weight, self.training.missing_rates
         )
 
     def save(self, path: Path) -> None:
@@ -77,7 +70,6 @@ class Trained:
             training_missing_rates=self.training.missing_rates,
             class_outputs={"label": label.classes} if self.network.task.has_label_output else {},
             ignored=self.plan.ignored,
-            thousands_points=self.thousands_points,
         )
 
 
@@ -99,7 +91,9 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
         log.progress(_describe_sides(split, training, held_out, workers))
         task = training.task(rescale=learnt is None)
         schedule = make_schedule(training.rows, split.blocks, plan.settings, workers.size, resumed=learnt is not None)
-        loop = TrainLoop(_start(plan, task, split.training()), split.training(), spool, workers, schedule, learnt)
+        loop = TrainLoop(
+            _start(plan, task, split, split.training()), split.training(), spool, workers, schedule, learnt
+        )
         validation = Validation(loop.averaged, split.validation, workers.device)
         checks = None
         if learnt:
@@ -110,22 +104,21 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
             _refuse(workers.from_leader(checks.find_regression()), plan, log)
         is_damped = False
         if checks and not plan.force and (is_damped := workers.from_leader(checks.needs_damping())):
-            share = checks.damp(_start(plan, task, split.training()))
+            share = checks.damp(_start(plan, task, split, split.training()))
             log.warn(
                 f"{held_out.rows:,} validation row(s) are too few to show that the new model is no worse, so it keeps "
                 f"only {100 * share:.2g}% of its change from the checkpoint; were rows lost? --force keeps it all"
             )
         evaluation = validation.evaluate()
-        log.warn(*diagnostics.result_warnings(evaluation, loop.averaged.encoder.features, split))
+        log.warn(*diagnostics.result_warnings(evaluation, split))
         # Past this size the validation rows are too small a share to be worth a second run.
         total = sum(plan.target.counts)
         if refit := split.is_random and not is_damped and total * VALIDATION_SHARE <= BLOCK_ROWS:
             log.progress(f"training again for as long, on all {total:,} rows")
-            loop = TrainLoop(_start(plan, task, split.mixed()), split.mixed(), spool, workers, schedule, learnt)
+            loop = TrainLoop(_start(plan, task, split, split.mixed()), split.mixed(), spool, workers, schedule, learnt)
             loop.run(math.ceil(kept.epochs * total / schedule.batch_rows))
     earlier = checks.earlier if checks else []
-    points = sorted(split.thousands_points.union(plan.start.thousands_points if plan.start else ()))
-    return Trained(plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut, points)
+    return Trained(plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut)
 
 
 def _describe_sides(split: Split, training: SplitSummary, validation: SplitSummary, workers: Workers) -> str:
@@ -157,12 +150,12 @@ def _refuse(fault: str | None, plan: Plan, log: RunLog) -> None:
         log.warn(fault)
 
 
-def _start(plan: Plan, task: Task, blocks: Iterable[Block]) -> Network:
+def _start(plan: Plan, task: Task, split: Split, blocks: Iterable[Block]) -> Network:
     """A network whose features are fitted on these rows, or grown by them."""
     rows = (block.rows for block in blocks)
     if plan.start is None:
-        return Network(plan.spec.fit_clean(rows), task, plan.settings.hidden)
-    network = Network(plan.start.features.extend_clean(rows), task, plan.settings.hidden)
+        return Network(plan.spec.fit_clean(rows, split.thousands_points), task, plan.settings.hidden)
+    network = Network(plan.start.features.extend_clean(rows, split.thousands_points), task, plan.settings.hidden)
     carry_weights(plan.start.network, network)
     return network
 
