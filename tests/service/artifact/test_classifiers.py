@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 from skl2onnx import to_onnx
-from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.ensemble import GradientBoostingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
-from sklearn.svm import SVC
+from sklearn.svm import SVC, LinearSVC
 
 import rawmodel as rm
 import rawserve
@@ -100,6 +100,18 @@ def test_one_vs_rest_svms_choose_labels_by_their_margins(tmp_path, target, proba
         assert [each["probabilities"][-1] for each in answers] == pytest.approx(scores[:, -1], abs=1e-4)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_vs_rest_linear_svms_choose_labels_by_their_margins_or_are_refused(tmp_path, target):
+    classifier, path = OneVsRestClassifier(LinearSVC()).fit(INPUTS, TARGETS[target]), tmp_path / "m.onnx"
+    path.write_bytes(to_onnx(classifier, INPUTS[:1], options={"zipmap": False}).SerializeToString())
+    answers = rawserve.load(path, device="cpu").predict({"X": INPUTS})
+    assert [each["label"] for each in answers] == classifier.predict(INPUTS).tolist()
+    options = {id(classifier): {"zipmap": False, "raw_scores": True}}
+    path.write_bytes(to_onnx(classifier, INPUTS[:1], options=options).SerializeToString())
+    with pytest.raises(rawserve.ModelError, match="without raw_scores"):
+        rawserve.load(path, device="cpu")
+
+
 @pytest.mark.filterwarnings("ignore:Attribute `prob", "ignore:The `probability`", "ignore:.*unverified")
 @pytest.mark.parametrize(("has_both", "remedy"), [(False, "convert it with .*raw_scores"), (True, "wrap .* again")])
 def test_svms_that_were_wrapped_with_reversed_labels_are_refused(tmp_path, monkeypatch, has_both, remedy):
@@ -111,6 +123,14 @@ def test_svms_that_were_wrapped_with_reversed_labels_are_refused(tmp_path, monke
         rm.wrap(graph, VECTOR_SPEC, tmp_path / "w.onnx")
     with pytest.raises(rawserve.ModelError, match=remedy):
         rawserve.load(tmp_path / "w.onnx", device="cpu")
+
+
+@pytest.mark.filterwarnings("ignore:Attribute `prob")
+def test_svm_of_two_classes_votes_for_the_class_that_it_predicts(tmp_path):
+    voters = [("rbf", SVC()), ("cubic", SVC(kernel="poly")), ("linear", LogisticRegression())]
+    classifier = VotingClassifier(voters, flatten_transform=False)
+    answers = converted(tmp_path / "m.onnx", classifier, [0, 1]).predict({"X": INPUTS})
+    assert [each["output_label"] for each in answers] == classifier.predict(INPUTS).tolist()
 
 
 def test_service_ranks_two_classes_and_refuses_to_rank_three(tmp_path):

@@ -1,4 +1,4 @@
-"""Repairs the margins of a converted `SVC` of two classes, alone or as a machine of a `OneVsRestClassifier`.
+"""Repairs the margins of a converted SVM of two classes, alone or as a machine of a `OneVsRestClassifier`.
 
 ONNX Runtime gives each class the other's margin, and skl2onnx confuses margins with probabilities.
 """
@@ -35,7 +35,7 @@ def repair_margins(op: Editor) -> None:
         return
     for node in negated:
         op.change(node, prob_a=None, prob_b=None)
-    for node in _machines(model, model.graph.outputs):
+    for node in _reversed_machines(model):
         op.replace(node, op("Neg", op.copy(node, outputs=[node.outputs[0], op.new_name()])))
     for node in model.graph.nodes:
         if node.operator in ("ArgMax", "Sign") and (margins := _deciding_margins(op, node)):
@@ -43,26 +43,32 @@ def repair_margins(op: Editor) -> None:
 
 
 def _deciding_margins(op: Editor, decision: GraphNode) -> str | None:
-    """What a `OneVsRestClassifier` of SVCs should choose its labels by, if its graph has something else.
+    """What a `OneVsRestClassifier` of SVMs should choose its labels by, if its graph has something else.
 
-    scikit-learn takes the largest margin, or for several labels each positive one. skl2onnx takes the largest
-    probability, or each score above 0.5, and every machine has its own curve from margin to probability.
+    scikit-learn takes the largest margin, or for two classes or several labels each positive one. skl2onnx takes the
+    largest probability, or each score above 0.5, and every machine has its own curve from margin to probability.
     """
     model, is_multi_label = op.model, decision.operator == "Sign"
     scores = _inputs(model, decision.inputs[0], "Sub")[:1] if is_multi_label else decision.inputs
     columns = _inputs(model, scores[0], "Concat") if scores else []
-    # Two classes have one machine, and the columns are `1 - p` and `p`.
-    if is_binary := len(columns) == 2 and _inputs(model, columns[0], "Sub")[1:] == columns[1:]:
+    # Two classes have one machine, and the columns are `1 - score` and `score`, or with `raw_scores` its negative.
+    if is_binary := len(columns) == 2 and _inputs(model, columns[0], "Sub", "Mul")[1:] == columns[1:]:
         columns = _inputs(model, columns[1], "Concat")
-    sources = [node for name in columns for each in _inputs(model, name, "Slice")[:1] if (node := _source(model, each))]
+    if any(_gives_linear_margins(node) for name in columns if (node := _source(model, name))):
+        raise ModelError(
+            "skl2onnx gave each LinearSVC of a OneVsRestClassifier two columns, so its labels are wrong; "
+            "convert it without raw_scores"
+        )
+    picked = (each for name in columns for each in _inputs(model, name, "Slice", "ArrayFeatureExtractor")[:1])
+    sources = [node for name in picked if (node := _source(model, name))]
     if not columns or len(sources) < len(columns):
         return None
-    if is_multi_label and all(map(_is_raw_scores, sources)):
-        return scores[0]
-    if not all(map(_gives_probabilities, sources)):
+    if all(map(_gives_probabilities, sources)):
+        pairs = [op("Neg", op.copy(node, is_second=True, prob_a=None, prob_b=None)) for node in sources]
+        columns = [op("Gather", pair, op.constant([1]), axis=1) for pair in pairs]
+    elif not (is_binary or is_multi_label) or not all(_is_raw_scores(x) or _gives_linear_margins(x) for x in sources):
         return None
-    pairs = [op("Neg", op.copy(node, is_second=True, prob_a=None, prob_b=None)) for node in sources]
-    return pairs[0] if is_binary else op("Concat", *(op("Gather", x, op.constant([1]), axis=1) for x in pairs), axis=1)
+    return op("Concat", *([op("Neg", *columns)] if is_binary else []), *columns, axis=1)
 
 
 def has_ordered_margins(model: ModelView) -> bool:
@@ -70,13 +76,19 @@ def has_ordered_margins(model: ModelView) -> bool:
     nodes = list(model.graph.all_nodes())
     ordered = _machines(model, (node.inputs[0] for node in nodes if node.operator in ("Neg", "Mul")))
     if _may_repair(model):
-        ordered |= _machines(model, model.graph.outputs)
+        ordered |= _reversed_machines(model)
     return all(node in ordered for node in nodes if gives_margins(node))
 
 
 def _may_repair(model: ModelView) -> bool:
     """A file that was wrapped without the repair must keep the answers of its probe."""
     return model.is_from_scikit_learn and metadata(model.stored, METADATA_KEY) is None
+
+
+def _reversed_machines(model: ModelView) -> set[GraphNode]:
+    """Those whose margins are an output, or choose a vote of a `VotingClassifier`."""
+    votes = (node.inputs[0] for node in model.graph.nodes if node.operator == "ArgMax")
+    return _machines(model, (*model.graph.outputs, *votes))
 
 
 def _machines(model: ModelView, tensors: Iterable[str]) -> set[GraphNode]:
@@ -92,9 +104,9 @@ def _source(model: ModelView, name: str) -> GraphNode | None:
     return node if node and node.outputs[-1] == name else None
 
 
-def _inputs(model: ModelView, name: str, operator: str) -> list[str]:
-    """Those of the node that makes this tensor, if it has this operator."""
-    return node.inputs if (node := _source(model, name)) and node.operator == operator else []
+def _inputs(model: ModelView, name: str, *operators: str) -> list[str]:
+    """Those of the node that makes this tensor, if it has one of these operators."""
+    return node.inputs if (node := _source(model, name)) and node.operator in operators else []
 
 
 def _gives_probabilities(node: GraphNode) -> bool:
@@ -105,3 +117,7 @@ def _gives_probabilities(node: GraphNode) -> bool:
 def _is_raw_scores(node: GraphNode) -> bool:
     """Whether it is skl2onnx's product of a machine's scores and -1."""
     return node.operator == "Mul" and "MulRawScores" in node.name
+
+
+def _gives_linear_margins(node: GraphNode) -> bool:
+    return node.operator == "LinearClassifier" and node.attributes.one("post_transform", "NONE") == "NONE"
