@@ -1,6 +1,7 @@
 """Parquet files and Arrow, pandas and polars tables. Columns keep their types, so an id never becomes a float."""
 
 from collections.abc import Container, Iterator, Sequence
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -68,5 +69,17 @@ def _pandas_column(series: Any) -> Column:
     is_pandas_own = str(getattr(getattr(dtype, "categories", series), "dtype", "")).startswith(("period", "interval"))
     if is_plain or is_pandas_own or dtype.kind in "Mm" or str(dtype).lower() == "float32":
         return arrow_column(pa.table({"": pa.array(series)}).combine_chunks().to_batches()[0], 0, _TABLE)
-    values = series.astype(object).tolist()
+    values = list(map(_with_dates_as_text, series.astype(object).tolist()))
     return ObjectColumn([None if gap else value for value, gap in zip(values, series.isna().tolist(), strict=True)])
+
+
+def _with_dates_as_text(value: Any) -> Any:
+    """pandas holds Parquet's dates as objects, alone or in lists, and they mean what they do in the file."""
+    if type(value) is date:
+        return value.isoformat()
+    is_list = isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray) and value.dtype == object and value.ndim
+    )
+    if is_list and date in map(type, value):
+        return [each.isoformat() if type(each) is date else each for each in value]
+    return value

@@ -99,3 +99,11 @@ def test_type_that_no_kind_takes_is_left_out_with_a_note(tmp_path, array):
     pq.write_table(pa.table({"x": array, "other": [1], "y": [1]}), path := tmp_path / "a.parquet")
     spec, [note] = DatasetProfile(TrainingData(path, "y")).infer()
     assert (list(spec["features"]), '"x" is left out' in note) == (["other"], True)
+
+
+def test_dates_are_the_same_strings_in_a_parquet_file_and_in_its_data_frame(tmp_path):
+    days = [date(2024, 2, 29), date(1999, 12, 31)]
+    pq.write_table(pa.table({"day": [*days, None], "days": [days, None, []]}), path := tmp_path / "a.parquet")
+    for source in (path, pd.read_parquet(path), pl.read_parquet(path)):
+        found = rm.Spec({"day": rm.Category(), "days": rm.CategoryList()}).fit(source).vocabularies
+        assert list(found["day"]) == list(found["days"]) == ["1999-12-31", "2024-02-29"]
