@@ -23,7 +23,7 @@ GOOD = ["one row"] * 14 + ["rows"] * 6 + ["context"] * 2 + ["columns", "larger t
 # The status that each kind must get, and the ways to spoil a row.
 BAD: dict[str, tuple[int, list[Row]]] = {
     "bad at the door": (400, [{"item": 1.5}, {"user": 2**64}, {"tags": [1, None]}, {"price": "dear"}, {"pirce": 1}]),
-    "fails in the graph": (500, [{"item": SLOTS}, {"tags": [1, 2**40]}]),
+    "fails in the graph": (400, [{"item": SLOTS}, {"tags": [1, 2**40]}]),
     "gives NaN": (500, [{"price": -1}, {"price": None}]),
 }
 LEAVING = ["leaves mid-upload", "leaves while queued"]

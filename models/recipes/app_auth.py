@@ -17,6 +17,7 @@ from fastapi.responses import JSONResponse
 
 # By digest, so that the time of a lookup tells nothing of a token.
 MODELS = {sha256(token.encode()).digest(): model for token, model in json.loads(os.environ["TOKENS"]).items()}
+OPERATOR = "*"  # In the place of a model, for a token that may read /metrics and /models.
 PROBES = ("/healthz", "/readyz")
 
 
@@ -27,7 +28,7 @@ def model_of(token: str) -> str | None:
 async def own_model_only(request: Request, x_token: Annotated[str, Header()] = "") -> None:
     if (model := model_of(x_token)) is None:
         raise HTTPException(401, "send your token as X-Token")
-    if request.path_params.get("name") != model:
+    if request.path_params.get("name") != model and not (model == OPERATOR and request.method == "GET"):
         raise HTTPException(403, f"this token is for /models/{model}/predict")
 
 
@@ -38,6 +39,7 @@ def as_dependency(app: FastAPI) -> None:
 def as_middleware(app: FastAPI) -> None:
     @app.middleware("http")
     async def require_token(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        if request.scope["path"] in PROBES or model_of(request.headers.get("x-token", "")):
+        path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+        if path in PROBES or model_of(request.headers.get("x-token", "")):
             return await call_next(request)
         return JSONResponse({"detail": "send your token as X-Token"}, 401)

@@ -1,6 +1,7 @@
 """The FastAPI app."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from time import monotonic
@@ -10,24 +11,37 @@ import fastapi
 from fastapi import APIRouter, FastAPI, Request, Response, params
 from fastapi.exception_handlers import http_exception_handler
 from fastapi.openapi.docs import get_swagger_ui_html
-from starlette._utils import get_route_path
+from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket, WebSocketState
 
 from rawserve import __version__
 from rawserve.api.guard import BEGAN, Guard
 from rawserve.api.openapi import with_predictions
-from rawserve.api.paths import DOCS_FILES_PATH, DOCS_PATH, SCHEMA_PATH, prediction_route, read_headers
+from rawserve.api.paths import (
+    DOCS_FILES,
+    DOCS_FILES_PATH,
+    DOCS_PATH,
+    SCHEMA_PATH,
+    path_in_app,
+    prediction_route,
+    read_headers,
+)
 from rawserve.api.predictions import prediction_routes
 from rawserve.api.replies import error_reply, json_response
-from rawserve.api.routes import add_health_routes, add_model_routes
-from rawserve.serving.errors import EXPECTED_ERRORS
+from rawserve.api.routes import GetOrHeadRoute, add_health_routes, add_model_routes
+from rawserve.serving.errors import EXPECTED_ERRORS, message_of
 from rawserve.serving.jobs import AUTHORIZATION
 from rawserve.serving.service import Service
-from rawserve.settings import read_app_settings
+from rawserve.settings import SettingsError, read_app_settings
 from rawserve.signature.errors import show
+
+_MOST_REASON_BYTES = 123
+"""What a WebSocket's closing frame holds."""
+_NAMES = re.compile(r"{[^}]*}")
 
 
 def create_app(
@@ -70,6 +84,7 @@ class App(FastAPI):
         self.state.service = self._service = service
         self._guard = Guard(service, super().__call__)
         self._own_routes: list[BaseRoute] = []
+        self._dependencies: list[Any] = []
         self._add_own_routes()
         for error in (*EXPECTED_ERRORS, Exception):
             self.add_exception_handler(error, _refuse)
@@ -78,29 +93,47 @@ class App(FastAPI):
 
         @asynccontextmanager
         async def lifespan(app: Any) -> AsyncIterator[Any]:
+            self._check_host(app)
             async with service.running(), handlers(app) as state:
+                self.check_routes()
                 yield state
 
         self.router.lifespan_context = lifespan
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._guard(scope, receive, send)
-
-    def build_middleware_stack(self) -> ASGIApp:
-        """A route takes the app's dependencies when it is made, so ours are made again for any that were added."""
+        # A route takes the app's dependencies when it is made, so ours are made again for any that were added since.
         if self.router.dependencies != self._dependencies:
             self._add_own_routes()
-        return super().build_middleware_stack()
+        await self._guard(scope, receive, send)
+
+    def check_routes(self) -> None:
+        """Raises for a user's route that one of ours hides, which may have been meant to guard it."""
+        self._add_own_routes()
+        routes = [*iter_route_contexts(self._own_routes)], [*iter_route_contexts(self._other_routes())]
+        ours, theirs = (
+            {(method, _NAMES.sub("{}", each.path or "")) for each in some for method in each.methods or ()}
+            for some in routes
+        )
+        for method, path in sorted(ours & theirs):
+            raise SettingsError(f"{method} {path} is one of the service's own routes; give yours another path")
+
+    def _check_host(self, app: Any) -> None:
+        """Another app that includes our router has our routes, but none of what guards them."""
+        if app is not self and not any(getattr(route, "app", None) is self for route in app.routes):
+            raise SettingsError("mount this app with app.mount; include_router would leave out its keys and limits")
+
+    def _other_routes(self) -> list[BaseRoute]:
+        return [route for route in self.router.routes if not any(route is own for own in self._own_routes)]
 
     def _add_own_routes(self) -> None:
-        self._dependencies: list[Any] = list(self.router.dependencies)
-        public = APIRouter()
-        guarded = APIRouter(dependencies=self._dependencies, dependency_overrides_provider=self)
+        dependencies: list[Any] = list(self.router.dependencies)
+        public = APIRouter(route_class=GetOrHeadRoute)
+        guarded = APIRouter(route_class=GetOrHeadRoute, dependencies=dependencies, dependency_overrides_provider=self)
         add_health_routes(public, self._service.registry)
         add_model_routes(guarded, self._service)
-        others = [route for route in self.router.routes if not any(route is own for own in self._own_routes)]
+        others = self._other_routes()
         self._own_routes = [
-            *prediction_routes(self._service, self._dependencies, self),
+            *prediction_routes(self._service, dependencies, self),
             *public.routes,
             *guarded.routes,
             Route(SCHEMA_PATH, self._schema, include_in_schema=False),
@@ -108,7 +141,7 @@ class App(FastAPI):
             # The page's scripts, so that it works with no internet.
             Mount(DOCS_FILES_PATH, StaticFiles(packages=[("fastapi_offline", "static")])),
         ]
-        self.router.routes[:] = self._own_routes + others
+        self.router.routes[:], self._dependencies = self._own_routes + others, dependencies
 
     async def _schema(self, request: Request) -> Response:
         """A browser fetches this with no key and past the dependencies, and is then told nothing of the models."""
@@ -122,25 +155,30 @@ class App(FastAPI):
         return get_swagger_ui_html(
             openapi_url=root + SCHEMA_PATH,
             title=self.title,
-            swagger_js_url=f"{root}{DOCS_FILES_PATH}/swagger-ui-bundle.js",
-            swagger_css_url=f"{root}{DOCS_FILES_PATH}/swagger-ui.css",
-            swagger_favicon_url=f"{root}{DOCS_FILES_PATH}/favicon.png",
+            swagger_js_url=root + DOCS_FILES["js"],
+            swagger_css_url=root + DOCS_FILES["css"],
+            swagger_favicon_url=root + DOCS_FILES["favicon"],
             swagger_ui_parameters={"validatorUrl": None},
         )
 
     async def _on_http_exception(self, request: Request, error: HTTPException) -> Response:
         """The router's 404 and 405 are worded as our other errors are. A user's own stay as FastAPI words them."""
         scope, status = request.scope, error.status_code
-        if 400 <= status < 500:
-            route = prediction_route(get_route_path(scope)) if request.method == "POST" else None
+        route = prediction_route(path_in_app(scope)) if scope.get("method") == "POST" else None
+        is_the_routers = not isinstance(error, fastapi.HTTPException) and status in (404, 405)
+        if is_the_routers or (route is not None and 400 <= status < 500):
             self._service.count_refusal(route, status, scope.get(BEGAN) or monotonic())
-        if isinstance(error, fastapi.HTTPException) or status not in (404, 405):
+        if not is_the_routers:
             return await http_exception_handler(request, error)
-        message = f"{error.detail.lower()}: {request.method} {show(scope['path'])}; /docs lists the routes"
+        message = f"{error.detail.lower()}: {scope.get('method')} {show(scope['path'])}; /docs lists the routes"
         response = json_response({"error": message}, status)
         response.headers.update(error.headers or {})
         return response
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
-    return error_reply(error).as_response()
+async def _refuse(request: Request | WebSocket, error: Exception) -> Any:
+    reply = error_reply(error)
+    if isinstance(request, WebSocket) and request.application_state == WebSocketState.CONNECTED:
+        reason = message_of(error).encode()[:_MOST_REASON_BYTES].decode(errors="ignore")
+        return await request.close(1008 if reply.status < 500 else 1011, reason)
+    return reply.as_response()

@@ -3,11 +3,10 @@
 from collections.abc import Awaitable
 from time import monotonic
 
-from starlette._utils import get_route_path
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rawserve.api.paths import CONTENT_LENGTH, is_public, prediction_route, read_headers
+from rawserve.api.paths import CONTENT_LENGTH, TRANSFER_ENCODING, is_public, path_in_app, prediction_route, read_headers
 from rawserve.api.replies import error_reply
 from rawserve.serving.admission.budget import SMALL_BYTES, Upload
 from rawserve.serving.errors import CLIENT_LEFT, EXPECTED_ERRORS, UnauthorisedError, status_of
@@ -16,6 +15,8 @@ from rawserve.serving.service import CURRENT_REQUEST_ID, Service
 
 BEGAN = "rawserve.began"
 """The key in a scope of when its request's first byte came, on `time.monotonic`."""
+UPLOAD = "rawserve.upload"
+"""The key of a large body's `Upload`, which counts until the request ends, or a prediction's endpoint takes it over."""
 
 
 class Guard:
@@ -33,22 +34,21 @@ class Guard:
         if request_id := request_id_of(headers):
             send = _echoing(send, request_id)
         CURRENT_REQUEST_ID.set(request_id or b"")
-        length, upload = headers.get(CONTENT_LENGTH, b""), None
+        length, upload = b"" if TRANSFER_ENCODING in headers else headers.get(CONTENT_LENGTH, b""), None
         try:
             try:
-                if service.keys.required and not is_public(scope["method"], get_route_path(scope)):
+                if service.keys.required and not is_public(scope["method"], path_in_app(scope)):
                     service.keys.check(headers.get(AUTHORIZATION, b""))
                 # The server holds a client to the length that it gave.
                 if not (length.isdigit() and len(length) < 10 and int(length) <= self._unchecked_bytes):
-                    route = prediction_route(get_route_path(scope))
+                    route = prediction_route(path_in_app(scope))
                     owner = (route and service.registry.name_of(route)) or ""
                     declared = int(length.lstrip(b"0")[:20] or 0) if length.isdigit() else 0
-                    upload = Upload(service.uploads, owner, service.max_body_bytes, declared)
-                    # A prediction's body counts by itself once the endpoint has it. Any other is held to the end.
-                    receive = _replaying([await _read_body(receive, upload)], receive, upload if route else None)
+                    scope[UPLOAD] = upload = Upload(service.uploads, owner, service.max_body_bytes, declared)
+                    receive = _replaying([await _read_body(receive, upload)], receive)
             except (*EXPECTED_ERRORS, ClientDisconnect) as error:
                 status = CLIENT_LEFT if isinstance(error, ClientDisconnect) else status_of(error)
-                service.count_refusal(prediction_route(get_route_path(scope)), status, began)
+                service.count_refusal(prediction_route(path_in_app(scope)), status, began)
                 if status != CLIENT_LEFT:
                     await error_reply(error).as_response()(scope, receive, send)
                 return
@@ -75,14 +75,12 @@ async def _read_body(receive: Receive, upload: Upload) -> bytes:
     raise ClientDisconnect
 
 
-def _replaying(body: list[bytes], receive: Receive, upload: Upload | None) -> Receive:
+def _replaying(body: list[bytes], receive: Receive) -> Receive:
     """The body comes in a list, so that nothing here holds it once it is read."""
 
     async def replay() -> Message:
         if not body:
             return await receive()
-        if upload is not None:
-            upload.release()
         return {"type": "http.request", "body": body.pop(), "more_body": False}
 
     return replay

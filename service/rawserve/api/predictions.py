@@ -9,7 +9,7 @@ from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from rawserve.api.guard import BEGAN
+from rawserve.api.guard import BEGAN, UPLOAD
 from rawserve.api.paths import CONTENT_LENGTH, PREDICTION_PATHS, read_headers
 from rawserve.api.replies import Reply, error_reply
 from rawserve.protocols.native import check_query
@@ -53,7 +53,7 @@ def prediction_routes(service: Service, dependencies: Sequence[params.Depends], 
 
 
 class _Endpoint:
-    """One protocol's endpoint. `predict` is the same as a FastAPI handler."""
+    """One protocol's endpoint. It is an ASGI app, and `predict` does the same for a route that has dependencies."""
 
     def __init__(self, service: Service, protocol: Callable[[ModelVersion], Decoder]) -> None:
         self._service, self._protocol = service, protocol
@@ -84,6 +84,8 @@ class _Endpoint:
         names, now = scope["path_params"], monotonic()
         route = Route(self._protocol, names.get("name"), names.get("version"))
         job = AwaitedJob(route, read_headers(scope["headers"]), scope.get(BEGAN, now))
+        if upload := scope.get(UPLOAD):
+            upload.release()
         watchers: list[asyncio.Task[None]] = []
         loop = asyncio.get_running_loop()
         timer = loop.call_later(_UNWATCHED_S, lambda: watchers.append(loop.create_task(_watch(receive, job))))

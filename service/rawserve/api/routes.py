@@ -5,6 +5,9 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
+from fastapi.routing import APIRoute
+from starlette.routing import Match
+from starlette.types import Receive, Scope, Send
 
 from rawserve.api.paths import V1_MODEL_PATHS, V2_MODEL_PATHS
 from rawserve.api.replies import json_response
@@ -18,6 +21,20 @@ from rawserve.serving.versions import ModelVersion
 
 V1_TAG, V2_TAG = "TF Serving and KServe v1", "Open Inference Protocol v2"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class GetOrHeadRoute(APIRoute):
+    """Answers HEAD as it does GET. The server leaves out the body."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        return super().matches(_as_get(scope))
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await super().handle(_as_get(scope), receive, send)
+
+
+def _as_get(scope: Scope) -> Scope:
+    return {**scope, "method": "GET"} if scope.get("method") == "HEAD" else scope
 
 
 def add_health_routes(router: APIRouter, registry: Registry) -> None:

@@ -1,8 +1,10 @@
 """What a Python caller sends, as rows, columns or a table, read as the same request in JSON would be."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -68,17 +70,16 @@ def _encodable(value: Any) -> Any:
 
 def request_json(signature: Signature, rows: Any, context: Row | None, keep: Sequence[str] | None) -> bytes:
     """The body of `POST /predict` that means the same as what `read_python` took."""
-    takes_text = {feature.name: feature.dtype == "string" for feature in signature.features}
-
-    def converted(fields: Row) -> dict[str, Any]:
-        return {str(name): _as_in_json(value, takes_text.get(name, False)) for name, value in fields.items()}
-
+    converted = partial(_fields_as_in_json, _text_features(signature))
     if table := _as_table(signature, rows, keep or ()):
         form = {"inputs": converted({name: to_python(column) for name, column in table.items() if is_sequence(column)})}
     else:
-        form = {"instances": [] if table is not None else list(map(converted, _as_rows(rows)))}  # type: ignore[dict-item]
+        form = {"instances": [] if table is not None else list(map(converted, _as_rows(rows)))}
     envelope = {"parameters": {"keep": keep}, "context": converted(context or {}), **form}
-    return msgspec.json.encode(envelope, enc_hook=_encodable)
+    try:
+        return msgspec.json.encode(envelope, enc_hook=_encodable)
+    except UnicodeEncodeError:  # Half of a surrogate pair, which a field that is no feature may hold.
+        return json.dumps(envelope, default=_encodable).encode()
 
 
 def read_python(reader: Reader, rows: Any, context: Row | None, keep: Sequence[str]) -> tuple[Columns, KeptFields]:
@@ -178,17 +179,18 @@ def _read_any_types(read: Callable[[Any, Any], Columns], values: Any, context: A
     except InputError as error:
         if not error.code.startswith("not_a"):
             raise
-    takes_text = {feature.name: feature.dtype == "string" for feature in signature.features}
-
-    def convert(fields: Any) -> Any:
-        if not isinstance(fields, Mapping):
-            return fields
-        return {
-            name: _as_in_json(value, takes_text[name]) if name in takes_text else value
-            for name, value in fields.items()
-        }
-
+    convert = partial(_fields_as_in_json, _text_features(signature))
     return read(list(map(convert, values)) if isinstance(values, list) else convert(values), convert(context))
+
+
+def _text_features(signature: Signature) -> set[str]:
+    return {feature.name for feature in signature.features if feature.dtype == "string"}
+
+
+def _fields_as_in_json(text_features: set[str], fields: Any) -> Any:
+    if not isinstance(fields, Mapping):
+        return fields
+    return {name: _as_in_json(value, name in text_features) for name, value in fields.items()}
 
 
 def _as_in_json(value: Any, takes_text: bool, depth: int = 0) -> Any:

@@ -12,8 +12,9 @@ from uvicorn.protocols.utils import get_local_addr, get_remote_addr, is_ssl
 
 from rawserve.api.paths import is_public
 from rawserve.api.replies import Reply
+from rawserve.http.asgi import AppExchange
 from rawserve.http.context import PROBE_QUEUES, HttpContext
-from rawserve.http.exchanges import AppExchange, DirectExchange, Exchange
+from rawserve.http.direct import DirectExchange
 from rawserve.http.head import UNREADABLE, Head, split_target
 from rawserve.http.outgoing import Outgoing
 from rawserve.http.parsing import RequestParser
@@ -22,6 +23,8 @@ from rawserve.serving.admission.budget import SMALL_BYTES, Reservation, Upload
 from rawserve.serving.errors import SlowClientError, UnavailableError
 from rawserve.serving.jobs import AUTHORIZATION, Body, Headers
 from rawserve.serving.observers.access_log import log_request
+
+Exchange = DirectExchange | AppExchange
 
 _LINGER_S = 5.0
 _LAST_REQUEST_S = 1.0
@@ -192,11 +195,15 @@ class Connection(asyncio.Protocol):
             self._keep_alive = False
         self._drop_upload()
         send = partial(self._send_refusal, reply)
-        may_retry = reply.status == UnavailableError.status and self._head.route is not None and self._keep_alive
-        if may_retry and self.context.throttle.hold(send, body_bytes, monotonic()):
+        if self.hold_back(reply.status, send, body_bytes):
             self._held_refusal = send
         else:
             send()
+
+    def hold_back(self, status: int, release: Callable[[], None], body_bytes: int) -> bool:
+        """Whether this reply must wait for `release` to be called, since its client may retry at once."""
+        may_retry = status == UnavailableError.status and self._head.route is not None and self._keep_alive
+        return may_retry and self.context.throttle.hold(release, body_bytes, monotonic())
 
     def begin_reply(self, status: int, header_lines: bytes, must_close: bool = False) -> bytes:
         """Returns all that comes before the body, for `write`."""

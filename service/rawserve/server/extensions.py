@@ -8,8 +8,7 @@ import sys
 import traceback
 from typing import Any, Protocol
 
-from fastapi import FastAPI
-
+from rawserve.api.app import App
 from rawserve.server.sockets import address_of
 from rawserve.server.tls import Certificate
 from rawserve.serving.service import Service
@@ -49,7 +48,7 @@ async def open_grpc(service: Service, certificate: Certificate | None) -> GrpcSe
     return opened
 
 
-def run_setup(settings: Settings, app: FastAPI) -> None:
+def run_setup(settings: Settings, app: App) -> None:
     """A function that would leave the app as it was is an error, since it may have been meant to guard it."""
     if (name := settings.setup) is None:
         return
@@ -59,6 +58,9 @@ def run_setup(settings: Settings, app: FastAPI) -> None:
     sys.path.insert(0, os.getcwd())
     try:
         result = pkgutil.resolve_name(name)(app)
+        app.check_routes()
+    except SettingsError as error:
+        raise SettingsError(f"--setup {name}: {error}") from None
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if os.path.isfile(frame.filename)]
         own = [frame for frame in frames if frame.filename not in (__file__, pkgutil.__file__, importlib.__file__)]

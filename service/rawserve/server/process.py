@@ -101,6 +101,8 @@ class Server(uvicorn.Server):
         except SystemExit:
             raise SettingsError(f"the app's lifespan failed to start (--setup {self._settings.setup})") from None
         self._http.open_app()
+        if self._grpc is not None:
+            self._grpc.update_health()
         gc.freeze()
         if self._http.is_direct:  # Such requests rarely leave cycles, and each collection would walk all that wait.
             gc.set_threshold(50_000)
@@ -113,6 +115,14 @@ class Server(uvicorn.Server):
             self._parent.report_warm()
         # uvicorn closes these after the drain, and waits for them once the HTTP connections have ended.
         self.servers = [self._listener, *filter(None, [self._grpc])]  # type: ignore[list-item]
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn bounds the wait for requests, but not that for a user's shutdown handlers."""
+        most_s = self.config.timeout_lame_duck + (self.config.timeout_graceful_shutdown or 0) + _LAST_HANDLERS_S
+        try:
+            await asyncio.wait_for(super().shutdown(sockets), most_s)
+        except TimeoutError:
+            log.error("the app's shutdown handlers are cut short, %g s after the signal", most_s)
 
     async def _open_ports(self) -> None:
         self._grpc = await open_grpc(self._service, self._certificate)

@@ -291,7 +291,7 @@ class Service:
         body_bytes: int,
         sent: SentRequest | None,
     ) -> None:
-        """Only if there will be room for its reply."""
+        """Reserves room for a large reply first, and raises if there is none."""
         job.load(columns, encoder, body_bytes, sent)
         if job.rows > served.reply_size.small_rows or encoder.echoed_bytes:
             size = served.reply_size.of(columns, encoder.value_bytes, encoder.echoed_bytes)

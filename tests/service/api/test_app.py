@@ -12,6 +12,7 @@ import pytest
 from fastapi import Depends, FastAPI, HTTPException, Request, Response, WebSocket
 from fastapi.testclient import TestClient
 from starlette.responses import PlainTextResponse
+from starlette.testclient import WebSocketDenialResponse
 from starlette.websockets import WebSocketDisconnect
 
 import rawserve
@@ -209,3 +210,74 @@ def test_log_has_a_calls_rows_as_they_were_under_its_requests_id(tmp_path):
     ]
     logged = [{name: value for name, value in line.items() if name[0] != "_" and name != "at"} for line in lines]
     assert rawserve.load(demo_path(), device="cpu").predict(logged) == pytest.approx(scores)
+
+
+def test_no_spelling_of_a_public_path_reaches_a_users_route_without_a_key(make_app):
+    app = make_app(api_key="k")
+    app.api_route("/{anything:path}", methods=["GET", "HEAD"], include_in_schema=False)(
+        lambda anything: Response(status_code=299)
+    )
+    with TestClient(app) as client:
+        public = ["/ping", "/", "/docs", "/openapi.json", "/static-offline-docs/swagger-ui.css"]
+        assert {client.request(method, path).status_code for method in ("GET", "HEAD") for path in public} == {200}
+        near = ["/static-offline-docs/a%0Ab", "/static-offline-docs/x", "/healthz%0A", "/docs/"]
+        assert {client.get(path).status_code for path in near} == {401}
+        assert client.head("/models", headers={"authorization": "Bearer k"}).status_code == 200
+
+
+def test_dependency_guards_predictions_and_websockets_whenever_it_is_added(make_app):
+    def deny():
+        raise HTTPException(403)
+
+    app = make_app()
+    app.router.on_startup.append(lambda: app.router.dependencies.append(Depends(deny)))
+    app.add_api_websocket_route("/socket", lambda: None, dependencies=[Depends(deny)])
+    with TestClient(app) as client:
+        assert client.post("/predict", json={"x": 4}).status_code == 403
+        with pytest.raises(WebSocketDenialResponse) as denial, client.websocket_connect("/socket"):
+            pass
+        assert denial.value.status_code == 403
+        app.router.dependencies.clear()
+        assert client.post("/predict", json={"x": 4}).status_code == 200
+
+
+def test_bad_row_on_a_websocket_closes_it_with_the_cause(make_app):
+    app = make_app()
+
+    @app.websocket("/socket")
+    async def score(socket: WebSocket):
+        await socket.accept()
+        await app.state.service.answer({"x": "a"})
+
+    with TestClient(app) as client, client.websocket_connect("/socket") as socket:
+        closing = socket.receive()
+    assert (closing["code"], "is not a number" in closing["reason"]) == (1008, True)
+
+
+def test_app_that_would_lose_a_guard_does_not_start(make_app):
+    including, clashing = FastAPI(), make_app()
+    including.include_router(make_app(api_key="k").router)
+    clashing.post("/models/{model}/predict")(lambda model: None)
+    for app, words in [(including, "mount this app"), (clashing, "own routes")]:
+        with pytest.raises(ValueError, match=words), TestClient(app):
+            pass
+
+
+def test_body_counts_while_middleware_holds_it_and_a_length_beside_chunks_is_not_trusted(make_app):
+    app, held = make_app(max_body_bytes=300_000), []
+
+    @app.middleware("http")
+    async def read(request, call_next):
+        held.append((len(await request.body()), app.state.service.uploads.total))
+        return await call_next(request)
+
+    with TestClient(app) as client:
+        assert client.post("/predict", content=b'{"x": 4}'.ljust(200_000)).json()["predictions"] == [2]
+        lying = {"content-length": "1", "transfer-encoding": "chunked"}
+        assert client.post("/predict", content=b" " * 400_000, headers=lying).status_code == 413
+    assert (held, app.state.service.uploads.total) == ([(200_000, 200_000)], 0)
+
+
+def test_log_takes_a_kept_field_that_is_not_valid_text(make_app, tmp_path):
+    with TestClient(make_app(prediction_log=tmp_path)) as client:
+        assert answer(client, {"x": 4, "name": "\ud800"}, keep=["name"])["kept"] == {"name": ["\ud800"]}

@@ -25,7 +25,7 @@ def serve_recipe(name, *arguments, **env):
 
 @pytest.mark.parametrize("function", ["as_middleware", "as_dependency"])
 def test_own_authentication_guards_every_prediction_route(plain_folder, function):
-    tokens = json.dumps({"good": "root", "other": "echo"})
+    tokens = json.dumps({"good": "root", "other": "echo", "ops": "*"})
     with serve_recipe(f"app_auth:{function}", plain_folder, "--default-model=root", TOKENS=tokens) as server:
         version = server.client.post("/models/root/predict", json={"x": 1}, headers={"x-token": "good"}).json()[
             "version"
@@ -44,6 +44,7 @@ def test_own_authentication_guards_every_prediction_route(plain_folder, function
         assert (refusal.status_code, "root" in refusal.text) == (401, False)
         assert [server.client.get(path).status_code for path in ("/models", "/metrics", "/healthz")] == [401, 401, 200]
         assert "root" not in server.client.get("/openapi.json").text
+        assert server.client.get("/metrics", headers={"x-token": "ops"}).status_code == 200
         other = server.client.post("/models/root/predict", json={"x": 4}, headers={"x-token": "other"})
         assert other.status_code == (403 if function == "as_dependency" else 200)
 

@@ -1,83 +1,19 @@
-"""Who answers a request that a connection has read: the app, over ASGI, or for a prediction the service itself."""
+"""Calling the ASGI app for one request, and framing its reply."""
 
 import asyncio
 import contextvars
-from time import monotonic
-from typing import Any, Protocol
 
 from starlette.types import Message
 
 from rawserve.api.guard import BEGAN
 from rawserve.api.paths import CONTENT_LENGTH, HEALTH_PATHS, LIVENESS_PATHS
-from rawserve.api.predictions import submit_request
-from rawserve.api.replies import Reply, error_reply
-from rawserve.http.context import PROBE_QUEUES, HttpContext
+from rawserve.api.replies import error_reply
+from rawserve.http.client import Client
 from rawserve.http.head import Head, HttpError
 from rawserve.http.parsing import MOST_HEADERS
-from rawserve.serving.admission.budget import Reservation
 from rawserve.serving.errors import CLIENT_LEFT, UnavailableError, log_if_unexpected
-from rawserve.serving.jobs import Body, Headers, Job
 
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
-
-
-class Client(Protocol):
-    """The connection that a request came on."""
-
-    context: HttpContext
-    app: Any
-
-    @property
-    def is_blocked(self) -> bool: ...
-    def scope(self) -> dict[str, Any]: ...
-    def reply(self, status: int, headers: Headers, body: Body, reservation: Reservation | None = None) -> None: ...
-    def refuse(self, reply: Reply, body_bytes: int) -> None: ...
-    def begin_reply(self, status: int, header_lines: bytes, must_close: bool = False) -> bytes: ...
-    def write(self, start: bytes, body: Body, reservation: Reservation | None = None) -> None: ...
-    def end_reply(self) -> None: ...
-    def close(self) -> None: ...
-
-
-class DirectExchange(Job):
-    """A prediction that skips the app, with no task or future. Under overload, a refusal then costs little."""
-
-    __slots__ = ("_client", "_is_over", "_query")
-
-    def __init__(self, client: Client, head: Head, began: float) -> None:
-        Job.__init__(self, head.route, head.headers, began)
-        self._client, self._query, self._is_over = client, head.query, False
-
-    def admit(self, length: int) -> None:
-        """Raises if the head alone shows the request to be hopeless."""
-        self.body_bytes = length
-        self._client.context.service.admit(self, length)
-
-    def start(self, body: bytes, now: float) -> None:
-        self.body_bytes = len(body)
-        submit_request(self._client.context.service, self, self._query, body, now)
-
-    def answer(self, answer: Body) -> None:
-        if not self._is_over:
-            self._is_over = True
-            self._client.reply(200, self.encoder.headers, answer, self.reservation)
-
-    def refuse(self, error: Exception) -> None:
-        if not self._is_over:
-            log_if_unexpected(error)
-            self._end((reply := error_reply(error)).status)
-            self._client.refuse(reply, self.body_bytes)
-
-    def abandon(self) -> None:
-        """The client left, so its rows need not run."""
-        if not self._is_over:
-            self._end(CLIENT_LEFT)
-
-    def resume(self) -> None:
-        pass
-
-    def _end(self, status: int) -> None:
-        self._is_over = True
-        self._client.context.service.abandon(self, status)
 
 
 class AppExchange:
@@ -117,7 +53,10 @@ class AppExchange:
             self._client.close()  # The reply lacks its end, so the client does not take it for whole.
         else:
             reply = error_reply(error)
-            if reply.status != UnavailableError.status or self._head.path not in HEALTH_PATHS:  # That is an answer.
+            # The app counts what it has begun on, and a probe's 503 is its answer.
+            if not self._is_started and (
+                reply.status != UnavailableError.status or self._head.path not in HEALTH_PATHS
+            ):
                 self._client.context.service.count_refusal(self._head.route, reply.status, self._began)
             self._client.refuse(reply, self._body_bytes)
 
@@ -133,15 +72,13 @@ class AppExchange:
             self._changed = None
 
     async def _call_app(self) -> None:
-        head, client, context = self._head, self._client, self._client.context
-        # Our routes for GET answer HEAD too. A user's get the method as it is.
-        is_as_get = head.method == b"HEAD" and (context.is_direct or context.queue_of(head.path) in PROBE_QUEUES)
+        head, client = self._head, self._client
         scope = {
             **client.scope(),
             "type": "http",
             "asgi": _ASGI,
             "http_version": head.version,
-            "method": "GET" if is_as_get else head.method.decode(),
+            "method": head.method.decode(),
             "root_path": "",
             "path": head.path,
             "raw_path": head.raw_path,
@@ -161,7 +98,7 @@ class AppExchange:
             raise
 
     async def _receive(self) -> Message:
-        if (body := self._body) is not None:
+        if (body := self._body) is not None and not self._is_over:
             self._body = None
             return {"type": "http.request", "body": body, "more_body": False}
         while not self._is_over:
@@ -173,8 +110,9 @@ class AppExchange:
             raise RuntimeError(f"the app sent {message['type']} out of turn")
         if self._start is None:
             self._start = message
-            if message["status"] == UnavailableError.status and self._head.route is not None:
-                await self._be_throttled()
+            released = asyncio.Event() if message["status"] == UnavailableError.status else None
+            if released and self._client.hold_back(message["status"], released.set, self._body_bytes):
+                await released.wait()
             return
         while self._client.is_blocked and not self._is_over:
             await self._change()
@@ -226,11 +164,6 @@ class AppExchange:
             raise RuntimeError("a header of the app's reply holds a line break or a NUL")
         return lines
 
-    async def _be_throttled(self) -> None:
-        released = asyncio.Event()
-        if self._head.keep_alive and self._client.context.throttle.hold(released.set, self._body_bytes, monotonic()):
-            await released.wait()
-
     async def _change(self) -> None:
         self._changed = self._changed or asyncio.Event()
         await self._changed.wait()
@@ -238,6 +171,3 @@ class AppExchange:
     def _end(self) -> None:
         self._is_over = True
         self.resume()
-
-
-Exchange = DirectExchange | AppExchange
