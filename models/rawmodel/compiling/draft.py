@@ -37,7 +37,8 @@ class Draft:
         self._map_external_data()
         for output in [each for each in self.graph.outputs if each.name == UNKNOWN_COUNTS]:
             self.graph.outputs.remove(output)
-            assert (count := output.producer()) is not None
+            count = output.producer()
+            assert count is not None
             self.counted = dict(zip(manifest.counted, inputs_of(count)[:-1], strict=True))
             self.graph.remove(count, safe=True)
 

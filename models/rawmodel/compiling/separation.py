@@ -93,7 +93,7 @@ class Separation:
         return Dependencies(self._draft, self._features, self.rows)
 
     def _detach_row_counts(self, facts: Facts) -> None:
-        """A compact input's size only looks like the number of rows, and so does a list's that is seen at one length."""
+        """A compact input's size only seems to be the number of rows. A padded list's length may only seem fixed."""
         op, dependencies = Builder(self._graph), self._fresh_dependencies()
         compact = self._draft.compact_features()
         lists = {each.name for each in self._draft.manifest.features if isinstance(each, ListFeature)}

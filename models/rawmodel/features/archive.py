@@ -39,6 +39,7 @@ class Contents(NamedTuple):
     kinds: dict[str, AnyKind]
     vocabularies: dict[str, Vocabulary]
     statistics: dict[str, Statistics]
+    thousands_points: frozenset[str]
 
 
 class _Version(msgspec.Struct):
@@ -56,6 +57,7 @@ class _Header(_Version):
     vocabularies: dict[str, str]
     statistics: dict[str, Statistics]
     booleans: list[str] = []
+    thousands_points: list[str] = []
 
 
 def write_archive(contents: Contents, path: Path) -> None:
@@ -83,7 +85,7 @@ def read_stored(path: Path, read: Callable[[zipfile.ZipFile], Stored], writer: s
 
 
 def write_members(contents: Contents, archive: zipfile.ZipFile) -> None:
-    header = _Header(FORMAT, {}, {}, contents.statistics)
+    header = _Header(FORMAT, {}, {}, contents.statistics, thousands_points=sorted(contents.thousands_points))
     for name, kind in contents.kinds.items():
         entry = header.features[name] = {"kind": kind.kind}
         for option, value in kind.given().items():
@@ -91,7 +93,8 @@ def write_members(contents: Contents, archive: zipfile.ZipFile) -> None:
         if (vocabulary := contents.vocabularies.get(name)) is not None and not kind.chosen("share", "vocabulary"):
             keys = vocabulary.keys.view(np.uint64) if vocabulary.unsigned else vocabulary.keys
             header.vocabularies[name] = write_array(keys, archive)
-            header.booleans += [name] * isinstance(vocabulary, BooleanVocabulary)
+        if isinstance(vocabulary, BooleanVocabulary) and not kind.chosen("share"):
+            header.booleans.append(name)
     archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
 
@@ -114,12 +117,15 @@ def read_members(archive: zipfile.ZipFile) -> Contents:
         if isinstance(kind, Number) and name not in header.statistics:
             raise ValueError(f"feature {name!r} has no statistics")
         if isinstance(kind, Keyed) and kind.vocabulary is not None:
-            owned[name] = kind.vocabulary.vocabulary()
+            keys = kind.vocabulary.array
         elif not kind.chosen("share") and kind.learner().finish().vocabulary is not None:
             keys = read_array(header.vocabularies[name], archive)
-            owned[name] = BooleanVocabulary(keys) if name in header.booleans else ProvidedArray(keys, None).vocabulary()
+        else:
+            continue
+        is_boolean = name in header.booleans
+        owned[name] = BooleanVocabulary(keys) if is_boolean else ProvidedArray(keys, None).exact_vocabulary()
     vocabularies = {name: owned[owner] for name, owner in table_owners(kinds).items() if owner in owned}
-    return Contents(kinds, vocabularies, header.statistics)
+    return Contents(kinds, vocabularies, header.statistics, frozenset(header.thousands_points))
 
 
 def write_array(array: NDArray[Any], archive: zipfile.ZipFile) -> str:

@@ -51,7 +51,7 @@ class Result(msgspec.Struct):
 
 
 class Model:
-    """A model that is ready to score, as `rawserve.load` returns it. Its `predict`, `answer` and `retrieve` are public."""
+    """A model as `rawserve.load` returns it. Only `predict`, `answer` and `retrieve` are public."""
 
     def __init__(
         self,

@@ -45,7 +45,7 @@ class Rules:
     weights: int | None = None
     """The position of the feature that holds them."""
     spread_with: tuple[int, ...] = ()
-    """The positions of this feature and those that go with it, if the graph can spread them once all are in a context."""
+    """The positions of the features that the graph spreads with this one, once all of them are in a context."""
     compact: bool = False
     broadcast: bool = False
     """Whether it counts for each row even if it is stored once, because the graph repeats it."""

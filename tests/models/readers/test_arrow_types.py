@@ -33,6 +33,8 @@ TYPES = {
     "time": (pa.array([time(9, 30)], pa.time64("ns")), "category", "09:30:00"),
     "duration": (pa.array([timedelta(minutes=1, milliseconds=500)]), "number", 60.5),
     "list view": (pa.array([[7]], pa.list_view(pa.int64())), "id_list", [7]),
+    "list of dates": (pa.array([[date(2025, 3, 4)]]), "category_list", ["2025-03-04"]),
+    "list of date64": (pa.array([[date(2025, 3, 4)]], pa.list_(pa.date64())), "category_list", ["2025-03-04"]),
     "list of views": (pa.array([["a"]], pa.large_list(pa.string_view())), "category_list", ["a"]),
     "fixed list of bytes": (pa.array([[b"a", b"b"]], pa.list_(pa.binary(), 2)), "category_list", ["a", "b"]),
     "list of decimals": (pa.array([[Decimal("0.5"), Decimal(1)]]), "vector", [0.5, 1]),
@@ -97,3 +99,11 @@ def test_type_that_no_kind_takes_is_left_out_with_a_note(tmp_path, array):
     pq.write_table(pa.table({"x": array, "other": [1], "y": [1]}), path := tmp_path / "a.parquet")
     spec, [note] = DatasetProfile(TrainingData(path, "y")).infer()
     assert (list(spec["features"]), '"x" is left out' in note) == (["other"], True)
+
+
+def test_dates_are_the_same_strings_in_a_parquet_file_and_in_its_data_frame(tmp_path):
+    days = [date(2024, 2, 29), date(1999, 12, 31)]
+    pq.write_table(pa.table({"day": [*days, None], "days": [days, None, []]}), path := tmp_path / "a.parquet")
+    for source in (path, pd.read_parquet(path), pl.read_parquet(path)):
+        found = rm.Spec({"day": rm.Category(), "days": rm.CategoryList()}).fit(source).vocabularies
+        assert list(found["day"]) == list(found["days"]) == ["1999-12-31", "2024-02-29"]
