@@ -48,6 +48,7 @@ nav:
       - docs/sequences.md
       - docs/tables.md
       - docs/scale.md
+      - docs/ranking.md
       - docs/recipes.md
   - Bring a model:
       - docs/existing-models.md

@@ -30,6 +30,7 @@ MIXED_WIDTHS = (8, 13, 24, 5, 32, 50, 64)
 MIXED_POOLINGS = {"clicked": "mean", "bought": "max", "tags": "sqrtn"}
 # A shortlist's context holds these features, and its candidates the others.
 CONTEXT = ("id0", "string0", "string1", "number0", *LISTS)
+ITEM_KEY = "id1"
 CANDIDATES, HISTORY, TOP_K = 500, 200, 20
 
 
@@ -64,6 +65,15 @@ def _draw(name: str, count: int, random: np.random.Generator) -> list[Any]:
     ranks = (len(keys) ** random.random(count)).astype(int) - 1
     unknown = random.random(count) < UNKNOWN_SHARE
     return [stranger if new else keys[rank] for rank, new, stranger in zip(ranks, unknown, strangers, strict=True)]
+
+
+def make_items(count: int) -> list[dict[str, Any]]:
+    """Candidates, each with its own `ITEM_KEY`. Past that vocabulary's size, the keys are new to the model."""
+    random = np.random.default_rng(2)
+    columns = {name: _draw(name, count, random) for name in IDS | STRINGS if name not in CONTEXT}
+    columns |= {name: random.lognormal(size=count).round(3).tolist() for name in NUMBERS if name not in CONTEXT}
+    columns[ITEM_KEY] = (_keys(ITEM_KEY) + _random_keys(ITEM_KEY, count, random))[:count]
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
 def make_rows(count: int, seed: int = 0) -> list[dict[str, Any]]:

@@ -6,6 +6,7 @@ import runpy
 import shlex
 import shutil
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -48,9 +49,13 @@ def invoke(app, *arguments):
 
 
 class Reader:
-    """Keeps one page's Python names, and sends what is meant for port 8000 to the demo's port."""
+    """Keeps one page's Python names, and sends what is meant for port 8000 to the demo's port.
 
-    def __init__(self, demo):
+    Once the page serves a file that it compiled, that server gets them instead, until `stack` closes.
+    """
+
+    def __init__(self, demo, stack):
+        self._stack, self._compiled = stack, None
         self._address = f"127.0.0.1:{demo.port}"
         self._grpc_address = demo.grpc_address
         self._names = {"__name__": "__main__"}
@@ -67,6 +72,13 @@ class Reader:
         match words:
             case ["rawmodel", *arguments, ">", file]:
                 Path(file).write_text(invoke(rawmodel.cli.app, *arguments))
+            case ["printf", text, ">", file]:
+                Path(file).write_text(run("printf", text))
+            case ["rawmodel", "compile", *_, "--out", file]:
+                invoke(rawmodel.cli.app, *words[1:])
+                self._compiled = file
+            case ["rawserve", "serve", file] if file == self._compiled:
+                self._address = f"127.0.0.1:{self._stack.enter_context(serve(file)).port}"
             case ["rawmodel", *arguments]:
                 invoke(rawmodel.cli.app, *arguments)
             case ["rawserve", "serve", *arguments]:
@@ -114,9 +126,10 @@ def inputs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in pages() if page.blocks and page.path != TUTORIAL], ids=str)
-def test_code_on_the_page_runs(page, demo, inputs, tmp_path, monkeypatch):
+def test_code_on_the_page_runs(page, demo, inputs, tmp_path, monkeypatch, request):
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "reader"))
-    reader = Reader(demo)
+    reader = Reader(demo, stack := ExitStack())
+    request.addfinalizer(stack.close)
     for block in page.blocks:
         if block.info == "python":
             reader.python("\n" * (block.map[0] + 1) + block.content, str(page.path))  # Tracebacks name the page's line.

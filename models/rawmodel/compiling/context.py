@@ -62,7 +62,7 @@ def _report(separation: Separation) -> list[str]:
     """The share of the work that runs once, and the node that first mixes the context into most of the rest."""
     dependencies, work = separation.dependencies, {node: work_of(node, separation.facts) for node in separation.nodes}
     once = sum(amount for node, amount in work.items() if separation.is_own(node))
-    lines = [f"{once / max(sum(work.values()), 1):.0%} of a row's arithmetic now runs once for each request"]
+    lines = [f"{once / max(sum(work.values()), 1):.0%} of a row's arithmetic runs once for each request"]
     after: dict[ir.Node, set[ir.Node]] = {}
     for node in reversed(separation.nodes):
         users = {user for value in node.outputs for user in value.consumers() if user in after}

@@ -35,6 +35,7 @@ class Draft:
         for key in (METADATA_KEY, CHECKSUM_KEY):
             self.model.metadata_props.pop(key, None)
         self._map_external_data()
+        self._forget_size_names()
         for output in [each for each in self.graph.outputs if each.name == UNKNOWN_COUNTS]:
             self.graph.outputs.remove(output)
             count = output.producer()

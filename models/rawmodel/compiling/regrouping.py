@@ -76,6 +76,8 @@ class Regrouper:
             result = op("Add", *bias, result)
         if not is_own.all():
             result = op("Gemm", self._joined(origins[~is_own]), np.ascontiguousarray(matrix[~is_own]), result)
+        if last := result.producer():  # The report names it, and the user knows only the old name.
+            last.name, node.name = node.name, None
         self._replace(node.outputs[0], result)
 
     def _join_neighbours(self, node: ir.Node) -> None:

@@ -104,6 +104,16 @@ def test_a_request_takes_few_launches_and_copies_and_never_waits_in_mid_run(requ
             assert (9 < work <= most_work, 0 < copies <= 4, syncs) == (True, True, 0), (work, copies)
 
 
+def test_a_compiled_file_is_packed_too_and_never_waits_in_mid_run(clicks, tmp_path):
+    whole, *rows = make_rows(51)
+    items = [{name: value for name, value in row.items() if name not in CONTEXT} | {"sku": at} for at, row in enumerate(rows)]
+    rm.compile(clicks, out := tmp_path / "compiled.onnx", context=CONTEXT, catalogue=items, key="sku")
+    request = [{"sku": at} for at in range(60)], {name: whole[name] for name in CONTEXT}
+    placed = place(out, tmp_path, requests=[request] * 2)
+    assert not placed.on_cpu.keys() & {"LabelEncoder", "ScatterElements", "Gemm"}
+    assert (placed.trace.syncs, placed.trace.copies <= 4) == (0, True), placed.trace
+
+
 def test_the_remap_the_tables_and_the_pooling_are_on_the_gpu(every_kind_path, tmp_path):
     placed = place(every_kind_path, tmp_path)
     assert (placed.on_cuda["LabelEncoder"], placed.on_cuda["ScatterElements"]) == (1, 3)

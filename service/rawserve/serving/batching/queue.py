@@ -54,6 +54,7 @@ class CatalogueScan(SplitRequest):
     """A retrieval, which runs a batch of items at a time. Its answer is the `Retrieval.result`."""
 
     def __init__(self, whole: Job, retrieval: Retrieval) -> None:
+        whole.columns = retrieval.columns  # The job is loaded only afterwards, with this as its encoder.
         super().__init__(whole, ONE_ROW)
         self._retrieval = retrieval
 
