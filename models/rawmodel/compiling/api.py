@@ -20,7 +20,8 @@ def compile(
 ) -> list[str]:
     """Rewrite a model file for ranking, so that a request's context runs once and its items come from the file.
 
-    `out` is written only if it gives the same answers as `path`, to 1e-5, on made-up rows and on `check`.
+    `out` is written only if it gives the same answers as `path`, to 1e-5, on made-up rows and on `check`. Where an
+    output is past 1, that is a share of the largest.
 
     Args:
         path: A file that `train`, `export` or `wrap` wrote.

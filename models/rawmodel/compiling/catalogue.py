@@ -1,6 +1,6 @@
 """The pass for `--catalogue`: what depends on the item alone is worked out now, and stored in the file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -20,7 +20,7 @@ from rawserve._core import Columns
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import CATALOGUE_KEY, Catalogue
 from rawserve.artifact.rewriting.builder import Builder
-from rawserve.signature.cutting import BatchLimits, cut
+from rawserve.signature.cutting import BatchLimits, Piece, cut
 from rawserve.signature.features import Tensors
 
 _MOST_GROWTH, _MOST_SHARE_BYTES = 4, 1.25 * 2**30
@@ -53,7 +53,7 @@ class CataloguePass:
         _remove_features(draft, old_inputs)
         drop_table_parts(draft.functions, parts_before)
         key.name = draft.free_name(items.key.tensor)
-        self._describe(draft, msgspec.structs.replace(items.key, tensor=key.name))
+        self._describe(draft, msgspec.structs.replace(items.key, tensor=key.name), store.most_values)
         left = [each.name for each in draft.manifest.features if each.name != items.key.name]
         return [
             f"{len(items):,} items take {stored_bytes / len(items):,.0f} bytes each, for {', '.join(names)}",
@@ -64,13 +64,13 @@ class CataloguePass:
     def _pays(self, inputs: int, outputs: int) -> bool:
         return outputs <= _MOST_GROWTH * inputs and 4 * outputs * len(self._items) <= _MOST_SHARE_BYTES
 
-    def _describe(self, draft: Draft, key: Any) -> None:
+    def _describe(self, draft: Draft, key: Any, most_values: int) -> None:
         manifest, names = draft.manifest, self._items.signature.positions
         draft.model.metadata_props[CATALOGUE_KEY] = msgspec.json.encode(self._items.spelt).decode()
         draft.update(
             features=(key, *(each for each in manifest.features if each.name not in names)),
             counted=(),
-            catalogue=Catalogue(key=key.name, items=len(self._items), features=tuple(names)),
+            catalogue=Catalogue(key=key.name, items=len(self._items), features=tuple(names), most_values=most_values),
             ignored=tuple(name for name in manifest.ignored if name != key.name),
             validation_unknown_rates={at: x for at, x in manifest.validation_unknown_rates.items() if at not in names},
             training_missing_rates={at: x for at, x in manifest.training_missing_rates.items() if at not in names},
@@ -89,6 +89,14 @@ def _remove_features(draft: Draft, inputs: Sequence[ir.Value]) -> None:
         draft.graph.inputs.remove(value)
 
 
+def _cut_in_order(chunk: Columns) -> Iterator[Piece]:
+    """Lists are stored in order, and `cut` would sort rows that the graph pads."""
+    limits, most_values = BatchLimits(), int(chunk.row_sizes()[0].max(initial=1))
+    rows = max(min(limits.max_rows, limits.max_values // most_values), 1)
+    for positions in np.split(np.arange(len(chunk)), range(rows, len(chunk), rows)):
+        yield Piece(chunk.take(positions), positions)
+
+
 class _Store:
     """Gives each row its item's values, from tables with an entry for each item. Entry 0 is for an unknown key.
 
@@ -96,7 +104,7 @@ class _Store:
     """
 
     def __init__(self, draft: Draft, facts: Facts, picks: ir.Value) -> None:
-        self.picks = picks
+        self.picks, self.most_values = picks, 0
         self._draft, self._facts, self._op = draft, facts, Builder(draft.graph)
         self._by_item: dict[ir.Value, ir.Value] = {}
         self._by_value: dict[ir.Value, ir.Value] = {}
@@ -118,9 +126,8 @@ class _Store:
         tables: dict[ir.Value, NDArray[Any]] = {}
         pieces: dict[ir.Value, list[NDArray[Any]]] = {value: [] for value in self._by_value}
         runner, first = PartRunner(self._draft, [*self._by_item, *self._by_value]), 0
-        # Lists are stored in order, and a batch that the graph pads would be cut in another.
         for chunk in items.chunks():
-            for columns, positions in [(chunk, np.arange(len(chunk)))] if pieces else cut(chunk, BatchLimits()):
+            for columns, positions in _cut_in_order(chunk) if pieces else cut(chunk, BatchLimits()):
                 try:
                     found = runner.run(others | items.signature.collate(columns).tensors)
                 except ModelError as error:
@@ -133,6 +140,7 @@ class _Store:
             ir.convenience.replace_all_uses_with(self._by_item[value], self._read(value, table))
         for value, own in pieces.items():
             joined = np.concatenate(own)
+            self.most_values += int(joined.max()) if value in self._offsets else 0
             tables[value] = np.concatenate([[0], joined.cumsum()]) if value in self._offsets else joined
             ir.convenience.replace_all_uses_with(self._by_value[value], self._stored(tables[value]))
         return sum(table.nbytes for table in tables.values())

@@ -35,6 +35,10 @@ _SAMPLES = (
 _SAMPLED_KEYS = 50
 
 
+class _SourceError(ExportError):
+    """The file that went in fails, so there is nothing to compare with."""
+
+
 class Check:
     """Judges files against `source`. Once a file has the catalogue, the source gets each key's row from `items`."""
 
@@ -50,8 +54,10 @@ class Check:
         reader, worst = Reader(model.signature), 0.0
         for rows in self._made_up(model):
             whole, first, last = reader.read_rows(rows), self._request(reader, rows), self._request(reader, rows[::-1])
-            for parts in ([whole], [first], [first, whole, last], [reader.read_rows([{}] * 3, rows[0]), last]):
-                worst = max(worst, self._compare(model, parts, "made-up rows"))
+            one, other = reader.read_rows([{}] * 3, rows[0]), reader.read_rows([{}] * 2, rows[-1])
+            for parts in ([whole], [one, other], [first], [first, whole, last], [one, last]):
+                with suppress(_SourceError):  # Another row's context may not suit a row. The first two have none such.
+                    worst = max(worst, self._compare(model, parts, "made-up rows"))
         return worst
 
     def on_rows(self, model: Model, chunks: Iterable[Columns]) -> tuple[int, float]:
@@ -131,9 +137,7 @@ class Check:
         try:
             expected = self._expected(model, parts)
         except (ModelError, InputError) as error:
-            if what == "made-up rows":  # Another row's context may not suit them.
-                return 0.0
-            raise ExportError(f"the model that went in fails on {what}: {error}") from None
+            raise _SourceError(f"the model that went in fails on {what}: {error}") from None
         worst, found = 0.0, model.run(model.signature.collate_for_session(*parts)).arrays
         for output, got, wanted in zip(model.manifest.outputs, found, expected, strict=True):
             if (difference := _difference(got, wanted)) > AGREEMENT:

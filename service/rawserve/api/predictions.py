@@ -88,7 +88,7 @@ class _Endpoint:
             upload.release()
         watchers: list[asyncio.Task[None]] = []
         loop = asyncio.get_running_loop()
-        timer = loop.call_later(_UNWATCHED_S, lambda: watchers.append(loop.create_task(_watch(receive, job))))
+        timer = loop.call_later(_UNWATCHED_S, lambda: watchers.append(loop.create_task(watch_client(receive, job))))
         try:
             with self._service.counting_failure(job):
                 submit_request(self._service, job, scope["query_string"], b"".join(pieces), now)
@@ -105,6 +105,6 @@ class _Endpoint:
                 watcher.cancel()
 
 
-async def _watch(receive: Receive, job: AwaitedJob) -> None:
+async def watch_client(receive: Receive, job: AwaitedJob) -> None:
     if (await receive())["type"] == "http.disconnect":
         job.refuse(_ClientLeftError("the client has left"))

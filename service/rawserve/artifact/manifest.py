@@ -82,12 +82,14 @@ class DataFile(msgspec.Struct, frozen=True, kw_only=True):
 class Catalogue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The items that a file holds: the feature that names one, their number, and the features that moved in.
 
-    The metadata entry `CATALOGUE_KEY` lists their keys, in JSON.
+    The metadata entry `CATALOGUE_KEY` lists their keys, in JSON. Where the graph stores the items' lists as they are,
+    one key may bring `most_values` values into a batch.
     """
 
     key: str
     items: Annotated[int, msgspec.Meta(ge=1)]
     features: tuple[str, ...]
+    most_values: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

@@ -262,9 +262,9 @@ class Model:
         """
         search = self.start_retrieval(Reader(self.signature), Query(context, top_k, exclude, rank_by), BatchLimits())
         while search.has_more:
-            batch, positions = search.next_batch()
+            batch, keys = search.next_batch()
             search.add(arrays := self.run(batch).arrays)
-            if error := find_non_finite(self.manifest.outputs, arrays, positions):
+            if error := find_non_finite(self.manifest.outputs, arrays, keys, "item"):
                 raise error
         return {**search.reply(*search.result()), "model": self.path.stem, "version": self.version}
 
@@ -288,6 +288,8 @@ class Model:
     def batch_limits(self, wanted: BatchLimits) -> BatchLimits:
         if (largest := self.largest_batch) is not None:
             wanted = BatchLimits(min(wanted.max_rows, largest.max_rows), min(wanted.max_values, largest.max_values))
+        if (catalogue := self.manifest.catalogue) and catalogue.most_values:
+            wanted = replace(wanted, max_rows=max(min(wanted.max_rows, wanted.max_values // catalogue.most_values), 1))
         return replace(wanted, max_rows=1) if self.rows_run_alone else wanted
 
     def _score(self, columns: Columns, limits: BatchLimits) -> Iterator[tuple[NDArray[np.int64], Batch, Result]]:

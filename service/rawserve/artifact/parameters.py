@@ -1,7 +1,7 @@
 """A request's `parameters`, which ask for its best rows, for fields to be sent back, or for an explanation."""
 
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -105,15 +105,19 @@ def _has_two_classes(output: Output) -> bool:
     return is_pair and output.role == "class_scores"
 
 
+def check_names(sent: Iterable[Any], known: Sequence[str], what: str, place: str = "") -> None:
+    for name in sent:
+        if name not in known:
+            nearest = difflib.get_close_matches(str(name)[:100], known, n=1)
+            hint = f"the nearest known one is {show(nearest[0])}" if nearest else f"there are {', '.join(known)}"
+            raise InputError(f"unknown {what} {show(name)}; {hint}", place)
+
+
 def read_parameters(sent: object, outputs: Sequence[Output]) -> Parameters:
     """Raises an `InputError` that names the parameter. A null one is as good as absent."""
     if not isinstance(sent, Mapping):
         raise InputError(f"{show(sent)} is not an object; it may hold {_LISTING}", "parameters")
-    for name in sent:
-        if name not in PARAMETER_NAMES:
-            nearest = difflib.get_close_matches(str(name)[:100], PARAMETER_NAMES, n=1)
-            hint = f"the nearest known one is {show(nearest[0])}" if nearest else f"there are {_LISTING}"
-            raise InputError(f"unknown parameter {show(name)}; {hint}", "parameters")
+    check_names(sent, PARAMETER_NAMES, "parameter", "parameters")
     top_k, rank_by, keep, explain = map(sent.get, PARAMETER_NAMES)
     if top_k is not None and (isinstance(top_k, bool) or not isinstance(top_k, int | np.integer) or top_k < 1):
         raise _refusal("top_k", f"{show(top_k)} is not a number of rows; send a bare integer, 1 or more")

@@ -53,7 +53,7 @@ class Query(NamedTuple):
 class Retrieval:
     """One search. The caller runs each `next_batch`, and gives its outputs to `add` in the same order.
 
-    `columns` is the context, as one row.
+    `columns` is the context, as one row. `values` counts its values and the excluded keys.
     """
 
     def __init__(
@@ -66,11 +66,13 @@ class Retrieval:
         if isinstance(query.context, dict) and key in query.context:
             raise InputError("is the catalogue's key, which takes every item's value; leave it out", f"context.{key}")
         self.columns, _ = read_python(reader, [{key: self._keys.spelt[0]}], query.context, ())
+        self.values, self.top_k = self.columns.values + len(self._excluded), self._asked.top_k or 0
         self._first = reader.signature.collate_for_session(self.columns)
         repeated = manifest.context.broadcast if manifest.context else ()
         row_values = 1 + sum(self._first.present[reader.signature.positions[name]] for name in repeated)
+        stores_lists = bool(manifest.catalogue and manifest.catalogue.most_values)
         self._rows = self._least_rows = max(min(limits.max_rows, limits.max_values // row_values), 1)
-        self._most_rows = self._rows * (_MOST_GROWTH if may_grow and not repeated else 1)
+        self._most_rows = self._rows * (_MOST_GROWTH if may_grow and not repeated and not stores_lists else 1)
         self._taken = self._scored = 0
         self._began = 0.0
         self._best: list[tuple[NDArray[np.int64], Arrays]] = []
@@ -79,15 +81,15 @@ class Retrieval:
     def has_more(self) -> bool:
         return self._taken < len(self._keys.spelt)
 
-    def next_batch(self) -> tuple[Batch, NDArray[np.int64]]:
-        """And its items' positions in the catalogue."""
-        keys, first = self._keys.tensor[self._taken : self._taken + self._rows], self._taken
-        self._taken, self._began = first + len(keys), monotonic()
+    def next_batch(self) -> tuple[Batch, NDArray[Any]]:
+        """And its items' keys."""
+        keys = self._keys.tensor[self._taken : self._taken + self._rows]
+        self._taken, self._began = self._taken + len(keys), monotonic()
         tensors = {**self._first.tensors, self._keys.feature.tensor: keys}
         if self._manifest.context:
             tensors[self._manifest.context.tensor] = np.zeros(len(keys), np.int64)
         nothing = [0] * len(self._first.missing)
-        return Batch(len(keys), tensors, nothing, nothing), np.arange(first, self._taken)
+        return Batch(len(keys), tensors, nothing, nothing), keys
 
     def add(self, arrays: Arrays) -> None:
         rows = len(arrays[0])
@@ -102,7 +104,7 @@ class Retrieval:
         """The best items' keys and outputs, highest first, and ties in the catalogue's order."""
         positions, arrays = self._merge()
         keys = self._keys.tensor[positions].tolist()
-        rows = [row for row, key in enumerate(keys) if key not in self._excluded][: self._asked.top_k]
+        rows = [row for row, key in enumerate(keys) if key not in self._excluded][: self.top_k]
         return [self._keys.spelt[at] for at in positions[rows].tolist()], [array[rows] for array in arrays]
 
     def reply(self, items: list[Any], arrays: Arrays) -> dict[str, Any]:
@@ -110,7 +112,7 @@ class Retrieval:
 
     @property
     def _wanted(self) -> int:
-        return (self._asked.top_k or 0) + len(self._excluded)
+        return self.top_k + len(self._excluded)
 
     def _keep_best(self, positions: NDArray[np.int64], arrays: Arrays) -> None:
         rows = Parameters(self._wanted).choose(arrays[self._asked.rank_by])

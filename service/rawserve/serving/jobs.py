@@ -130,12 +130,10 @@ class Job:
         if now + timeout_s < self.deadline:
             self.deadline = now + timeout_s
 
-    def load(
-        self, columns: Columns, encoder: ResponseEncoder, body_bytes: int, sent: SentRequest | None, rows: int = 0
-    ) -> None:
-        """Takes what its body was decoded to, just before it is queued. It counts as these `rows`, or else its own."""
+    def load(self, columns: Columns, encoder: ResponseEncoder, body_bytes: int, sent: SentRequest | None) -> None:
+        """Takes what its body was decoded to, just before it is queued."""
         self.columns, self.encoder, self.body_bytes, self.sent = columns, encoder, body_bytes, sent
-        self.rows, self.values, self.queued_at = rows or len(columns), columns.values, monotonic()
+        self.rows, self.values, self.queued_at = len(columns), columns.values, monotonic()
 
     def reserve(self, reservation: Reservation, reply_bytes: int) -> None:
         reservation.acquire(reply_bytes)

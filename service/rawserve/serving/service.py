@@ -9,6 +9,8 @@ from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rawserve._core import LARGE_BYTES, Columns, release_free_memory
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.python_rows import Row, Rows, request_json
@@ -16,11 +18,12 @@ from rawserve.artifact.retrieval import Query
 from rawserve.serving.admission.budget import SMALL_BYTES, Budget, Reservation, check_body_size
 from rawserve.serving.admission.compression import CONTENT_ENCODING, decompress, decompress_if_small
 from rawserve.serving.admission.keys import ApiKeys, read_keys
+from rawserve.serving.admission.reply_size import JSON_VALUE_BYTES
 from rawserve.serving.background import BackgroundPolls, FileWatcher
 from rawserve.serving.batching.offload import DECODING
 from rawserve.serving.batching.queue import CatalogueScan
 from rawserve.serving.errors import UnavailableError, status_of
-from rawserve.serving.jobs import REQUEST_ID, ROUTING_KEY, AwaitedJob, Job, ResponseEncoder, Route, SentRequest
+from rawserve.serving.jobs import REQUEST_ID, ROUTING_KEY, Answer, AwaitedJob, Job, ResponseEncoder, Route, SentRequest
 from rawserve.serving.memory import sparing_the_collector
 from rawserve.serving.metrics.collector import Metrics
 from rawserve.serving.metrics.store import CellStore
@@ -39,8 +42,6 @@ CURRENT_REQUEST_ID: ContextVar[bytes] = ContextVar("request_id", default=b"")
 """That of the HTTP request which a user's route is answering, for the prediction log."""
 TICK_S = 0.1
 _RELEASE_MEMORY_S, _LAST_LINES_S = 2, 3
-_RETRIEVAL_ROWS = 128
-"""What a retrieval counts as in its queue. Its items would fill that alone, and one row would let thousands in."""
 
 _Decoded = tuple[Columns, ResponseEncoder, int, SentRequest | None]
 
@@ -137,31 +138,36 @@ class Service:
         Its batches take turns with other requests. The arguments, the result and the errors are those of
         `Model.retrieve` and of `answer`.
         """
-        route, query = Route(RetrievalDecoder, model, None), Query(context, top_k, exclude, rank_by)
-        return await self._on_own_loop(self.search(route, _as_bytes(routing_key), query))
+        query = Query(context, top_k, exclude, rank_by)
+        return await self._on_own_loop(self._retrieve(Route(RetrievalDecoder, model, None), routing_key, query))
 
-    async def search(self, route: Route, routing_key: bytes | None, query: Query) -> dict[str, Any]:
-        """`retrieve`, for a route that may name a version."""
-        job = self._python_job(route, routing_key)
-        with self.counting_failure(job):
-            served, _, observers = self._route(job, 0)
-            model, most = served.model, self.settings.max_retrieve_items
-            if (catalogue := model.manifest.catalogue) and catalogue.items > most:
-                raise LimitError(
-                    f"the catalogue has {catalogue.items} items, and at most {most} are searched "
-                    "(--max-retrieve-items); find candidates with an approximate index, and rank those"
-                )
-            retrieval = model.start_retrieval(served.reader, query, self.registry.batching[model.device.provider].batch)
-            context = request_json(model.signature, [], query.context, None) if observers else b""
-            scan = CatalogueScan(job, retrieval)
-            job.load(retrieval.columns, scan, 0, None, _RETRIEVAL_ROWS)
-            served.batcher.submit(job, scan)
-            items, arrays = await job.result()
-        if observers and items:
-            sent = SentRequest(with_keys(context, catalogue.key if catalogue else "", items), job.headers, observers)
+    async def search(self, job: AwaitedJob, query: Query, encode: Callable[[dict[str, Any]], Answer]) -> Answer:
+        """Admits and runs a retrieval, and has `encode` make its answer on a thread. The caller counts a failure."""
+        job.receive(monotonic(), self._timeout_s)
+        served, _, observers = self._route(job, 0)
+        served.batcher.check_room_to_scan()
+        model, most = served.model, self.settings.max_retrieve_items
+        if (catalogue := model.manifest.catalogue) and catalogue.items > most:
+            raise LimitError(
+                f"the catalogue has {catalogue.items} items, and at most {most} are searched "
+                "(--max-retrieve-items); find candidates with an approximate index, and rank those"
+            )
+        retrieval = model.start_retrieval(served.reader, query, self.registry.batching[model.device.provider].batch)
+        context = request_json(model.signature, [], query.context, None) if observers else b""
+        names = {"model": served.name, "version": served.version}
+        scan = CatalogueScan(job, retrieval, lambda items, arrays: encode(retrieval.reply(items, arrays) | names))
+        if (rows := min(retrieval.top_k, catalogue.items if catalogue else 0)) > served.reply_size.small_rows:
+            self._reserve_reply(job, served, retrieval.columns.take(np.zeros(rows, np.int64)), JSON_VALUE_BYTES, 0)
+        served.batcher.submit(job, scan)
+        try:
+            answer = await job.result()
+        finally:
+            job.release()
+        if observers and catalogue and scan.items:
+            sent = SentRequest(with_keys(context, catalogue.key, scan.items), job.headers, observers)
             for observe in observers:
-                observe(job, sent, arrays, 0, len(items))
-        return {**retrieval.reply(items, arrays), "model": served.name, "version": served.version}
+                observe(job, sent, scan.arrays, 0, len(scan.items))
+        return answer
 
     def counting_failure(self, job: AwaitedJob) -> "_FailureCounter":
         """A context in which an error, or a cancellation, abandons the job before it passes on."""
@@ -305,6 +311,11 @@ class Service:
                 job.release()
         return reply
 
+    async def _retrieve(self, route: Route, routing_key: str | int | None, query: Query) -> dict[str, Any]:
+        with self.counting_failure(job := self._python_job(route, _as_bytes(routing_key))):
+            reply: dict[str, Any] = await self.search(job, query, dict)
+        return reply
+
     def _decode_large(self, job: Job, destination: Destination, body: bytes, encoding: bytes) -> _Decoded:
         served, decoder, observers = destination
         if job.finished:
@@ -348,12 +359,15 @@ class Service:
         """Reserves room for a large reply first, and raises if there is none."""
         job.load(columns, encoder, body_bytes, sent)
         if job.rows > served.reply_size.small_rows or encoder.echoed_bytes:
-            size = served.reply_size.of(columns, encoder.value_bytes, encoder.echoed_bytes)
-            if size > max(self.replies.limit, SMALL_BYTES):
-                found = f"the reply to {job.rows} row(s) would have about {size} bytes"
-                raise over_limit(found, self.replies.limit, "max_reply_bytes")
-            job.reserve(Reservation(self.replies, served.name), size)
+            self._reserve_reply(job, served, columns, encoder.value_bytes, encoder.echoed_bytes)
         served.batcher.submit(job)
+
+    def _reserve_reply(self, job: Job, served: ModelVersion, columns: Columns, value_bytes: int, echoed: int) -> None:
+        size = served.reply_size.of(columns, value_bytes, echoed)
+        if size > max(self.replies.limit, SMALL_BYTES):
+            found = f"the reply to {len(columns)} row(s) would have about {size} bytes"
+            raise over_limit(found, self.replies.limit, "max_reply_bytes")
+        job.reserve(Reservation(self.replies, served.name), size)
 
 
 def _as_bytes(routing_key: str | int | None) -> bytes | None:

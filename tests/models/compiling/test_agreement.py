@@ -11,6 +11,7 @@ import torch
 
 import rawmodel as rm
 import rawserve
+from rawserve.signature.cutting import BatchLimits
 from rawserve.signature.reader import Reader
 from rawserve.signature.spreads import linked_lists
 from tests.forms import FORMS, load_on_cuda, open_as
@@ -160,6 +161,15 @@ def test_every_form_of_a_compiled_file_gives_the_answers_and_counts_of_its_sourc
             np.testing.assert_allclose(array, wanted, rtol=1e-5, atol=1e-5, err_msg=f"{context}, {stored}, {compiled.form}")
         assert only(found, found.keys() - {key}) == only(counts, counts.keys() - set(stored))
     assert_portable(out)
+
+
+def test_lists_that_a_catalogue_stores_count_in_the_size_of_a_batch(tmp_path):
+    target_attention(path := tmp_path / "model.onnx")
+    stored = [{"sku": at, "history": [1000 + at] * (5000 if at == 7 else at % 4)} for at in range(200)]
+    rm.compile(path, out := tmp_path / "compiled.onnx", context=["item"], catalogue=stored, key="sku")
+    compiled, scores = rawserve.load(out), rawserve.load(path).predict(stored, context={"item": 1003}, ignore_unknown=True)
+    assert compiled.batch_limits(BatchLimits(1024, 20_000)).max_rows == 4
+    assert compiled.retrieve({"item": 1003}, top_k=200)["predictions"] == pytest.approx(sorted(scores)[::-1], abs=1e-5)
 
 
 @pytest.mark.gpu

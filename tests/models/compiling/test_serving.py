@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -127,6 +129,21 @@ def test_catalogues_roll_out_and_the_log_holds_the_keys_that_were_sent(folder, s
     for line in lines:
         assert (line["seen"], line["item"] in best(halves[line["_version"]], 4)) == (USERS[2]["seen"], True)
         assert line["_prediction"] == pytest.approx(scores[2][line["item"]], abs=1e-5)
+
+
+def test_flood_of_searches_is_refused_by_itself_and_one_whose_client_left_never_runs(folder):
+    with serve(folder / "shop/2/model.onnx", "--max-wait-ms=60000") as server:
+        request = b'POST /retrieve HTTP/1.1\r\nHost: localhost\r\nContent-Length: 11\r\n\r\n{"top_k":1}'
+        clients = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(130)]
+        for client in clients:
+            client.sendall(request)
+        wait_for(lambda: server.metric("requests_total", status="503") == 2)
+        assert server.metric("queue_rows") == 1
+        for client in clients:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            client.close()
+        wait_for(lambda: server.metric("requests_total", status="499") == 128)
+        assert server.metric("queue_rows") == 0
 
 
 def test_key_guards_every_search_and_a_large_catalogue_is_refused(folder):

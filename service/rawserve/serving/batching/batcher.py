@@ -27,6 +27,7 @@ from rawserve.signature.cutting import BatchLimits
 log = logging.getLogger("rawserve")
 
 _RECHECK_S = 1.0
+_MOST_SCANS = 128
 _GATHER_S = 0.005
 """A model that shares the loop's core could not run beside it, so it waits this long at most while requests come."""
 _AHEAD_ROWS = 256
@@ -111,6 +112,12 @@ class Batcher:
             raise UnavailableError(f"overloaded: {queue.values} values are waiting (--max-queue-values); retry later")
         if queue.body_bytes >= self._policy.max_queue_bytes:
             raise UnavailableError(f"overloaded: {queue.body_bytes} bytes are waiting (--max-queue-bytes); retry later")
+
+    def check_room_to_scan(self) -> None:
+        """Scans have their own room, so that a flood of them refuses no prediction."""
+        scans = self._queue.scans.values()
+        if len(scans) >= _MOST_SCANS or sum(scan.retrieval.values for scan in scans) >= self._policy.max_queue_values:
+            raise UnavailableError(f"overloaded: {len(scans)} retrievals are waiting; retry later")
 
     def submit(self, job: Job, scan: CatalogueScan | None = None) -> None:
         """Takes a job that is loaded."""

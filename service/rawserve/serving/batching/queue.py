@@ -1,6 +1,8 @@
 """The requests that wait for one model version, and the decision of what joins the next batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,42 +53,45 @@ class SplitRequest:
 
 
 class CatalogueScan(SplitRequest):
-    """A retrieval, which runs a batch of items at a time. Its answer is the `Retrieval.result`."""
+    """A retrieval, which runs a batch of items at a time. `finish` makes the answer of the best `items` and `arrays`."""
 
-    def __init__(self, whole: Job, retrieval: Retrieval) -> None:
-        whole.columns = retrieval.columns  # The job is loaded only afterwards, with this as its encoder.
+    def __init__(self, whole: Job, retrieval: Retrieval, finish: Callable[[list[Any], Arrays], Answer]) -> None:
+        whole.load(retrieval.columns, self, 0, None)
         super().__init__(whole, ONE_ROW)
-        self._retrieval = retrieval
+        self.retrieval, self._finish = retrieval, finish
+        self.items: list[Any] = []
 
     def next_part(self) -> "Part":
-        batch, positions = self._retrieval.next_batch()
-        return Part(self, self.whole.columns, positions, not self._retrieval.has_more, batch)
+        batch, keys = self.retrieval.next_batch()
+        return Part(self, self.whole.columns, keys, not self.retrieval.has_more, batch)
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Answer]:
-        self._retrieval.add(arrays)
+        self.retrieval.add(arrays)
         return [b""]
 
     def reply(self) -> Answer:
-        return self._retrieval.result()
+        self.items, self.arrays = self.retrieval.result()
+        return self._finish(self.items, self.arrays)
 
 
 class Part(Job):
     """One piece of a split request, which is a batch by itself. `positions` are its rows' in the request.
 
-    A scan's part comes as a `batch`, and has positions in the catalogue.
+    A scan's part comes as a `batch`, and has its items' keys for positions.
     """
 
     def __init__(
         self,
         split: SplitRequest,
         columns: Columns,
-        positions: NDArray[np.int64],
+        positions: NDArray[Any],
         is_last: bool,
         batch: Batch | None = None,
     ) -> None:
         super().__init__(None, {}, split.whole.began)
         self.split, self.positions, self.is_last, self.batch = split, positions, is_last, batch
-        self.load(columns, split, 0, None, len(positions))
+        self.load(columns, split, 0, None)
+        self.rows = len(positions)
 
 
 def is_scan(jobs: list[Job]) -> bool:
@@ -101,6 +106,8 @@ class Queue:
     """Jobs in order of arrival. `rows`, `values` and `body_bytes` are totals; `gauge` has every version's rows.
 
     Several jobs are joined up to `max_joined_rows`. One job is split only if it is past the `limits`.
+
+    Only the first of the `scans` is in line, as one row, so that together they delay other jobs no more than one does.
     """
 
     def __init__(self, limits: BatchLimits, gauge: Cells, max_joined_rows: int | None = None) -> None:
@@ -109,11 +116,16 @@ class Queue:
         self._gauge = gauge
         self._limits = limits
         self._jobs: dict[Job, SplitRequest | None] = {}
+        self.scans: dict[Job, CatalogueScan] = {}
 
     def __iter__(self) -> Iterator[Job]:
-        return iter(self._jobs)
+        return chain(self._jobs, islice(self.scans, 1, None))
 
     def add(self, job: Job, scan: CatalogueScan | None = None) -> None:
+        if scan is not None:
+            self.scans[job] = scan
+            if job is not next(iter(self.scans)):
+                return
         self._jobs[job] = scan if job.encoder.explanations is None else SplitRequest(job, ONE_ROW)
         self.rows += job.rows
         self.values += job.values
@@ -128,6 +140,7 @@ class Queue:
         if job in self._jobs:
             self._remove(job)
             self._subtract(job.rows, job.values)
+        self._end_scan(job)
 
     def take_batch(self) -> tuple[list[Job], Size]:
         """Take whole jobs from the front, for as long as they fit.
@@ -165,6 +178,10 @@ class Queue:
             jobs.append(job)
         return jobs
 
+    def _end_scan(self, job: Job) -> None:
+        if self.scans.pop(job, None) and (first := next(iter(self.scans), None)) and first not in self._jobs:
+            self.add(first, self.scans[first])
+
     def _remove(self, job: Job) -> None:
         del self._jobs[job]
         self.body_bytes -= job.body_bytes
@@ -178,7 +195,7 @@ class Queue:
         job = next(iter(self._jobs))
         split = self._jobs.pop(job) or SplitRequest(job, self._limits)
         part = split.next_part()
-        # A scan keeps its weight in the queue to the end. A context that comes once is in every part, but counted once.
+        # A scan keeps its row to the end. A context that comes once is in every part, but counted once.
         rows, values = (0, 0) if part.batch else (part.rows, min(job.values, part.values))
         if part.is_last:
             rows, values = job.rows, job.values
@@ -189,6 +206,7 @@ class Queue:
             self._jobs[job] = split
         else:
             self.body_bytes -= job.body_bytes
+            self._end_scan(job)
         return part
 
 

@@ -17,7 +17,7 @@ from rawserve.artifact.errors import ModelError, OutOfMemoryError
 from rawserve.artifact.model import Model
 from rawserve.artifact.predictions import Arrays, find_non_finite
 from rawserve.artifact.warm_up import example_rows
-from rawserve.serving.batching.queue import Part, request_of
+from rawserve.serving.batching.queue import Part, is_scan, request_of
 from rawserve.serving.errors import UnavailableError
 from rawserve.serving.jobs import Answer, Job, ResponseEncoder
 from rawserve.signature.batch import Batch
@@ -139,7 +139,8 @@ class Runner:
         for at, job in enumerate(jobs):
             own = [array[first : first + job.rows] for array in arrays]
             positions = job.positions if isinstance(job, Part) else None
-            answers[at] = find_non_finite(self._model.manifest.outputs, own, positions) or answers[at]
+            unit = "item" if is_scan(jobs) else "row"
+            answers[at] = find_non_finite(self._model.manifest.outputs, own, positions, unit) or answers[at]
             first += job.rows
 
 
