@@ -13,7 +13,7 @@ from rawserve.artifact.classifier_outputs import conversions
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import SQUEEZE_HINT
 from rawserve.artifact.interface import infer_outputs
-from rawserve.artifact.repairs.guards import stop_words_warning
+from rawserve.artifact.repairs.guards import conversion_warning
 from rawserve.artifact.session import open_session, runtime_message
 
 
@@ -32,7 +32,7 @@ class Original:
                 raise SpecError(f"it has no output {name!r}; {nearest(name, by_name)}")
         self.outputs = tuple(infer_outputs([by_name[name] for name in wanted or by_name], path))
         self._floats = [name for name, tensor in by_name.items() if "float" in tensor.type or "double" in tensor.type]
-        self.warning = stop_words_warning(node.name for node in nodes)
+        self.warning = conversion_warning(node.name for node in nodes)
         self.has_trees = any(node.operator.startswith("TreeEnsemble") for node in nodes)
 
     def run(self, layout: Layout, rows: Rows) -> list[NDArray[Any]]:

@@ -14,7 +14,7 @@ from rawserve.artifact.external_data import find_data
 from rawserve.artifact.independence import find_dependence
 from rawserve.artifact.model import Model
 from rawserve.artifact.placement import Opened, open_on_gpu
-from rawserve.artifact.repairs.guards import stop_words_warning
+from rawserve.artifact.repairs.guards import conversion_warning
 from rawserve.artifact.warm_up import warm_up
 from rawserve.artifact.workload import cpu_only_work
 from rawserve.signature.cutting import ONE_ROW, BatchLimits
@@ -119,7 +119,7 @@ def open_warm(path: Path, options: LoadOptions) -> Model:
         log.info("%s is not fully warm, because it refuses made-up values: %s", path, refusal)
     if model.manifest.checked_rows == 0:
         log.warning("%s was wrapped with no check, so its preprocessing is unverified", path)
-    if warning := stop_words_warning(node.name for node in model.nodes):
+    if warning := conversion_warning(node.name for node in model.nodes):
         log.warning("%s: %s", path, warning)
     if model.takes_one_row:
         log.warning("%s runs a row at a time, which is slow; export it with a dynamic first axis, in place of 1", path)

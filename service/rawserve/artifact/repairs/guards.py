@@ -45,7 +45,7 @@ def read_guard(name: str) -> tuple[str, str] | None:
     return (_CAUSES[reason], reader) if prefix == GUARD_PREFIX and reason in _CAUSES else None
 
 
-def stop_words_warning(node_names: Iterable[str]) -> str | None:
+def conversion_warning(node_names: Iterable[str]) -> str | None:
     if any(name.startswith(f"{GUARD_PREFIX}:{STOP_WORDS_KEY}:") for name in node_names):
         cause = "it lacks its vectorizer's stop words, so it refuses texts whose n-grams may depend on them"
         return f"{cause}; {_STOP_WORDS_REMEDY}"
