@@ -1,10 +1,12 @@
 """A network on the validation rows: its scores, its calibration, and what each feature adds."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from rawmodel.features.batch import Batch
 from rawmodel.training.metrics import Bin, calibration
 from rawmodel.training.network import Network, Sums
 from rawmodel.training.splitting.blocks import Block
@@ -38,9 +40,16 @@ class Validation:
         self._batch, self.truth = collate(network.encoder.features, block)
         self._batch_rows = min(max(_BATCH_NUMBERS // network.encoder.width, 64), _BATCH_ROWS)
 
-    def logits(self) -> Tensor:
-        parts = torch.split(torch.arange(self._batch.rows), self._batch_rows)
-        return torch.cat([self._network.logits(self._batch.take(part).to(self._device)).cpu() for part in parts])
+    def values(self, name: str) -> Tensor:
+        """Of a feature that is no list."""
+        values: Tensor = self._batch[name]
+        return values
+
+    def logits(self, changed: Mapping[str, Tensor] | None = None) -> Tensor:
+        """With other values for the `changed` features."""
+        batch = Batch({name: self._batch[name] for name in self._batch} | dict(changed or {}))
+        parts = torch.split(torch.arange(batch.rows), self._batch_rows)
+        return torch.cat([self._network.logits(batch.take(part).to(self._device)).cpu() for part in parts])
 
     def evaluate(self) -> Evaluation:
         task, truth, logits = self._network.task, self.truth, self.logits()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from rawmodel.features.tallies import Statistics, signed_log
 from rawmodel.gaps import describe_lack
 from rawmodel.training.evaluation import Validation
 from rawmodel.training.network import Network
@@ -22,6 +23,10 @@ _LEAST_ROWS = 30
 """Fewer cannot estimate the standard error of losses, which have a long tail."""
 _BATCHES = 10
 _MOST_HALVINGS = 20
+_FACTORS = np.logspace(-12, 12, 961)
+_LEAST_FACTOR, _MOST_MISFIT, _QUANTILES = 2, 0.5, 500
+_UNIT_RISE = 0.01
+"""A share of the checkpoint's loss. It is small, since the values themselves are most of the evidence."""
 
 
 def find_lacking(training: SplitSummary, usual: Mapping[str, float]) -> str | None:
@@ -84,6 +89,19 @@ def find_regression(training: Comparison, validation: Comparison) -> str | None:
     return None
 
 
+def unit_factor(values: Floats, first: Statistics) -> float | None:
+    """The factor that gives the first run's values the level and the spread of these, if it is far from 1.
+
+    A counter or a time moves on without spreading in proportion, and so has none.
+    """
+    if len(values := values[np.isfinite(values)]) < _LEAST_ROWS:
+        return None
+    logs = signed_log(np.quantile(values, (np.arange(_QUANTILES) + 0.5) / _QUANTILES) / _FACTORS[:, None])
+    misfits = abs(logs.mean(1) - first.centre) + abs(logs.std(1) - first.scale)
+    factor = float(_FACTORS[misfits.argmin()])
+    return factor if misfits.min() < _MOST_MISFIT * first.scale and max(factor, 1 / factor) > _LEAST_FACTOR else None
+
+
 def is_shown_safe(validation: Comparison) -> bool:
     """Whether the rows are enough to rule out that the new model is much worse."""
     return validation.upper_bound(validation.new - validation.old) < _LARGE_RISE * _scale(validation)
@@ -105,6 +123,25 @@ class Guard:
         self.earlier = task.scores(logits, validation.truth)
         self._on_sample = _start_comparison(task, sample, sample.logits(), task.prior())
         self._on_validation = _start_comparison(task, validation, logits, held_out.task(rescale=False).prior())
+
+    def find_changed_unit(self) -> str | None:
+        """Names a number that the checkpoint reads better at its old size. It must be asked before training.
+
+        A model that learns the new unit scores well on these rows, and badly on requests. Where values have truly
+        grown, or the checkpoint has learnt their new unit, scaling them back does not help it.
+        """
+        rows = self._on_sample
+        for name, first in self._network.encoder.features.statistics.items():
+            values = self._sample.values(name)
+            if factor := unit_factor(values.double().numpy(), first):
+                restored = _losses(self._network.task, self._sample, self._sample.logits({name: values / factor}))
+                if rows.lower_bound(rows.old - restored) > _UNIT_RISE * rows.mean(rows.old):
+                    return (
+                        f"{show(name)} seems to have another unit: its values are about {float(f'{factor:.2g}'):g} "
+                        f"times those of the first run, and the checkpoint's loss falls from "
+                        f"{rows.mean(rows.old):.4g} to {rows.mean(restored):.4g} if they are scaled back"
+                    )
+        return None
 
     def find_regression(self) -> str | None:
         return find_regression(self._compare_on_sample(), self._compare_on_validation())

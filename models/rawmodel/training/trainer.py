@@ -99,6 +99,7 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
         if learnt:
             sample = Validation(loop.averaged, next(split.training()), workers.device)
             checks = guard.Guard(loop.averaged, sample, validation, held_out)
+            _refuse(workers.from_leader(checks.find_changed_unit()), plan, log)
         curve, kept = _train_rounds(loop, validation, schedule, workers, log)
         if checks:
             _refuse(workers.from_leader(checks.find_regression()), plan, log)

@@ -129,3 +129,31 @@ def test_a_few_heavy_rows_among_many_are_too_little_evidence():
     ones = np.ones(1000)
     even, uneven = (Block(None, ones, weights, ones) for weights in (ones, np.where(np.arange(1000) < 5, 1e4, 1)))
     assert [guard.is_shown_safe(guard.Comparison(each, ones, ones, ones)) for each in (even, uneven)] == [True, False]
+
+
+def sales(seed, level=1, unit=1):
+    """The price matters less than the item, so the checkpoint beats a constant in any unit. `serial` only grows."""
+    random = np.random.default_rng(seed)
+    drawn = zip(random.integers(2, size=ROWS).tolist(), (level * random.lognormal(3, 0.6, ROWS)).tolist(), strict=True)
+    return [
+        {
+            "item": "ab"[item],
+            "price": price * unit,
+            "serial": seed * ROWS + at + 0.5,
+            "y": int(random.logistic() < 4 * item - 2 - 1.5 * (np.log(price) - 3)),
+        }
+        for at, (item, price) in enumerate(drawn)
+    ]
+
+
+def test_a_number_in_another_unit_is_refused_until_forced_and_true_growth_is_not(tmp_path):
+    write_checkpoint(fit(tmp_path, sales(0), spec=SHORT).trained.checkpoint, path := tmp_path / "latest.ckpt")
+    for unit in (0.01, 0.2, 100):
+        with pytest.raises(InputError, match=r'"price" seems to have another unit.*--force'):
+            fit(tmp_path, sales(1, unit=unit), init=path)
+    for level in (1, 0.4, 2.5):
+        assert "another unit" not in fit(tmp_path, sales(2, level), init=path).said
+    forced = fit(tmp_path, sales(1, unit=0.2), init=path, force=True)
+    assert "another unit" in forced.said
+    write_checkpoint(forced.trained.checkpoint, path)
+    assert "another unit" not in fit(tmp_path, sales(2, unit=0.2), init=path).said
