@@ -71,3 +71,18 @@ def test_a_given_vocabulary_takes_every_spelling_unless_it_was_stored_without_th
         assert indices(features, [*keys, False, True, "YES", None]) == [1, 2, 1, 2, 2, 0]
     Features(spec, dict.fromkeys(spec.kinds, StringVocabulary.of(keys)), {}).save(tmp_path / "old")
     assert indices(Features.load(tmp_path / "old"), [*keys, False, True]) == [1, 2, 0, 0]
+
+
+@pytest.mark.parametrize("words", ["WAHR FALSCH", "VRAI FAUX", "VERDADERO FALSO", "Vero Falso", "DOĞRU YANLIŞ"])
+def test_a_spreadsheets_booleans_in_another_language_match_json(tmp_path, words):
+    true, false = words.split()
+    for features in (fit([true, true, false]), fit([true, true, True, false]), fit([true]).extend([{"x": false}])):
+        assert indices(features, [true, True, false, False]) == [1, 1, 2, 2]
+    path = save(tmp_path / "a.csv", f"x,y\na,{true}\nb,{false}\n")
+    target = DatasetProfile(TrainingData(path, "y")).label.target("data", None, None)
+    assert (target.label.classes, target.read_values([False, True])) == ((false, true), [0, 1])
+
+
+def test_a_foreign_word_without_its_opposite_is_no_boolean():
+    assert indices(fit(["faux", "no", "yes"]), ["faux", False, True]) == [1, 2, 3]
+    assert indices(fit(["clay", "sand"]), ["sand", True]) == [2, 0]
