@@ -8,11 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 from rawmodel.errors import SpecError, nearest
 from rawmodel.readers.chunks import converted_name
-from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number, OneKey
+from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number, Numeric, OneKey
 from rawmodel.wrapping.source import GraphInput
 from rawmodel.wrapping.spec import Part, WrapSpec, naming
 from rawserve.artifact.dataflow.input_uses import Use, find_uses
 from rawserve.artifact.graph_view import open_view
+from rawserve.artifact.restrictions import unscaled_keys
 from rawserve.signature.errors import show
 
 Form = Literal["whole", "packed", "flat"]
@@ -127,11 +128,24 @@ def with_uses(layout: Layout, path: Path) -> Layout:
     with open_view(path) as model:
         layout = replace(layout, uses=find_uses(model, shapes))
     for name, kind in layout.kinds.items():
+        if isinstance(kind, Numeric) and kind.is_scaled:
+            strict = (use.choices for use in layout.uses_of(name) if use.choices)
+            if not all(unscaled_keys(keys, kind.shift, kind.scale) for keys in strict):
+                raise SpecError(
+                    f"feature {name!r}: the graph's encoder is strict, and its float32 keys do not show "
+                    "which raw numbers those are; train it on the unscaled column, and leave out shift and scale"
+                )
         if not (choices := layout.choices_of(name)):
             continue
         if isinstance(kind, Keyed) and kind.known and 0 not in choices:
             layout = layout.with_kinds({name: replace(kind, vocabulary=replace(kind.known, is_closed=True))})
-        if isinstance(kind, OneKey | Number) and kind.default is not None and kind.encode([None])[0] not in choices:
+        if not isinstance(kind, OneKey | Number) or kind.default is None:
+            continue
+        if isinstance(kind, Number) and kind.is_scaled:
+            is_taken = kind.default in (unscaled_keys(choices, kind.shift, kind.scale) or ())
+        else:
+            is_taken = kind.encode([None])[0] in choices
+        if not is_taken:
             raise SpecError(f"feature {name!r}: default is {show(kind.default)}, which the graph's encoder refuses")
     return layout
 

@@ -10,6 +10,7 @@ from rawmodel.wrapping.kinds import Keyed, Numeric
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.manifest_features import served_features
 from rawserve.artifact.dataflow.input_uses import Use
+from rawserve.artifact.restrictions import unscaled_keys
 from rawserve.signature.features import Feature
 from rawserve.signature.samples import Row, RowMaker, RowStyle
 
@@ -37,7 +38,9 @@ def _known_values(layout: Layout, feature: Feature, random: np.random.Generator)
     if not (isinstance(kind, Numeric) and feature.dtype.startswith("float")):
         return [_graph_keys(feature, use) for use in uses]
     numbers = (kind.shift + kind.scale * random.integers(32, 96, _NUMBERS) / 64).tolist()
-    return [use.choices if use.choices and not kind.is_scaled else numbers for use in uses]
+    if kind.is_scaled:
+        return [unscaled_keys(use.choices or [], kind.shift, kind.scale) or numbers for use in uses]
+    return [use.choices or numbers for use in uses]
 
 
 def _graph_keys(feature: Feature, use: Use) -> list[Any]:

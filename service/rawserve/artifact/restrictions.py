@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from rawserve.artifact.dataflow.input_uses import Use, find_uses
@@ -14,6 +15,8 @@ from rawserve.signature.batch import AnyFeature
 from rawserve.signature.features import Bounds, Category, Datetime, Id, Number, Scalar, Vector
 
 _SAMPLED_LISTS, _SAMPLED_KEYS = 4, 6
+_SURE_DIGITS = 6
+"""Two decimals of this many digits are never one float32."""
 
 
 class Restricted(NamedTuple):
@@ -27,7 +30,13 @@ class Restricted(NamedTuple):
 def restrict(features: Sequence[AnyFeature], model: ModelView, is_plain: bool) -> Restricted:
     """A manifest says what a missing value becomes, and is overruled only where scikit-learn's trees would get NaN."""
     tensors = [next(iter(each.tensor_shapes.items())) for each in features]
-    by_input = find_uses(model, {tensor: shape[1:] for tensor, (_, shape) in tensors})
+    by_input = find_uses(model, shapes := {tensor: shape[1:] for tensor, (_, shape) in tensors})
+    # A scaled number is sent as a float64.
+    if model.is_from_scikit_learn and not is_plain and any(each.dtype == "float64" for each in features):
+        for tensor, scaled in find_uses(model, shapes, past_scaling=True).items():
+            for use, after in zip(by_input[tensor], scaled, strict=True):
+                if after.scaling and after.choices:
+                    use.choices = unscaled_keys(after.choices, *after.scaling)
     uses = {feature.name: by_input[tensor] for feature, (tensor, _) in zip(features, tensors, strict=True)}
     narrowed, known_keys = [], {}
     for feature in features:
@@ -43,6 +52,30 @@ def restrict(features: Sequence[AnyFeature], model: ModelView, is_plain: bool) -
             feature = replace(feature, required=True)
         narrowed.append(feature)
     return Restricted(tuple(narrowed), known_keys, FailedLookups(uses))
+
+
+def unscaled_keys(keys: list[Any], shift: float, scale: float) -> list[float] | None:
+    """The raw numbers that give an encoder's keys, also as a float32 column has them. None if a key leaves doubt.
+
+    A key is a float32, which many raw numbers give. It shows which was meant only if that is short, or whole.
+    """
+    found = []
+    for key in keys:
+        if isinstance(key, str):
+            return None
+        near = key * scale + shift
+        short = [0.0, *(float(f"{near:.{digits}g}") for digits in range(1, _SURE_DIGITS + 1))]
+        fitting = [raw for raw in short if _gives(raw, key, shift, scale)]
+        wholes = [float(raw) for raw in range(round(near) - 1, round(near) + 2) if _gives(raw, key, shift, scale)]
+        if len(wholes) > 1 or not (fitting := fitting or wholes):
+            return None
+        found += [raw for raw in (fitting[0], float(np.float32(fitting[0]))) if _gives(raw, key, shift, scale)]
+    return found
+
+
+def _gives(raw: float, key: float, shift: float, scale: float) -> bool:
+    scaled = (raw - shift) / scale
+    return key in (scaled, float(np.float32(scaled)))
 
 
 def _narrowed(feature: AnyFeature, cells: list[Use], is_plain: bool, is_from_scikit_learn: bool) -> AnyFeature:

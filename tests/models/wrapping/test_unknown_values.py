@@ -154,3 +154,34 @@ def test_a_float_that_a_strict_encoder_lacks_is_refused_by_name(tmp_path, encode
             loaded.predict([rows[0], row])
     if is_imputed and not is_vector:
         assert loaded.predict({"a": 2})[0] == pytest.approx(model.predict_proba([[2, np.nan]])[0], abs=1e-5)
+
+
+@pytest.mark.parametrize("encoder", [OneHotEncoder, OrdinalEncoder])
+@pytest.mark.parametrize("is_vector", [False, True])
+@pytest.mark.parametrize(
+    ("values", "scaling"),
+    [([0.5, 1.5, 3], {"scale": 0.5}), ([2019, 2020, 2024], {"shift": 2000})],
+    ids=["scale", "shift"],
+)
+def test_a_scaled_number_that_a_strict_encoder_lacks_is_refused(tmp_path, encoder, is_vector, values, scaling):
+    check_scaled(tmp_path, encoder, is_vector, values, scaling)
+
+
+def test_a_strict_encoders_rounded_keys_give_back_the_raw_numbers(tmp_path):
+    check_scaled(tmp_path, OrdinalEncoder, False, [0, 0.1, 19.99, 1234567], {"shift": 40.5, "scale": 12.1})
+    with pytest.raises(rm.SpecError, match="leave out shift and scale"):
+        check_scaled(tmp_path, OrdinalEncoder, False, [1, 123456789], {"scale": 1000})
+
+
+def check_scaled(folder, encoder, is_vector, values, scaling):
+    table = np.float32((np.array(values)[:, None] - scaling.get("shift", 0)) / scaling.get("scale", 1))
+    model = make_pipeline(encoder(), LogisticRegression()).fit(table, np.arange(len(values)) > 0)
+    graph = skl2onnx.to_onnx(model, table[:1], options={"zipmap": False})
+    feature = ({"kind": "vector", "size": 1} if is_vector else {"kind": "number", "default": values[1]}) | scaling
+    *rows, unknown = ({"X": [value] if is_vector else value} for value in (*values, values[0] + 0.25))
+    spec = {"features": {"X": feature}, "inputs": {"X": ["X"]}, "outputs": "probabilities"}
+    rm.wrap(graph, spec, folder / "m.onnx", check=rows, against=model.predict_proba(table))
+    loaded = rawserve.load(folder / "m.onnx", device="cpu")
+    np.testing.assert_allclose(loaded.predict(rows), model.predict_proba(table), atol=1e-5)
+    with pytest.raises(rawserve.InputError, match=r"X.* is not among the values"):
+        loaded.predict([unknown])

@@ -68,6 +68,7 @@ class Use:
         may_become_nan: Whether the graph itself turns some of its values into NaN.
         is_lowered, is_read_as_sent: Whether some node lowers its case, and whether any other reads it.
         lookups: The nodes that fail on a value which they lack, and whose values it has a part in.
+        scaling: The shift and the scale that were passed over, in a search `past_scaling`.
     """
 
     low: float = -math.inf
@@ -84,15 +85,19 @@ class Use:
     is_lowered: bool = False
     is_read_as_sent: bool = False
     lookups: set[NodeKey] = field(default_factory=set)
+    scaling: tuple[float, float] | None = None
 
 
 _Scope = MutableMapping[str, Known]
 
 
-def find_uses(model: ModelView, row_shapes: Mapping[str, Sequence[int]]) -> dict[str, list[Use]]:
+def find_uses(
+    model: ModelView, row_shapes: Mapping[str, Sequence[int]], past_scaling: bool = False
+) -> dict[str, list[Use]]:
     """For each input, the use of each of a row's cells in order, or one use for all of them.
 
-    `row_shapes` are the inputs' shapes past their first axis, where -1 is a free size.
+    `row_shapes` are the inputs' shapes past their first axis, where -1 is a free size. With `past_scaling`, a cell's
+    first `(value - shift) / scale` counts as the value itself, so that the use is that of the scaled value.
     """
     scope, by_input, uses = {}, {}, list[Use]()
     for name, shape in row_shapes.items():
@@ -102,15 +107,15 @@ def find_uses(model: ModelView, row_shapes: Mapping[str, Sequence[int]]) -> dict
         scope[name] = Known(Flow(cells, np.zeros(sizes), np.full(sizes, NAN), is_laid_out))
         by_input[name] = [Use() for _ in range(cells.size)]
         uses += by_input[name]
-    _Tracer(model, uses).trace(scope)
+    _Tracer(model, uses, past_scaling).trace(scope)
     return by_input
 
 
 class _Tracer:
     """Passes over the nodes once, and notes in each cell's use what happens to it."""
 
-    def __init__(self, model: ModelView, uses: list[Use]) -> None:
-        self._model, self._uses = model, uses
+    def __init__(self, model: ModelView, uses: list[Use], past_scaling: bool) -> None:
+        self._model, self._uses, self._past_scaling = model, uses, past_scaling
         self._reads: list[TableRead] = []
 
     def trace(self, inputs: _Scope) -> None:
@@ -160,6 +165,8 @@ class _Tracer:
             return self._follow(body, dict(zip(body.inputs, inputs, strict=False)))
         if node.subgraphs:
             return self._control_flow(node, inputs, scope)
+        if self._past_scaling and operator == "Div" and (scaled := self._pass_scaling(*inputs)):
+            return [Known(scaled)]
         if flows:
             self._note_reads(node, inputs)
             self._note_keys(node, inputs)
@@ -177,6 +184,16 @@ class _Tracer:
         result = after_arithmetic(node, inputs)
         self._note_arithmetic(node, inputs, result)
         return [result]
+
+    def _pass_scaling(self, value: Known, divisor: Known) -> Flow | None:
+        flow, scale = value.flow, divisor.array()
+        if not flow or scale is None or scale.size != 1 or np.isnan(flow.shifts).any():
+            return None
+        if any(use.scaling for use in self._all_in(flow)):
+            return None
+        for cell, shift in flow.intact:
+            self._uses[cell].scaling = (-shift, float(scale.item()))
+        return flow._replace(shifts=np.zeros(flow.shifts.shape))
 
     def _look_up(self, node: GraphNode, inputs: list[Known]) -> list[Known]:
         for value, number in zip(inputs, node.attributes.each("vocabularies"), strict=False):
