@@ -1,11 +1,14 @@
 """A classifier is ranked by its probabilities, and its classes are a part of its schema."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
 from skl2onnx import to_onnx
-from sklearn.ensemble import GradientBoostingClassifier, VotingClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import AdaBoostClassifier, GradientBoostingClassifier, VotingClassifier
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
@@ -64,18 +67,6 @@ def test_svm_with_no_probabilities_gives_the_last_class_its_margin_and_is_ranked
         assert [*(scores.values() if options["zipmap"] else scores)][1] == pytest.approx(margins.max(), abs=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:Attribute `prob")
-@pytest.mark.parametrize("classes", [[0, 1], [0, 1, 2]], ids=len)
-def test_svms_whose_margins_the_converter_took_for_probabilities_are_refused_with_a_remedy(tmp_path, classes):
-    classifier = OneVsRestClassifier(SVC())
-    with pytest.raises(rawserve.ModelError, match="raw_scores"):
-        converted(tmp_path / "m.onnx", classifier, classes)
-    graph = to_onnx(classifier, INPUTS[:1], options={id(classifier): {"raw_scores": True}})
-    (tmp_path / "m.onnx").write_bytes(graph.SerializeToString())
-    answers = rawserve.load(tmp_path / "m.onnx", device="cpu").predict(ROWS)
-    assert [each["output_label"] for each in answers] == classifier.predict(INPUTS[:12]).tolist()
-
-
 TARGETS = {
     "two classes": np.digitize(NOISY, [1.5]),
     "three classes": np.digitize(NOISY, [0, 1]),
@@ -85,7 +76,7 @@ VECTOR_SPEC = {"features": {"X": {"kind": "vector", "size": 2}}}
 
 
 @pytest.mark.filterwarnings("ignore:Attribute `prob", "ignore:The `probability`", "ignore:.*unverified")
-@pytest.mark.parametrize(("probability", "raw_scores"), [(True, False), (True, True), (False, True)])
+@pytest.mark.parametrize(("probability", "raw_scores"), [(True, False), (True, True), (False, True), (False, False)])
 @pytest.mark.parametrize("target", TARGETS)
 def test_one_vs_rest_svms_choose_labels_by_their_margins(tmp_path, target, probability, raw_scores):
     classifier = OneVsRestClassifier(SVC(probability=probability, random_state=0)).fit(INPUTS, TARGETS[target])
@@ -93,36 +84,49 @@ def test_one_vs_rest_svms_choose_labels_by_their_margins(tmp_path, target, proba
     (tmp_path / "m.onnx").write_bytes(graph.SerializeToString())
     rm.wrap(graph, VECTOR_SPEC, tmp_path / "w.onnx")
     inputs = np.random.default_rng(1).normal(size=(300, 2)).astype(np.float32)
-    scores = (classifier.decision_function if raw_scores else classifier.predict_proba)(inputs).reshape(300, -1)
+    scores = (classifier.predict_proba if probability and not raw_scores else classifier.decision_function)(inputs)
     for name in ("m.onnx", "w.onnx"):
         answers = rawserve.load(tmp_path / name, device="cpu").predict({"X": inputs})
         assert [each["label"] for each in answers] == classifier.predict(inputs).tolist()
-        assert [each["probabilities"][-1] for each in answers] == pytest.approx(scores[:, -1], abs=1e-4)
+        assert [each["probabilities"][-1] for each in answers] == pytest.approx(
+            scores.reshape(300, -1)[:, -1], abs=1e-4
+        )
 
 
+@pytest.mark.parametrize("raw_scores", [False, True])
+@pytest.mark.parametrize(
+    "machine",
+    [LinearSVC(), *(SGDClassifier(loss, random_state=0) for loss in ("hinge", "log_loss", "modified_huber"))],
+    ids=range(4),
+)
 @pytest.mark.parametrize("target", TARGETS)
-def test_one_vs_rest_linear_svms_choose_labels_by_their_margins_or_are_refused(tmp_path, target):
-    classifier, path = OneVsRestClassifier(LinearSVC()).fit(INPUTS, TARGETS[target]), tmp_path / "m.onnx"
-    path.write_bytes(to_onnx(classifier, INPUTS[:1], options={"zipmap": False}).SerializeToString())
-    answers = rawserve.load(path, device="cpu").predict({"X": INPUTS})
-    assert [each["label"] for each in answers] == classifier.predict(INPUTS).tolist()
-    options = {id(classifier): {"zipmap": False, "raw_scores": True}}
+def test_one_vs_rest_linear_models_choose_labels_by_their_margins(tmp_path, target, machine, raw_scores):
+    classifier, path = OneVsRestClassifier(machine).fit(INPUTS, TARGETS[target]), tmp_path / "m.onnx"
+    options = {id(classifier): {"zipmap": False, "raw_scores": raw_scores}}
     path.write_bytes(to_onnx(classifier, INPUTS[:1], options=options).SerializeToString())
-    with pytest.raises(rawserve.ModelError, match="without raw_scores"):
-        rawserve.load(path, device="cpu")
+    inputs = np.random.default_rng(1).normal(size=(600, 2)).astype(np.float32)
+    answers = rawserve.load(path, device="cpu").predict({"X": inputs})
+    assert [each["label"] for each in answers] == classifier.predict(inputs).tolist()
 
 
-@pytest.mark.filterwarnings("ignore:Attribute `prob", "ignore:The `probability`", "ignore:.*unverified")
-@pytest.mark.parametrize(("has_both", "remedy"), [(False, "convert it with .*raw_scores"), (True, "wrap .* again")])
-def test_svms_that_were_wrapped_with_reversed_labels_are_refused(tmp_path, monkeypatch, has_both, remedy):
-    classifier = OneVsRestClassifier(SVC(probability=has_both)).fit(INPUTS, TARGETS["three classes"])
-    graph = to_onnx(classifier, INPUTS[:1], options={id(classifier): {"raw_scores": has_both}})
-    with monkeypatch.context() as patch:  # Release 2 made no repairs.
-        for module in ("rawserve.artifact.session", "rawmodel.wrapping.source"):
-            patch.setattr(f"{module}.repaired", lambda source, *_: source)
-        rm.wrap(graph, VECTOR_SPEC, tmp_path / "w.onnx")
-    with pytest.raises(rawserve.ModelError, match=remedy):
-        rawserve.load(tmp_path / "w.onnx", device="cpu")
+@pytest.mark.filterwarnings("ignore:Attribute `prob", "ignore:The `probability`")
+@pytest.mark.parametrize("probability", [False, True])
+@pytest.mark.parametrize("classes", [["no", "yes"], [3, 5, 8]], ids=len)
+def test_boosted_svms_vote_for_the_classes_that_they_predict(tmp_path, classes, probability):
+    classifier = AdaBoostClassifier(SVC(C=50, probability=probability), n_estimators=4, random_state=0)
+    inputs = np.random.default_rng(1).normal(size=(600, 2)).astype(np.float32)
+    answers = converted(tmp_path / "m.onnx", classifier, classes, zipmap=False).predict({"X": inputs})
+    assert [each["label"] for each in answers] == classifier.predict(inputs).tolist()
+    np.testing.assert_allclose([each["probabilities"] for each in answers], classifier.predict_proba(inputs), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["one-vs-rest", "one-vs-rest-raw", "raw", "linear-raw", "boosted"])
+def test_svms_that_release_2_wrapped_give_scikit_learns_answers(name):
+    folder = Path(__file__).parents[2] / "fixtures/release-2/svms"
+    stored = json.loads((folder / "answers.json").read_text())
+    answers = rawserve.load(folder / f"{name}.onnx", device="cpu").predict({"X": stored["X"]})
+    assert [each["label"] for each in answers] == stored[name]["labels"]
+    assert [each["probabilities"][-1] for each in answers] == pytest.approx(stored[name]["scores"], abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:Attribute `prob")

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 
 from rawserve.artifact.graph_view import GraphNode, ModelView
+from rawserve.artifact.manifest import METADATA_KEY
 from rawserve.artifact.onnx_fields import AttributeField, DataType, EntryField, ModelField, NodeField, TensorField
-from rawserve.artifact.protobuf import integer_field, sized_field, spliced
+from rawserve.artifact.protobuf import integer_field, metadata, sized_field, spliced
 
 _ML, _MICROSOFT = "ai.onnx.ml", "com.microsoft"
 _DOMAINS = {"CategoryMapper": _ML, "OneHotEncoder": _ML, "Tokenizer": _MICROSOFT}
@@ -83,6 +85,22 @@ class Editor:
         """`result` becomes the node's last output."""
         self._append("Identity", [result], node.outputs[-1:], "", [])
         self._edits[node.span.start], self._waiting = self._waiting, []
+
+    def rename(self, node: GraphNode, name: str) -> None:
+        """Of a field that is stored twice, protobuf takes the last."""
+        self._edits[node.span.start] = [node.span.read() + _strings(NodeField.NAME, [name])]
+
+    def drop_probe_answers(self) -> None:
+        """For a file that was wrapped before a repair of its scores, and so recorded wrong ones."""
+        if (text := metadata(self.model.stored, METADATA_KEY)) is None:
+            return
+        manifest = msgspec.json.decode(text)
+        if manifest.get("probe"):
+            manifest["probe"]["outputs"] = {}
+        value = sized_field(EntryField.VALUE, msgspec.json.encode(manifest))
+        for entry in self.model.stored.messages(ModelField.METADATA):
+            if entry.string(EntryField.KEY) == METADATA_KEY:
+                self._edits[entry.span.start] = [_strings(EntryField.KEY, [METADATA_KEY]) + value]
 
     def edited(self) -> bytes | None:
         """The whole model, or None if nothing was changed."""
