@@ -46,6 +46,8 @@ def _hints(original: Original, layout: Layout, cases: Sequence[Case]) -> Iterato
             yield f"{name!r} is never in its vocabulary; are the keys spelt as the values are?"
     if any(output.shape[-1:] > (1,) for output in original.outputs):
         yield "One score beside class probabilities must be the last class's probability."
+    if original.warning:
+        yield f"The cause may be in the model: {original.warning}."
     if original.has_trees:
         yield "A converter rounds a tree's thresholds to float32, so a value next to one may fall on its other side."
     yield "Do the scores come from these very rows, and from this model?"

@@ -11,6 +11,7 @@ from rawserve.artifact.protobuf import read_model_fields
 from rawserve.artifact.repairs.editor import Editor
 from rawserve.artifact.repairs.large_integers import compare_exactly
 from rawserve.artifact.repairs.margins import repair_margins
+from rawserve.artifact.repairs.scalers import mark_inexact_scalers
 from rawserve.artifact.repairs.text import repair_text
 
 _DEFAULT_LOCALE = "en_US.UTF-8"
@@ -38,9 +39,10 @@ def _use_built_in_locale(op: Editor) -> None:
 
 STORED_REPAIRS: tuple[Repair, ...] = (repair_text, compare_exactly, repair_margins)
 """Those that suit every host."""
+_ALL_REPAIRS = (*STORED_REPAIRS, _use_built_in_locale, mark_inexact_scalers)
 
 
-def repaired(source: Path | bytes, repairs: Sequence[Repair] = (*STORED_REPAIRS, _use_built_in_locale)) -> Path | bytes:
+def repaired(source: Path | bytes, repairs: Sequence[Repair] = _ALL_REPAIRS) -> Path | bytes:
     """A model that needs no repair comes back as it is, and so does what is no model, for ONNX Runtime to refuse."""
     with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
         try:

@@ -7,6 +7,12 @@ from rawserve.artifact.repairs.editor import Editor
 
 STOP_WORDS_KEY = "stop_words"
 GUARD_PREFIX = "rawserve.guard"
+INEXACT_PREFIX = "rawserve.inexact:"
+"""Before the name of a scaler that gives trees other numbers than scikit-learn did."""
+_SCALER_REMEDY = (
+    "train without the scaler, which trees do not need; or train on float32 columns and also convert with "
+    'options={id(scaler): {"div": "div"}}'
+)
 _STOP_WORDS_REMEDY = (
     "add them to the converted model, even if there are none: model.metadata_props.add("
     f'key="{STOP_WORDS_KEY}", value=json.dumps(list(vectorizer.get_stop_words() or [])))'
@@ -46,7 +52,14 @@ def read_guard(name: str) -> tuple[str, str] | None:
 
 
 def conversion_warning(node_names: Iterable[str]) -> str | None:
-    if any(name.startswith(f"{GUARD_PREFIX}:{STOP_WORDS_KEY}:") for name in node_names):
+    """What a repaired graph still lacks to give scikit-learn's answers."""
+    names, warnings = list(node_names), []
+    if any(name.startswith(f"{GUARD_PREFIX}:{STOP_WORDS_KEY}:") for name in names):
         cause = "it lacks its vectorizer's stop words, so it refuses texts whose n-grams may depend on them"
-        return f"{cause}; {_STOP_WORDS_REMEDY}"
-    return None
+        warnings.append(f"{cause}; {_STOP_WORDS_REMEDY}")
+    if scalers := [repr(name.removeprefix(INEXACT_PREFIX)) for name in names if name.startswith(INEXACT_PREFIX)]:
+        warnings.append(
+            f"its scaler (node {', '.join(scalers)}) rounds otherwise than scikit-learn's, so the trees after it give "
+            f"other answers for values at their thresholds, which may be many rows; {_SCALER_REMEDY}"
+        )
+    return ". Also, ".join(warnings) or None
