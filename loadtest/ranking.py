@@ -79,7 +79,7 @@ def history(bench: Bench) -> Iterator[str]:
 def shortlist(bench: Bench) -> Iterator[str]:
     model, items = workload.model_file(), workload.make_items(workload.SIZES[ITEM_KEY])
     compiled = bench.compiled(model, context=CONTEXT, catalogue=items, key=ITEM_KEY)
-    random, whole, by_key = np.random.default_rng(0), [], []
+    random, whole, by_key = np.random.default_rng(0), list[Request](), list[Request]()
     for request in workload.make_shortlists(20):
         chosen = [items[at] for at in random.choice(len(items), workload.CANDIDATES, replace=False)]
         whole.append(request | {"instances": chosen})

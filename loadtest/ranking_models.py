@@ -54,7 +54,7 @@ def export(path: Path, layer: str | None) -> Path:
     """With no `layer`, the two towers."""
     torch.manual_seed(0)
     history = rm.IdList(share="item", pooling="none" if layer else "mean")
-    features = rm.Spec({"item": rm.Id(dim=WIDTH), "history": history}).fit(catalogue() + [{"history": [0]}])
+    features = rm.Spec({"item": rm.Id(dim=WIDTH), "history": history}).fit([*catalogue(), {"history": [0]}])
     rm.export(OverHistory(features, layer) if layer else TwoTowers(features), path)
     return path
 

@@ -37,12 +37,12 @@ class ClicksByKey(Clicks):
     def __init__(self) -> None:
         super().__init__()
         self._key = attrgetter(os.environ["ITEM_KEY"])
-        rows = self._scorer.decode(Path(os.environ["ITEMS_FILE"]).read_bytes()).instances
+        rows = super().deserialize(Path(os.environ["ITEMS_FILE"]).read_bytes()).instances
         self._items = {self._key(row): row for row in rows}
         gc.freeze()
 
     def deserialize(self, data: bytes) -> Any:
-        request = self._scorer.decode(data)
+        request = super().deserialize(data)
         request.instances = list(map(self._items.__getitem__, map(self._key, request.instances)))
         return request
 

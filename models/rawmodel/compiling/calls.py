@@ -126,7 +126,8 @@ def _split_numbers(functions: Functions, node: ir.Node, groups: Groups) -> None:
     constants = [array for value in inputs_of(node)[: -len(members)] if (array := array_of(value)) is not None]
     if len(constants) < len(node.inputs) - len(members):
         return
-    width, pieces = 2 + (constants[2].shape[1] if bins else 0), {}
+    width = 2 + (constants[2].shape[1] if bins else 0)
+    pieces: dict[Any, Any] = {}
     for group in groups:
         # Each constant holds as many entries for one feature as for another, in the features' order.
         shares = [each.reshape(len(members), -1)[list(group)].reshape(-1, *each.shape[1:]) for each in constants]

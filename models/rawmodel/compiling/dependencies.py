@@ -48,7 +48,7 @@ class Dependencies:
         inputs, manifest = {value.name: value for value in draft.graph.inputs}, draft.manifest
         for feature in manifest.features:
             self._found |= {inputs[name]: frozenset([feature.name]) for name in feature.tensor_shapes}
-        for spread in (*manifest.spreads, *filter(None, [manifest.context])):
+        for spread in manifest.all_spreads:
             self._found[inputs[spread.tensor]] = frozenset(spread.features)
 
     def of(self, value: ir.Value) -> frozenset[str]:

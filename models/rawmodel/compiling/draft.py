@@ -62,8 +62,7 @@ class Draft:
 
     def compact_features(self) -> set[str]:
         """Those whose inputs may hold fewer entries than the batch has rows."""
-        spreads = (*self.manifest.spreads, *filter(None, [self.manifest.context]))
-        return {name for spread in spreads if spread.compact for name in spread.features}
+        return {name for spread in self.manifest.all_spreads if spread.compact for name in spread.features}
 
     def free_name(self, name: str) -> str:
         taken = ir.convenience.create_value_mapping(self.graph)
@@ -97,7 +96,7 @@ class Draft:
         prune_lookups(self.functions)
         self.graph.sort()
         passes.RemoveUnusedNodesPass()(self.model)
-        passes.RemoveUnusedFunctionsPass()(self.model)
+        passes.RemoveUnusedFunctionsPass()(self.model)  # type: ignore[no-untyped-call]
         passes.NameFixPass()(self.model)
         self._forget_size_names()
         called = {function.name for function in self.model.functions.values()}

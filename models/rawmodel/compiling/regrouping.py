@@ -64,7 +64,7 @@ class Regrouper:
         is_plain = attributes.get_float("alpha", 1) == attributes.get_float("beta", 1) == 1
         if matrix is None or origins is None or not matrix.ndim == origins.ndim == 2 or matrix.dtype != np.float32:
             return
-        if not is_plain or attributes.get_int("transA", 0):
+        if not is_plain or attributes.get_int("transA"):
             return
         matrix, origins = matrix.T if attributes.get_int("transB", 0) else matrix, origins[0]
         is_own = np.array([self._dependencies.is_own(leaf) for leaf in self._leaves])[origins // _LEAF]
@@ -146,7 +146,7 @@ class Regrouper:
             return None if (indices := array_of(inputs[1])) is None else np.take(source, indices, axis)
         return self._split_off(node, value, source, axis)
 
-    def _split_off(self, node: ir.Node, value: ir.Value, source: NDArray[np.int64], axis: int) -> Any:
+    def _split_off(self, node: ir.Node, value: ir.Value, source: NDArray[np.int64], axis: int) -> NDArray[np.int64] | None:
         if len(node.inputs) == 1:
             sizes: Any = [-(-source.shape[axis] // len(node.outputs))] * len(node.outputs)
         elif (sizes := array_of(node.inputs[1])) is None:
@@ -157,7 +157,8 @@ class Regrouper:
 def _sliced(source: NDArray[np.int64], parameters: list[Any], given: int) -> NDArray[np.int64] | None:
     if sum(each is not None for each in parameters) < given:
         return None
-    starts, ends, axes, steps = (*parameters, None, None)[:4]
+    given_or_none: list[Any] = [*parameters, None, None]
+    starts, ends, axes, steps = given_or_none[:4]
     index = [slice(None)] * source.ndim
     for at, axis in enumerate(range(len(starts)) if axes is None else axes):
         index[axis] = slice(int(starts[at]), int(ends[at]), None if steps is None else int(steps[at]))

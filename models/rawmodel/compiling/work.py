@@ -13,7 +13,7 @@ def work_of(node: ir.Node, facts: Facts) -> float:
 
     def shape(value: ir.Value | None) -> tuple[int, ...]:
         if value is not None and value.const_value is not None:
-            return value.const_value.shape.numpy()
+            return tuple(value.const_value.shape.numpy())
         return () if (example := facts.example(value)) is None else example.shape
 
     def size(value: ir.Value | None) -> int:

@@ -87,7 +87,7 @@ def _retrieval_operations(path: str, served: ModelVersion) -> dict[str, Schema]:
     if not manifest.catalogue or manifest.per_item_features() or not rankable(manifest.outputs):
         return {}
     key, ranking = manifest.catalogue.key, _request_parameters(served)["properties"]
-    values = {each.name: {"anyOf": [each.json_schema(), {"type": "null"}]} for each in manifest.features}
+    values: Schema = {each.name: {"anyOf": [each.json_schema(), {"type": "null"}]} for each in manifest.features}
     fields = {"exclude": _array(values.pop(key)), "top_k": ranking["top_k"], "rank_by": ranking["rank_by"]}
     values |= {name: {"title": "ignored"} for name in manifest.ignored}
     request = _object(

@@ -148,9 +148,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             check_shape(output.shape, _MAX_OUTPUT_VALUES)
 
     @property
+    def all_spreads(self) -> tuple[Spread, ...]:
+        return (*self.spreads, self.context) if self.context else self.spreads
+
+    @property
     def spread_lists(self) -> set[str]:
         """The features that the graph takes once if they are in a request's context."""
-        return {name for spread in (*self.spreads, *filter(None, [self.context])) for name in spread.features}
+        return {name for spread in self.all_spreads for name in spread.features}
 
     def per_item_features(self) -> list[str]:
         """Those that are neither the catalogue's key nor in the context. A model that has any cannot retrieve."""

@@ -1,7 +1,7 @@
 """A request's `parameters`, which ask for its best rows, for fields to be sent back, or for an explanation."""
 
 import difflib
-from collections.abc import Iterable, Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 

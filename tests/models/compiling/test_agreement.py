@@ -56,7 +56,9 @@ def wrapped_din(path):
     example = torch.ones(2, dtype=torch.int64), torch.ones(2, dtype=torch.int64), torch.ones(2, 3, dtype=torch.int64)
     axes = {name: {0: "rows"} for name in features} | {"history": {0: "rows", 1: "length"}}
     plain = path.with_name("din.onnx")
-    torch.onnx.export(Din().eval(), (*example, torch.ones(2)), plain, input_names=list(features), dynamic_axes=axes, dynamo=False)
+    torch.onnx.export(
+        Din().eval(), (*example, torch.ones(2)), plain, input_names=list(features), dynamic_axes=axes, dynamo=False
+    )
     rm.wrap(plain, {"features": features}, path)
     return rows
 
@@ -115,7 +117,9 @@ def choose(model, draw):
     sides = [0]
     while not any(sides):
         sides = draw.choices([0, 1, 2], draw.choice([(1, 1, 1), (0, 1, 1), (1, 2, 0), (1, 0, 2)]), k=len(groups))
-    context, stored = ([name for group, side in zip(groups, sides, strict=True) if side == at for name in group] for at in (1, 2))
+    context, stored = (
+        [name for group, side in zip(groups, sides, strict=True) if side == at for name in group] for at in (1, 2)
+    )
     keys = [each.name for each in features if each.name in stored and each.kind == "id"]
     return context, stored, draw.choice([*keys, "sku"]) if stored else None
 
@@ -158,7 +162,9 @@ def test_every_form_of_a_compiled_file_gives_the_answers_and_counts_of_its_sourc
     for compiled in [*(open_as(out, form) for form in FORMS), rawserve.load(out, device="cpu", kernels=False)]:
         arrays, found = outputs_of(compiled, *requests)
         for array, wanted in zip(arrays, expected, strict=True):
-            np.testing.assert_allclose(array, wanted, rtol=1e-5, atol=1e-5, err_msg=f"{context}, {stored}, {compiled.form}")
+            np.testing.assert_allclose(
+                array, wanted, rtol=1e-5, atol=1e-5, err_msg=f"{context}, {stored}, {compiled.form}"
+            )
         assert only(found, found.keys() - {key}) == only(counts, counts.keys() - set(stored))
     assert_portable(out)
 
@@ -167,7 +173,10 @@ def test_lists_that_a_catalogue_stores_count_in_the_size_of_a_batch(tmp_path):
     target_attention(path := tmp_path / "model.onnx")
     stored = [{"sku": at, "history": [1000 + at] * (5000 if at == 7 else at % 4)} for at in range(200)]
     rm.compile(path, out := tmp_path / "compiled.onnx", context=["item"], catalogue=stored, key="sku")
-    compiled, scores = rawserve.load(out), rawserve.load(path).predict(stored, context={"item": 1003}, ignore_unknown=True)
+    compiled, scores = (
+        rawserve.load(out),
+        rawserve.load(path).predict(stored, context={"item": 1003}, ignore_unknown=True),
+    )
     assert compiled.batch_limits(BatchLimits(1024, 20_000)).max_rows == 4
     assert compiled.retrieve({"item": 1003}, top_k=200)["predictions"] == pytest.approx(sorted(scores)[::-1], abs=1e-5)
 

@@ -23,7 +23,9 @@ def folder(shop, items, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compiled")
     for version, catalogue in [("1", items[:150]), ("2", items)]:
         (folder / "shop" / version).mkdir(parents=True)
-        rm.compile(shop, folder / "shop" / version / "model.onnx", context=list(USERS[0]), catalogue=catalogue, key="item")
+        rm.compile(
+            shop, folder / "shop" / version / "model.onnx", context=list(USERS[0]), catalogue=catalogue, key="item"
+        )
     rm.compile(shop, folder / "partial.onnx", context=["user"], catalogue=items, key="item")
     rm.compile(shop, folder / "bare.onnx", context=["user"])
     return folder
@@ -53,7 +55,9 @@ def test_requests_that_share_batches_or_are_split_get_their_own_users_answers(se
         assert server.predict(rows, context=USERS[user]) == wanted
         assert server.predict([row | USERS[user] for row in rows]) == wanted
         exclude = [*best(scores[user], at % 3), 10**12]
-        found = server.client.post("/retrieve", json={"context": USERS[user], "top_k": len(keys), "exclude": exclude}).json()
+        found = server.client.post(
+            "/retrieve", json={"context": USERS[user], "top_k": len(keys), "exclude": exclude}
+        ).json()
         expected = [scores[user][key] for key in best(scores[user], len(keys), exclude)]
         assert found["predictions"] == pytest.approx(expected, abs=1e-5)
         assert [scores[user][key] for key in set(found["items"]) & set(exclude)] == []
@@ -146,9 +150,12 @@ def test_flood_of_searches_is_refused_by_itself_and_one_whose_client_left_never_
         assert server.metric("queue_rows") == 0
 
 
-def test_key_guards_every_search_and_a_large_catalogue_is_refused(folder):
-    with serve(folder / "shop/2/model.onnx", "--api-key=a-long-enough-key", "--max-retrieve-items=299") as server:
+def test_key_guards_every_search_and_a_large_catalogue_is_refused(folder, tmp_path):
+    (keys := tmp_path / "keys").write_text("a-long-enough-key")
+    with serve(folder / "shop/2/model.onnx", f"--api-key-file={keys}", "--max-retrieve-items=299") as server:
         for path in RETRIEVAL_PATHS:
             assert server.client.post(path.format(name="model", version=1), json={"top_k": 1}).status_code == 401
-        reply = server.client.post("/retrieve", json={"top_k": 1}, headers={"authorization": "Bearer a-long-enough-key"})
+        reply = server.client.post(
+            "/retrieve", json={"top_k": 1}, headers={"authorization": "Bearer a-long-enough-key"}
+        )
         assert (reply.status_code, "approximate index" in reply.text) == (413, True), reply.text

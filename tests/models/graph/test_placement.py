@@ -106,7 +106,9 @@ def test_a_request_takes_few_launches_and_copies_and_never_waits_in_mid_run(requ
 
 def test_a_compiled_file_is_packed_too_and_never_waits_in_mid_run(clicks, tmp_path):
     whole, *rows = make_rows(51)
-    items = [{name: value for name, value in row.items() if name not in CONTEXT} | {"sku": at} for at, row in enumerate(rows)]
+    items = [
+        {name: value for name, value in row.items() if name not in CONTEXT} | {"sku": at} for at, row in enumerate(rows)
+    ]
     rm.compile(clicks, out := tmp_path / "compiled.onnx", context=CONTEXT, catalogue=items, key="sku")
     request = [{"sku": at} for at in range(60)], {name: whole[name] for name in CONTEXT}
     placed = place(out, tmp_path, requests=[request] * 2)

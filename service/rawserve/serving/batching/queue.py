@@ -53,7 +53,7 @@ class SplitRequest:
 
 
 class CatalogueScan(SplitRequest):
-    """A retrieval, which runs a batch of items at a time. `finish` makes the answer of the best `items` and `arrays`."""
+    """A retrieval, which runs a batch of items at a time. `finish` makes an answer of the best `items`."""
 
     def __init__(self, whole: Job, retrieval: Retrieval, finish: Callable[[list[Any], Arrays], Answer]) -> None:
         whole.load(retrieval.columns, self, 0, None)
