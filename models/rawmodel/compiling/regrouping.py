@@ -146,7 +146,9 @@ class Regrouper:
             return None if (indices := array_of(inputs[1])) is None else np.take(source, indices, axis)
         return self._split_off(node, value, source, axis)
 
-    def _split_off(self, node: ir.Node, value: ir.Value, source: NDArray[np.int64], axis: int) -> NDArray[np.int64] | None:
+    def _split_off(
+        self, node: ir.Node, value: ir.Value, source: NDArray[np.int64], axis: int
+    ) -> NDArray[np.int64] | None:
         if len(node.inputs) == 1:
             sizes: Any = [-(-source.shape[axis] // len(node.outputs))] * len(node.outputs)
         elif (sizes := array_of(node.inputs[1])) is None:

@@ -103,7 +103,9 @@ class Signature:
             shared = self._share_context(context, rules, is_compact)
             inputs.append((context.tensor, list(shared.values())[:1]))
             repeatable = lists | shared
-        counted = repeats and (repeats[0], [repeatable[name] for name in repeats[1] if name in repeatable])
+        counted = None
+        if repeats is not None:
+            counted = repeats[0], [repeatable[name] for name in repeats[1] if name in repeatable]
         self.native = NativeSignature(rules, inputs, counted, ignored)
 
     def _share_context(self, context: ContextSpread, rules: list[Rules], spread: Container[str]) -> dict[str, int]:

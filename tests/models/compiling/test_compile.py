@@ -94,7 +94,10 @@ def save_doubling(folder):
         ({"catalogue": [{"item": 1}], "key": "itme"}, "itme"),
         ({"catalogue": [], "key": "item"}, "no rows"),
         ({"catalogue": [{"item": 1}, {"brand": "A"}], "key": "item"}, "row 2.*the key is missing"),
-        ({"catalogue": [{"item": -1}, {"item": 3}, {"item": 2**64 - 1}], "key": "item"}, "row 3.*is also the key of.*row 1"),
+        (
+            {"catalogue": [{"item": -1}, {"item": 3}, {"item": 2**64 - 1}], "key": "item"},
+            "row 3.*is also the key of.*row 1",
+        ),
         ({"catalogue": [{"brand": "A"}, {"brand": "a"}], "key": "brand"}, "is also the key of"),
         ({"catalogue": [{"title": "a"}], "key": "title"}, "must be an id or a category"),
         ({"catalogue": [{"sku": 1, "item": 1.5}], "key": "sku"}, "item.*1.5"),
