@@ -24,6 +24,7 @@ from tests.server import COMMAND, serve, wait_for
 CLIENTS_PYTHON = ROOT / ".venv-clients/bin/python"
 DEFAULT_ADDRESS = re.compile(r"(localhost|127\.0\.0\.1):8000")
 GRPC_ADDRESS = "localhost:8001"
+DEMO_PATH = "models/demo/demo.onnx"
 
 # Commands that cannot run inside this suite, each with what runs the like of it.
 COVERED_ELSEWHERE = {
@@ -75,7 +76,7 @@ class Reader:
             case ["printf", text, ">", file]:
                 Path(file).write_text(run("printf", text))
             case ["rawmodel", "compile", *_, "--out", file]:
-                invoke(rawmodel.cli.app, *words[1:])
+                invoke(rawmodel.cli.app, *(str(ROOT / each) if each == DEMO_PATH else each for each in words[1:]))
                 self._compiled = file
             case ["rawserve", "serve", file] if file == self._compiled:
                 self._address = f"127.0.0.1:{self._stack.enter_context(serve(file)).port}"
@@ -108,7 +109,7 @@ def demo():
 def inputs(tmp_path_factory):
     """The files that the manual takes its reader to have."""
     folder = tmp_path_factory.mktemp("inputs")
-    runpy.run_path(str(ROOT / "models/recipes/demo.py"))["write_csv"](folder / "clicks.csv", 60)
+    runpy.run_path(str(ROOT / "models/recipes/demo.py"))["write_csv"](folder / "clicks.csv", 200)
     write_log(folder / "monday.csv", "2025-03-03")
     write_log(folder / "tuesday.csv", "2025-03-04")
     (folder / "rows.jsonl").write_text(f"{json.dumps({'country': 'DE', 'clicked': [17, 99]})}\n" * 20)
