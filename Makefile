@@ -19,7 +19,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core proto docs test test-scores test-oldest image-test deploy-test lint bench bench-bodies bench-csv bench-graph bench-gpu bench-ranking bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
+.PHONY: serve install core proto docs test test-scores test-oldest image-test deploy-test lint bench bench-bodies bench-compact bench-csv bench-graph bench-gpu bench-ranking bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -78,6 +78,9 @@ bench: install .venv-peers/installed
 
 bench-bodies: install
 	$(BIN)/python -m loadtest.worst $(ARGS)
+
+bench-compact: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m loadtest.compact $(ARGS)
 
 bench-csv: install
 	$(BIN)/python -m loadtest.csv_speed $(ARGS)

@@ -49,6 +49,7 @@ nav:
       - docs/tables.md
       - docs/scale.md
       - docs/ranking.md
+      - docs/compact.md
       - docs/recipes.md
   - Bring a model:
       - docs/existing-models.md

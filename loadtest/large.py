@@ -1,4 +1,4 @@
-"""Ten million keys, and then a model past 2 GiB: `python -m loadtest.large`. Needs 5 GB of memory and 3 GB of disk.
+"""Ten million keys, and then a model past 2 GiB: `python -m loadtest.large`. Needs 5 GB of memory and 4 GB of disk.
 
 Each stage has a process of its own, so that its peak memory is its own. Linux only.
 """
@@ -22,7 +22,7 @@ from loadtest.processes import running
 KEYS = 10_000_000
 MOST_FIT_GB = 2.0
 SMALL_DIM, LARGE_DIM = 4, 56
-_SERVE = ["-m", "rawserve", "serve", "{model}", "--port", "{port}", "--device", "cpu", "--map-data"]
+_SERVE = ["-m", "rawserve", "serve", "{model}", "--port", "{port}", "--device", "cpu"]
 
 
 def key(number: int) -> int:
@@ -67,9 +67,26 @@ def load(path: Path, dim: int, rows: dict[int, int]) -> None:
 
 def serve(path: Path, dim: int, rows: dict[int, int]) -> tuple[float, float]:
     start = time.monotonic()
-    with running(_SERVE, path, {"item": 0}) as server:
+    with running([*_SERVE, "--map-data"], path, {"item": 0}) as server:
         _check(server.predict([{"item": each} for each in rows]), dim, rows)
         return time.monotonic() - start, _peak_gb(server.process.pid)
+
+
+def shrink(path: Path, out: Path, keys: int) -> None:
+    import rawmodel as rm
+
+    rm.compile(path, out, tables="int8", check=[{"item": key(number)} for number in range(0, keys, keys // 1000 + 1)])
+
+
+def serve_from_two_workers(path: Path, dim: int, rows: dict[int, int]) -> tuple[float, float]:
+    """Its memory is the PSS of all the processes. An int8 answer is right to half a step of its embedding's scale."""
+    start = time.monotonic()
+    with running([*_SERVE, "--workers=2"], path, {"item": 0}, cores=2) as server:
+        server.wait_for_loads(2)
+        seconds, expected = time.monotonic() - start, [range(row, row + dim) for row in rows.values()]
+        for _ in range(20):
+            np.testing.assert_allclose(server.predict([{"item": each} for each in rows]), expected, 0.005, dim / 200)
+        return seconds, server.held_mb() / 1e3
 
 
 def _check(answers: list[Any], dim: int, rows: dict[int, int]) -> None:
@@ -124,6 +141,9 @@ def main() -> None:
             _report(f"Build and export, `dim` {dim} ({sizes} GiB)", *measured)
             _report("Load and answer", *_apart(load, path, dim, rows))
         _report("Serve and answer over HTTP", *serve(path, dim, rows))
+        measured = _apart(shrink, path, small := folder / "int8.onnx", keys)
+        _report(f"Compile with int8 tables ({small.stat().st_size / 2**30:.2f} GiB)", *measured)
+        _report("Serve that from two workers, by PSS at rest", *serve_from_two_workers(small, dim, rows))
 
 
 if __name__ == "__main__":

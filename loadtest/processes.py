@@ -46,6 +46,8 @@ class Running:
     url: str
     process: psutil.Popen
     encoding: JsonRows = _JSON
+    log: Path = Path(os.devnull)
+    log_start: int = 0
 
     def predict(self, rows: list[dict[str, Any]], **beside: Any) -> list[Any]:
         headers, body = self.encoding.encode({"instances": rows, **beside})
@@ -54,6 +56,15 @@ class Running:
 
     def resident_mb(self) -> float:
         return float(sum(process.memory_info().rss for process in self._processes())) / 1e6
+
+    def held_mb(self) -> float:
+        """By PSS, which counts a page that its processes share once."""
+        return float(sum(process.memory_full_info().pss for process in self._processes())) / 1e6
+
+    def wait_for_loads(self, count: int) -> None:
+        """Until its workers have loaded so many versions between them."""
+        while self.log.read_bytes()[self.log_start :].count(b" INFO serving ") < count:
+            time.sleep(0.2)
 
     def cpu_seconds(self) -> float:
         """The CPU time of every thread, from each process's clock: `/proc` counts only in steps of 10 ms."""
@@ -115,8 +126,9 @@ def running(
     environment = {**os.environ, "MODEL_FILE": str(model.resolve()), "ORT_DISABLE_TELEMETRY": "1"}
     pinned = ["taskset", "-c", ",".join(map(str, CORES[:cores]))]
     with (model.parent / "servers.log").open("a") as log:
+        log_start = log.tell()
         process = psutil.Popen([*pinned, *command], env=environment, stdout=log, stderr=log)
-    server = Running(f"http://127.0.0.1:{port}{path}", process, encoding)
+    server = Running(f"http://127.0.0.1:{port}{path}", process, encoding, Path(log.name), log_start)
     try:
         _wait_until_it_answers(server, row)
         yield server

@@ -52,7 +52,7 @@ class Bench:
         return [median(load.rate for load in loads) for loads in zip(*rounds, strict=True)]
 
 
-def _line(title: str, after: float, before: float, aim: str) -> str:
+def rate_line(title: str, after: float, before: float, aim: str) -> str:
     return f"| {title} | {after:,.0f} against {before:,.1f} requests a second: {after / before:.2f} times | {aim} |"
 
 
@@ -73,7 +73,7 @@ def history(bench: Bench) -> Iterator[str]:
         with running(OURS, compiled, {"item": 1}) as after, running(OURS, model, {"item": 1}) as before:
             _agree(*(sides := [(after, requests), (before, requests)]))
             new, old = bench.rates(2, *sides)
-        yield _line(f"A {layer} over the history", new, old, "50")
+        yield rate_line(f"A {layer} over the history", new, old, "50")
 
 
 def shortlist(bench: Bench) -> Iterator[str]:
@@ -93,8 +93,8 @@ def shortlist(bench: Bench) -> Iterator[str]:
         peer = running(mosec, workload.plain_file(model), row, "/inference", PEERS_PYTHON, gently=True)
         _agree(*(sides := [(after, by_key), (before, whole), (stack.enter_context(peer), by_key)]))
         new, old, theirs = bench.rates(SHAPES["shortlist"][1], *sides)
-    yield _line(f"The shortlist as ids, with {len(items):,} items", new, old, "1.9")
-    yield _line("The same, against Mosec with a dict of the items", new, theirs, "2")
+    yield rate_line(f"The shortlist as ids, with {len(items):,} items", new, old, "1.9")
+    yield rate_line("The same, against Mosec with a dict of the items", new, theirs, "2")
 
 
 def one_row(bench: Bench) -> Iterator[str]:
@@ -104,7 +104,7 @@ def one_row(bench: Bench) -> Iterator[str]:
         _agree(*(sides := [(after, requests), (before, requests)]))
         found = {shape: bench.rates(SHAPES[shape][1], *sides) for shape in ("crowd", "alone")}
     for shape, (new, old) in found.items():
-        yield _line(f"One-row requests with `--context`: {shape}", new, old, "0.9")
+        yield rate_line(f"One-row requests with `--context`: {shape}", new, old, "0.9")
 
 
 def retrieval(bench: Bench) -> Iterator[str]:
@@ -132,29 +132,30 @@ def million(bench: Bench) -> Iterator[str]:
     yield f"| Compiling a million items | {result}, for a file of {out.stat().st_size / 1e9:.1f} GB | 120 s, 4 GB |"
 
 
-MEASURES: dict[str, Callable[[Bench], Iterator[str]]] = {
-    each.__name__: each for each in (history, shortlist, one_row, retrieval, million)
-}
+def command_for(*known: Callable[[Bench], Iterator[str]]) -> Callable[..., None]:
+    """One that prints a table of these measures."""
+    by_name = {each.__name__: each for each in known}
 
+    def main(
+        measures: Annotated[list[str] | None, typer.Argument(help=f"Some of {', '.join(by_name)}.")] = None,
+        rounds: Annotated[int, typer.Option(min=1)] = 5,
+        seconds: Annotated[int, typer.Option(min=1)] = 1,
+    ) -> None:
+        if not shutil.which("wrk"):
+            sys.exit("this needs wrk: apt-get install wrk")
+        if unknown := set(measures or ()) - by_name.keys():
+            sys.exit(f"error: the measures are {', '.join(by_name)}, not {', '.join(sorted(unknown))}")
+        if os.environ.get("OMP_NUM_THREADS") != "1":
+            sys.exit("error: set OMP_NUM_THREADS=1, so that NumPy has one core too")
+        unwind_on_sigterm()
+        print("| Measure | Result | Aim |\n|---|---|---|")
+        for name in measures or by_name:
+            with tempfile.TemporaryDirectory() as scratch:
+                for line in by_name[name](Bench(Path(scratch), rounds, seconds)):
+                    print(line, flush=True)
 
-def main(
-    measures: Annotated[list[str] | None, typer.Argument(help=f"Some of {', '.join(MEASURES)}.")] = None,
-    rounds: Annotated[int, typer.Option(min=1)] = 5,
-    seconds: Annotated[int, typer.Option(min=1)] = 1,
-) -> None:
-    if not shutil.which("wrk"):
-        sys.exit("this needs wrk: apt-get install wrk")
-    if unknown := set(measures or ()) - MEASURES.keys():
-        sys.exit(f"error: the measures are {', '.join(MEASURES)}, not {', '.join(sorted(unknown))}")
-    if os.environ.get("OMP_NUM_THREADS") != "1":
-        sys.exit("error: set OMP_NUM_THREADS=1, so that NumPy has one core too")
-    unwind_on_sigterm()
-    print("| Measure | Result | Aim |\n|---|---|---|")
-    for name in measures or MEASURES:
-        with tempfile.TemporaryDirectory() as scratch:
-            for line in MEASURES[name](Bench(Path(scratch), rounds, seconds)):
-                print(line, flush=True)
+    return main
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    typer.run(command_for(history, shortlist, one_row, retrieval, million))

@@ -11,11 +11,12 @@ import yaml
 
 import rawserve
 from loadtest.processes import free_port
-from tests.deploy.engines import ROOT, built
+from tests.deploy.engines import ROOT, BuildahImage, built
 from tests.grpc_client import ask, connected
 from tests.models.graph.test_placement import export_clicks
 from tests.placement import stand_in_libraries
 from tests.server import Server, wait_for
+from tests.service.server import test_shared_tables as shared_tables
 
 pytestmark = pytest.mark.deploy
 
@@ -122,6 +123,16 @@ def test_it_serves_the_mounted_model_and_drains_on_sigterm(image, models, worker
         assert server.predict([ROW]) == reply["predictions"]
         assert server.process.wait(30) == 0
         assert "Traceback" not in server.log
+
+
+def test_its_workers_share_one_copy_of_tables_that_are_larger_than_dockers_dev_shm(cpu, models):
+    shared_tables.plain(models / "large.onnx", 1, rows=3 * shared_tables.ROWS)
+    with serving(cpu, models, {"RAWSERVE_WORKERS": 2}) as server:
+        server.wait_for_workers(2)
+        assert shared_tables.answers(server) == [1, shared_tables.ROWS - 1]
+        if isinstance(cpu, BuildahImage):  # Docker's processes have other numbers outside.
+            first, second = map(shared_tables.copies, server.worker_pids())
+            assert (len(first), first) == (1, second)
 
 
 def test_an_empty_mount_is_an_error_whose_remedy_serves_the_demo(image, models):

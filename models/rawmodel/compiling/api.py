@@ -16,12 +16,16 @@ def compile(
     context: Sequence[str] = (),
     catalogue: Any = None,
     key: str | None = None,
+    tables: str | None = None,
+    network: str | None = None,
     check: Any = None,
+    tolerance: float | None = None,
 ) -> list[str]:
-    """Rewrite a model file for ranking, so that a request's context runs once and its items come from the file.
+    """Rewrite a model file to be faster or smaller: run a context once, keep the items in it, or use fewer bits.
 
     `out` is written only if it gives the same answers as `path`, to 1e-5, on made-up rows and on `check`. Where an
-    output is past 1, that is a share of the largest.
+    output is past 1, that is a share of the largest. `tables` and `network` lose precision, so they need `check`, and
+    are held to `tolerance` on it.
 
     Args:
         path: A file that `train`, `export` or `wrap` wrote.
@@ -30,14 +34,19 @@ def compile(
         catalogue: The items: a data file or a folder, a table, or rows. Its columns that are features move into the
             model, and requests no longer send them.
         key: The catalogue's column that names an item, which requests send in their place.
+        tables: `float16` or `int8`, to store the embedding tables and the catalogue so.
+        network: `int8`, to run the linear layers so on a CPU. Half of the rows of `check` calibrate them.
         check: Rows of your own, as requests to the new file would have them, in any form that `catalogue` takes.
+        tolerance: The most that `tables` and `network` may cost: an output's root mean square error, as a share of its
+            standard deviation. By default it is 0.1.
 
     Returns:
         The lines that `rawmodel compile` prints: each pass's effect on size, time and error.
 
     Raises:
         SpecError: If the options do not fit the model.
-        InputError: If the catalogue or the check holds a bad value, or a key is missing or repeated.
+        InputError: If the catalogue or the check holds a bad value, a key is missing or repeated, or the check has too
+            few rows.
         ExportError: If the new file would give other answers.
 
     Examples:
@@ -54,7 +63,14 @@ def compile(
     if Path(out).exists() and Path(path).exists() and Path(out).samefile(path):
         raise SpecError(f"{out} is the model that goes in, which a new catalogue will need again; give another name")
     lines: list[str] = []
-    compile_file(
-        Path(path), Path(out), Options(context=list(context), catalogue=catalogue, key=key, check=check), lines.append
+    options = Options(
+        context=list(context),
+        catalogue=catalogue,
+        key=key,
+        tables=tables,
+        network=network,
+        check=check,
+        tolerance=tolerance,
     )
+    compile_file(Path(path), Path(out), options, lines.append)
     return lines

@@ -42,8 +42,8 @@ class _SourceError(ExportError):
 class Check:
     """Judges files against `source`. Once a file has the catalogue, the source gets each key's row from `items`."""
 
-    def __init__(self, source: Model, context: Sequence[str], items: Items | None) -> None:
-        self._source, self._context, self._items = source, context, items
+    def __init__(self, source: Model, context: Sequence[str], items: Items | None, most: float = AGREEMENT) -> None:
+        self._source, self._context, self._items, self._most = source, context, items, most
 
     def samples(self, model: Model) -> list[Columns]:
         reader = Reader(model.signature)
@@ -83,8 +83,8 @@ class Check:
             times.append(perf_counter() - began)
         return min(times)
 
-    def probe(self, model: Model) -> Probe:
-        """Rows with finite answers, and their float outputs."""
+    def probe(self, model: Model, leeway: float) -> Probe:
+        """Rows with finite answers, and their float outputs, which another processor may miss by `leeway` more."""
         reader, outputs = Reader(model.signature), model.manifest.outputs
 
         def floats(rows: list[Row]) -> dict[str, Any]:
@@ -97,7 +97,8 @@ class Check:
         rows = [row for row in short if all(np.isfinite(array).all() for array in floats([row]).values())][:6]
         answers = floats(rows) if rows else {}
         scale = max((float(np.abs(array).max(initial=1)) for array in answers.values()), default=1)
-        return Probe(rows=rows, outputs={name: array.tolist() for name, array in answers.items()}, atol=1e-4 * scale)
+        recorded = {name: array.tolist() for name, array in answers.items()}
+        return Probe(rows=rows, outputs=recorded, atol=1e-4 * scale + leeway)
 
     def _made_up(self, model: Model, styles: Sequence[tuple[int, RowStyle]] = _SAMPLES) -> Iterator[list[Row]]:
         """Only rows that the source takes. A wrapped graph may need lists of equal lengths, or refuse an empty one."""
@@ -140,7 +141,7 @@ class Check:
             raise _SourceError(f"the model that went in fails on {what}: {error}") from None
         worst, found = 0.0, model.run(model.signature.collate_for_session(*parts)).arrays
         for output, got, wanted in zip(model.manifest.outputs, found, expected, strict=True):
-            if (difference := _difference(got, wanted)) > AGREEMENT:
+            if (difference := _difference(got, wanted)) > self._most:
                 by = "" if np.isinf(difference) else f" by {difference:.2g}"
                 raise ExportError(
                     f"output {output.name!r} differs{by} on {what}; do the model's rows affect each other?"

@@ -15,7 +15,7 @@ Body = Callable[[Builder, Sequence[ir.Value]], Sequence[ir.Value]]
 """Appends a function's nodes, given its inputs, and returns its outputs."""
 
 
-class _BodyBuilder(Builder):
+class BodyBuilder(Builder):
     """A function has no initializers, so its constants are nodes."""
 
     def _store(self, array: NDArray[Any]) -> ir.Value:
@@ -46,7 +46,7 @@ class Functions:
         name = next(free for number in count(len(taken)) if (free := f"{kind}_{number}") not in taken)
         formals = [ir.Value(name=f"input_{position}") for position in range(len(inputs))]
         graph = ir.Graph(formals, [], nodes=[], opset_imports={"": self._model.opset_imports[""]}, name=name)
-        graph.outputs.extend(body(_BodyBuilder(graph), formals))
+        graph.outputs.extend(body(BodyBuilder(graph), formals))
         for domain, version in graph.opset_imports.items():  # A function must agree with its model.
             graph.opset_imports[domain] = max(version, self._model.opset_imports.get(domain, 0))
         outputs = len(graph.outputs)

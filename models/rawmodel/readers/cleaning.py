@@ -32,10 +32,12 @@ def clean_chunks(source: Any, signature: Signature, thousands_points: set[str] |
             thousands_points |= chunk.notation.thousands_points
 
 
-def chunks_with(source: Any, names: Sequence[str], dialect: Dialect = USUAL_DIALECT) -> Iterator[Chunk]:
-    """Refuses a source in which no row has one of these columns."""
+def chunks_with(
+    source: Any, names: Sequence[str], dialect: Dialect = USUAL_DIALECT, optional: Sequence[str] = ()
+) -> Iterator[Chunk]:
+    """Refuses a source in which no row has one of these columns, unless it is among the `optional` ones."""
     seen: dict[str, None] = {}
-    for chunk in iter_chunks(source, names, dialect, only=set(names)):
+    for chunk in iter_chunks(source, [*names, *optional], dialect, only={*names, *optional}):
         _require(names, chunk.header, chunk.origin)
         yield chunk
         if not seen.keys() >= set(names):

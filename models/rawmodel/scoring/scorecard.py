@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.features.profiling.labels import Target
+from rawmodel.readers.chunks import Chunk
 from rawserve.artifact.manifest import Label
 from rawserve.signature.errors import show
 
@@ -29,6 +30,10 @@ class Scorecard:
         self._first_stranger: object = None
         self._sums: Counter[str] = Counter()
         self._bins = np.zeros((2, _LOGIT_BINS), np.int64)
+
+    def labels_of(self, chunk: Chunk) -> list[Any]:
+        name = self.label.column
+        return chunk.plain_values(name) if self.label.task == "regression" else chunk.column(name).values()
 
     def add(self, labels: Sequence[Any], answers: NDArray[Any]) -> None:
         targets = self._targets(labels)

@@ -25,7 +25,7 @@ class Original:
 
     def __init__(self, path: Path, wanted: tuple[str, ...] | None, takes_one_row: bool = False) -> None:
         self._takes_one_row = takes_one_row
-        self._session, nodes = open_session(path, choose_device("cpu"), 1)
+        self._session, nodes, _ = open_session(path, choose_device("cpu"), 1)
         by_name = {tensor.name: tensor for tensor in self._session.get_outputs()}
         for name in wanted or ():
             if name not in by_name:

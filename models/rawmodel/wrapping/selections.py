@@ -42,7 +42,7 @@ class Selections:
             feed = {value.name: array for value, array in self._cells.items() if value.name in used}
             try:
                 graph = ir.to_proto(part).SerializeToString()
-                runtime, _ = start_session(graph, choose_device("cpu"), 1, (), Weights())
+                runtime = start_session(graph, choose_device("cpu"), 1, (), Weights()).runtime
                 self._cells.update(zip(outputs, runtime.run(None, feed), strict=True))
             except Exception:  # Its exceptions share no base class. Nothing is then known of any slice.
                 self._nodes = {}

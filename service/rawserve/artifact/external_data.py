@@ -1,21 +1,19 @@
 """A model's external data files. They are copied into memory, since a mapped file can change under a running model."""
 
 import hashlib
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from mmap import ACCESS_COPY, mmap
+from mmap import mmap
 from pathlib import Path
 from typing import NamedTuple
 
+from rawserve.artifact.copies import copy_file, set_weights_apart
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import DataFile, stored_manifest
 from rawserve.artifact.protobuf import data_locations, open_model
-from rawserve.artifact.resources import spare_memory
-
-_CHUNK_BYTES = 2**26
+from rawserve.artifact.shared_memory import SharedMemory
 
 
 class Weights(NamedTuple):
@@ -24,7 +22,7 @@ class Weights(NamedTuple):
     ONNX Runtime copies the contents, unless it reads them `in_place`. They must then outlive the session.
     """
 
-    contents: Mapping[str, bytes | mmap] = {}
+    contents: Mapping[str, mmap] = {}
     folder: Path | None = None
     in_place: bool = False
 
@@ -40,10 +38,10 @@ class ForeignData(NamedTuple):
 
 
 class PrivateCopy(NamedTuple):
-    """The file to open, and the contents that stand in for its data files."""
+    """The model to open, and what stands in for its data files."""
 
-    path: Path
-    contents: dict[str, mmap]
+    graph: Path | bytes
+    weights: Weights
 
 
 def find_data(path: Path) -> ForeignData:
@@ -57,7 +55,7 @@ def find_data(path: Path) -> ForeignData:
 
 
 @contextmanager
-def private_copy(path: Path, is_mapped: bool) -> Iterator[PrivateCopy]:
+def private_copy(path: Path, is_mapped: bool, shared: SharedMemory | None) -> Iterator[PrivateCopy]:
     """ONNX Runtime takes only the main graph's weights from memory. For any others, it maps a copy that has no name."""
     files, is_nested = find_data(path)
     folders = path.parent.resolve(), path.resolve().parent
@@ -67,14 +65,19 @@ def private_copy(path: Path, is_mapped: bool) -> Iterator[PrivateCopy]:
             raise ModelError(f"its data file {name!r} is outside its folder")
         if not file.is_file():
             raise ModelError(f"its data file {name} is missing; copy it into the model's folder")
-    if is_mapped or not is_nested:
-        yield PrivateCopy(path, {} if is_mapped else {name: _read_into_memory(file) for name, file in files.items()})
+    if is_mapped and files:
+        yield PrivateCopy(path, Weights())
+        return
+    if not is_nested:
+        graph, contents = set_weights_apart(path, shared, only_tables=True) if shared else (None, {})
+        contents |= {name: copy_file(file, shared) for name, file in files.items()}
+        yield PrivateCopy(graph or path, Weights(contents, path.parent, in_place=shared is not None))
         return
     with tempfile.TemporaryDirectory(prefix="rawserve-", ignore_cleanup_errors=True) as folder:
         for name, file in {**files, path.name: path}.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, Path(folder, name))
-        yield PrivateCopy(Path(folder, path.name), {})
+        yield PrivateCopy(Path(folder, path.name), Weights())
 
 
 def declared_data(path: Path) -> DataFile | None:
@@ -82,7 +85,7 @@ def declared_data(path: Path) -> DataFile | None:
     return None if manifest is None else manifest.data
 
 
-def open_data(folder: Path, data: DataFile, is_mapped: bool) -> Weights:
+def open_data(folder: Path, data: DataFile, is_mapped: bool, shared: SharedMemory | None) -> Weights:
     """Checks the very bytes that the model will read."""
     remedy = "copy the one that was exported with the model into the model's folder"
     try:
@@ -91,34 +94,18 @@ def open_data(folder: Path, data: DataFile, is_mapped: bool) -> Weights:
                 f"its data file {data.name} has {size:,} bytes in place of {data.size:,}, so it is cut short or "
                 f"belongs to another model; {remedy}"
             )
-        copies = {} if is_mapped else {data.name: _read_into_memory(path)}
+        copies = {} if is_mapped or shared else {data.name: copy_file(path, None)}
         with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256") if is_mapped else hashlib.sha256(copies[data.name])
+            digest = hashlib.sha256(copies[data.name]) if copies else hashlib.file_digest(file, "sha256")
         if digest.hexdigest() != data.sha256:
             raise ModelError(
                 f"its data file {data.name} has the wrong SHA-256, so it is damaged or belongs to another model; "
                 f"{remedy}"
             )
+        if shared and not is_mapped:
+            copies = {data.name: copy_file(path, shared, data.sha256)}
         return Weights(copies, folder, in_place=True)
     except FileNotFoundError:
         raise ModelError(f"its data file {data.name} is missing; {remedy}") from None
     except OSError as error:
         raise ModelError(f"its data file {data.name} cannot be read: {error.strerror}") from None
-
-
-def _read_into_memory(path: Path) -> mmap:
-    """It starts on a page, as the kernels need. Other workers may be loading too, so the room is checked all along."""
-    with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        remedy = "give the service more memory, or pass --map-data to read the file in place"
-        cause = f"a copy of its data file {path.name} takes {size / 1e6:,.0f} MB, which are not free"
-        no_room = ModelError(f"{cause}; {remedy}")
-        try:
-            copy = mmap(-1, max(size, 1), access=ACCESS_COPY)
-        except OSError:
-            raise no_room from None
-        for start in range(0, size, _CHUNK_BYTES):
-            if size - start > spare_memory():
-                raise no_room
-            file.readinto(memoryview(copy)[start : start + _CHUNK_BYTES])
-    return copy

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,8 @@ _EXTREME_ROWS = [
 ]
 """These only share a batch with the usual rows. Their own answers are not compared, since rounding could move them."""
 _MOST_PROBE_ROWS = 4
-_TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
+_TOLERANCE, _COARSE_TOLERANCE = 1e-4, 1e-2
+"""The second is for float16, and for an int8 network, in which a float's last bit can move a value a whole step."""
 _QUANTISES_BY_BATCH = "DynamicQuantize"
 
 
@@ -76,12 +78,13 @@ def _run_alone(model: Model, rows: list[Row]) -> Iterator[tuple[Columns, Arrays]
 def _changed_output(model: Model, row: Columns, alone: Arrays, in_batch: Arrays) -> str | None:
     """An output that is random, and so differs between two runs alone, shows nothing."""
     for position, output in enumerate(model.manifest.outputs):
-        if not _agree(alone[position], in_batch[position]) and _agree(alone[position], _run(model, row)[position]):
+        agrees = partial(_agree, alone[position], is_coarse=model.has_int8_network)
+        if not agrees(in_batch[position]) and agrees(_run(model, row)[position]):
             return output.name
     return None
 
 
-def _agree(one: NDArray[Any], other: NDArray[Any]) -> bool:
+def _agree(one: NDArray[Any], other: NDArray[Any], is_coarse: bool) -> bool:
     """Within rounding, and apart from padding to the batch's longest row."""
     if one.ndim != other.ndim:
         return False
@@ -89,7 +92,7 @@ def _agree(one: NDArray[Any], other: NDArray[Any]) -> bool:
     one, other = one[common], other[common]
     if one.dtype.kind != "f":
         return bool(np.array_equal(one, other))
-    tolerance = _HALF_TOLERANCE if one.dtype == np.float16 else _TOLERANCE
+    tolerance = _COARSE_TOLERANCE if is_coarse or one.dtype == np.float16 else _TOLERANCE
     scale = float(np.abs(one[np.isfinite(one)]).max(initial=0))
     return bool(np.allclose(one, other, 0, tolerance * max(scale, 1), equal_nan=True))
 

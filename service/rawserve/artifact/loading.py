@@ -15,8 +15,9 @@ from rawserve.artifact.independence import find_dependence
 from rawserve.artifact.model import Model
 from rawserve.artifact.placement import Opened, open_on_gpu
 from rawserve.artifact.repairs.guards import conversion_warning
+from rawserve.artifact.shared_memory import SharedMemory
 from rawserve.artifact.warm_up import warm_up
-from rawserve.artifact.workload import cpu_only_work
+from rawserve.artifact.workload import reason_for_cpu
 from rawserve.signature.cutting import ONE_ROW, BatchLimits
 
 log = logging.getLogger("rawserve")
@@ -28,7 +29,10 @@ _GPU_REMEDY = (
 
 
 class LoadOptions(NamedTuple):
-    """`load`'s arguments of these names, and by provider the `limits` of the batches that the model will get."""
+    """`load`'s arguments of these names, and by provider the `limits` of the batches that the model will get.
+
+    One of several workers keeps the tables in `shared` memory.
+    """
 
     device: Device
     threads: int = 0
@@ -36,6 +40,7 @@ class LoadOptions(NamedTuple):
     check_rows: bool = True
     map_data: bool = False
     limits: Mapping[str, BatchLimits] = {}
+    shared: SharedMemory | None = None
 
 
 def load(
@@ -89,8 +94,8 @@ def open_warm(path: Path, options: LoadOptions) -> Model:
 
     A full or unsupported GPU fails in many ways, some only in a run. So the GPU is at fault if the CPU does better.
     """
-    device, threads, kernels, check_rows, map_data, limits = options
-    make = partial(Model, path, threads=threads, kernels=kernels, map_data=map_data)
+    device, threads, kernels, check_rows, map_data, limits, shared = options
+    make = partial(Model, path, threads=threads, kernels=kernels, map_data=map_data, shared=shared)
 
     def open_on(device: Device) -> Opened:
         if device.card is not None:
@@ -98,8 +103,8 @@ def open_warm(path: Path, options: LoadOptions) -> Model:
         model = make(device)
         return model, warm_up(model, limits.get(CPU, ONE_ROW).max_rows)
 
-    if device.is_auto and (operator := cpu_only_work(path)):
-        device = Device(None, f"its work is in {operator}, which no GPU runs", is_auto=True)
+    if device.is_auto and (reason := reason_for_cpu(path)):
+        device = Device(None, reason, is_auto=True)
     model: Model | None = None
     try:
         model, refusal = open_on(device)

@@ -33,7 +33,8 @@ from rawserve.artifact.python_rows import Request, Row, Rows, read_python
 from rawserve.artifact.restrictions import restrict
 from rawserve.artifact.retrieval import Keys, Query, Retrieval
 from rawserve.artifact.session import RUN_OPTIONS, open_session, run_error, runtime_message, start_session
-from rawserve.artifact.workload import size_decides_time
+from rawserve.artifact.shared_memory import SharedMemory
+from rawserve.artifact.workload import has_int8_network, size_decides_time
 from rawserve.signature.batch import Batch
 from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
 from rawserve.signature.features import Scalar
@@ -61,6 +62,7 @@ class Model:
         kernels: bool = True,
         form: Form = "file",
         map_data: bool = False,
+        shared: SharedMemory | None = None,
     ) -> None:
         self.path = path
         self.device = device
@@ -76,12 +78,13 @@ class Model:
             stored = stored_manifest(real_path := path.resolve())
             verify_checksum(real_path)
             data = None if stored is None else stored.data
-            self._weights = data and open_data(real_path.parent, data, map_data)  # The session reads them in place.
+            # The session reads them in place.
+            self._weights = data and open_data(real_path.parent, data, map_data, shared)
             wanted = stored.kernels if stored and kernels else ()
             if form == "file":
-                self._open_file(real_path if data else path, threads, wanted, map_data)
+                self._open_file(real_path if data else path, threads, wanted, map_data, shared)
             else:
-                self._open_pipeline(real_path, threads, kernels)
+                self._open_pipeline(real_path, threads, kernels, shared if form == "host_tables" else None)
             if self.manifest.data != data or (wanted and self.manifest.kernels != wanted):
                 raise ModelError("it changed while it was loading")
             self._read_graph(real_path)
@@ -102,11 +105,13 @@ class Model:
             if isinstance(feature := self.signature.features[position], Scalar) and not feature.missing_is_key
         ]
 
-    def _open_file(self, path: Path, threads: int, kernels: Sequence[str], map_data: bool) -> None:
+    def _open_file(
+        self, path: Path, threads: int, kernels: Sequence[str], map_data: bool, shared: SharedMemory | None
+    ) -> None:
         if self._weights:
-            runtime, self.nodes = start_session(path, self.device, threads, kernels, self._weights)
+            runtime, self.nodes, _ = start_session(path, self.device, threads, kernels, self._weights)
         else:
-            runtime, self.nodes = open_session(path, self.device, threads, kernels, map_data)
+            runtime, self.nodes, self._weights = open_session(path, self.device, threads, kernels, map_data, shared)
         self.kernels = [node.operator for node in self.nodes if node.operator in kernels]
         inputs, outputs = runtime.get_inputs(), runtime.get_outputs()
         text = runtime.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
@@ -117,15 +122,17 @@ class Model:
         # The checks in Python around this call take a tenth of a one-row request's time, and it makes them itself.
         self._run_session = runtime._sess.run
 
-    def _open_pipeline(self, path: Path, threads: int, kernels: bool) -> None:
+    def _open_pipeline(self, path: Path, threads: int, kernels: bool, shared: SharedMemory | None) -> None:
         try:
             from rawserve.artifact.rewriting.plans import make_plan
 
-            plan = make_plan(path, self.form, kernels)
+            plan = make_plan(path, self.form, kernels, shared)
         except ImportError as error:
             raise ModelError(f"rewriting its graph needs {error.name}, which the `cuda` extra installs") from None
         except Exception as error:  # Those of protobuf, onnx and onnx-ir share no base class.
             raise ModelError(f"its graph cannot be rewritten: {runtime_message(error)}") from None
+        if shared and not self._weights:
+            self._weights = Weights(plan.contents, in_place=True)
         pipeline = Pipeline(plan, self._weights or Weights(plan.contents), self.device, threads)
         self.manifest, self.has_manifest = plan.manifest, True
         self.nodes, self.kernels, self._run_session = pipeline.nodes, pipeline.kernels, pipeline.run
@@ -138,12 +145,12 @@ class Model:
                 restricted = restrict(self.manifest.features, view, is_plain=not self.has_manifest)
                 features, self.known_keys, self._failed_lookups = restricted
                 outputs = with_roles(self.manifest.outputs, view)
+                self.has_int8_network = has_int8_network(view)
                 self.size_decides_time = size_decides_time(view, (next(iter(each.tensor_shapes)) for each in features))
         except (ValueError, IndexError) as error:  # ONNX Runtime has just taken it, so it is no longer that file.
             raise ModelError(f"its graph cannot be read ({error}); it may have changed while it was loading") from None
-        if (
-            self.manifest.format < COMPILED_FORMAT
-        ):  # `compile` has stored what it read from the graph before its passes.
+        # `compile` has stored what it read from the graph before its passes.
+        if self.manifest.format < COMPILED_FORMAT:
             self.manifest = msgspec.structs.replace(self.manifest, features=features, outputs=outputs)
 
     def _read_keys(self, path: Path) -> Keys | None:

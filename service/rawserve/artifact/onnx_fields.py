@@ -70,6 +70,7 @@ class TensorField(IntEnum):
     RAW_DATA = 9
     DOUBLES = 10
     EXTERNAL_DATA = 13
+    DATA_LOCATION = 14
 
 
 class SparseTensorField(IntEnum):

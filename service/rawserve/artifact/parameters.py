@@ -68,15 +68,16 @@ class Parameters:
         rows = len(scores)
         if self.top_k is None:
             return np.arange(rows)
-        if scores.shape[1:] == (2,):
-            scores = _for_last_class(scores)
+        scores = as_one_number(scores)
         if scores.size != rows:
             raise _refusal("rank_by", f"the output has shape {list(scores.shape)}, not one number a row")
         return top_rows(scores, min(self.top_k, rows))
 
 
-def _for_last_class(scores: NDArray[Any]) -> NDArray[Any]:
-    """Numbers in the order of its probability. Two logits give that order only by their difference."""
+def as_one_number(scores: NDArray[Any]) -> NDArray[Any]:
+    """Two classes' scores become numbers in the order of the last one's probability: for logits, their difference."""
+    if scores.shape[1:] != (2,):
+        return scores
     first, last = scores.astype(np.float64).T
     return last if (np.abs(first + last - 1) < 1e-3).all() else last - first  # type: ignore[no-any-return]
 

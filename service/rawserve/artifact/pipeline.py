@@ -1,6 +1,7 @@
 """A model in two stages, one on the host and one on its device, with the steps that pack a batch between them."""
 
 from collections.abc import Sequence
+from mmap import mmap
 from typing import Any, Literal, NamedTuple
 
 import onnxruntime as ort
@@ -37,7 +38,7 @@ class Plan(NamedTuple):
 
     manifest: Manifest
     steps: list[Stage | Step]
-    contents: dict[str, bytes]
+    contents: dict[str, mmap]
 
 
 class _Session(NamedTuple):
@@ -56,7 +57,7 @@ class Pipeline:
         for step in plan.steps:
             if isinstance(step, Stage):
                 where = _HOST if step.on_host else device
-                runtime, nodes = start_session(step.graph, where, threads, step.kernels, weights)
+                runtime, nodes, _ = start_session(step.graph, where, threads, step.kernels, weights)
                 self.nodes += nodes
                 self.kernels += step.kernels
                 self._steps.append(_Session(runtime._sess, step.inputs, step.outputs))

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from rawserve.artifact.onnx_fields import (
     AttributeField,
+    DataType,
     EntryField,
     FunctionField,
     GraphField,
@@ -20,6 +21,7 @@ from rawserve.artifact.onnx_fields import (
 )
 
 _VARINT, _SIZED = 0, 2
+_EXTERNAL = 1
 _FIXED_BYTES = {1: 8, 5: 4}
 _MAX_MODEL_FIELDS = 100_000
 _TENSORS = (AttributeField.TENSOR, AttributeField.TENSORS)
@@ -121,13 +123,6 @@ class Message:
     def string(self, field: int) -> str:
         return "".join(self.strings(field)[-1:])
 
-    def without(self, field: int) -> bytes:
-        """The message's bytes, less those of a field that holds strings or messages."""
-        file, start, end, _ = self.span
-        starts = [start, *(span.end for span in self.spans[field])]
-        ends = [*(span.field_start for span in self.spans[field]), end]
-        return b"".join(Span(file, *bounds).read() for bounds in zip(starts, ends, strict=True))
-
 
 @contextmanager
 def open_model(path: Path) -> Iterator[Message]:
@@ -149,8 +144,7 @@ def metadata(model: Message, key: str) -> str | None:
 
 def metadata_entry(key: str, value: str) -> bytes:
     """Protobuf joins messages that follow each other, so these bytes add the entry to the file that they end."""
-    entry = sized_field(EntryField.KEY, key.encode()) + sized_field(EntryField.VALUE, value.encode())
-    return sized_field(ModelField.METADATA, entry)
+    return sized_field(ModelField.METADATA, _entry(key, value))
 
 
 def data_locations(model: Message) -> dict[str, bool]:
@@ -180,20 +174,26 @@ def data_locations(model: Message) -> dict[str, bool]:
     return found
 
 
-def set_weights_apart(model: Message, least_bytes: int) -> tuple[bytes, bytes, list[tuple[bytes, Span | None]]]:
-    """The model without its graph, the graph without its initializers, and each of those.
+def initializers_from(model: Message, least_bytes: int) -> Iterator[tuple[Message, Span]]:
+    """The main graph's initializers of at least this size whose numbers are in one run of plain bytes, and those."""
+    for graph in model.messages(ModelField.GRAPH):
+        large = (span for span in graph.spans[GraphField.INITIALIZERS] if span.end - span.start >= least_bytes)
+        for tensor in filter(None, map(_if_short, large)):
+            is_float = tensor.integers[TensorField.DATA_TYPE] == [DataType.FLOAT]
+            if len(spans := tensor.spans[TensorField.RAW_DATA] or tensor.spans[TensorField.FLOATS] * is_float) == 1:
+                yield tensor, spans[0]
 
-    An initializer of at least this size comes without its numbers, and with where they are.
-    """
-    (graph,) = model.messages(ModelField.GRAPH)
-    tensors: list[tuple[bytes, Span | None]] = []
-    for span in graph.spans[GraphField.INITIALIZERS]:
-        tensor = _if_short(span) if span.end - span.start >= least_bytes else None
-        if tensor and tensor.spans[TensorField.RAW_DATA]:
-            tensors.append((tensor.without(TensorField.RAW_DATA), tensor.spans[TensorField.RAW_DATA][-1]))
-        else:
-            tensors.append((span.read(), None))
-    return model.without(ModelField.GRAPH), graph.without(GraphField.INITIALIZERS), tensors
+
+def pointing_tensor(tensor: Message, values: Span, location: str, offset: int) -> bytes:
+    """The tensor without its numbers, and with their place in an external data file."""
+    described = tensor.span._replace(end=values.field_start).read() + tensor.span._replace(start=values.end).read()
+    place = {"location": location, "offset": offset, "length": values.end - values.start}
+    entries = (sized_field(TensorField.EXTERNAL_DATA, _entry(key, str(value))) for key, value in place.items())
+    return b"".join([described, *entries, integer_field(TensorField.DATA_LOCATION, _EXTERNAL)])
+
+
+def _entry(key: str, value: str) -> bytes:
+    return sized_field(EntryField.KEY, key.encode()) + sized_field(EntryField.VALUE, value.encode())
 
 
 def _if_short(span: Span) -> Message | None:

@@ -15,6 +15,7 @@ from rawserve.artifact.errors import ModelError, OutOfMemoryError
 from rawserve.artifact.external_data import Weights, private_copy
 from rawserve.artifact.repairs.apply import repaired
 from rawserve.artifact.resources import usable_cpus
+from rawserve.artifact.shared_memory import SharedMemory
 
 _NO_LIBRARIES = (
     "the CUDA provider did not start; NVIDIA's CUDA 13 libraries may be missing, which the `cuda` extra installs"
@@ -35,8 +36,11 @@ class Node(NamedTuple):
 
 
 class Session(NamedTuple):
+    """`weights` are those that it reads in place, and so must be kept for as long as it runs."""
+
     runtime: ort.InferenceSession
     nodes: list[Node]
+    weights: Weights | None
 
 
 class RunStopper:
@@ -57,7 +61,12 @@ class RunStopper:
 
 
 def open_session(
-    path: Path, device: Device, threads: int, kernels: Sequence[str] = (), map_data: bool = False
+    path: Path,
+    device: Device,
+    threads: int,
+    kernels: Sequence[str] = (),
+    map_data: bool = False,
+    shared: SharedMemory | None = None,
 ) -> Session:
     """Loads a file that has no data file of ours into ONNX Runtime.
 
@@ -65,8 +74,8 @@ def open_session(
 
     On the CPU, the core's kernels take the place of the functions that `kernels` names.
     """
-    with private_copy(path, map_data) as (opened, contents):
-        return start_session(opened, device, threads, kernels, Weights(contents))
+    with private_copy(path, map_data, shared if device.card is None else None) as (graph, weights):
+        return start_session(graph, device, threads, kernels, weights)
 
 
 def start_session(
@@ -105,7 +114,7 @@ def start_session(
         for part in runtime.get_provider_graph_assignment_info()
         for node in part.get_nodes()
     ]
-    return Session(runtime, nodes)
+    return Session(runtime, nodes, weights if weights.in_place else None)
 
 
 def _options(threads: int) -> ort.SessionOptions:

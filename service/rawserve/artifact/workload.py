@@ -6,7 +6,10 @@ from pathlib import Path
 
 from rawserve.artifact.graph_view import CONTROL_FLOW, SHAPE_ONLY, GraphNode, ModelView, open_view
 from rawserve.artifact.manifest import FUNCTION_DOMAIN
+from rawserve.artifact.protobuf import metadata
 
+NETWORK_KEY = "rawserve.network"
+"""The metadata entry in which `rawmodel compile --network` leaves its value."""
 NETWORK_OPERATORS = frozenset(
     {"Attention", "Conv", "ConvTranspose", "Einsum", "FusedMatMul", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
 )
@@ -23,13 +26,20 @@ _SETS_SHAPE_FROM = {
 }
 
 
-def cpu_only_work(path: Path) -> str | None:
-    """The operator that does the graph's work, if it has no network and a GPU would only add a round trip."""
+def reason_for_cpu(path: Path) -> str | None:
+    """Why a GPU would not help, if the graph says so."""
     with suppress(OSError, ValueError, IndexError), open_view(path) as model:
         operators = [node.operator for node in model.graph.all_nodes()]
-        if NETWORK_OPERATORS.isdisjoint(operators):
-            return next((operator for operator in operators if operator.startswith(_CPU_PREDICTORS)), None)
+        predictors = [operator for operator in operators if operator.startswith(_CPU_PREDICTORS)]
+        if predictors and NETWORK_OPERATORS.isdisjoint(operators):
+            return f"its work is in {predictors[0]}, which no GPU runs"
+        if has_int8_network(model):
+            return "its network is int8, which is for the CPU"
     return None
+
+
+def has_int8_network(model: ModelView) -> bool:
+    return metadata(model.stored, NETWORK_KEY) == "int8"
 
 
 def size_decides_time(model: ModelView, value_inputs: Iterable[str]) -> bool:

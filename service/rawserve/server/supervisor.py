@@ -12,6 +12,7 @@ from contextlib import suppress
 import msgspec
 
 from rawserve.artifact.errors import ModelError
+from rawserve.artifact.shared_memory import Lender
 from rawserve.server.worker import BEAT, WARM, Assignment
 from rawserve.serving.metrics.collector import WorkerMetrics, clear_gauges
 from rawserve.serving.metrics.store import REGION_BYTES, CellStore
@@ -37,6 +38,7 @@ class Supervisor:
         self._regions = [_shared_file("metrics", REGION_BYTES) for _ in range(settings.workers)]
         self._journal = _shared_file("journal", 0)
         fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
+        self._lender = Lender() if hasattr(os, "memfd_create") else None
         self._processes: dict[int, asyncio.subprocess.Process] = {}
         self._warm: set[int] = set()
         self._stopping = asyncio.Event()
@@ -46,6 +48,8 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop, number)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._pass_on, signal.SIGHUP)
+        if self._lender is not None:
+            self._lender.start()
         await asyncio.gather(*map(self._keep_alive, range(self._settings.workers)))
 
     def _stop(self, number: int) -> None:
@@ -84,11 +88,12 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         # The settings go over the channel, because they may hold a key and a command line is public.
         settings, listener = self._settings.model_dump(mode="json"), self._listener.fileno()
-        assignment = Assignment(settings, number, listener, self._regions, self._journal, has_peers)
+        lender = self._lender.channel.fileno() if self._lender else None
+        assignment = Assignment(settings, number, listener, self._regions, self._journal, lender, has_peers)
         with ours:
             with theirs:
                 command = [sys.executable, "-m", "rawserve.server.worker", str(theirs.fileno())]
-                inherited = [theirs.fileno(), listener, self._journal, *self._regions]
+                inherited = [theirs.fileno(), listener, self._journal, *self._regions, *filter(None, [lender])]
                 process = await asyncio.create_subprocess_exec(*command, pass_fds=inherited, preexec_fn=_ignore_sighup)
             self._processes[number] = process
             if self._stopping.is_set():

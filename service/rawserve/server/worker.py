@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import msgspec
 
 from rawserve.artifact.errors import ModelError
+from rawserve.artifact.shared_memory import SharedMemory
 from rawserve.server.logs import start_logging
 from rawserve.serving.metrics.store import CellStore
 from rawserve.serving.repository.journal import Journal
@@ -27,13 +28,14 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Assignment(msgspec.Struct):
-    """What a worker is to be. `listener`, `regions` and `journal` are inherited descriptors."""
+    """What a worker is to be. `listener`, `regions`, `journal` and `lender` are inherited descriptors."""
 
     settings: dict[str, Any]
     number: int
     listener: int
     regions: list[int]
     journal: int
+    lender: int | None
     has_peers: bool
 
 
@@ -50,7 +52,8 @@ def make_server(settings: Settings, assignment: Assignment | None = None, parent
     if assignment is None:
         return Server(settings)
     store, journal = CellStore(assignment.regions, assignment.number), Journal(assignment.journal, assignment.has_peers)
-    return Server(settings, Worker(assignment.number, store, journal), parent)
+    memory = None if assignment.lender is None else SharedMemory(socket.socket(fileno=assignment.lender))
+    return Server(settings, Worker(assignment.number, store, journal, memory), parent)
 
 
 def exit_now(status: int) -> NoReturn:

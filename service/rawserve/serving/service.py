@@ -15,6 +15,7 @@ from rawserve._core import LARGE_BYTES, Columns, release_free_memory
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.python_rows import Row, Rows, request_json
 from rawserve.artifact.retrieval import Query
+from rawserve.artifact.shared_memory import SharedMemory
 from rawserve.serving.admission.budget import SMALL_BYTES, Budget, Reservation, check_body_size
 from rawserve.serving.admission.compression import CONTENT_ENCODING, decompress, decompress_if_small
 from rawserve.serving.admission.keys import ApiKeys, read_keys
@@ -52,6 +53,7 @@ class Worker(NamedTuple):
     number: int
     store: CellStore
     journal: Journal
+    memory: SharedMemory | None
 
 
 class Service:
@@ -87,7 +89,9 @@ class Service:
         device = choose_device(
             settings.device, worker.number if worker else 0, settings.embeddings, settings.cpu_fallback
         )
-        self._make_reloader = partial(Reloader, self.registry, device, worker and worker.journal)
+        self._make_reloader = partial(
+            Reloader, self.registry, device, worker and worker.journal, worker and worker.memory
+        )
         self._make_reloader()
         self._key_file = FileWatcher("keys", [settings.api_key_file], partial(read_keys, settings, is_renewal=True))
         self.keys = ApiKeys(read_keys(settings))

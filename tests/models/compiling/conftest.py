@@ -2,6 +2,8 @@ import pytest
 import torch
 
 import rawmodel as rm
+import rawserve
+from tests.models.compiling.sources import MAKERS
 
 ITEMS = [{"item": at, "brand": "ABC"[at % 3], "title": f"red shoe {at % 7}"} for at in range(1, 301)]
 
@@ -30,3 +32,11 @@ def shop(tmp_path_factory):
     features = rm.Spec(kinds).fit([item | {"user": item["item"] % 5, "seen": [item["item"]]} for item in ITEMS])
     rm.export(Shop(features), path := tmp_path_factory.mktemp("shop") / "shop.onnx")
     return path
+
+
+@pytest.fixture(scope="session", params=MAKERS)
+def source(request, tmp_path_factory):
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp(request.param) / "model.onnx"
+    rows = MAKERS[request.param](path)
+    return rawserve.load(path, device="cpu", threads=1), rows

@@ -16,7 +16,7 @@ import rawmodel as rm
 import rawserve
 from rawmodel.errors import ExportError
 from rawmodel.graph import saving
-from rawserve.artifact import external_data
+from rawserve.artifact import copies
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import DataFile
 from tests.forms import FORMS, load_on_cuda, open_as
@@ -153,7 +153,7 @@ def test_the_copy_of_a_data_file_is_held_once_and_freed_with_the_model(tmp_path)
 
 def test_a_copy_that_does_not_fit_fails_the_load_and_names_the_flag(copied):
     path, data, expected = copied
-    with mock.patch.object(external_data, "spare_memory", return_value=data.stat().st_size - 1):
+    with mock.patch.object(copies, "spare_memory", return_value=data.stat().st_size - 1):
         with pytest.raises(ModelError, match=f"a copy of its data file {data.name} takes .* --map-data"):
             rawserve.load(path, device="cpu")
         np.testing.assert_allclose(rawserve.load(path, device="cpu", map_data=True).predict(ROWS), expected, atol=1e-6)

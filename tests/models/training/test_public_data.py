@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import rawmodel as rm
+import rawserve
 from rawserve.signature.reader import Reader
 from tests.forms import open_as
 from tests.models.commands import succeed
@@ -81,3 +83,9 @@ def test_defaults_reach_the_score(public_data, tmp_path, load, measure, least):
     found = measure(np.array(scores), np.array(labels))
     print(f"{load.__name__}: {measure.__name__} {found:.4f}")
     assert found >= least
+    if load in (movielens, tate):
+        rm.compile(model, small := tmp_path / "int8.onnx", tables="int8", network="int8", check=rows[::2])
+        after = measure(np.array(rawserve.load(small).predict(rows[1::2])), judged := np.array(labels[1::2]))
+        before = measure(np.array(scores[1::2]), judged)
+        print(f"{load.__name__}: {before:.4f}, and {after:.4f} with int8 tables and network")
+        assert after == pytest.approx(before, abs=0.002)

@@ -2,7 +2,8 @@
 
 use std::mem::MaybeUninit;
 
-use super::column_slice::{ColumnSlice, LINE_VALUES};
+use super::column_slice::ColumnSlice;
+use super::stored::Stored;
 
 pub const MAX_VECTORS: usize = 20;
 
@@ -45,17 +46,17 @@ impl<const LANES: usize, const VECTORS: usize> Accumulators<LANES, VECTORS> {
 
     /// Prefetches what `accumulate` will read. One whole vector stays within a line, as tables start on one.
     #[inline(always)]
-    pub fn prefetch(slice: &ColumnSlice<'_>, index: i64) {
-        let lines = (VECTORS * LANES).div_ceil(LINE_VALUES);
+    pub fn prefetch<T: Stored>(slice: &ColumnSlice<'_, T>, index: i64) {
+        let lines = (VECTORS * LANES).div_ceil(T::LINE_VALUES);
         slice.prefetch(index, lines, if lines == 1 { VECTORS > 1 } else { slice.crosses_lines() });
     }
 
     #[inline(always)]
-    pub fn accumulate(&mut self, values: &[f32], weight: f32, combine: impl Fn(f32, f32) -> f32) {
+    pub fn accumulate<T: Stored>(&mut self, values: &[T], weight: f32, combine: impl Fn(f32, f32) -> f32) {
         unrolled!(vector in 0..VECTORS => {
             let lanes = &values[Self::column_of(vector, values.len())..][..LANES];
             for (total, value) in self.0[vector].iter_mut().zip(lanes) {
-                *total = combine(*total, value * weight);
+                *total = combine(*total, value.widen() * weight);
             }
         });
     }

@@ -5,18 +5,19 @@ use std::mem::MaybeUninit;
 use std::ops::{Add, Range};
 
 use super::accumulators::{Accumulators, MAX_VECTORS};
-use super::column_slice::LINE_VALUES;
+use super::stored::Stored;
 use super::table::Table;
 use super::{Result, ensure};
 use crate::processor::{CACHE_LINE_BYTES, Instructions, prefetch};
 
+const LINE_VALUES: usize = f32::LINE_VALUES;
 /// A long bag is summed in runs, since adding each value to one large total would round away its last digits.
 const RUN_VALUES: usize = 128;
 /// The sums of so many columns fill AVX2's registers. A wider table takes several passes.
 const BLOCK_COLUMNS: usize = 128;
 /// The same for AVX-512, with room left for what a weight or a maximum needs.
 const WIDEST_BLOCK_COLUMNS: usize = MAX_VECTORS * LINE_VALUES;
-/// Up to this width, AVX-512 is no quicker than AVX2.
+/// Up to this width, AVX-512 is no quicker than AVX2. Smaller types stop here, since each form adds to the build's time.
 const MAX_NARROW_COLUMNS: usize = 64;
 /// The indices that a run prefetches, counted from its start: amid so many other reads, the processor is slow to notice
 /// that they are in order. A fixed count saves a mispredicted branch, and long bags gain nothing from more.
@@ -48,8 +49,8 @@ impl Pooling {
 }
 
 /// One list of one batch. Bag `i` holds the embeddings at `indices[offsets[i]..offsets[i + 1]]`.
-pub struct Bags<'a> {
-    table: Table<'a>,
+pub struct Bags<'a, T> {
+    table: Table<'a, T>,
     pooling: Pooling,
     offsets: &'a [i64],
     indices: Cow<'a, [i64]>,
@@ -74,9 +75,11 @@ macro_rules! by_lines {
     };
 }
 
-impl<'a> Bags<'a> {
+impl<'a, T: Stored> Bags<'a, T> {
+    const IS_SMALL: bool = size_of::<T>() < size_of::<f32>();
+
     pub fn new(
-        table: Table<'a>,
+        table: Table<'a, T>,
         pooling: Pooling,
         offsets: &'a [i64],
         indices: Cow<'a, [i64]>,
@@ -105,7 +108,11 @@ impl<'a> Bags<'a> {
     /// None if an index is outside the table. Looking for one beforehand would add a tenth to a narrow table's time.
     fn pool_with(&self, instructions: Instructions, first: usize, output: &mut [MaybeUninit<f32>]) -> Option<()> {
         let width = self.table.width;
-        let limit = if instructions == Instructions::Widest { WIDEST_BLOCK_COLUMNS } else { BLOCK_COLUMNS };
+        let limit = match instructions {
+            _ if Self::IS_SMALL => MAX_NARROW_COLUMNS,
+            Instructions::Widest => WIDEST_BLOCK_COLUMNS,
+            _ => BLOCK_COLUMNS,
+        };
         let step = width.div_ceil(width.div_ceil(limit)).next_multiple_of(LINE_VALUES);
         for start in (0..width).step_by(step) {
             let columns = start..width.min(start + step);
@@ -120,6 +127,7 @@ impl<'a> Bags<'a> {
                 16 => Self::pool_block::<16, 1>,
                 17..=24 => Self::pool_block::<8, 3>,
                 25..=32 => Self::pool_block::<8, 4>,
+                more if const { Self::IS_SMALL } => by_lines!(more, 3 4),
                 more => by_lines!(more, 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20),
             };
             pool_block(self, Block { instructions, first, columns, output })?;
@@ -180,7 +188,8 @@ impl<'a> Bags<'a> {
                         let mut part = empty;
                         for (at, (index, later)) in (start..).zip(run.iter().zip(later)) {
                             prefetch_embedding(later);
-                            part.accumulate(slice.get(*index)?, weight(at), combine);
+                            let (values, scale) = slice.get(*index)?;
+                            part.accumulate(values, scale * weight(at), combine);
                         }
                         pooled.merge(&part, combine);
                         start += run.len();
@@ -225,7 +234,7 @@ mod tests {
 
     /// The results of so many bags from `first` on, with NaN wherever nothing was written.
     #[expect(unsafe_code)]
-    fn pooled(bags: &Bags<'_>, instructions: Instructions, first: usize, count: usize) -> Vec<f32> {
+    fn pooled<T: Stored>(bags: &Bags<'_, T>, instructions: Instructions, first: usize, count: usize) -> Vec<f32> {
         let mut output = vec![MaybeUninit::new(f32::NAN); count * bags.table.width];
         bags.pool_with(instructions, first, &mut output).unwrap();
         // SAFETY: every place began with a number, and the kernel writes only numbers.
@@ -265,8 +274,26 @@ mod tests {
     }
 
     #[test]
+    fn smaller_types_give_the_sums_of_their_values_at_every_width() {
+        fn second_bag<T: Stored>(values: &[T]) -> Vec<f32> {
+            let bags =
+                Bags::new(Table::new(values, values.len() / 3), Pooling::Sum, &[0, 1, 3], (&[1, 2, 0]).into(), None);
+            pooled(&bags.unwrap(), Widest, 1, 1)
+        }
+        for width in 1..=200 {
+            let number = |index: usize, column: usize| ((index * 31 + column * 7) % 255) as u8 as i8;
+            let embedding = |index| (0..width).map(move |column| number(index, column));
+            let sums = |scale: f32| embedding(0).zip(embedding(2)).map(move |(a, b)| a.widen() + b.widen() * scale);
+            let halves: Vec<_> = (0..3).flat_map(embedding).map(half::f16::from).collect();
+            let bytes: Vec<_> = (0..3).flat_map(|index| embedding(index).chain([index as i8])).collect();
+            assert_eq!(second_bag(&halves), sums(1.0).collect::<Vec<_>>());
+            assert_eq!(second_bag(&bytes), sums(1.125 * 1.125).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
     fn an_index_outside_the_table_is_an_error_even_if_its_address_wraps_round_or_its_weights_cancel() {
-        let table = Table::new(&[1.0; 16], 4).starting_at(1).unwrap();
+        let table = Table::new(&[1.0_f32; 16], 4).starting_at(1).unwrap();
         for index in [3, -1, 1 << 62, i64::MIN] {
             for weights in [None, Some(&[1.0, -1.0][..])] {
                 let bags = Bags::new(table, Pooling::Mean, &[0, 2], vec![2, index].into(), weights).unwrap();

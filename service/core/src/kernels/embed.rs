@@ -1,8 +1,9 @@
 //! `Embed`: each row's embeddings of several features, side by side.
 
-use super::column_slice::{ColumnSlice, LINE_VALUES};
+use super::column_slice::ColumnSlice;
 use super::runtime::{Attributes, Call};
-use super::table::Table;
+use super::stored::Stored;
+use super::table::{Table, put_on_huge_pages, with_table};
 use super::{Kernel, Result, TASK_VALUES, ensure};
 
 pub struct Embed {
@@ -14,7 +15,7 @@ impl Kernel for Embed {
     type Element = f32;
 
     fn new(attributes: &Attributes<'_>) -> Result<Self> {
-        Table::put_on_huge_pages(attributes);
+        put_on_huge_pages(attributes);
         Ok(Self { firsts: attributes.integers("firsts")? })
     }
 
@@ -22,7 +23,13 @@ impl Kernel for Embed {
         let count = self.firsts.len();
         ensure!(count > 0 && call.inputs.len() == 1 + count, "it takes a table, and indices for each of its firsts");
         call.expect_outputs(1)?;
-        let (table, rows) = (Table::from_tensor(&call.inputs[0])?, call.inputs[1].len());
+        with_table!(&call.inputs[0], |table| self.embed(call, table))
+    }
+}
+
+impl Embed {
+    fn embed<T: Stored>(&self, call: &Call<'_>, table: Table<'_, T>) -> Result<()> {
+        let (count, rows) = (self.firsts.len(), call.inputs[1].len());
         let mut features = Vec::with_capacity(count);
         for (input, first) in call.inputs[1..].iter().zip(&self.firsts) {
             let (table, indices) = (table.starting_at(*first)?, input.vector("the indices")?);
@@ -33,8 +40,9 @@ impl Kernel for Embed {
         let (row_width, task_rows) = (count * table.width, TASK_VALUES.div_ceil(count));
         let output = call.output::<f32>(&[rows as i64, row_width as i64])?;
         let ahead = table.ahead().div_ceil(count);
-        let lines = table.width.div_ceil(LINE_VALUES);
-        let prefetch_embedding = |slice: &ColumnSlice<'_>, index| slice.prefetch(index, lines, slice.crosses_lines());
+        let lines = table.width.div_ceil(T::LINE_VALUES);
+        let prefetch_embedding =
+            |slice: &ColumnSlice<'_, T>, index| slice.prefetch(index, lines, slice.crosses_lines());
         call.run_tasks(rows * count, output.chunks_mut(task_rows * row_width).enumerate(), |(task, output)| {
             let first = task * task_rows;
             for (_, slice, indices) in &features {

@@ -14,6 +14,7 @@ mod numbers;
 mod pool;
 #[allow(unsafe_code)]
 mod runtime;
+mod stored;
 mod table;
 
 use self::runtime::{Attributes, Call, Element};

@@ -24,7 +24,7 @@ impl Kernel for Numbers {
         let (moments, edges, table, features) = match &call.inputs[..] {
             [moments, features @ ..] if self.bins == 0 => (moments, &[][..], None, features),
             [moments, edges, table, features @ ..] => {
-                (moments, edges.numbers::<f32>("the edges")?, Some(Table::from_tensor(table)?), features)
+                (moments, edges.numbers::<f32>("the edges")?, Some(Table::<f32>::from_tensor(table)?), features)
             }
             _ => return Err("it has too few inputs".into()),
         };

@@ -1,11 +1,13 @@
 //! `Pool`: the embeddings of each bag of several lists, reduced to one vector, and spread over the rows that share it.
 
 use std::borrow::Cow;
+use std::convert::identity;
 use std::mem::MaybeUninit;
 
 use super::bags::{Bags, Pooling};
 use super::runtime::{Attributes, Call, Tensor};
-use super::table::{Table, copy_embedding};
+use super::stored::Stored;
+use super::table::{Table, copy_embedding, put_on_huge_pages, with_table};
 use super::{Kernel, Result, TASK_VALUES, ensure};
 
 pub struct Pool {
@@ -20,14 +22,26 @@ impl Kernel for Pool {
         let poolings = attributes.text("poolings")?.split(',').map(Pooling::named).collect::<Result<Vec<_>>>()?;
         let firsts = attributes.integers("firsts")?;
         ensure!(poolings.len() == firsts.len(), "it has {} poolings but {} firsts", poolings.len(), firsts.len());
-        Table::put_on_huge_pages(attributes);
+        put_on_huge_pages(attributes);
         Ok(Self { lists: poolings.into_iter().zip(firsts).collect() })
     }
 
     fn run(&self, call: &Call<'_>) -> Result<()> {
         let [table, spread, inputs @ ..] = &call.inputs[..] else { return Err("it has too few inputs".into()) };
-        let (table, spread, count) =
-            (Table::from_tensor(table)?, spread.vector::<i64>("the spread")?, self.lists.len());
+        let spread = spread.vector("the spread")?;
+        with_table!(table, |table| self.pool(call, table, spread, inputs))
+    }
+}
+
+impl Pool {
+    fn pool<T: Stored>(
+        &self,
+        call: &Call<'_>,
+        table: Table<'_, T>,
+        spread: &[i64],
+        inputs: &[Tensor<'_>],
+    ) -> Result<()> {
+        let count = self.lists.len();
         ensure!([count, 2 * count, 3 * count].contains(&inputs.len()), "it takes one to three inputs for each list");
         call.expect_outputs(count)?;
         let mut lists = Vec::with_capacity(count);
@@ -49,14 +63,14 @@ impl Kernel for Pool {
         let places = outputs.iter_mut().flat_map(|output| output.chunks_exact_mut(table.width));
         for (place, &bag) in places.zip(spread) {
             ensure!((bag as usize) < count * bags, "the spread names bag {bag} of {}", count * bags);
-            copy_embedding(&pooled[bag as usize * table.width..][..table.width], place);
+            copy_embedding(&pooled[bag as usize * table.width..][..table.width], place, identity);
         }
         Ok(())
     }
 }
 
 /// A list's inputs are its offsets, its indices and its weights. With no indices, the table holds its own values.
-fn read_bags<'a>(table: Table<'a>, pooling: Pooling, inputs: &[Tensor<'a>]) -> Result<Bags<'a>> {
+fn read_bags<'a, T: Stored>(table: Table<'a, T>, pooling: Pooling, inputs: &[Tensor<'a>]) -> Result<Bags<'a, T>> {
     let indices = match inputs.get(1) {
         Some(indices) => Cow::Borrowed(indices.vector("the indices")?),
         None => (0..table.len() as i64).collect(),
@@ -66,9 +80,9 @@ fn read_bags<'a>(table: Table<'a>, pooling: Pooling, inputs: &[Tensor<'a>]) -> R
 }
 
 /// A task is a run of whole bags, so the number of threads changes no bit of the result.
-fn pool_all<'a>(
+fn pool_all<'a, T: Stored>(
     call: &Call<'_>,
-    lists: &[Bags<'_>],
+    lists: &[Bags<'_, T>],
     outputs: impl Iterator<Item = &'a mut [MaybeUninit<f32>]>,
     width: usize,
 ) -> Result<()> {

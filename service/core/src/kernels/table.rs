@@ -1,7 +1,10 @@
 //! A table of embeddings, read where ONNX Runtime keeps it: in its own memory, or mapped from a data file.
 
+use std::array;
+
 use super::column_slice::ColumnSlice;
 use super::runtime::{Attributes, Tensor};
+use super::stored::Stored;
 use super::{Result, ensure};
 use crate::huge_pages::use_huge_pages;
 use crate::processor::Instructions;
@@ -11,23 +14,42 @@ const AHEAD_BYTES: usize = 12288;
 const MIN_AHEAD: usize = 16;
 const MAX_AHEAD: usize = 64;
 
+/// `with_table!(tensor, |table| work)` does the work on a `Table` of whichever type the tensor holds.
+macro_rules! with_table {
+    ($tensor:expr, |$table:ident| $work:expr) => {
+        match $tensor {
+            tensor if tensor.holds::<i8>() => Table::<i8>::from_tensor(tensor).and_then(|$table| $work),
+            tensor if tensor.holds::<half::f16>() => Table::<half::f16>::from_tensor(tensor).and_then(|$table| $work),
+            tensor => Table::<f32>::from_tensor(tensor).and_then(|$table| $work),
+        }
+    };
+}
+
+pub(super) use with_table;
+
 #[derive(Clone, Copy)]
-pub struct Table<'a> {
-    values: &'a [f32],
+pub struct Table<'a, T> {
+    values: &'a [T],
     len: usize,
+    /// The numbers that an embedding takes, which are those of its `width` and perhaps its scale.
+    stride: usize,
     pub width: usize,
     ahead: usize,
 }
 
-impl<'a> Table<'a> {
-    pub fn new(values: &'a [f32], width: usize) -> Self {
-        let ahead = (AHEAD_BYTES / (size_of::<f32>() * width)).clamp(MIN_AHEAD, MAX_AHEAD);
-        Self { values, len: values.len() / width, width, ahead }
+impl<'a, T: Stored> Table<'a, T> {
+    pub fn new(values: &'a [T], stride: usize) -> Self {
+        let ahead = (AHEAD_BYTES / (size_of::<T>() * stride)).clamp(MIN_AHEAD, MAX_AHEAD);
+        Self { values, len: values.len() / stride, stride, width: stride - usize::from(T::HAS_SCALE), ahead }
     }
 
     pub fn from_tensor(tensor: &Tensor<'a>) -> Result<Self> {
-        let &[_, width @ (1..)] = tensor.shape else { return Err(format!("the table has shape {:?}", tensor.shape)) };
-        Ok(Self::new(tensor.numbers("the table's values")?, width as usize))
+        match *tensor.shape {
+            [_, stride] if stride > i64::from(T::HAS_SCALE) => {
+                Ok(Self::new(tensor.numbers("the table's values")?, stride as usize))
+            }
+            _ => Err(format!("the table has shape {:?}", tensor.shape)),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -37,7 +59,7 @@ impl<'a> Table<'a> {
     /// The part from index `first` on, which is one feature's table in a fused one.
     pub fn starting_at(self, first: i64) -> Result<Self> {
         ensure!(first as usize <= self.len(), "index {first} is outside a table of {}", self.len());
-        Ok(Self { values: &self.values[first as usize * self.width..], len: self.len - first as usize, ..self })
+        Ok(Self { values: &self.values[first as usize * self.stride..], len: self.len - first as usize, ..self })
     }
 
     pub fn check(&self, indices: &[i64]) -> Result<()> {
@@ -56,20 +78,15 @@ impl<'a> Table<'a> {
 
     #[inline(always)]
     pub fn copy(&self, index: i64, output: &mut [f32]) {
-        copy_embedding(&self.values[index as usize * self.width..][..self.width], output);
-    }
-
-    /// Puts a node's table, its first input, on huge pages if it is a stored one.
-    pub fn put_on_huge_pages(attributes: &Attributes<'_>) {
-        if let Some(Ok(table)) = attributes.constant_input(0).as_ref().map(Table::from_tensor) {
-            use_huge_pages(table.values);
-        }
+        let stored = &self.values[index as usize * self.stride..][..self.stride];
+        let scale = stored[self.stride - 1].scale();
+        copy_embedding(&stored[..self.width], output, |value| value.widen() * scale);
     }
 
     /// Some `columns` of every embedding, from `start` on.
     #[inline(always)]
-    pub fn column_slice(&self, start: usize, columns: usize) -> ColumnSlice<'a> {
-        ColumnSlice::new(self.values, self.width, start, columns)
+    pub fn column_slice(&self, start: usize, columns: usize) -> ColumnSlice<'a, T> {
+        ColumnSlice::new(self.values, self.stride, start, columns)
     }
 
     /// How many embeddings to prefetch ahead of the one that is read.
@@ -79,12 +96,25 @@ impl<'a> Table<'a> {
     }
 }
 
+/// Puts a node's table, its first input, on huge pages if it is a stored one. A run reports a bad one.
+pub fn put_on_huge_pages(attributes: &Attributes<'_>) {
+    if let Some(tensor) = &attributes.constant_input(0) {
+        let _ = with_table!(tensor, |table| {
+            use_huge_pages(table.values);
+            Ok(())
+        });
+    }
+}
+
 /// It is so short that a call of `memcpy` would cost more than the copy.
 #[inline(always)]
-pub fn copy_embedding<T: Copy>(embedding: &[T], output: &mut [T]) {
+pub fn copy_embedding<T: Copy, U: Copy>(embedding: &[T], output: &mut [U], convert: impl Fn(T) -> U) {
     const LANES: usize = 8;
-    let Some(last) = embedding.len().checked_sub(LANES) else { return output.copy_from_slice(embedding) };
+    let Some(last) = embedding.len().checked_sub(LANES) else {
+        return output.iter_mut().zip(embedding).for_each(|(place, value)| *place = convert(*value));
+    };
     for column in (0..embedding.len()).step_by(LANES).map(|column| column.min(last)) {
-        output[column..column + LANES].copy_from_slice(&embedding[column..column + LANES]);
+        let values = &embedding[column..column + LANES];
+        output[column..column + LANES].copy_from_slice(&array::from_fn::<_, LANES, _>(|at| convert(values[at])));
     }
 }

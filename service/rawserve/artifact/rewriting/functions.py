@@ -9,6 +9,7 @@ from rawserve.artifact.packing import Bags, Step
 from rawserve.artifact.rewriting.edits import hand_over, inputs_of
 from rawserve.artifact.rewriting.host import Host
 from rawserve.artifact.rewriting.remap import Remap
+from rawserve.artifact.rewriting.table_types import to_floats
 
 _FLOAT, _INT32, _INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 
@@ -22,13 +23,20 @@ def _gather_indices(node: ir.Node, table: ir.Value, indices: Sequence[ir.Value],
     return remap.in_table(parts, node.attributes["firsts"].as_ints(), table) if len(parts) == len(indices) else None
 
 
+def _gather(node: ir.Node, host: Host, indices: ir.Value, width: int) -> ir.Value:
+    """From the node's table, in the type of its output."""
+    table = inputs_of(node)[0]
+    gathered = host.op("Gather", table, indices)
+    return gathered if table.dtype == node.outputs[0].dtype else to_floats(host.op, gathered, table.dtype, width)
+
+
 def rewrite_embed(node: ir.Node, host: Host, remap: Remap) -> None:
     op, (table, *features) = host.op, inputs_of(node)
-    if not (width := _width(table)) or (indices := _gather_indices(node, table, features, remap)) is None:
+    if not (width := _width(node.outputs[0])) or (indices := _gather_indices(node, table, features, remap)) is None:
         return
     if len(features) > 1:
         indices = op("Transpose", op("Reshape", indices, [len(features), -1]), perm=(1, 0))
-    hand_over(node.outputs[0], op("Reshape", op("Gather", table, indices), [-1, len(features) * width]))
+    hand_over(node.outputs[0], op("Reshape", _gather(node, host, indices, width // len(features)), [-1, width]))
 
 
 def rewrite_numbers(node: ir.Node, host: Host) -> None:
@@ -67,7 +75,7 @@ def rewrite_pool(node: ir.Node, host: Host, remap: Remap) -> list[Step]:
     if each > 1:
         if (indices := _gather_indices(node, table, lists[1::each], remap)) is None:
             return []
-        embedded = op("Gather", table, indices)
+        embedded = _gather(node, host, indices, width)
     if weights:
         embedded = op("Mul", embedded, op("Unsqueeze", weights, [1]))
 

@@ -15,14 +15,15 @@ from rawserve.artifact.rewriting.host import Host, fixed_size, function_kind
 from rawserve.artifact.rewriting.joining import join_inputs
 from rawserve.artifact.rewriting.reading import read_model
 from rawserve.artifact.rewriting.remap import Remap
+from rawserve.artifact.shared_memory import SharedMemory
 from rawserve.artifact.workload import NETWORK_OPERATORS
 
 _LEAST_HOST_TABLE = 2**16
 """A table of fewer numbers, such as that of the positions in a sequence, goes wherever its indices are."""
 
 
-def make_plan(path: Path, form: Form, kernels: bool) -> Plan:
-    model, contents = read_model(path)
+def make_plan(path: Path, form: Form, kernels: bool, shared: SharedMemory | None = None) -> Plan:
+    model, contents = read_model(path, shared)
     graph, manifest = model.graph, decode_manifest(model.metadata_props[METADATA_KEY])
     host = Host(graph, manifest.kernels if kernels else ())
     before: list[Step] = []

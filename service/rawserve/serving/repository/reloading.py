@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
+from rawserve.artifact.shared_memory import SharedMemory
 from rawserve.serving.memory import release_memory
 from rawserve.serving.repository.ignored_files import IgnoredFiles
 from rawserve.serving.repository.journal import Journal
@@ -27,12 +28,14 @@ _NO_FILES = ModelFiles(())
 class Reloader:
     """Loads the models, and then whatever replaces them."""
 
-    def __init__(self, registry: Registry, device: Device, journal: Journal | None = None) -> None:
+    def __init__(
+        self, registry: Registry, device: Device, journal: Journal | None = None, shared: SharedMemory | None = None
+    ) -> None:
         self._path = path = registry.settings.model_path()
         self._lone_name = lone_name = registry.settings.model_name
         self._registry = registry
         self._journal = journal or Journal()
-        self._loader = VersionLoader(registry, device, self._journal)
+        self._loader = VersionLoader(registry, device, self._journal, shared)
         self._found = scan(path, lone_name, self._loader.in_use())
         self._absent: Counter[str] = Counter()
         self._scan_errors: Counter[str] = Counter()

@@ -11,6 +11,7 @@ from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.loading import LoadOptions, open_warm
 from rawserve.artifact.model import Model
+from rawserve.artifact.shared_memory import SharedMemory
 from rawserve.serving.repository.attempts import LoadRetries, TimedLoads
 from rawserve.serving.repository.journal import Journal
 from rawserve.serving.repository.registry import Registry
@@ -37,11 +38,11 @@ class VersionLoader:
     Each cause of a failure is counted and returned once.
     """
 
-    def __init__(self, registry: Registry, device: Device, journal: Journal) -> None:
+    def __init__(self, registry: Registry, device: Device, journal: Journal, shared: SharedMemory | None) -> None:
         self._has_freed_memory = False
         self.loads = TimedLoads[tuple[str, Model | None]](registry.settings.stuck_s)
         self._journal = journal
-        self._device = device
+        self._device, self._shared = device, shared
         self._registry = registry
         self._live: dict[str, dict[str, _Loaded]] = {}
         self._retries = LoadRetries()
@@ -177,7 +178,9 @@ class VersionLoader:
         settings = self._registry.settings
         limits = {provider: batching.batch for provider, batching in self._registry.batching.items()}
         threads = settings.threads or settings.cores()
-        options = LoadOptions(self._device, threads, settings.kernels, settings.check_rows, settings.map_data, limits)
+        options = LoadOptions(
+            self._device, threads, settings.kernels, settings.check_rows, settings.map_data, limits, self._shared
+        )
         model = open_warm(candidate.real_path, options)
         if not candidate.is_unchanged():
             raise ModelError(f"{candidate.path}: it changed while it was loading")

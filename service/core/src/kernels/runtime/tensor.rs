@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::ptr::{from_mut, null};
 use std::slice;
 
+use half::f16;
 use ort_sys::{ONNXTensorElementDataType as ElementType, OrtValue};
 
 use super::ort;
@@ -20,6 +21,14 @@ impl Element for i64 {
 
 impl Element for f32 {
     const TYPE: ElementType = ElementType::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
+}
+
+impl Element for f16 {
+    const TYPE: ElementType = ElementType::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16;
+}
+
+impl Element for i8 {
+    const TYPE: ElementType = ElementType::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8;
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +59,10 @@ impl<'a> Tensor<'a> {
 
     pub fn is_strings(&self) -> bool {
         self.element == ElementType::ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING as c_int
+    }
+
+    pub fn holds<T: Element>(&self) -> bool {
+        self.element == T::TYPE as c_int
     }
 
     /// Its elements, whatever its shape. `name` is what an error calls it.
@@ -86,7 +99,7 @@ impl<'a> Tensor<'a> {
     }
 
     pub(super) fn check<T: Element>(&self, name: &str) -> Result<()> {
-        ensure!(self.element == T::TYPE as c_int, "{name} are not of type {}", std::any::type_name::<T>());
+        ensure!(self.holds::<T>(), "{name} are not of type {}", std::any::type_name::<T>());
         Ok(())
     }
 }

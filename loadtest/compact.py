@@ -1,0 +1,92 @@
+"""What shared tables, `--tables` and `--network` save and cost. Linux only."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+import typer
+
+import rawmodel as rm
+from loadtest import workload
+from loadtest.peers.lineup import SHAPES
+from loadtest.processes import Running, running
+from loadtest.ranking import OURS, Bench, command_for, rate_line
+
+TABLE_BYTES, CHECK_ROWS = 400_000_000, 4000
+WIDTHS = (64, 16)
+"""A narrower table has more keys, of which each worker has its own hash table."""
+
+
+def _export(path: Path, width: int, seed: int) -> None:
+    torch.manual_seed(seed)
+    keys = range(0, TABLE_BYTES // (4 * width) * 7919, 7919)
+    rm.export(workload.ClickModel(rm.Spec({"item": rm.Id(dim=width)}).fit({"item": key} for key in keys)), path)
+
+
+def _settle(server: Running, loads: int) -> None:
+    server.wait_for_loads(loads)
+    time.sleep(3)  # For the old version to drain.
+
+
+def _rest_and_peak(folder: Path, workers: int) -> tuple[float, float]:
+    """With the first file, and while the second takes its place."""
+    (served := folder / f"{workers}/m/1").mkdir(parents=True)
+    os.link(folder / "1.onnx", served / "model.onnx")
+    with running([*OURS, f"--workers={workers}"], served.parents[1], {"item": 0}, cores=2) as server:
+        _settle(server, workers)
+        samples = [server.held_mb()]
+        (newer := served.with_name("2")).mkdir()
+        os.link(folder / "2.onnx", newer / "model.onnx")
+        (reloading := threading.Thread(target=_settle, args=(server, 2 * workers))).start()
+        while reloading.is_alive():
+            samples.append(server.held_mb())
+    shutil.rmtree(served.parents[1])
+    return samples[0], max(samples)
+
+
+def memory(bench: Bench) -> Iterator[str]:
+    for width in WIDTHS:
+        for seed in (1, 2):
+            _export(bench.folder / f"{seed}.onnx", width, seed)
+        (one, one_peak), (four, four_peak) = (_rest_and_peak(bench.folder, workers) for workers in (1, 4))
+        size = (bench.folder / "1.onnx").stat().st_size / 1e6
+        title = f"Tables of width {width}, in a file of {size:,.0f} MB"
+        yield f"| {title}: four workers against one | {four:,.0f} against {one:,.0f} MB | 500 MB more |"
+        yield f"| The same, at the peak of a reload | {four_peak:,.0f} against {one_peak:,.0f} MB | |"
+
+
+def _compare(bench: Bench, shape: str, requests: list[dict[str, Any]], *files: Path) -> list[float]:
+    with ExitStack() as stack:
+        servers = [stack.enter_context(running(OURS, file, {"id0": 1})) for file in files]
+        return bench.rates(SHAPES[shape][1], *((server, requests) for server in servers))
+
+
+def tables(bench: Bench) -> Iterator[str]:
+    model, check, rows = workload.model_file(), workload.make_rows(CHECK_ROWS, 1), workload.make_rows(20_000)
+    each = SHAPES["ranking"][0]
+    requests = [{"instances": rows[start : start + each]} for start in range(0, len(rows), each)]
+    for stored, aim in (("int8", "0.45"), ("float16", "")):
+        compiled = bench.compiled(model, tables=stored, check=check)
+        share = compiled.stat().st_size / model.stat().st_size
+        yield f"| The click model's file with {stored} tables | {share:.2f} | {aim} |"
+        after, before = _compare(bench, "ranking", requests, compiled, model)
+        yield rate_line("Its ranking rate", after, before, aim and "0.95")
+
+
+def network(bench: Bench) -> Iterator[str]:
+    model, requests = workload.model_file(), workload.make_shortlists(40)
+    check = [row | each["context"] for each in requests[20:] for row in each["instances"][:200]]
+    compiled, has_vnni = bench.compiled(model, network="int8", check=check), "vnni" in Path("/proc/cpuinfo").read_text()
+    title = f"The shortlist with an int8 network, {'with' if has_vnni else 'without'} VNNI"
+    after, before = _compare(bench, "shortlist", requests[:20], compiled, model)
+    yield rate_line(title, after, before, "1.3" * has_vnni)
+
+
+if __name__ == "__main__":
+    typer.run(command_for(memory, tables, network))

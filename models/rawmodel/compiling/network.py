@@ -1,0 +1,156 @@
+"""The pass for `--network int8`: the linear layers, through ONNX Runtime's static quantisation.
+
+The scales are constants, so a row's answer still depends on that row alone. The quantiser gets a model of the layers
+alone, since it would copy every table several times.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+from onnx_ir.passes.common import NameFixPass
+from onnxruntime import quantization
+
+from rawmodel.compiling.calls import array_of
+from rawmodel.compiling.draft import Draft
+from rawmodel.compiling.trials import PartRunner
+from rawmodel.errors import SpecError
+from rawserve._core import Columns
+from rawserve.artifact.rewriting.builder import Builder
+from rawserve.artifact.rewriting.edits import inputs_of, replace
+from rawserve.artifact.workload import NETWORK_KEY
+
+_LEAST_WIDTH = 16
+"""A layer with fewer inputs or outputs gains nothing. It is often the last, whose error goes straight to the score."""
+
+
+class _Layer(NamedTuple):
+    """`weights` are [inputs, outputs]. What a `Gemm` adds is the `bias` if it is one constant row, and else `added`."""
+
+    node: ir.Node
+    weights: NDArray[np.float32]
+    bias: NDArray[np.float32] | None = None
+    added: ir.Value | None = None
+
+    @property
+    def input(self) -> ir.Value:
+        return inputs_of(self.node)[0]
+
+
+class NetworkPass:
+    name = "network"
+
+    def apply(self, draft: Draft, samples: Sequence[Columns]) -> list[str]:
+        draft.remove_unused()
+        if not (layers := list(filter(None, map(_as_layer, draft.graph)))):
+            raise SpecError(f"the model has no linear layer of {_LEAST_WIDTH} by {_LEAST_WIDTH} or more for int8")
+        quantised = _quantise(_side_by_side(draft, layers), _Calibration(draft, layers, samples))
+        _splice(draft, layers, quantised.graph)
+        draft.model.metadata_props[NETWORK_KEY] = "int8"
+        shapes = ", ".join("{} by {}".format(*layer.weights.shape) for layer in layers)
+        return [f"{len(layers)} layer(s) are int8, calibrated on {sum(map(len, samples)):,} rows: {shapes}"]
+
+
+def _as_layer(node: ir.Node) -> _Layer | None:
+    if node.op_type not in ("Gemm", "MatMul") or (weights := array_of(node.inputs[1])) is None:
+        return None
+    attributes = node.attributes
+    is_plain = not attributes.get_int("transA") and all(
+        attributes.get_float(name, 1) == 1 for name in ("alpha", "beta")
+    )
+    if not is_plain or weights.dtype != np.float32 or weights.ndim != 2 or min(weights.shape) < _LEAST_WIDTH:
+        return None
+    weights, added = weights.T if attributes.get_int("transB") else weights, (*node.inputs, None)[2]
+    if (bias := array_of(added)) is not None and bias.shape in (weights.shape[1:], (1, weights.shape[1])):
+        return _Layer(node, weights, bias.ravel())
+    return _Layer(node, weights, added=added)
+
+
+def _side_by_side(draft: Draft, layers: Sequence[_Layer]) -> ir.Model:
+    """A `Gemm` for each layer, with an input and an output of its own."""
+    graph = ir.Graph([], [], nodes=[], opset_imports={"": draft.graph.opset_imports[""]}, name="layers")
+    op = Builder(graph)
+    for at, (_, weights, bias, _) in enumerate(layers):
+        graph.inputs.append(rows := ir.val(f"layer_{at}", ir.DataType.FLOAT, [None, len(weights)]))
+        stored = [op.initializer(f"layer_{at}_weights", np.ascontiguousarray(weights))]
+        stored += [] if bias is None else [op.initializer(f"layer_{at}_bias", bias)]
+        output = ir.val(f"layer_{at}_output", ir.DataType.FLOAT, [None, weights.shape[1]])
+        ir.node("Gemm", [rows, *stored], outputs=[output], name=f"layer_{at}_gemm", graph=graph)
+        graph.outputs.append(output)
+    # Without this entry, the quantiser logs advice to simplify the graph first.
+    metadata = {"onnx.quant.pre_process": "onnxruntime.quant"}
+    return ir.Model(graph, ir_version=draft.model.ir_version, metadata_props=metadata)
+
+
+class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+    """What reaches each layer, a batch at a time."""
+
+    def __init__(self, draft: Draft, layers: Sequence[_Layer], samples: Sequence[Columns]) -> None:
+        runner, signature = PartRunner(draft, [layer.input for layer in layers]), draft.manifest.signature()
+        self._layers = layers
+        self._batches: Iterator[dict[ir.Value, Any]] = (runner.run(signature.collate(each).tensors) for each in samples)
+
+    def get_next(self) -> dict[str, NDArray[Any]] | None:
+        if (found := next(self._batches, None)) is None:
+            return None
+        return {f"layer_{at}": found[each.input].reshape(-1, len(each.weights)) for at, each in enumerate(self._layers)}
+
+
+def _quantise(layers: ir.Model, calibration: _Calibration) -> ir.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        ir.save(layers, before := Path(folder, "float.onnx"))
+        quantization.quantize_static(
+            before,
+            after := Path(folder, "int8.onnx"),
+            calibration,
+            op_types_to_quantize=["Gemm"],
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+            per_channel=True,
+            # Without VNNI, two products are added in 16 bits, which weights of all 8 bits would overflow.
+            reduce_range=True,
+            calibration_providers=["CPUExecutionProvider"],
+            extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
+        )
+        return ir.load(after)
+
+
+def _feeds_a_layer(node: ir.Node, layers: Sequence[_Layer]) -> bool:
+    """Through a `Relu`, and nothing else. Its result then stays in 8 bits."""
+    path = [node]
+    while (
+        len(path) < 3 and len(users := (value := path[-1].outputs[0]).consumers()) == 1 and not value.is_graph_output()
+    ):
+        path += users
+    return len(path) == 3 and path[1].op_type == "Relu" and any(path[2] is layer.node for layer in layers)
+
+
+def _splice(draft: Draft, layers: Sequence[_Layer], part: ir.Graph) -> None:
+    """Moves the part's nodes and weights into the draft, in place of the layers."""
+    op, ends = Builder(draft.graph), list(zip(part.inputs, part.outputs, strict=True))
+    nodes, stored = list(part), list(part.initializers.values())
+    part.inputs.clear()
+    part.outputs.clear()
+    part.initializers.clear()
+    part.remove(nodes)
+    for value in stored:
+        value.name = draft.free_name(str(value.name))
+        draft.graph.register_initializer(value)
+    draft.graph.extend(nodes)
+    chained = {layer.node for layer in layers if _feeds_a_layer(layer.node, layers)}
+    for layer, (rows, result) in zip(layers, ends, strict=True):
+        given, (inputs, outputs) = layer.input, layer.weights.shape
+        is_matrix = layer.node.op_type == "Gemm" or len(given.shape or ()) == 2
+        ir.convenience.replace_all_uses_with(rows, given if is_matrix else op("Reshape", given, [-1, inputs]))
+        if not is_matrix:
+            shape = op("Concat", op("Slice", op("Shape", given), [0], [-1]), [outputs], axis=0)
+            result = op("Reshape", result, shape, **({"allowzero": 1} if draft.graph.opset_imports[""] > 13 else {}))
+        elif layer.node not in chained:  # Or ONNX Runtime would fuse it with its activation, and run both in float32.
+            result = op("Reshape", result, [-1, outputs])
+        replace(layer.node, op("Add", result, inputs_of(layer.node)[2]) if layer.added else result)
+    draft.graph.sort()
+    NameFixPass()(draft.model)
