@@ -5,6 +5,7 @@ import zlib
 
 import farmhash
 import mmh3
+from clickhouse_cityhash import cityhash
 
 FUNCTIONS = {
     "murmur3_32": lambda data, unsigned: mmh3.hash(data, signed=not unsigned),
@@ -12,6 +13,7 @@ FUNCTIONS = {
     "fingerprint64": lambda data, unsigned: farmhash.fingerprint64(data),
     "crc32": lambda data, unsigned: zlib.crc32(data),
     "md5": lambda data, unsigned: int(hashlib.md5(data).hexdigest(), 16),
+    "city64": lambda data, unsigned: cityhash.CityHash64(data),
 }
 
 

@@ -17,7 +17,7 @@ Repeated = list[str] | None
 
 
 def wrap(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file that takes prepared tensors.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file, or CatBoost's .cbm.")],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The .onnx file to write.")],
     spec: Annotated[Path | None, typer.Option(metavar="FILE", help="YAML that describes the preprocessing.")] = None,
     check: Annotated[list[Path] | None, typer.Option(metavar="DATA", help="Raw rows, with your own scores.")] = None,
@@ -35,14 +35,20 @@ def wrap(
 ) -> None:
     """Put a model's preprocessing in front of it, so that it takes raw values."""
     from rawmodel.wrapping.assembly import SpecMaker, wrap_file
+    from rawmodel.wrapping.catboost.cbm import is_cbm
+    from rawmodel.wrapping.catboost.conversion import wrap_catboost
     from rawmodel.wrapping.check import UNVERIFIED, Check
     from rawmodel.wrapping.flags import VocabularyFlags
     from rawmodel.wrapping.spec import load_wrap_spec
 
-    if spec is not None and any([vocabulary, offsets, keys, first_row, unknown_row, padding_row]):
+    has_flags, is_catboost = any([vocabulary, offsets, keys, first_row, unknown_row, padding_row]), is_cbm(model)
+    if is_catboost and has_flags:
+        raise SpecError("a CatBoost model knows its own categories; leave out --vocabulary and its options")
+    if spec is not None and has_flags:
         raise SpecError("--vocabulary and its options are a short way to write a spec; with --spec, put them in it")
-    if spec is None and not vocabulary:
-        raise SpecError("give a --spec, or a --vocabulary for each input that takes rows")
+    if spec is None and not vocabulary and not is_catboost:
+        cause = "is not in CatBoost's .cbm format" if model.is_file() else "is not a file"
+        raise SpecError(f"give a --spec, or a --vocabulary for each input that takes rows, since {model} {cause}")
     if bool(check) != bool(against):
         raise SpecError("--check and --against go together: a file of raw rows, and its column of your own scores")
     files = {name: Path(file).expanduser() for name, file in _pairs("--vocabulary", vocabulary, "FILE").items()}
@@ -56,7 +62,11 @@ def wrap(
     written = None if spec is None else load_wrap_spec(spec)
     make_spec: SpecMaker = flags.spec_for if written is None else lambda _: written
     parity_check = Check(check, _columns(against or []), tolerance, encoding) if check else None
-    for line in wrap_file(model, make_spec, out, parity_check, _warn):
+    if is_catboost:
+        lines = wrap_catboost(model, written, out, parity_check, _warn)
+    else:
+        lines = wrap_file(model, make_spec, out, parity_check, _warn)
+    for line in lines:
         echo(line)
     if parity_check is None:
         _warn(f"{UNVERIFIED}; give raw rows with --check, and the column of your own scores with --against")

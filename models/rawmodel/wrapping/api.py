@@ -14,13 +14,15 @@ from rawmodel.drafts import writing_temporary
 from rawmodel.errors import ExportError, SpecError
 from rawmodel.wrapping import TOLERANCE
 from rawmodel.wrapping.assembly import wrap_file
+from rawmodel.wrapping.catboost.cbm import is_cbm
+from rawmodel.wrapping.catboost.conversion import wrap_catboost
 from rawmodel.wrapping.check import UNVERIFIED, Check
 from rawmodel.wrapping.spec import WrapSpec, load_wrap_spec, read_wrap_spec
 
 
 def wrap(
     model: Any,
-    spec: Mapping[str, Any] | str | os.PathLike[str],
+    spec: Mapping[str, Any] | str | os.PathLike[str] | None,
     path: str | os.PathLike[str],
     *,
     check: Any = None,
@@ -34,9 +36,10 @@ def wrap(
     gives a `UserWarning`.
 
     Args:
-        model: A `torch.nn.Module`, an `onnx.ModelProto`, or the path of an ONNX file.
+        model: A `torch.nn.Module`, an `onnx.ModelProto`, a CatBoost model, or the path of an ONNX or `.cbm` file.
         spec: A wrap spec, as a dict or the path of a YAML file. Its `features` are what clients send, and its `inputs`
-            say what goes into each input of the model. An input with a feature's name needs no entry.
+            say what goes into each input of the model. An input with a feature's name needs no entry. A CatBoost model
+            knows its features, so its spec may be `None`.
         path: The file to write.
         check: N raw rows, as dicts, a data frame or the path of a file.
         against: Your own scores for those rows: an array `[N]` or `[N, ...]`, the name of a column of `check`, or a
@@ -63,14 +66,20 @@ def wrap(
     """
     if (check is None) != (against is None):
         raise SpecError("check and against go together: raw rows, and your own scores for them")
-    read = load_wrap_spec(Path(spec)) if isinstance(spec, str | os.PathLike) else read_wrap_spec(spec)
+    read = None
+    if spec is not None:
+        read = load_wrap_spec(Path(spec)) if isinstance(spec, str | os.PathLike) else read_wrap_spec(spec)
     parity_check = None if check is None else Check(check, _by_output(against), tolerance)
     messages: list[str] = []
     try:
         with tempfile.TemporaryDirectory() as folder:
             with writing_temporary("the model", ExportError):
                 source, title = _as_file(model, read, Path(folder, "model.onnx"), Path(path))
-            wrap_file(source, lambda _: read, Path(path), parity_check, messages.append, title)
+            if is_cbm(source):
+                wrap_catboost(source, read, Path(path), parity_check, messages.append, title)
+            else:
+                needed = _needed(read, source)
+                wrap_file(source, lambda _: needed, Path(path), parity_check, messages.append, title)
         if parity_check is None:
             messages.append(f"{UNVERIFIED}; pass raw rows as check, and your own scores as against")
     finally:
@@ -90,7 +99,15 @@ def _as_array(scores: Any) -> Any:
     return array
 
 
-def _as_file(model: Any, spec: WrapSpec, scratch: Path, out: Path) -> tuple[Path, str]:
+def _needed(spec: WrapSpec | None, source: Path | None = None) -> WrapSpec:
+    if spec is None and source is not None and not source.is_file():
+        raise ExportError(f"{source}: no such file")
+    if spec is None:
+        raise SpecError("the spec is None, and only a CatBoost model, or its .cbm file, needs none")
+    return spec
+
+
+def _as_file(model: Any, spec: WrapSpec | None, scratch: Path, out: Path) -> tuple[Path, str]:
     """Its path, and what errors call it."""
     if isinstance(model, str | os.PathLike):
         if out.exists() and Path(model).exists() and out.samefile(model):
@@ -101,10 +118,14 @@ def _as_file(model: Any, spec: WrapSpec, scratch: Path, out: Path) -> tuple[Path
     elif hasattr(model, "named_modules"):
         from rawmodel.wrapping.modules import export_module  # Only a module needs torch.
 
-        export_module(model, spec, scratch)
+        export_module(model, _needed(spec), scratch)
+    elif any(each.__module__.startswith("catboost.") for each in type(model).__mro__) and hasattr(model, "is_fitted"):
+        if not model.is_fitted():
+            raise ExportError("the CatBoost model has not been trained")
+        model.save_model(str(scratch))
     else:
         raise ExportError(
-            f"wrap takes a torch module, an ONNX model or its path, not a {type(model).__name__}; "
+            f"wrap takes a torch module, an ONNX or CatBoost model or its path, not a {type(model).__name__}; "
             "convert it to ONNX first, as with onnxmltools or skl2onnx"
         )
     return scratch, "the model"

@@ -19,6 +19,7 @@ enum Function {
     Fingerprint64,
     Crc32,
     Md5,
+    City64,
 }
 
 impl FromPyObject<'_, '_> for Function {
@@ -31,6 +32,7 @@ impl FromPyObject<'_, '_> for Function {
             "fingerprint64" => Ok(Self::Fingerprint64),
             "crc32" => Ok(Self::Crc32),
             "md5" => Ok(Self::Md5),
+            "city64" => Ok(Self::City64),
             other => Err(PyValueError::new_err(format!("no hash {other}"))),
         }
     }
@@ -54,6 +56,7 @@ impl Hashing {
             Function::Fingerprint64 => farmhash2::fingerprint64(bytes) % buckets,
             Function::Crc32 => u64::from(crc32fast::hash(bytes)) % buckets,
             Function::Md5 => (u128::from_be_bytes(Md5::digest(bytes).into()) % u128::from(buckets)) as u64,
+            Function::City64 => naive_cityhash::cityhash64(bytes) % buckets,
         }) as i64
     }
 

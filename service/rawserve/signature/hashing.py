@@ -6,7 +6,7 @@ import msgspec
 
 from rawserve.signature.elements import INT64_MAX, INT64_MIN
 
-HashFunction = Literal["murmur3_32", "murmur3_64", "fingerprint64", "crc32", "md5"]
+HashFunction = Literal["murmur3_32", "murmur3_64", "fingerprint64", "crc32", "md5", "city64"]
 
 
 class Hashing(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

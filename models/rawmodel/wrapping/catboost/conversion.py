@@ -1,0 +1,105 @@
+"""From a `.cbm` file to a plain graph and a wrap spec, which are then wrapped and checked as any others are."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import onnx_ir as ir
+
+from rawmodel.drafts import writing_temporary
+from rawmodel.errors import ExportError, SpecError, nearest
+from rawmodel.wrapping.assembly import wrap_file
+from rawmodel.wrapping.catboost.cbm import read_cbm
+from rawmodel.wrapping.catboost.model import CatBoostModel
+from rawmodel.wrapping.catboost.outputs import add_outputs
+from rawmodel.wrapping.catboost.spellings import HASHING, Spelling, find_spellings
+from rawmodel.wrapping.catboost.splits import split_bits
+from rawmodel.wrapping.catboost.trees import raw_scores
+from rawmodel.wrapping.check import Check
+from rawmodel.wrapping.kinds import AnyKind, Category, Number
+from rawmodel.wrapping.spec import Part, WrapSpec
+from rawserve.artifact.rewriting.builder import OPSET, Builder
+
+_IR_VERSION = 9
+
+
+def wrap_catboost(
+    path: Path, given: WrapSpec | None, out: Path, check: Check | None, warn: Callable[[str], None], title: str = ""
+) -> list[str]:
+    """As `wrap_file`. A `given` spec adds options to the features that it names, and may choose the outputs."""
+    title = title or str(path)
+    try:
+        model = read_cbm(path)
+        spellings = find_spellings(model)
+        spec = _spec(model, spellings, given or WrapSpec({}))
+        graph = _graph(model, spellings, spec)
+    except (ExportError, SpecError) as error:
+        raise type(error)(f"{title}: {error}") from None
+    for warning in _gap_warnings(model, spellings, spec):
+        warn(warning)
+    with tempfile.TemporaryDirectory() as folder:
+        with writing_temporary("the model", ExportError):
+            ir.save(graph, plain := Path(folder, "model.onnx"))
+        lines = wrap_file(plain, lambda _: spec, out, check, warn, title)
+    # Its line for each feature tells of buckets and rows, which mean nothing to CatBoost's users.
+    return [*(_describe(name, kind) for name, kind in spec.kinds.items()), *lines[len(spec.kinds) :]]
+
+
+def _spec(model: CatBoostModel, spellings: Mapping[int, Spelling], given: WrapSpec) -> WrapSpec:
+    features = sorted([*model.numbers.values(), *model.categories.values()], key=lambda each: each.column)
+    names = [each.name for each in features]
+    if len(set(names)) < len(names):
+        raise ExportError(f"two of its features are called {next(each for each in names if names.count(each) > 1)!r}")
+    if given.inputs:
+        raise SpecError("a CatBoost model knows its own inputs; leave them out of the spec")
+    for name in given.kinds:
+        if name not in names:
+            raise SpecError(f"it has no feature {name!r}; {nearest(name, names)}")
+    kinds = {each.name: _number(each.name, given) for each in model.numbers.values()}
+    kinds |= {each.name: _category(each.name, spellings[at], given) for at, each in model.categories.items()}
+    inputs = {f"feature_{at}": (Part(name),) for at, name in enumerate(names)}
+    return WrapSpec({name: kinds[name] for name in names}, dict(inputs), outputs=given.outputs)
+
+
+def _number(name: str, given: WrapSpec) -> AnyKind:
+    if not isinstance(kind := given.kinds.get(name, Number()), Number):
+        raise SpecError(f"feature {name!r}: the model has it as a number, so its kind must be number")
+    return kind
+
+
+def _category(name: str, spelling: Spelling, given: WrapSpec) -> AnyKind:
+    kind = given.kinds.get(name)
+    if kind is not None and (not isinstance(kind, Category) or kind.has_rows):
+        raise SpecError(f"feature {name!r}: the model hashes it, so it must be a category with no vocabulary or hash")
+    options = {"default": spelling.gap} if kind is None else kind.given()
+    return Category(**options, hash=HASHING.function, buckets=HASHING.buckets)
+
+
+def _graph(model: CatBoostModel, spellings: Mapping[int, Spelling], spec: WrapSpec) -> ir.Model:
+    if not model.trees or not (model.thresholds or model.matches or model.statistics):
+        raise ExportError("it has no splits, so every row would get the same answer")
+    dtypes = {Category: ir.DataType.INT64, Number: ir.DataType.FLOAT}
+    inputs = {
+        part.feature: ir.val(name, dtypes[type(spec.kinds[part.feature])], [None])
+        for name, (part,) in spec.inputs.items()
+    }
+    op = Builder(ir.Graph(list(inputs.values()), [], nodes=[], opset_imports={"": OPSET}, name="catboost"))
+    add_outputs(op, raw_scores(op, model, split_bits(op, model, inputs, spellings)), len(model.bias), model.metadata)
+    return ir.Model(op.graph, ir_version=_IR_VERSION)
+
+
+def _gap_warnings(model: CatBoostModel, spellings: Mapping[int, Spelling], spec: WrapSpec) -> Iterator[str]:
+    for at, feature in model.categories.items():
+        kind = spec.kinds[feature.name]
+        if isinstance(kind, Category) and kind.default is None and spellings[at].maybe_gaps:
+            yield (
+                f"feature {feature.name!r}: a missing value counts as unseen, and the model knows "
+                f"{' and '.join(map(repr, spellings[at].maybe_gaps))}; "
+                "if training filled gaps with that, give it as the feature's default in a spec"
+            )
+
+
+def _describe(name: str, kind: AnyKind) -> str:
+    default = getattr(kind, "default", None)
+    gap = repr(default) if default is not None else "unseen" if isinstance(kind, Category) else "NaN"
+    return f"{name}: {kind.tag()}, {gap} when missing"
