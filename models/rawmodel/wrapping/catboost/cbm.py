@@ -23,6 +23,7 @@ from rawmodel.wrapping.catboost.model import (
     Threshold,
 )
 
+DAMAGE_ERRORS = (struct.error, LookupError, TypeError, ValueError)
 _MAGIC, _VERSION, _COUNTS_PART = b"CBM1", "FlabuffersModel_v1", "static_provider_v1"
 _EMPTY_SLOT, _LONG_SIZE, _NAN_AS_TRUE = 2**64 - 1, 2**32 - 1, 2
 
@@ -85,13 +86,8 @@ def is_cbm(path: Path) -> bool:
 
 
 def read_cbm(path: Path) -> CatBoostModel:
-    try:
-        return _read(path.read_bytes())
-    except (struct.error, LookupError, TypeError, ValueError) as error:
-        raise ExportError(f"it is damaged, or is only part of a CatBoost model ({error}); save it again") from None
-
-
-def _read(data: bytes) -> CatBoostModel:
+    """The format has no checksum, so a damaged file may raise one of `DAMAGE_ERRORS`, here or as its model is used."""
+    data = path.read_bytes()
     start, size = _size_at(data, len(_MAGIC))
     core = _Fields(data, start, _CORE)
     if (version := core.text("version")) != _VERSION:

@@ -3,13 +3,14 @@
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
 from rawmodel.drafts import writing_temporary
 from rawmodel.errors import ExportError, SpecError, nearest
 from rawmodel.wrapping.assembly import wrap_file
-from rawmodel.wrapping.catboost.cbm import read_cbm
+from rawmodel.wrapping.catboost.cbm import DAMAGE_ERRORS, read_cbm
 from rawmodel.wrapping.catboost.model import CatBoostModel
 from rawmodel.wrapping.catboost.outputs import add_outputs
 from rawmodel.wrapping.catboost.spellings import HASHING, Spelling, find_spellings
@@ -35,7 +36,11 @@ def wrap_catboost(
         graph = _graph(model, spellings, spec)
     except (ExportError, SpecError) as error:
         raise type(error)(f"{title}: {error}") from None
-    for warning in _gap_warnings(model, spellings, spec):
+    except DAMAGE_ERRORS as error:
+        raise ExportError(
+            f"{title}: it is damaged, or only part of a CatBoost model ({error}); save it again"
+        ) from None
+    for warning in _spelling_warnings(model, spellings, spec):
         warn(warning)
     with tempfile.TemporaryDirectory() as folder:
         with writing_temporary("the model", ExportError):
@@ -71,7 +76,7 @@ def _category(name: str, spelling: Spelling, given: WrapSpec) -> AnyKind:
     kind = given.kinds.get(name)
     if kind is not None and (not isinstance(kind, Category) or kind.has_rows):
         raise SpecError(f"feature {name!r}: the model hashes it, so it must be a category with no vocabulary or hash")
-    options = {"default": spelling.gap} if kind is None else kind.given()
+    options: dict[str, Any] = {"default": spelling.gap} | ({} if kind is None else kind.given())
     return Category(**options, hash=HASHING.function, buckets=HASHING.buckets)
 
 
@@ -88,7 +93,7 @@ def _graph(model: CatBoostModel, spellings: Mapping[int, Spelling], spec: WrapSp
     return ir.Model(op.graph, ir_version=_IR_VERSION)
 
 
-def _gap_warnings(model: CatBoostModel, spellings: Mapping[int, Spelling], spec: WrapSpec) -> Iterator[str]:
+def _spelling_warnings(model: CatBoostModel, spellings: Mapping[int, Spelling], spec: WrapSpec) -> Iterator[str]:
     for at, feature in model.categories.items():
         kind = spec.kinds[feature.name]
         if isinstance(kind, Category) and kind.default is None and spellings[at].maybe_gaps:
@@ -96,6 +101,11 @@ def _gap_warnings(model: CatBoostModel, spellings: Mapping[int, Spelling], spec:
                 f"feature {feature.name!r}: a missing value counts as unseen, and the model knows "
                 f"{' and '.join(map(repr, spellings[at].maybe_gaps))}; "
                 "if training filled gaps with that, give it as the feature's default in a spec"
+            )
+        if spellings[at].has_unfound_codes:
+            yield (
+                f"feature {feature.name!r}: training spelt whole numbers as floats, and not all could be found; "
+                'have clients send such a value as a string, as in "250000.0"'
             )
 
 

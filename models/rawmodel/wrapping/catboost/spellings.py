@@ -1,6 +1,7 @@
-"""How training spelt gaps and booleans. A model holds no strings, but it shows whether it has seen a string's hash."""
+"""How training spelt gaps, booleans and whole numbers. A model has no strings, but shows which hashes it has seen."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,20 +13,27 @@ from rawmodel.wrapping.catboost.statistics import condition_sums, feature_weight
 from rawserve.signature.hashing import Hashing
 
 HASHING = Hashing(function="city64", buckets=2**32)
-_GAPS = ("", "nan", "NaN", "<NA>", "null", "NULL", "missing", "Missing", "MISSING", "__missing__", "None")
+_GAP_RANKS = (("nan", "NaN", "<NA>", "__missing__"), ("", "null", "NULL", "missing", "Missing", "MISSING"), ("None",))
+"""The surest first. Beside a spelling of an earlier rank, a later one is a value."""
+_GAPS = tuple(text for rank in _GAP_RANKS for text in rank)
 _MAYBE_GAPS = ("NA", "N/A", "n/a", "none", "unknown", "Unknown", "UNKNOWN", "?", "-1", "-999")
 """Each is as likely to be a value of its own."""
 _WORDS = (("false", "true"), ("False", "True"), ("FALSE", "TRUE"))
 _BOOLEANS = (*_WORDS, ("0", "1"))
 _MOST_BOOLEAN_VALUES, _MOST_CONDITIONS = 3, 4
+_CODES, _LEAST_CODE_SHARE = range(-1000, 100_000), 0.01
 
 
 class Spelling(NamedTuple):
-    """One feature's: the category for a missing value, others that may have been, and what a boolean's words mean."""
+    """One feature's: the category for a missing value, others that may have been, and what other spellings mean.
+
+    `has_unfound_codes` says that whole numbers were spelt as `12.0`, and that `aliases` may not have them all.
+    """
 
     gap: str | None
     maybe_gaps: list[str]
     aliases: dict[str, str]
+    has_unfound_codes: bool
 
 
 def hashes_of(texts: Iterable[str]) -> NDArray[np.int64]:
@@ -41,21 +49,39 @@ def find_spellings(model: CatBoostModel) -> dict[int, Spelling]:
     hashes, spellings = hashes_of(texts), {}
     for feature, own in seen.items():
         is_known = np.isin(hashes, own) if len(own) else _seen_in_pairs(hashes, feature, tables, seen)
-        spellings[feature] = _spelling([text for text, known in zip(texts, is_known, strict=True) if known], len(own))
+        known = [text for text, has in zip(texts, is_known, strict=True) if has]
+        surest = next(filter(None, ([text for text in rank if text in known] for rank in _GAP_RANKS)), [])
+        gap, codes = surest[0] if len(surest) == 1 else None, _code_aliases(own)
+        spellings[feature] = Spelling(
+            gap,
+            [] if gap is not None else [text for text in known if text in (*_GAPS, *_MAYBE_GAPS)],
+            codes | _boolean_aliases(known, len(own)),
+            bool(codes) and len(codes) + (gap is not None) < len(own),
+        )
     return spellings
 
 
-def _spelling(known: list[str], values: int) -> Spelling:
-    gaps = [text for text in known if text in _GAPS]
-    # Beside a surer spelling of a gap, `None` is a value.
-    gaps = [text for text in gaps if text != "None"] or gaps
-    gap = gaps[0] if len(gaps) == 1 else None
-    maybe_gaps = [] if gap is not None else [text for text in known if text in (*_GAPS, *_MAYBE_GAPS)]
+def _boolean_aliases(known: list[str], values: int) -> dict[str, str]:
     pairs = [pair for pair in _BOOLEANS if not set(pair).isdisjoint(known)]
     if len(pairs) != 1 or values > _MOST_BOOLEAN_VALUES:
-        return Spelling(gap, maybe_gaps, {})
-    aliases = {word: own for words in _WORDS for word, own in zip(words, pairs[0], strict=True) if word != own}
-    return Spelling(gap, maybe_gaps, aliases)
+        return {}
+    return {word: own for words in _WORDS for word, own in zip(words, pairs[0], strict=True) if word != own}
+
+
+@cache
+def _float_code_hashes() -> NDArray[np.int64]:
+    return hashes_of(f"{code}.0" for code in _CODES)
+
+
+def _code_aliases(seen: NDArray[np.int64]) -> dict[str, str]:
+    """One gap makes a data frame's whole numbers floats, so that training has `12.0` where a request has `12`.
+
+    Among many values a few hashes match by chance, which are far less than `_LEAST_CODE_SHARE` of them.
+    """
+    codes = [str(_CODES[at]) for at in np.flatnonzero(np.isin(_float_code_hashes(), seen)).tolist()]
+    if len(codes) <= _LEAST_CODE_SHARE * len(seen):
+        return {}
+    return {code: f"{code}.0" for code, has in zip(codes, np.isin(hashes_of(codes), seen), strict=True) if not has}
 
 
 def _stored_hashes(

@@ -36,7 +36,7 @@ def split_bits(
 
 
 def _hashes(op: Builder, unsigned: Sequence[ir.Value], spellings: Mapping[int, Spelling]) -> ir.Value:
-    """Signed, and with each spelling of a boolean changed to that of training."""
+    """Signed, and with each alias changed to the spelling of training."""
     stacked, half = op.stack(unsigned), HASHING.buckets // 2
     hashes = op("Sub", op("Mod", op("Add", stacked, half), HASHING.buckets), half)
     if not any(each.aliases for each in spellings.values()):
@@ -44,7 +44,9 @@ def _hashes(op: Builder, unsigned: Sequence[ir.Value], spellings: Mapping[int, S
     salts, aliases = HASHING.buckets * np.arange(len(spellings)), [each.aliases for each in spellings.values()]
     keys = np.concatenate([hashes_of(own) + salt for own, salt in zip(aliases, salts, strict=True)])
     changes = np.concatenate([hashes_of(own.values()) - hashes_of(own) for own in aliases])
-    return op("Add", hashes, op.encode_labels(op("Add", hashes, salts[:, None]), *stored_pairs(keys, changes)))
+    keys, firsts = np.unique(keys, return_index=True)  # Two aliases may have one hash.
+    pairs = stored_pairs(keys, changes[firsts])
+    return op("Add", hashes, op.encode_labels(op("Add", hashes, salts[:, None]), *pairs))
 
 
 def _thresholds(op: Builder, model: CatBoostModel, inputs: Mapping[str, ir.Value]) -> ir.Value:

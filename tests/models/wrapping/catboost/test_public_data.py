@@ -21,6 +21,8 @@ def assert_served(model, raw, prepared, folder):
         answers = [each for start in range(0, len(rows), 1000) for each in server.predict(rows[start : start + 1000])]
         assert all(server.metric("feature_missing_total", feature=name) for name in raw.columns[raw.isna().any()])
     assert_same(answers, model, prepared)
+    differences = [each["probabilities"].popitem()[1] for each in answers] - model.predict_proba(prepared)[:, 1]
+    print(f"{len(rows):,} rows differ by {abs(differences).max():.1e} at most")
 
 
 def assert_recipe_is_served(ratings, folder, **settings):
@@ -48,5 +50,5 @@ def test_a_default_model_on_tate(public_data, tmp_path):
     prepared = raw.fillna(dict.fromkeys(TATE_CATEGORIES, "nan"))
     model = CatBoostClassifier(cat_features=TATE_CATEGORIES, **QUIET)
     model.fit(prepared[~is_held_out], works["year"][~is_held_out] >= 1960)
-    assert raw[is_held_out][["medium", "width_mm"]].isna().any().all()
+    assert raw[is_held_out][["classification", "width_mm"]].isna().any().all()
     assert_served(model, raw[is_held_out], prepared[is_held_out], tmp_path)

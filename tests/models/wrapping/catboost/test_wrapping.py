@@ -86,6 +86,20 @@ def test_a_boolean_category_means_what_it_did_in_training(spell, one_hot, tmp_pa
         assert_same(file.predict(as_rows(frame)), model, spelt)
 
 
+def test_whole_numbers_that_a_gap_made_floats_in_training_are_found(tmp_path):
+    train, others = (each.assign(user=each["age"].where(each["age"] != 3) * 700) for each in (TRAIN, OTHERS))
+    model = fit(CatBoostRegressor, train.assign(user=train["user"].map(str)), SIGNAL + train["user"].fillna(1) % 3)
+    file, spelt = wrapped(model, tmp_path), others.assign(user=others["user"].map(str))
+    for frame in (others, others.astype({"user": "Int64"}), spelt):
+        assert_same(file.predict(as_rows(frame)), model, spelt)
+
+
+def test_float_spelt_numbers_too_large_to_find_are_warned_of(tmp_path):
+    model = fit(CatBoostRegressor, TRAIN.assign(user=(10 ** TRAIN["age"]).map(str)), SIGNAL + TRAIN["age"] % 2)
+    with pytest.warns(UserWarning, match="'user': training spelt whole numbers as floats"):
+        wrapped(model, tmp_path)
+
+
 def test_the_word_true_stays_a_word_among_other_categories(tmp_path):
     model, frame = filled_with("1"), OTHERS.replace({"colour": {"a": "True", "b": "1"}})
     assert_same(wrapped(model, tmp_path).predict(as_rows(frame)), model, frame)
@@ -102,8 +116,8 @@ def test_the_command_checks_a_saved_model_where_catboost_is_not_installed(classi
 
 
 def test_the_check_refuses_scores_from_another_model(classifier, tmp_path):
-    with pytest.raises(rm.ExportError, match="400 of 400 rows differ"):
-        rm.wrap(classifier, None, tmp_path / "m.onnx", check=OTHERS, against=np.linspace(2, 3, 400))
+    with pytest.raises(rm.ExportError, match="5 of 5 rows differ"):
+        rm.wrap(classifier, None, tmp_path / "m.onnx", check=OTHERS[:5], against=np.linspace(2, 3, 5))
     assert not (tmp_path / "m.onnx").exists()
 
 
@@ -112,7 +126,9 @@ def test_text_and_embedding_features_are_refused_by_name(kind, tmp_path):
     values = [f"good {x} film" if kind == "text" else [x, 1.0 - x] for x in classes_of(SIGNAL, 2)]
     options = {f"{kind}_features": ["review"], "iterations": 2}
     model = fit(CatBoostClassifier, TRAIN.assign(review=values), classes_of(SIGNAL, 2), **options)
-    with pytest.raises(rm.ExportError, match=f"only CatBoost itself can work out the {kind} feature 'review';"):
+    with pytest.raises(
+        rm.ExportError, match=f"^the model: only CatBoost itself can work out the {kind} feature 'review';"
+    ):
         rm.wrap(model, None, tmp_path / "m.onnx")
 
 
