@@ -36,7 +36,7 @@ def wait_for(condition, timeout_s=60):
     return result
 
 
-def sum_of(scrape, name, **labels):
+def sum_of(scrape, name, /, **labels):
     """The sum of the samples of `rawserve_<name>` that have these labels."""
     lines = [line for line in scrape.splitlines() if line.startswith(f"rawserve_{name}")]  # The parser is slow.
     return sum(
@@ -93,7 +93,7 @@ class Server:
         assert reply.status_code == 200, reply.text
         return reply.json()["predictions"]
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         return sum_of(self.client.get("/metrics").text, name, **labels)
 
     def worker_pids(self):

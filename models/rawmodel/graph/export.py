@@ -1,7 +1,7 @@
 """A PyTorch model to one ONNX file, which is checked before it replaces anything."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,6 +13,7 @@ import torch
 from rawmodel.drafts import writing
 from rawmodel.errors import ExportError
 from rawmodel.features.spec import Features
+from rawmodel.graph.baseline import RowSample, with_baseline
 from rawmodel.graph.failures import explaining_failures
 from rawmodel.graph.lowering import lower
 from rawmodel.graph.modules import evaluating_on_cpu, unwrapped
@@ -43,7 +44,8 @@ def export(
         model: A module that holds an `Encoder`. Its `forward` takes a `Batch` of B rows, and returns a tensor
             `[B, ...]`, which is named `output`, or a dict of such tensors by name.
         path: The file to write.
-        examples: Raw rows of your own, on which to compare the file with PyTorch as well.
+        examples: Raw rows of your own, on which to compare the file with PyTorch as well. With 100 or more, they
+            also give the file its baseline for drift, so they should be a fair sample of your traffic.
 
     Raises:
         ExportError: If the model cannot be exported, or the file's answers differ from PyTorch's. Where one line
@@ -78,8 +80,12 @@ def export_model(
     training_missing_rates: Mapping[str, float] | None = None,
     class_outputs: Mapping[str, Sequence[str]] | None = None,
     ignored: Sequence[str] = (),
+    add_baseline: Callable[[Manifest, Model, Features], Manifest] | None = None,
 ) -> None:
-    """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file."""
+    """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file.
+
+    `add_baseline` is for a baseline that does not come from the examples.
+    """
     model, target = unwrapped(model), Path(path)
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
@@ -103,21 +109,28 @@ def export_model(
         decoded = traced.decoded
         del traced, lowered
 
-        def checked(kernels: bool) -> Parity:
+        def checked(kernels: bool) -> tuple[Parity, Model]:
             saved = Model(draft, choose_device("cpu"), 1, kernels, map_data=True)
             parity = Parity(model, features, saved, class_outputs or {}, decoded)
             parity.check(rows)
-            return parity
+            return parity, saved
 
         try:
             onnx.checker.check_model(draft, full_check=True)
             checked(kernels=True)
-            probe = checked(kernels=False).probe()  # It holds the answers of the standard nodes.
+            parity, saved = checked(kernels=False)
+            final = msgspec.structs.replace(manifest, probe=parity.probe())  # It holds the standard nodes' answers.
+            if add_baseline is None:
+                (sample := RowSample(saved.signature)).add(rows)
+                final = with_baseline(final, saved, sample)
+            else:
+                final = add_baseline(final, saved, features)
+            del parity, saved
         except (ModelError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             cause = str(error).removeprefix(f"{draft}: ")
             raise ExportError(f"the exported graph does not run: {cause}") from None
         with writing(target, ExportError):
-            replace_manifest(draft, manifest, msgspec.structs.replace(manifest, probe=probe))
+            replace_manifest(draft, manifest, final)
 
 
 def _marked(feature: Any, thousands_points: Collection[str]) -> Any:

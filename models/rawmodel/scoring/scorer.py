@@ -12,6 +12,7 @@ from rawmodel.readers.dialect import Dialect
 from rawmodel.readers.parts import Paths, source_name
 from rawmodel.readers.read_warnings import ReadWarnings
 from rawmodel.readers.sources import iter_chunks
+from rawmodel.scoring.drift import Drift
 from rawmodel.scoring.kept import KeptColumns
 from rawmodel.scoring.scorecard import Scorecard
 from rawmodel.scoring.unknowns import UnknownValues
@@ -39,6 +40,7 @@ class Scorer:
         self._model, self._source, self._dialect, self._name = model, source, dialect, source_name(source)
         self._columns: dict[str, None] = {}
         self._unknowns, self._warnings = UnknownValues(model), ReadWarnings()
+        self._drift = Drift(model.manifest)
         self._missing = np.zeros(len(model.signature.features), np.int64)
         self._outputs = [output.name for output in model.manifest.outputs]
         scorecard = Scorecard(model.manifest.label) if model.manifest.label else None
@@ -90,6 +92,7 @@ class Scorer:
             elif missing == self.rows > 1:
                 yield f"{show(name)} is empty in every row, so it was scored as missing"
         yield from self._unknowns.warnings()
+        yield from self._drift.warnings()
         if self._scorecard:
             yield from self._scorecard.warnings()
 
@@ -141,4 +144,5 @@ class Scorer:
         result = self._model.run(batch)
         self._missing += count_gaps(self._model.signature, batch)
         self._unknowns.add(batch, result.unknown)
+        self._drift.add(batch, result.arrays)
         return result.arrays

@@ -12,6 +12,7 @@ from rawmodel.features.spec import Features
 from rawmodel.graph.export import export_model
 from rawmodel.nn.growth import carry_weights
 from rawmodel.training import diagnostics, guard
+from rawmodel.training.baseline_rows import BaselineRows
 from rawmodel.training.checkpoint import Checkpoint
 from rawmodel.training.evaluation import Evaluation, Validation
 from rawmodel.training.network import Network
@@ -48,6 +49,7 @@ class Trained:
     refit: bool
     earlier: list[Score]
     cut: str | None
+    baseline_rows: BaselineRows
 
     @property
     def features(self) -> Features:
@@ -70,6 +72,7 @@ class Trained:
             training_missing_rates=self.training.missing_rates,
             class_outputs={"label": label.classes} if self.network.task.has_label_output else {},
             ignored=self.plan.ignored,
+            add_baseline=self.baseline_rows.add_to,
         )
 
 
@@ -111,6 +114,9 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
                 f"only {100 * share:.2g}% of its change from the checkpoint; were rows lost? --force keeps it all"
             )
         evaluation = validation.evaluate()
+        baseline_rows = BaselineRows(
+            split.validation, loop.averaged.encoder.features.vocabularies, dataset.data.split_by
+        )
         log.warn(*diagnostics.result_warnings(evaluation, split))
         # Past this size the validation rows are too small a share to be worth a second run.
         total = sum(plan.target.counts)
@@ -119,7 +125,9 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
             loop = TrainLoop(_start(plan, task, split, split.mixed()), split.mixed(), spool, workers, schedule, learnt)
             loop.run(math.ceil(kept.epochs * total / schedule.batch_rows))
     earlier = checks.earlier if checks else []
-    return Trained(plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut)
+    return Trained(
+        plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut, baseline_rows
+    )
 
 
 def _describe_sides(split: Split, training: SplitSummary, validation: SplitSummary, workers: Workers) -> str:

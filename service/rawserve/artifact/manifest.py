@@ -1,6 +1,7 @@
 """The JSON that a model file carries in its metadata."""
 
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,7 +21,9 @@ FORMAT, COMPILED_FORMAT = 2, 3
 FUNCTION_DOMAIN = "rawserve"
 PRIVATE_PREFIX = "__"
 UNKNOWN_COUNTS = "__unknown"
+MOST_BINS = 12
 _MAX_OUTPUT_VALUES = 2**40
+_Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _FunctionName = Annotated[str, msgspec.Meta(pattern=r"^\w+$", max_length=32)]
 
 
@@ -92,6 +95,30 @@ class Catalogue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     most_values: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
+class Distribution(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How one number is spread. A bin runs from its edge up to the next, and the first and the last are open.
+
+    `shares` are of the values, and `missing` is of the rows. An output's `percentiles` are the middles of 100 equal
+    parts of its values, by which two files with other edges are compared.
+    """
+
+    edges: Annotated[tuple[float, ...], msgspec.Meta(min_length=1, max_length=MOST_BINS - 1)]
+    shares: tuple[_Share, ...]
+    missing: _Share = 0
+    percentiles: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.shares) != len(self.edges) + 1 or any(low >= high for low, high in pairwise(self.edges)):
+            raise ValueError("a distribution needs rising edges, and one share more than it has edges")
+
+
+class Baseline(msgspec.Struct, frozen=True):
+    """The distributions that drift is measured against, by a feature's name or `outputs.NAME`, from so many rows."""
+
+    rows: int
+    distributions: dict[str, Distribution]
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """A model's features and outputs, and what else its graph cannot say.
 
@@ -106,6 +133,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     `checked_rows` is for a wrapped file: how many rows got their owner's scores, and so 0 if it is unverified.
 
+    Any format may have a `baseline`, which a server that does not know it skips.
+
     Format 3 adds the `context` and the `catalogue`. Its features hold their bounds, and its outputs their roles.
     """
 
@@ -115,7 +144,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     counted: tuple[str, ...] = ()
     label: Label | None = None
     validation_unknown_rates: dict[str, float] = {}
-    training_missing_rates: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
+    training_missing_rates: dict[str, _Share] = {}
     probe: Probe | None = None
     data: DataFile | None = None
     kernels: tuple[_FunctionName, ...] = ()
@@ -125,6 +154,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     checked_rows: int | msgspec.UnsetType = msgspec.UNSET
     context: ContextSpread | msgspec.UnsetType = msgspec.UNSET
     catalogue: Catalogue | msgspec.UnsetType = msgspec.UNSET
+    baseline: Baseline | msgspec.UnsetType = msgspec.UNSET
 
     def __post_init__(self) -> None:
         names = {feature.name for feature in self.features}

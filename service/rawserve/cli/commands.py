@@ -14,6 +14,7 @@ from rawserve import ModelError, __version__, load
 from rawserve.artifact.compatibility import breaking_changes
 from rawserve.artifact.description import describe
 from rawserve.bench.errors import BenchError
+from rawserve.cli.baselines import describe_shift, score_shifts
 from rawserve.cli.bench import bench
 from rawserve.cli.inspection import render
 from rawserve.server.startup import start
@@ -75,19 +76,30 @@ def inspect_model(
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     embeddings: Annotated[str, typer.Option(help="On a GPU, where the tables are: auto, gpu or cpu.")] = "auto",
     against: Annotated[
-        Path | None, typer.Option(help="An older file. List what would break its clients, and exit with 3 if anything.")
+        Path | None,
+        typer.Option(
+            help="An older file. Compare the scores, list what would break its clients, and exit with 3 if any."
+        ),
     ] = None,
 ) -> None:
-    """Show a model's features and outputs, which kernels run, and which nodes stay on the CPU."""
+    """Show a model's features, outputs and baseline, which kernels run, and which nodes stay on the CPU."""
     opened = partial(load, device=device, embeddings=embeddings, map_data=True)  # It only looks.
     if against is not None:
-        changes = breaking_changes(opened(against).manifest, opened(model).manifest)
-        listing = {"changes": [{"feature": change.name, "cause": change.cause} for change in changes]}
+        old, new = opened(against).manifest, opened(model).manifest
+        changes, shifts = breaking_changes(old, new), score_shifts(old, new)
+        listing = {"changes": [{"feature": change.name, "cause": change.cause} for change in changes], "scores": shifts}
         text = "\n".join(map(str, changes)) or f"{model} takes every request that {against} takes"
-        echo(json.dumps(listing, indent=2) if as_json else text)
+        lines = [text, *map(describe_shift, shifts)]
+        if bool(old.baseline) != bool(new.baseline):
+            lines.append(f"the scores are not compared, since {model if old.baseline else against} has no baseline")
+        echo(json.dumps(listing, indent=2) if as_json else "\n".join(lines))
         raise typer.Exit(_BREAKS_CLIENTS if changes else 0)
-    description = describe(opened(model))
-    echo(json.dumps(description, indent=2) if as_json else "\n".join(render(description)))
+    description = describe(loaded := opened(model))
+    echo(
+        json.dumps(description, indent=2)
+        if as_json
+        else "\n".join(render(description, loaded.manifest.baseline or None))
+    )
 
 
 app.command()(bench)

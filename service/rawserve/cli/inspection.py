@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from rawserve.artifact.devices import CPU
+from rawserve.artifact.manifest import Baseline
 from rawserve.artifact.pipeline import FORM_WORDS
+from rawserve.cli.baselines import baseline_cells
 
 _OPTIONS = ("shape", "tokeniser", "max_length", "separator", "tidy", "lower", "padded", "required")
 
 
-def render(description: dict[str, Any]) -> Iterator[str]:
+def render(description: dict[str, Any], baseline: Baseline | None = None) -> Iterator[str]:
     yield (
         f"manifest   format {description['format']}" if description["format"] else "manifest   none (a plain ONNX file)"
     )
@@ -48,6 +50,9 @@ def render(description: dict[str, Any]) -> Iterator[str]:
     yield from _table(
         [[one["name"], one["dtype"], str(["B", *one["shape"]]).replace("'", "")] for one in description["outputs"]]
     )
+    if baseline:
+        yield f"\nbaseline, from {baseline.rows:,} rows"
+        yield from _table(list(baseline_cells(baseline)))
     yield f"\nexample\n  {json.dumps(description['example'])}"
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import Literal
+from weakref import WeakSet
 
 import numpy as np
 from prometheus_client import Metric, generate_latest
@@ -13,6 +14,7 @@ from prometheus_client.utils import floatToGoString
 
 from rawserve._core import Tally
 from rawserve.artifact.manifest import Manifest
+from rawserve.serving.metrics.distributions import SamplingBudget, by_bin
 from rawserve.serving.metrics.families import FAMILIES, SECONDS, Family, series_of
 from rawserve.serving.metrics.recorders import ModelMetrics, VersionMetrics
 from rawserve.serving.metrics.store import CellStore, Region
@@ -59,6 +61,7 @@ class Metrics(Collector):
         self._store = store
         self._models: dict[str, ModelMetrics] = {}
         self._slots = VersionSlots(store)
+        self._budgets: WeakSet[SamplingBudget] = WeakSet()
         self.worker = WorkerMetrics(store)
 
     def of(self, model: str) -> ModelMetrics:
@@ -68,14 +71,14 @@ class Metrics(Collector):
         return self._models[model]
 
     def of_version(self, model: str, version: str, manifest: Manifest) -> VersionMetrics:
-        return VersionMetrics(self.of(model), self._slots.take(model, version), manifest)
+        return VersionMetrics(self.of(model), self._slots.take(model, version), manifest, self._budgets)
 
     def scrape(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         totals: dict[str, dict[tuple[str, ...], list[float]]] = defaultdict(dict)
-        for series, cells in series_by_version(self._store.regions):
+        for series, cells in by_bin(series_by_version(self._store.regions)):
             total = totals[series.metric].get(series.labels, 0.0)
             totals[series.metric][series.labels] = FAMILIES[series.metric].across_workers(total, cells).tolist()
         for name in ("model_info", "schema_changed"):
@@ -106,5 +109,5 @@ def _expose(name: str, family: Family, totals: dict[tuple[str, ...], list[float]
         return summary
     metric = (CounterMetricFamily if family.type == "counter" else GaugeMetricFamily)(name, family.help, labels=names)
     for labels, cells in totals.items():
-        metric.add_metric(labels, cells[0])
+        metric.add_metric(labels, cells[-1])
     return metric

@@ -21,7 +21,7 @@ class Family(NamedTuple):
     """One metric's definition.
 
     `labels` follow `model`, unless it is about a whole worker. A histogram's cells are its buckets, the overflow
-    bucket, and the sum. A summary's are its count and its sum.
+    bucket, and the sum. A summary's are its count and its sum. A counter or a gauge is its last cell.
 
     `across_workers` is `maximum` for what each worker repeats, so that several look like one. A family that
     `is_by_version` has `version` as its first label, and is shown only while that version is live.
@@ -57,6 +57,13 @@ FAMILIES = {
     "version_requests_total": _by_version("counter", "Requests that went to the version, by HTTP status.", "status"),
     "version_duration_seconds": _by_version("histogram", "Their time, from first byte to reply.", buckets=SECONDS),
     "prediction": _by_version("summary", "The values of an output that is one number a row.", "output"),
+    "prediction_positive_total": _by_version("counter", "The sum of such an output's values above 0.", "output"),
+    "prediction_negative_total": _by_version("counter", "The sum of those below 0, without its sign.", "output"),
+    "version_feature_values_total": _by_version("counter", "Values that the version looked up.", "feature"),
+    "version_feature_unknown_total": _by_version("counter", "Those that its vocabulary lacks.", "feature"),
+    "distribution_total": _by_version("counter", "Rows in each bin of the baseline, sampled.", "name", "bin"),
+    "distribution_baseline": _by_version("gauge", "The bin's share of the baseline's rows.", "name", "bin"),
+    "distribution_batches_total": _by_version("counter", "Batches that were counted into the bins."),
     "shadow_difference": _by_version("summary", "A shadow's absolute difference from the answer, by row.", "output"),
     "shadow_skipped_total": _by_version("counter", "Rows that a shadow did not score.", "reason"),
     "schema_changed": _by_version("gauge", "1 if this breaks clients of the version before.", "feature"),

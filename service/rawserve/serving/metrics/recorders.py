@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from time import monotonic
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
+from weakref import WeakSet
 
 import numpy as np
 
 from rawserve._core import Tally
+from rawserve.artifact.drift import BinCounter, Counts
 from rawserve.artifact.manifest import Manifest
 from rawserve.artifact.parameters import single_numbers
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.jobs import Job
+from rawserve.serving.metrics.distributions import DistributionMetrics, SamplingBudget
 from rawserve.serving.metrics.families import FAMILIES, SECONDS, STAGES, USUAL_STATUSES, series_of
 from rawserve.serving.metrics.store import Cells, CellStore, Series
 from rawserve.serving.metrics.version_slots import VersionSlot
@@ -45,6 +48,15 @@ class ModelMetrics:
 
 
 SkipReason = Literal["busy", "refused", "failed"]
+_SIGNS = np.array([[1.0], [-1.0]])
+
+
+class Observation(NamedTuple):
+    """What a shadow's batch adds to its version's metrics, without the batch's tensors."""
+
+    lookups: list[int]
+    summarised: list[np.ndarray]
+    bins: Counts | None
 
 
 class VersionMetrics:
@@ -53,7 +65,9 @@ class VersionMetrics:
     Series that a batch records together lie side by side, so that the core adds to them in one call.
     """
 
-    def __init__(self, model: ModelMetrics, slot: VersionSlot, manifest: Manifest) -> None:
+    def __init__(
+        self, model: ModelMetrics, slot: VersionSlot, manifest: Manifest, budgets: WeakSet[SamplingBudget]
+    ) -> None:
         self.of_model = model
         self.queue_rows = model.cells("queue_rows")
         self.output_names = [output.name for output in manifest.outputs]
@@ -71,21 +85,41 @@ class VersionMetrics:
         self._features = self._tally(counts + [model.series("feature_unknown_total", at) for at in manifest.counted])
         numbers = single_numbers(manifest.outputs)
         self._summarised = [self.output_names.index(name) for name in numbers]
-        self.predictions = self._tally([slot.series("prediction", name) for name in numbers])
+        halves = "prediction_positive_total", "prediction_negative_total"
+        self._predictions = self._tally(
+            [slot.series(metric, name)._replace(width=2) for name in numbers for metric in ("prediction", *halves)]
+        )
+        positions = {feature.name: position for position, feature in enumerate(manifest.features)}
+        self._counted = [positions[name] for name in manifest.counted]
+        kinds = "version_feature_values_total", "version_feature_unknown_total"
+        self._lookups = self._tally([slot.series(kind, name) for kind in kinds for name in manifest.counted])
+        self._distributions = None
+        if (counter := BinCounter(manifest)).distributions:
+            self._distributions = DistributionMetrics(model.store, slot, counter, SamplingBudget(budgets, monotonic()))
         self._gauges: list[Cells] = []
         self._schema_changes: list[Cells] = []
 
     def cells(self, metric: str, *labels: str) -> Cells:
         return self.of_model.store.cells(self._slot.series(metric, *labels))
 
-    def summarised(self, arrays: Arrays) -> list[np.ndarray]:
-        """The outputs that `predictions` takes."""
-        return [arrays[position] for position in self._summarised]
-
     def record_batch(self, batch: Batch, unknown: Sequence[int], arrays: Arrays) -> None:
         self._batch_rows.observe([(batch.rows,)])
         self._features.add([*batch.present, *batch.missing, *unknown])
-        self.predictions.summarise([arrays[position] for position in self._summarised])
+        self._lookups.add(self._looked_up(batch, unknown))
+        self._predictions.summarise(self._with_halves(arrays))
+        if self._distributions is not None:
+            self._distributions.sample(batch, arrays)
+
+    def observe(self, batch: Batch, unknown: Sequence[int], arrays: Arrays) -> Observation:
+        """Safe on any thread. Every batch is counted into the bins, since a shadow has its own budget of time."""
+        bins = None if self._distributions is None else self._distributions.counter.count(batch, arrays)
+        return Observation(self._looked_up(batch, unknown), self._with_halves(arrays), bins)
+
+    def record_observation(self, observation: Observation) -> None:
+        self._lookups.add(observation.lookups)
+        self._predictions.summarise(observation.summarised)
+        if self._distributions is not None and observation.bins is not None:
+            self._distributions.add(observation.bins)
 
     def record_answers(self, jobs: Sequence[Job], collate_s: float, infer_s: float, encode_s: float) -> None:
         """The requests that one batch answered, and the time that they spent in it together."""
@@ -123,6 +157,17 @@ class VersionMetrics:
         for cells in self._schema_changes:
             cells[0] = 1
 
+    def _looked_up(self, batch: Batch, unknown: Sequence[int]) -> list[int]:
+        return [*map(batch.present.__getitem__, self._counted), *unknown]
+
+    def _with_halves(self, arrays: Arrays) -> list[np.ndarray]:
+        """Each output that is one number a row, then its positive part, then its negative part without the sign."""
+        found = []
+        for position in self._summarised:
+            halves = np.maximum(arrays[position].ravel() * _SIGNS, 0.0)
+            found += arrays[position], halves[0], halves[1]
+        return found
+
     def _tally(self, series: list[Series], buckets: Sequence[float] = ()) -> Tally:
         return Tally(np.asarray(self.of_model.store.cells(*series)), buckets)
 
@@ -132,9 +177,9 @@ class ShadowMetrics:
         self._version = version
         self.skipped = {reason: version.cells("shadow_skipped_total", reason) for reason in get_args(SkipReason)}
 
-    def record(self, summarised: Iterable[list[np.ndarray]], differences: dict[int, tuple[int, float]]) -> None:
-        for arrays in summarised:
-            self._version.predictions.summarise(arrays)
+    def record(self, observations: Iterable[Observation], differences: dict[int, tuple[int, float]]) -> None:
+        for observation in observations:
+            self._version.record_observation(observation)
         for position, (rows, total) in differences.items():
             cells = self._version.cells("shadow_difference", self._version.output_names[position])
             cells[0] += rows

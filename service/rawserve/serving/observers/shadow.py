@@ -12,14 +12,12 @@ from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
-import numpy as np
-
 from rawserve._core import Columns, all_finite
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.predictions import Arrays, in_order
 from rawserve.serving.batching.spare_time import GilSharer
 from rawserve.serving.jobs import Decoder, Job, Observer, SentRequest
-from rawserve.serving.metrics.recorders import ShadowMetrics, SkipReason
+from rawserve.serving.metrics.recorders import Observation, ShadowMetrics, SkipReason
 from rawserve.serving.observers.differences import Differences, LiveAnswer, Pairs, add_differences, pair_outputs
 from rawserve.serving.versions import ModelVersion
 from rawserve.signature.batch import measure
@@ -47,7 +45,7 @@ class _Copy(NamedTuple):
 class _Outcome:
     """Of the copies that were scored together."""
 
-    scored: list[list[np.ndarray]] = field(default_factory=list)
+    scored: list[Observation] = field(default_factory=list)
     differences: Differences = field(default_factory=dict)
     skipped: Counter[SkipReason] = field(default_factory=Counter)
     causes: dict[SkipReason, str] = field(default_factory=dict)
@@ -153,7 +151,7 @@ class Shadow:
     def _score(self, group: list[tuple[_Copy, Columns]], outcome: _Outcome) -> None:
         """If a group fails, each half runs again, so that one request costs the others nothing."""
         try:
-            arrays = self._run([columns for _, columns in group])
+            arrays, observations = self._run([columns for _, columns in group])
         except ModelError as error:
             if len(group) == 1:
                 _skip(outcome, "failed", group[0][0].rows, error)
@@ -161,20 +159,25 @@ class Shadow:
                 self._score(group[: len(group) // 2], outcome)
                 self._score(group[len(group) // 2 :], outcome)
             return
-        outcome.scored.append(self.served.metrics.summarised(arrays))
+        outcome.scored += observations
         add_differences(outcome.differences, arrays, [copy.live for copy, _ in group])
 
-    def _run(self, parts: list[Columns]) -> Arrays:
-        model = self.served.model
+    def _run(self, parts: list[Columns]) -> tuple[Arrays, list[Observation]]:
+        model, observations = self.served.model, []
+
+        def run(*columns: Columns) -> Arrays:
+            result = model.run(batch := model.signature.collate_for_session(*columns))
+            observations.append(self.served.metrics.observe(batch, result.unknown, result.arrays))
+            return result.arrays
+
         if len(parts) > 1:
-            arrays = model.run(model.signature.collate_for_session(*parts)).arrays
+            arrays = run(*parts)
         else:
             pieces = list(cut(parts[0], self._limits))
-            answers = [model.run(model.signature.collate_for_session(piece.columns)).arrays for piece in pieces]
-            arrays = in_order(answers, [piece.positions for piece in pieces])
+            arrays = in_order([run(piece.columns) for piece in pieces], [piece.positions for piece in pieces])
         if not all_finite(arrays):
             raise ModelError("an output is not finite")
-        return arrays
+        return arrays, observations
 
     def _record(self, outcome: _Outcome, rows: int, seconds: float) -> None:
         self._is_working = False

@@ -1,0 +1,195 @@
+"""A saved model's baseline, from real rows: how its number features and its scores are distributed."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from rawserve._core import Columns
+from rawserve.artifact.classifier_outputs import with_roles
+from rawserve.artifact.drift import OUTPUT_PREFIX, BinCounter, NumberColumns, bin_shares
+from rawserve.artifact.errors import ModelError
+from rawserve.artifact.graph_view import open_view
+from rawserve.artifact.manifest import COMPILED_FORMAT, MOST_BINS, Baseline, Distribution, Manifest
+from rawserve.artifact.model import Model
+from rawserve.artifact.parameters import rankable, single_numbers
+from rawserve.signature.batch import Batch, Signature
+from rawserve.signature.cutting import BatchLimits, cut
+
+LEAST_ROWS, MOST_ROWS = 100, 16_384
+_MOST_FEATURES = 50
+_BINS = MOST_BINS - 2
+"""Which leaves room for an empty one at each end."""
+_LEAST_BIN_ROWS = 20
+_SHUFFLED_ROWS = 256
+_SCORE_NOISE = 1e-5
+"""Scores this close are one value, since another device or batch may round them another way."""
+_PERCENTILES = (np.arange(100) + 0.5) / 100
+
+Floats = NDArray[np.float64]
+
+
+class RowSample:
+    """A uniform random sample of any number of rows, in bounded memory."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._random = np.random.default_rng(list(b"baseline"))
+        self._parts: list[Columns] = []
+        self._lots: list[Floats] = []
+        self._held = 0
+
+    def add(self, rows: Columns) -> None:
+        self._parts.append(rows)
+        self._lots.append(self._random.random(len(rows)))
+        self._held += len(rows)
+        if self._held > 2 * MOST_ROWS:
+            self._thin()
+
+    def watch(self, chunks: Iterable[Columns]) -> Iterator[Columns]:
+        """Adds the chunks as they pass."""
+        for chunk in chunks:
+            self.add(chunk)
+            yield chunk
+
+    def rows(self) -> Columns:
+        self._thin()
+        return self._parts[0]
+
+    def _thin(self) -> None:
+        """Keeps the rows that drew the lowest lots."""
+        lots = np.concatenate([np.zeros(0), *self._lots])
+        kept = np.argsort(lots)[:MOST_ROWS]
+        self._parts, self._lots, self._held = [self._signature.join(self._parts).take(kept)], [lots[kept]], len(kept)
+
+
+def with_baseline(
+    manifest: Manifest,
+    model: Model,
+    sample: RowSample,
+    *,
+    without: Collection[str] = (),
+    prepare: Callable[[Batch], None] | None = None,
+) -> Manifest:
+    """The manifest of `model`, with a baseline from the sample. With too few rows, it keeps what fits of its own.
+
+    The features in `without` get no distribution. `prepare` may change each batch before it is scored.
+    """
+    rows = sample.rows()
+    if len(rows) < LEAST_ROWS:
+        total, found = manifest.baseline.rows if manifest.baseline else 0, BinCounter(manifest).distributions
+    else:
+        total, found = len(rows), _distributions(model, rows, without, prepare)
+    return msgspec.structs.replace(manifest, baseline=Baseline(total, found) if found else msgspec.UNSET)
+
+
+def _distributions(
+    model: Model, rows: Columns, without: Collection[str], prepare: Callable[[Batch], None] | None
+) -> dict[str, Distribution]:
+    columns, scores = NumberColumns(model.manifest), _scores(model)
+    features = [name for name in columns.features if name not in without]
+    parts: dict[str, list[NDArray[Any]]] = {name: [] for name in (*features, *scores)}
+    for piece in cut(rows, model.batch_limits(BatchLimits())):
+        batch = model.signature.collate(piece.columns)
+        if prepare:
+            prepare(batch)
+        arrays = model.run(batch).arrays
+        for name, values in parts.items():
+            values.append(columns.values(name, batch, arrays))
+    found = {name: _distribution(np.concatenate(values), name in scores) for name, values in parts.items()}
+    if len(features := [name for name in features if found[name]]) > _MOST_FEATURES:
+        strongest = sorted(features, key=_effects(model, rows, features).__getitem__, reverse=True)[:_MOST_FEATURES]
+        features = [name for name in features if name in strongest]
+    return {name: distribution for name in (*features, *scores) if (distribution := found[name])}
+
+
+def _scores(model: Model) -> list[str]:
+    """The outputs that are one number a row, or a score for each of two classes."""
+    outputs = model.manifest.outputs
+    if model.manifest.format < COMPILED_FORMAT:  # Only a compiled file stores their roles.
+        with open_view(model.path) as view:
+            outputs = with_roles(outputs, view)
+    return [OUTPUT_PREFIX + name for name in dict.fromkeys([*single_numbers(outputs), *rankable(outputs)])]
+
+
+def _effects(model: Model, rows: Columns, features: list[str]) -> dict[str, float]:
+    """How much the answers change when each row gets its neighbour's value of a feature."""
+    piece = next(cut(rows.take(np.arange(min(len(rows), _SHUFFLED_ROWS))), model.batch_limits(BatchLimits())))
+    batch, tensors = model.signature.collate(piece.columns), NumberColumns(model.manifest).features
+    before, effects = model.run(batch).arrays, dict.fromkeys(features, 0.0)
+    for name in features:
+        shuffled = batch.tensors | {tensors[name]: np.roll(batch.tensors[tensors[name]], 1, 0)}
+        with suppress(ModelError):  # The graph may refuse a row that no client would send.
+            effects[name] = sum(
+                map(_change, before, model.run(msgspec.structs.replace(batch, tensors=shuffled)).arrays)
+            )
+    return effects
+
+
+def _change(before: NDArray[Any], after: NDArray[Any]) -> float:
+    if before.shape != after.shape or not before.size:
+        return 0
+    if before.dtype.kind != "f":
+        return float((before != after).mean())
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(np.abs(after - before).mean() / before.std(), posinf=0))
+
+
+def _distribution(column: NDArray[Any], is_score: bool) -> Distribution | None:
+    values = np.sort(column[np.isfinite(column)].astype(np.float64))
+    if len(values) < LEAST_ROWS:
+        return None
+    edges = sorted(set(filter(math.isfinite, _edges(values, _SCORE_NOISE * is_score))))
+    percentiles = values[(_PERCENTILES * len(values)).astype(int)].tolist() if is_score else []
+    return Distribution(
+        edges=tuple(edges),
+        shares=tuple(bin_shares(values, edges).round(6).tolist()),
+        missing=round(1 - len(values) / len(column), 6),
+        percentiles=tuple(float(f"{value:.7g}") for value in percentiles),
+    )
+
+
+def _edges(values: Floats, noise: float) -> Iterator[float]:
+    """Round numbers that part sorted values into bins of about equal shares.
+
+    A value that many rows have stays in one bin, and the other rows share the other bins. Where the first or the last
+    bin holds one value alone, an empty bin lies beyond it, so that a flag which becomes 100 is seen to move.
+    """
+    total, margins = len(values), noise * np.abs(values)
+    firsts = np.searchsorted(values + margins, values)
+    ends = np.searchsorted(values - margins, values, "right")
+    bins = min(_BINS, total // _LEAST_BIN_ROWS)
+    cuts = [0]
+    for left in range(bins, 1, -1):
+        size = max((total - cuts[-1]) // left, 1)
+        at = cuts[-1] + size
+        if at >= total:
+            break
+        first, end = int(firsts[at]), int(ends[at])
+        position = first if first > cuts[-1] and (at - first <= end - at or end == total) else end
+        if position == total:
+            break
+        # Within this many rows, a rounder edge is worth more than equal shares.
+        slack = size // 10 if end - first <= size // 10 else 0
+        yield _roundest(float(values[position - 1 - slack]), float(values[min(position + slack, total - 1)]))
+        cuts.append(position)
+    low, high = float(values[0]), float(values[-1])
+    is_constant = len(cuts) == 1
+    if is_constant or ends[0] >= cuts[1]:
+        yield _roundest(low - (abs(low) or 1 if is_constant else float(values[cuts[1]]) - low), low)
+    if is_constant or firsts[-1] <= cuts[-1]:
+        yield _roundest(high, high + (abs(high) or 1 if is_constant else high - float(values[cuts[-1] - 1])))
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits in the middle half between two others, or `high` if there is no room."""
+    middle, reach = low / 2 + high / 2, high / 4 - low / 4
+    if not 0 < reach < math.inf or middle <= low:
+        return high
+    rounded = (round(middle, digits) for digits in count(-min(math.ceil(math.log10(reach)) + 1, 307)))
+    return next(each for each in rounded if abs(each - middle) <= reach) + 0.0

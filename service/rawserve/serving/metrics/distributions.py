@@ -1,0 +1,89 @@
+"""A version's distributions: the rows in each bin of its baseline, counted for a sample of the batches under load.
+
+A distribution's cells hold its edges beside its counts, and a scrape makes the bins' labels of them. Labels in the
+store would make it grow with every new version.
+"""
+
+from collections.abc import Iterable, Iterator
+from time import monotonic, thread_time
+from weakref import WeakSet
+
+import numpy as np
+
+from rawserve.artifact.drift import BinCounter, Counts, bin_titles
+from rawserve.artifact.manifest import MOST_BINS
+from rawserve.artifact.predictions import Arrays
+from rawserve.serving.metrics.store import CellStore, Series
+from rawserve.serving.metrics.version_slots import VersionSlot
+from rawserve.signature.batch import Batch
+
+_METRIC = "distribution_total"
+# A distribution's cells. The counts and the shares each end with that of the missing values.
+_BINS = 0
+_EDGES = slice(1, MOST_BINS)
+_SHARES = slice(_EDGES.stop, _EDGES.stop + MOST_BINS + 1)
+_COUNTS = slice(_SHARES.stop, _SHARES.stop + MOST_BINS + 1)
+
+_WORKER_SHARE = 0.01
+"""Of a worker's time, for all its versions together."""
+_BURST_S = 0.05
+
+
+class SamplingBudget:
+    """A token bucket of seconds. `peers` are the worker's budgets, which fill from one share of its time."""
+
+    def __init__(self, peers: "WeakSet[SamplingBudget]", now: float) -> None:
+        self._peers = peers
+        self._credit_s, self._spent_at, self.next_at = _BURST_S, now, now
+        peers.add(self)
+
+    def spend(self, seconds: float, now: float) -> None:
+        """Moves `next_at` to the time at which the bucket is no longer empty."""
+        rate = _WORKER_SHARE / len(self._peers)
+        self._credit_s = min(self._credit_s + (now - self._spent_at) * rate, _BURST_S) - seconds
+        self._spent_at, self.next_at = now, now - self._credit_s / rate
+
+
+class DistributionMetrics:
+    """For a version that has a baseline."""
+
+    def __init__(self, store: CellStore, slot: VersionSlot, counter: BinCounter, budget: SamplingBudget) -> None:
+        self.counter = counter
+        self._budget = budget
+        self._batches = store.cells(slot.series("distribution_batches_total"))
+        self._counts = []
+        for name, distribution in self.counter.distributions.items():
+            cells = np.asarray(store.cells(slot.series(_METRIC, name)._replace(width=_COUNTS.stop)))
+            stored, bins = np.zeros(_COUNTS.start), len(distribution.shares)
+            stored[_BINS], stored[_EDGES][: bins - 1] = bins, distribution.edges
+            stored[_SHARES][:bins] = np.multiply(distribution.shares, 1 - distribution.missing)
+            stored[_SHARES][-1] = distribution.missing
+            # A replaced worker's counts carry on, but not those of another file under the same version.
+            if not np.array_equal(cells[: len(stored)], stored):
+                cells[:] = 0
+                cells[1 : len(stored)] = stored[1:]
+                cells[_BINS] = bins  # Last, since a scrape shows nothing of it until then.
+            self._counts.append(cells[_COUNTS])
+
+    def sample(self, batch: Batch, arrays: Arrays) -> None:
+        if (now := monotonic()) >= self._budget.next_at:
+            began = thread_time()
+            self.add(self.counter.count(batch, arrays))
+            self._budget.spend(thread_time() - began, now)
+
+    def add(self, counts: Counts) -> None:
+        self._batches[0] += 1
+        for cells, own in zip(self._counts, counts.astype(np.float64), strict=True):
+            cells += own
+
+
+def by_bin(stored: Iterable[tuple[Series, list[float]]]) -> Iterator[tuple[Series, list[float]]]:
+    """The same series, but with each distribution as a count and a baseline for each bin."""
+    for series, cells in stored:
+        if series.metric != _METRIC:
+            yield series, cells
+        elif bins := int(cells[_BINS]):
+            titles = {at: f"{at:02}: {title}" for at, title in enumerate(bin_titles(cells[_EDGES][: bins - 1]))}
+            for metric, values in ((_METRIC, cells[_COUNTS]), ("distribution_baseline", cells[_SHARES])):
+                for at, title in (titles | {-1: "missing"}).items():
+                    yield Series(metric, (*series.labels, title)), [values[at]]
