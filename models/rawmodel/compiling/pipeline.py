@@ -17,6 +17,7 @@ from rawmodel.compiling.draft import Draft
 from rawmodel.compiling.items import Items, check_weights
 from rawmodel.drafts import writing_temporary
 from rawmodel.errors import ExportError, SpecError, nearest
+from rawmodel.graph.baseline import RowSample, with_baseline
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.readers.cleaning import chunks_with, clean_chunk
 from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
@@ -76,13 +77,15 @@ def compile_file(path: Path, out: Path, options: Options, say: Callable[[str], N
             )
             for line in lines:
                 say(f"  {line}")
+        sample = RowSample(model.signature)
         if options.check is not None:
             chunks = chunks_with(options.check, list(model.signature.positions), options.dialect)
-            rows, difference = check.on_rows(model, (clean_chunk(chunk, model.signature) for chunk in chunks))
+            rows, difference = check.on_rows(model, sample.watch(clean_chunk(each, model.signature) for each in chunks))
             say(f"check: {rows:,} rows differ by {difference:.1e} at most")
         del model
         check.on_made_up_rows(stock := _open(final, kernels=False))
-        replace_manifest(final, manifest, msgspec.structs.replace(manifest, probe=check.probe(stock)))
+        probed = msgspec.structs.replace(manifest, probe=check.probe(stock))
+        replace_manifest(final, manifest, with_baseline(probed, stock, sample))
 
 
 def _passes(options: Options, items: Items | None) -> Iterator[Pass]:

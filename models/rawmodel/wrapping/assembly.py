@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from rawmodel.errors import ExportError, SpecError
+from rawmodel.graph.baseline import RowSample, with_baseline
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.wrapping import trials
 from rawmodel.wrapping.check import Check
@@ -68,9 +69,11 @@ def wrap_file(
                 manifest, wrapped = _write(read_graph(path), TableReads(), layout, features, original, draft, out)
                 cause = str(error).removeprefix(f"{draft}: ").partition(";")[0]
                 warn(f"its tables keep their own nodes, which are slower, since with our functions {cause}")
-        rows, shown = (0, []) if check is None else check.run(wrapped, original, layout, out, warn)
+        sample = RowSample(wrapped.signature)
+        rows, shown = (0, []) if check is None else check.run(wrapped, original, layout, out, warn, sample)
         lines += shown
-        replace_manifest(draft, manifest, msgspec.structs.replace(wrapped.manifest, checked_rows=rows))
+        checked = msgspec.structs.replace(wrapped.manifest, checked_rows=rows)
+        replace_manifest(draft, manifest, with_baseline(checked, wrapped, sample))
         del wrapped
     return lines
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rawmodel.errors import ExportError, MismatchError, SpecError, nearest
+from rawmodel.graph.baseline import RowSample
 from rawmodel.readers.chunks import Chunk
 from rawmodel.readers.cleaning import chunks_with, clean_chunk
 from rawmodel.readers.dialect import DEFAULT_ENCODING, Dialect
@@ -55,9 +56,15 @@ class Check:
             raise SpecError(f"the tolerance is {self.tolerance}; it must be a number from 0 up")
 
     def run(
-        self, model: Model, original: Original, layout: Layout, out: Path, warn: Callable[[str], None]
+        self,
+        model: Model,
+        original: Original,
+        layout: Layout,
+        out: Path,
+        warn: Callable[[str], None],
+        sample: RowSample,
     ) -> tuple[int, list[str]]:
-        """Returns the number of rows and lines about what was shown, or raises `MismatchError`."""
+        """Returns the number of rows and lines about what was shown, or raises `MismatchError`. Fills `sample`."""
         against = {_position(name, model.manifest.outputs): scores for name, scores in self.against.items()}
         columns = [scores for scores in against.values() if isinstance(scores, str)]
         tally = _Tally(model, self.tolerance)
@@ -68,6 +75,7 @@ class Check:
                 if error.code == "not_a_choice":
                     error.cause += f"; if your code gives it an index, set that as {layout.spec.option('unknown_row')}"
                 raise
+            sample.add(clean_chunk(chunk, model.signature))
         if not tally.rows:
             raise InputError("there are no rows to check")
         for scores in against.values():
