@@ -1,6 +1,39 @@
 groups:
   - name: rawserve
     rules:
+      # Rules run in order, so those that record come first.
+      - record: rawserve:distribution_rows:30m
+        expr: sum by (model, version, name, bin) (increase(rawserve_distribution_total[30m]))
+
+      - record: rawserve:distribution_batches:30m
+        expr: sum by (model, version) (increase(rawserve_distribution_batches_total[30m]))
+
+      # Shares are of the values, since missing ones have their own alert.
+      - record: rawserve:distribution_share:30m
+        expr: |
+          rawserve:distribution_rows:30m{bin!="missing"}
+            / ignoring (bin) group_left () (sum without (bin) (rawserve:distribution_rows:30m{bin!="missing"}) >= 200)
+
+      - record: rawserve:distribution_share:baseline
+        expr: |
+          max by (model, version, name, bin) (rawserve_distribution_baseline{bin!="missing"})
+            / ignoring (bin) group_left sum without (bin) (
+              max by (model, version, name, bin) (rawserve_distribution_baseline{bin!="missing"})
+            )
+
+      # The population stability index, as in service/rawserve/artifact/drift.py.
+      - record: rawserve:distribution_psi:30m
+        expr: |
+          sum without (bin) (
+            (clamp_min(rawserve:distribution_share:30m, 0.001) - clamp_min(rawserve:distribution_share:baseline, 0.001))
+            * ln(clamp_min(rawserve:distribution_share:30m, 0.001) / clamp_min(rawserve:distribution_share:baseline, 0.001))
+          )
+
+      - record: rawserve:version_unknown_rate:10m
+        expr: |
+          sum by (model, version, feature) (increase(rawserve_version_feature_unknown_total[10m]))
+            / (sum by (model, version, feature) (increase(rawserve_version_feature_values_total[10m])) >= 200)
+
       - alert: RawserveDown
         expr: up{job=~".*rawserve.*"} == 0
         for: 2m
@@ -115,6 +148,70 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The unknown rate of {{ $labels.feature }} in {{ $labels.model }} rose by over 10 points."
+
+      # A small canary's unknown values vanish in its model's, so it is compared with the version that has the most
+      # traffic. Here and below, the term with a square root is four standard errors, so few requests fire nothing.
+      - alert: RawserveCanaryUnknownRate
+        expr: |
+          (
+            rawserve:version_unknown_rate:10m
+            - on (model, feature) group_left min by (model, feature) (
+              rawserve:version_unknown_rate:10m
+              and on (model, version) (
+                max by (model, version) (rawserve_traffic_share)
+                  == on (model) group_left max by (model) (rawserve_traffic_share)
+              )
+            )
+          ) > on (model, version) group_left () (
+            0.1 + 2 / sqrt(sum by (model, version) (increase(rawserve_version_requests_total{status="200"}[10m])))
+            and max by (model, version) (rawserve_traffic_share) > 0
+          )
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The unknown rate of {{ $labels.feature }} is over 10 points higher in version {{ $labels.version }} of {{ $labels.model }}."
+
+      # Every feature is compared with its own past, and a number also with its baseline, which needs no history.
+      # The second comparison with the past spares a new feature, whose past has the model's rows but none of its own.
+      - alert: RawserveMissingRateJumped
+        expr: |
+          max by (model, feature) (
+            (
+              sum by (model, feature) (rate(rawserve_feature_missing_total[10m]))
+                / on (model) group_left sum by (model) (rate(rawserve_batch_rows_sum[10m]))
+              -
+              sum by (model, feature) (rate(rawserve_feature_missing_total[6h] offset 30m))
+                / on (model) group_left sum by (model) (rate(rawserve_batch_rows_sum[6h] offset 30m))
+            ) > on (model) group_left () (0.1 + 2 / sqrt(sum by (model) (increase(rawserve_batch_rows_count[10m]))))
+            and on (model) sum by (model) (increase(rawserve_batch_rows_sum[10m])) >= 200
+            and (
+              sum by (model, feature) (rate(rawserve_feature_missing_total[10m]))
+                / sum by (model, feature) (rate(rawserve_feature_values_total[10m]))
+              > 1.4 * sum by (model, feature) (rate(rawserve_feature_missing_total[6h] offset 30m))
+                / sum by (model, feature) (rate(rawserve_feature_values_total[6h] offset 30m))
+            )
+            or label_replace(
+              (
+                sum by (model, version, name) (rawserve:distribution_rows:30m{bin="missing", name!~"outputs[.].*"})
+                  / (sum by (model, version, name) (rawserve:distribution_rows:30m) >= 200)
+                - max by (model, version, name) (rawserve_distribution_baseline{bin="missing"})
+              ) > on (model, version) group_left () (0.1 + 2 / sqrt(rawserve:distribution_batches:30m)),
+              "feature", "$1", "name", "(.*)"
+            )
+          )
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The missing rate of {{ $labels.feature }} in {{ $labels.model }} rose by over 10 points."
+
+      # The rows of one request are often alike, as a user's candidates are, so chance is reckoned by the batches.
+      - alert: RawserveDrift
+        expr: |
+          rawserve:distribution_psi:30m > on (model, version) group_left () (0.25 + 50 / rawserve:distribution_batches:30m)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.name }} has drifted from the baseline of version {{ $labels.version }} of {{ $labels.model }}."
 
       - alert: RawserveWorkerRestarted
         expr: increase(rawserve_worker_restarts_total[15m]) > 0

@@ -180,3 +180,108 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, model: bad, version: "8" }
             exp_annotations: { summary: Version 8 of bad fails over 2 points more requests than another. }
+
+  - name: values that leave their bins alert, but not steady ones, a few rows, or many rows of a few requests
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_distribution_batches_total{model="m", version="1"}', values: 0+100x40 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="moved", bin="00"}', values: 0.4+0x40 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="moved", bin="01"}', values: 0.4+0x40 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="moved", bin="missing"}', values: 0.2+0x40 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="moved", bin="00"}', values: 0+8x40 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="moved", bin="01"}', values: 0+72x40 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="moved", bin="missing"}', values: 0+20x40 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="steady", bin="00"}', values: 0.5+0x40 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="steady", bin="01"}', values: 0.5+0x40 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="steady", bin="00"}', values: 0+40x40 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="steady", bin="01"}', values: 0+60x40 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="rare", bin="00"}', values: 0.5+0x40 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="rare", bin="01"}', values: 0.5+0x40 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="rare", bin="00"}', values: 0+0x40 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="rare", bin="01"}', values: 0+5x40 }
+      - { series: 'rawserve_distribution_batches_total{model="ranker", version="1"}', values: 0+0x20 3+0x19 }
+      - { series: 'rawserve_distribution_baseline{model="ranker", version="1", name="age", bin="00"}', values: 0.5+0x40 }
+      - { series: 'rawserve_distribution_baseline{model="ranker", version="1", name="age", bin="01"}', values: 0.5+0x40 }
+      - { series: 'rawserve_distribution_total{model="ranker", version="1", name="age", bin="00"}', values: 0+0x40 }
+      - { series: 'rawserve_distribution_total{model="ranker", version="1", name="age", bin="01"}', values: 0+0x20 1500+0x19 }
+    promql_expr_test:
+      # (0.1 - 0.5) ln(0.1 / 0.5) + (0.9 - 0.5) ln(0.9 / 0.5) is 0.879.
+      - expr: round(1000 * rawserve:distribution_psi:30m{name="moved"})
+        eval_time: 40m
+        exp_samples: [{ labels: '{model="m", version="1", name="moved"}', value: 879 }]
+    alert_rule_test:
+      - { alertname: RawserveMissingRateJumped, eval_time: 40m, exp_alerts: [] }
+      - alertname: RawserveDrift
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: warning, model: m, version: "1", name: moved }
+            exp_annotations: { summary: moved has drifted from the baseline of version 1 of m. }
+
+  - name: a jump in missing values alerts, but not a steady high rate, a new feature or a few rows
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_batch_rows_count{model="m"}', values: 0+1000x100 }
+      - { series: 'rawserve_batch_rows_sum{model="m"}', values: 0+1000x100 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="dropped"}', values: 0+0x80 1000+1000x19 }
+      - { series: 'rawserve_feature_values_total{model="m", feature="dropped"}', values: 0+1000x80 80000+0x19 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="list"}', values: 0+100x80 8300+300x19 }
+      - { series: 'rawserve_feature_values_total{model="m", feature="list"}', values: 0+18000x80 1454000+14000x19 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="sparse"}', values: 0+700x100 }
+      - { series: 'rawserve_feature_values_total{model="m", feature="sparse"}', values: 0+300x100 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="new"}', values: _x50 0+700x50 }
+      - { series: 'rawserve_feature_values_total{model="m", feature="new"}', values: _x50 0+300x50 }
+      - { series: 'rawserve_batch_rows_count{model="quiet"}', values: 0+5x100 }
+      - { series: 'rawserve_batch_rows_sum{model="quiet"}', values: 0+5x100 }
+      - { series: 'rawserve_feature_missing_total{model="quiet", feature="dropped"}', values: 0+0x80 5+5x19 }
+      - { series: 'rawserve_feature_values_total{model="quiet", feature="dropped"}', values: 0+5x80 400+0x19 }
+    alert_rule_test:
+      - { alertname: RawserveMissingRateJumped, eval_time: 80m, exp_alerts: [] }
+      - alertname: RawserveMissingRateJumped
+        eval_time: 99m
+        exp_alerts:
+          - exp_labels: { severity: warning, model: m, feature: dropped }
+            exp_annotations: { summary: The missing rate of dropped in m rose by over 10 points. }
+          - exp_labels: { severity: warning, model: m, feature: list }
+            exp_annotations: { summary: The missing rate of list in m rose by over 10 points. }
+
+  - name: a number that has been missing from the start alerts, by its baseline
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_distribution_batches_total{model="m", version="1"}', values: 0+100x20 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="price", bin="00"}', values: 0.95+0x20 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="price", bin="missing"}', values: 0.05+0x20 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="price", bin="00"}', values: 0+0x20 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="price", bin="missing"}', values: 0+100x20 }
+    alert_rule_test:
+      - { alertname: RawserveDrift, eval_time: 20m, exp_alerts: [] }
+      - alertname: RawserveMissingRateJumped
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, model: m, feature: price }
+            exp_annotations: { summary: The missing rate of price in m rose by over 10 points. }
+
+  - name: a canary with more unknown values alerts, but not one with fewer, nor one with a few requests
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_traffic_share{model="m", version="7"}', values: 0.98+0x15 }
+      - { series: 'rawserve_traffic_share{model="m", version="8"}', values: 0.019+0x15 }
+      - { series: 'rawserve_traffic_share{model="m", version="9"}', values: 0.001+0x15 }
+      - { series: 'rawserve_version_requests_total{model="m", version="7", status="200"}', values: 0+980x15 }
+      - { series: 'rawserve_version_requests_total{model="m", version="8", status="200"}', values: 0+19x15 }
+      - { series: 'rawserve_version_requests_total{model="m", version="9", status="200"}', values: 0+1x15 }
+      - { series: 'rawserve_version_feature_values_total{model="m", version="7", feature="item"}', values: 0+98000x15 }
+      - { series: 'rawserve_version_feature_unknown_total{model="m", version="7", feature="item"}', values: 0+980x15 }
+      - { series: 'rawserve_version_feature_values_total{model="m", version="8", feature="item"}', values: 0+1900x15 }
+      - { series: 'rawserve_version_feature_unknown_total{model="m", version="8", feature="item"}', values: 0+950x15 }
+      - { series: 'rawserve_version_feature_values_total{model="m", version="9", feature="item"}', values: 0+100x15 }
+      - { series: 'rawserve_version_feature_unknown_total{model="m", version="9", feature="item"}', values: 0+50x15 }
+      - { series: 'rawserve_version_feature_values_total{model="m", version="7", feature="user"}', values: 0+98000x15 }
+      - { series: 'rawserve_version_feature_unknown_total{model="m", version="7", feature="user"}', values: 0+49000x15 }
+      - { series: 'rawserve_version_feature_values_total{model="m", version="8", feature="user"}', values: 0+1900x15 }
+      - { series: 'rawserve_version_feature_unknown_total{model="m", version="8", feature="user"}', values: 0+19x15 }
+    alert_rule_test:
+      - alertname: RawserveCanaryUnknownRate
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, model: m, version: "8", feature: item }
+            exp_annotations: { summary: The unknown rate of item is over 10 points higher in version 8 of m. }

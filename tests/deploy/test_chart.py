@@ -263,7 +263,7 @@ def test_the_service_lets_in_the_probes_the_clients_and_the_monitor(tmp_path):
 def test_the_chart_installs_the_shipped_alerts_and_dashboard(gpus, left_out):
     objects, deploy = render(MOST | {"gpus": gpus}), CHART.parents[1]
     (group,) = yaml.safe_load((deploy / "prometheus/alerts.yml").read_text())["groups"]
-    rules = [rule for rule in group["rules"] if rule["alert"] not in left_out]
+    rules = [rule for rule in group["rules"] if rule.get("alert") not in left_out]
     assert objects["PrometheusRule"]["spec"] == {"groups": [{"name": group["name"], "rules": rules}]}
     shipped = (deploy / "grafana/dashboards/rawserve.json").read_text()
     assert objects["ConfigMap"]["data"] == {"rawserve.json": shipped.replace('"uid": "prometheus"', '"uid": "ours"')}

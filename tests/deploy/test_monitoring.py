@@ -24,9 +24,14 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/rawserve.json").read_text())
 PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"] if panel["type"] != "row"}
 RULES = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
+ALERTS = [rule for rule in RULES if "alert" in rule]
 
 ROW = {"user_id": 1, "country": "DE", "clicked": [17, 99], "query": "red shoes", "price": 39.5}
 ROWS = [ROW, ROW, ROW, {**ROW, "country": "Atlantis"}, {**ROW, "country": None}]
+
+
+def name_of(rule):
+    return rule.get("alert") or rule["record"]
 
 
 def promtool(*arguments, text=None):
@@ -37,11 +42,11 @@ def promtool(*arguments, text=None):
 
 
 @contextmanager
-def run_prometheus(folder, target):
+def run_prometheus(folder, target, rules=None, interval="1s"):
     """The shipped configuration, but with one target and no waiting."""
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
-    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-    config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
+    config["global"] = {"scrape_interval": interval, "evaluation_interval": interval}
+    config["rule_files"] = [str(rules or DEPLOY / "prometheus" / name) for name in config["rule_files"]]
     (job,) = config["scrape_configs"]
     job["static_configs"] = [{"targets": [target]}]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
@@ -68,17 +73,21 @@ def query(prometheus, expression):
 
 
 def as_grafana_sends(target):
-    return Template(target["expr"]).substitute(model="demo", __rate_interval="5m")
+    expression = target["expr"].replace("${distribution:doublequote}", '"demo 1 outputs.score"')
+    return Template(expression).substitute(model="demo", __rate_interval="5m")
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    """The demo is its own canary and its own shadow. A fourth version, which takes no traffic, has other features."""
+    """The demo is its own canary and its own shadow. A fourth version, which takes no traffic, has other features.
+
+    Its scores are all -2.
+    """
     folder = tmp_path_factory.mktemp("models")
     for version in "123":
         (folder / "demo" / version).mkdir(parents=True)
         shutil.copy(demo_path(), folder / "demo" / version / "model.onnx")
-    save_graph(folder / "demo/4/model.onnx", scaled(1))
+    save_graph(folder / "demo/4/model.onnx", scaled(-2))
     save_rollout(folder / "demo", "traffic = { 1 = 1, 2 = 1, 4 = 0 }\nshadow = 3")
     with serve(folder, "--device", "cpu", "--prediction-log", tmp_path_factory.mktemp("log")) as server:
         server.predict(ROWS)
@@ -96,7 +105,8 @@ def prometheus(server, tmp_path_factory):
             for version in "12":
                 reply = server.client.post(f"/models/demo/versions/{version}/predict", json={**ROW, "price": []})
                 assert reply.status_code == 400
-            return query(prometheus, 'changes(rawserve_requests_total{status="400"}[5m]) >= 3')
+            is_recorded = query(prometheus, 'rawserve:distribution_psi:30m{version="1"}')
+            return is_recorded and query(prometheus, 'changes(rawserve_requests_total{status="400"}[5m]) >= 3')
 
         wait_for(load_was_scraped)
         yield prometheus
@@ -117,7 +127,7 @@ def test_promtool_passes_the_metrics(server):
 def test_every_alert_has_a_case_in_which_it_fires():
     cases = yaml.safe_load((DEPLOY / "prometheus/alerts_test.yml").read_text())["tests"]
     fired = {check["alertname"] for case in cases for check in case["alert_rule_test"] if check["exp_alerts"]}
-    assert fired == {rule["alert"] for rule in RULES}
+    assert fired == {rule["alert"] for rule in ALERTS}
 
 
 @pytest.mark.parametrize("title", PANELS)
@@ -127,7 +137,7 @@ def test_every_query_of_a_panel_returns_numbers_with_the_labels_of_its_legend(pr
         assert result, target["expr"]
         for labels, value in result:
             assert math.isfinite(value), labels
-            assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) == labels.keys()
+            assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) == labels.keys() - {"__name__"}
 
 
 @pytest.mark.parametrize(
@@ -136,6 +146,8 @@ def test_every_query_of_a_panel_returns_numbers_with_the_labels_of_its_legend(pr
         ("Unknown rate", {"feature": "country"}, 1 / 4),
         ("Missing rate", {"feature": "country"}, 1 / 5 * 61 / 62),  # One request in 62 is for the fourth version.
         ("Batch size", {}, 5),
+        ("Mean prediction by version", {"version": "4"}, -2),
+        ("Unknown rate by version", {"version": "1", "feature": "country"}, 1 / 4),
         ("Shadow difference", {"version": "3"}, 0),
         ("Schema changes", {"version": "4", "feature": "country"}, 1),
     ],
@@ -148,9 +160,15 @@ def test_a_panel_shows_what_was_sent(prometheus, title, labels, expected):
 
 
 def test_the_model_menu_lists_the_served_model(prometheus):
-    (variable,) = DASHBOARD["templating"]["list"]
+    variable, _ = DASHBOARD["templating"]["list"]
     metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
     assert "demo" in prometheus.get(f"/label/{label}/values", params={"match[]": metric}).json()["data"]
+
+
+def test_the_pictures_are_of_each_versions_scores_and_of_the_features_that_drifted(prometheus):
+    _, variable = DASHBOARD["templating"]["list"]
+    expression = as_grafana_sends({"expr": re.fullmatch(r"query_result\((.*)\)", variable["query"])[1]})
+    assert {labels["key"] for labels, _ in query(prometheus, expression)} >= {"demo 2 outputs.score", "demo 1 price"}
 
 
 def test_every_panel_reads_the_provisioned_data_source():
@@ -158,15 +176,16 @@ def test_every_panel_reads_the_provisioned_data_source():
     assert {panel["datasource"]["uid"] for panel in PANELS.values()} == {source["uid"]}
 
 
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule["alert"])
-def test_an_alert_reads_only_series_that_exist(prometheus, rule):
-    selectors = re.findall(r"\b(?:rawserve_\w+|up\b)(?:{.*?})?", rule["expr"])
+@pytest.mark.parametrize("rule", RULES, ids=name_of)
+def test_a_rule_reads_only_series_that_exist(prometheus, rule):
+    selectors = re.findall(r"\b(?:rawserve[_:][\w:]+|up\b)(?:{.*?})?", rule["expr"])
     assert selectors
     assert [selector for selector in selectors if not query(prometheus, selector)] == []
 
 
 def test_every_alert_evaluates_and_a_healthy_cpu_server_raises_only_the_cpu_one(prometheus):
     (group,) = prometheus.get("/rules").json()["data"]["groups"]
-    assert {rule["name"]: rule["health"] for rule in group["rules"]} == {rule["alert"]: "ok" for rule in RULES}
-    # Latency depends on the machine.
-    assert {rule["name"] for rule in group["rules"] if rule["alerts"]} - {"RawserveSlow"} == {"RawserveOnCpu"}
+    assert {rule["name"]: rule["health"] for rule in group["rules"]} == {name_of(rule): "ok" for rule in RULES}
+    # Latency depends on the machine, and every row here has one price.
+    raised = {rule["name"] for rule in group["rules"] if rule.get("alerts")}
+    assert raised - {"RawserveSlow", "RawserveDrift"} == {"RawserveOnCpu"}
