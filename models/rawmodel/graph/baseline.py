@@ -1,7 +1,7 @@
 """A saved model's baseline, from real rows: how its number features and its scores are distributed."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -18,7 +18,7 @@ from rawserve.artifact.graph_view import open_view
 from rawserve.artifact.manifest import COMPILED_FORMAT, MOST_BINS, Baseline, Distribution, Manifest
 from rawserve.artifact.model import Model
 from rawserve.artifact.parameters import rankable, single_numbers
-from rawserve.signature.batch import Batch, Signature
+from rawserve.signature.batch import Signature
 from rawserve.signature.cutting import BatchLimits, cut
 
 LEAST_ROWS, MOST_ROWS = 100, 16_384
@@ -68,36 +68,25 @@ class RowSample:
         self._parts, self._lots, self._held = [self._signature.join(self._parts).take(kept)], [lots[kept]], len(kept)
 
 
-def with_baseline(
-    manifest: Manifest,
-    model: Model,
-    sample: RowSample,
-    *,
-    without: Collection[str] = (),
-    prepare: Callable[[Batch], None] | None = None,
-) -> Manifest:
+def with_baseline(manifest: Manifest, model: Model, sample: RowSample, without: Collection[str] = ()) -> Manifest:
     """The manifest of `model`, with a baseline from the sample. With too few rows, it keeps what fits of its own.
 
-    The features in `without` get no distribution. `prepare` may change each batch before it is scored.
+    The features in `without` get no distribution.
     """
     rows = sample.rows()
     if len(rows) < LEAST_ROWS:
         total, found = manifest.baseline.rows if manifest.baseline else 0, BinCounter(manifest).distributions
     else:
-        total, found = len(rows), _distributions(model, rows, without, prepare)
+        total, found = len(rows), _distributions(model, rows, without)
     return msgspec.structs.replace(manifest, baseline=Baseline(total, found) if found else msgspec.UNSET)
 
 
-def _distributions(
-    model: Model, rows: Columns, without: Collection[str], prepare: Callable[[Batch], None] | None
-) -> dict[str, Distribution]:
+def _distributions(model: Model, rows: Columns, without: Collection[str]) -> dict[str, Distribution]:
     columns, scores = NumberColumns(model.manifest), _scores(model)
     features = [name for name in columns.features if name not in without]
     parts: dict[str, list[NDArray[Any]]] = {name: [] for name in (*features, *scores)}
     for piece in cut(rows, model.batch_limits(BatchLimits())):
         batch = model.signature.collate(piece.columns)
-        if prepare:
-            prepare(batch)
         arrays = model.run(batch).arrays
         for name, values in parts.items():
             values.append(columns.values(name, batch, arrays))

@@ -1,7 +1,7 @@
 """A PyTorch model to one ONNX file, which is checked before it replaces anything."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,6 +20,7 @@ from rawmodel.graph.modules import evaluating_on_cpu, unwrapped
 from rawmodel.graph.parity import Parity
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.graph.tracer import trace_model
+from rawserve._core import Columns
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import FORMAT, Label, Manifest, Output
@@ -80,11 +81,12 @@ def export_model(
     training_missing_rates: Mapping[str, float] | None = None,
     class_outputs: Mapping[str, Sequence[str]] | None = None,
     ignored: Sequence[str] = (),
-    add_baseline: Callable[[Manifest, Model, Features], Manifest] | None = None,
+    baseline_rows: Columns | None = None,
+    not_in_baseline: Collection[str] = (),
 ) -> None:
     """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file.
 
-    `add_baseline` is for a baseline that does not come from the examples.
+    The baseline comes from `baseline_rows`, or else from the examples.
     """
     model, target = unwrapped(model), Path(path)
     features = _find_features(model)
@@ -120,11 +122,9 @@ def export_model(
             checked(kernels=True)
             parity, saved = checked(kernels=False)
             final = msgspec.structs.replace(manifest, probe=parity.probe())  # It holds the standard nodes' answers.
-            if add_baseline is None:
-                (sample := RowSample(saved.signature)).add(rows)
-                final = with_baseline(final, saved, sample)
-            else:
-                final = add_baseline(final, saved, features)
+            sample = RowSample(saved.signature)
+            sample.add(rows if baseline_rows is None else baseline_rows)
+            final = with_baseline(final, saved, sample, not_in_baseline)
             del parity, saved
         except (ModelError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             cause = str(error).removeprefix(f"{draft}: ")

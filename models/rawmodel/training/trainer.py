@@ -12,7 +12,6 @@ from rawmodel.features.spec import Features
 from rawmodel.graph.export import export_model
 from rawmodel.nn.growth import carry_weights
 from rawmodel.training import diagnostics, guard
-from rawmodel.training.baseline_rows import BaselineRows
 from rawmodel.training.checkpoint import Checkpoint
 from rawmodel.training.evaluation import Evaluation, Validation
 from rawmodel.training.network import Network
@@ -49,7 +48,7 @@ class Trained:
     refit: bool
     earlier: list[Score]
     cut: str | None
-    baseline_rows: BaselineRows
+    validation_rows: Block
 
     @property
     def features(self) -> Features:
@@ -63,7 +62,7 @@ class Trained:
         )
 
     def save(self, path: Path) -> None:
-        label = self.plan.target.label
+        label, split_by = self.plan.target.label, self.plan.dataset.data.split_by
         export_model(
             self.network,
             path,
@@ -72,7 +71,8 @@ class Trained:
             training_missing_rates=self.training.missing_rates,
             class_outputs={"label": label.classes} if self.network.task.has_label_output else {},
             ignored=self.plan.ignored,
-            add_baseline=self.baseline_rows.add_to,
+            baseline_rows=self.validation_rows.resampled(),
+            not_in_baseline=[split_by] if split_by else [],  # Time always moves.
         )
 
 
@@ -114,9 +114,6 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
                 f"only {100 * share:.2g}% of its change from the checkpoint; were rows lost? --force keeps it all"
             )
         evaluation = validation.evaluate()
-        baseline_rows = BaselineRows(
-            split.validation, loop.averaged.encoder.features.vocabularies, dataset.data.split_by
-        )
         log.warn(*diagnostics.result_warnings(evaluation, split))
         # Past this size the validation rows are too small a share to be worth a second run.
         total = sum(plan.target.counts)
@@ -126,7 +123,7 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
             loop.run(math.ceil(kept.epochs * total / schedule.batch_rows))
     earlier = checks.earlier if checks else []
     return Trained(
-        plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut, baseline_rows
+        plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut, split.validation
     )
 
 

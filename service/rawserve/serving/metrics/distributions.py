@@ -5,7 +5,7 @@ store would make it grow with every new version.
 """
 
 from collections.abc import Iterable, Iterator
-from time import monotonic, thread_time
+from time import monotonic
 from weakref import WeakSet
 
 import numpy as np
@@ -26,7 +26,7 @@ _COUNTS = slice(_SHARES.stop, _SHARES.stop + MOST_BINS + 1)
 
 _WORKER_SHARE = 0.01
 """Of a worker's time, for all its versions together."""
-_BURST_S = 0.05
+_BURST_S = 0.01
 
 
 class SamplingBudget:
@@ -40,7 +40,8 @@ class SamplingBudget:
     def spend(self, seconds: float, now: float) -> None:
         """Moves `next_at` to the time at which the bucket is no longer empty."""
         rate = _WORKER_SHARE / len(self._peers)
-        self._credit_s = min(self._credit_s + (now - self._spent_at) * rate, _BURST_S) - seconds
+        self._credit_s = min(self._credit_s + (now - self._spent_at) * rate, _BURST_S)
+        self._credit_s -= min(seconds, _BURST_S)  # Longer is a process that was paused, which is no cost of ours.
         self._spent_at, self.next_at = now, now - self._credit_s / rate
 
 
@@ -67,9 +68,8 @@ class DistributionMetrics:
 
     def sample(self, batch: Batch, arrays: Arrays) -> None:
         if (now := monotonic()) >= self._budget.next_at:
-            began = thread_time()
             self.add(self.counter.count(batch, arrays))
-            self._budget.spend(thread_time() - began, now)
+            self._budget.spend(monotonic() - now, now)
 
     def add(self, counts: Counts) -> None:
         self._batches[0] += 1

@@ -162,7 +162,7 @@ class VersionMetrics:
 
     def _with_halves(self, arrays: Arrays) -> list[np.ndarray]:
         """Each output that is one number a row, then its positive part, then its negative part without the sign."""
-        found = []
+        found: list[np.ndarray] = []
         for position in self._summarised:
             halves = np.maximum(arrays[position].ravel() * _SIGNS, 0.0)
             found += arrays[position], halves[0], halves[1]
