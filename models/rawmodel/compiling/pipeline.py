@@ -22,6 +22,7 @@ from rawmodel.compiling.proof import DEFAULT_TOLERANCE, LabelledRows, Proof
 from rawmodel.compiling.tables import TABLE_TYPES, TablesPass
 from rawmodel.drafts import writing_temporary
 from rawmodel.errors import ExportError, SpecError, nearest
+from rawmodel.graph.baseline import RowSample, with_baseline
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.readers.cleaning import chunks_with, clean_chunk
 from rawmodel.readers.dialect import USUAL_DIALECT, Dialect
@@ -77,7 +78,8 @@ def compile_file(path: Path, out: Path, options: Options, say: Callable[[str], N
 
         for each in exact:
             files.apply(each, check.samples(files.model), check, lambda _, most: f"they differ by {most:.1e} at most")
-        chunks = _check_rows(files.model, options)
+        sample = RowSample(files.model.signature)
+        chunks = _check_rows(files.model, options, sample) if options.check is not None else ()
         if lossy:
             chunks = list(chunks)
         if exact and options.check is not None:
@@ -86,8 +88,8 @@ def compile_file(path: Path, out: Path, options: Options, say: Callable[[str], N
         leeway = _lose_precision(files, lossy, list(chunks), rough, options) if lossy else 0
         stock = _open(final, kernels=False)
         (rough if lossy else check).on_made_up_rows(stock)
-        probe = check.probe(stock, leeway)
-        replace_manifest(final, files.manifest, msgspec.structs.replace(files.manifest, probe=probe))
+        probed = msgspec.structs.replace(files.manifest, probe=check.probe(stock, leeway))
+        replace_manifest(final, files.manifest, with_baseline(probed, stock, sample))
 
 
 class _Files:
@@ -147,12 +149,13 @@ def _error_words(proof: Proof, name: str, model: Model, difference: float) -> st
     return f"its error is {proof.measure(name, model):.3g}"
 
 
-def _check_rows(model: Model, options: Options) -> Iterable[LabelledRows]:
+def _check_rows(model: Model, options: Options, sample: RowSample) -> Iterable[LabelledRows]:
     scorecard = model.manifest.label and Scorecard(model.manifest.label)
     label = [scorecard.label.column] if scorecard else []
     for chunk in chunks_with(options.check, list(model.signature.positions), options.dialect, label):
         labels = scorecard.labels_of(chunk) if scorecard and label[0] in chunk.names else [None] * len(chunk)
-        yield LabelledRows(clean_chunk(chunk, model.signature), labels)
+        sample.add(columns := clean_chunk(chunk, model.signature))
+        yield LabelledRows(columns, labels)
 
 
 def _apply(each: Pass, model: Model, samples: list[Columns], target: Path, out: Path) -> tuple[Manifest, list[str]]:

@@ -13,12 +13,14 @@ import torch
 from rawmodel.drafts import writing
 from rawmodel.errors import ExportError
 from rawmodel.features.spec import Features
+from rawmodel.graph.baseline import RowSample, with_baseline
 from rawmodel.graph.failures import explaining_failures
 from rawmodel.graph.lowering import lower
 from rawmodel.graph.modules import evaluating_on_cpu, unwrapped
 from rawmodel.graph.parity import Parity
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.graph.tracer import trace_model
+from rawserve._core import Columns
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import FORMAT, Label, Manifest, Output
@@ -43,7 +45,8 @@ def export(
         model: A module that holds an `Encoder`. Its `forward` takes a `Batch` of B rows, and returns a tensor
             `[B, ...]`, which is named `output`, or a dict of such tensors by name.
         path: The file to write.
-        examples: Raw rows of your own, on which to compare the file with PyTorch as well.
+        examples: Raw rows of your own, on which to compare the file with PyTorch as well. With 100 or more, they
+            also give the file its baseline for drift, so they should be a fair sample of your traffic.
 
     Raises:
         ExportError: If the model cannot be exported, or the file's answers differ from PyTorch's. Where one line
@@ -78,8 +81,13 @@ def export_model(
     training_missing_rates: Mapping[str, float] | None = None,
     class_outputs: Mapping[str, Sequence[str]] | None = None,
     ignored: Sequence[str] = (),
+    baseline_rows: Columns | None = None,
+    not_in_baseline: Collection[str] = (),
 ) -> None:
-    """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file."""
+    """`class_outputs` names int64 outputs that index these classes, and are the classes' names in the file.
+
+    The baseline comes from `baseline_rows`, or else from the examples.
+    """
     model, target = unwrapped(model), Path(path)
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
@@ -103,21 +111,26 @@ def export_model(
         decoded = traced.decoded
         del traced, lowered
 
-        def checked(kernels: bool) -> Parity:
+        def checked(kernels: bool) -> tuple[Parity, Model]:
             saved = Model(draft, choose_device("cpu"), 1, kernels, map_data=True)
             parity = Parity(model, features, saved, class_outputs or {}, decoded)
             parity.check(rows)
-            return parity
+            return parity, saved
 
         try:
             onnx.checker.check_model(draft, full_check=True)
             checked(kernels=True)
-            probe = checked(kernels=False).probe()  # It holds the answers of the standard nodes.
+            parity, saved = checked(kernels=False)
+            final = msgspec.structs.replace(manifest, probe=parity.probe())  # It holds the standard nodes' answers.
+            sample = RowSample(saved.signature)
+            sample.add(rows if baseline_rows is None else baseline_rows)
+            final = with_baseline(final, saved, sample, not_in_baseline)
+            del parity, saved
         except (ModelError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             cause = str(error).removeprefix(f"{draft}: ")
             raise ExportError(f"the exported graph does not run: {cause}") from None
         with writing(target, ExportError):
-            replace_manifest(draft, manifest, msgspec.structs.replace(manifest, probe=probe))
+            replace_manifest(draft, manifest, final)
 
 
 def _marked(feature: Any, thousands_points: Collection[str]) -> Any:

@@ -48,6 +48,7 @@ class Trained:
     refit: bool
     earlier: list[Score]
     cut: str | None
+    validation_rows: Block
 
     @property
     def features(self) -> Features:
@@ -61,7 +62,7 @@ class Trained:
         )
 
     def save(self, path: Path) -> None:
-        label = self.plan.target.label
+        label, split_by = self.plan.target.label, self.plan.dataset.data.split_by
         export_model(
             self.network,
             path,
@@ -70,6 +71,8 @@ class Trained:
             training_missing_rates=self.training.missing_rates,
             class_outputs={"label": label.classes} if self.network.task.has_label_output else {},
             ignored=self.plan.ignored,
+            baseline_rows=self.validation_rows.resampled(),
+            not_in_baseline=[split_by] if split_by else [],  # Time always moves.
         )
 
 
@@ -119,7 +122,9 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
             loop = TrainLoop(_start(plan, task, split, split.mixed()), split.mixed(), spool, workers, schedule, learnt)
             loop.run(math.ceil(kept.epochs * total / schedule.batch_rows))
     earlier = checks.earlier if checks else []
-    return Trained(plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut)
+    return Trained(
+        plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut, split.validation
+    )
 
 
 def _describe_sides(split: Split, training: SplitSummary, validation: SplitSummary, workers: Workers) -> str:
