@@ -14,7 +14,7 @@ from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.wrapping import trials
 from rawmodel.wrapping.check import Check
 from rawmodel.wrapping.diagnostics import spec_warnings
-from rawmodel.wrapping.kinds import Keyed, ListKind, Number
+from rawmodel.wrapping.kinds import Datetime, Keyed, ListKind, Numeric, OneNumber, Text
 from rawmodel.wrapping.layout import Layout, fit_layout, with_uses
 from rawmodel.wrapping.manifest_features import served_features
 from rawmodel.wrapping.nodes import PreprocessingNodes
@@ -54,7 +54,11 @@ def wrap_file(
     if is_looped:
         warn(f"{title} runs a row at a time, which is slow; export it with a dynamic first axis, in place of 1")
         loop_over_rows(model)
-    lines = [f"{each.name}: {each.kind}, {', '.join(_facts(layout, each))}" for each in features]
+    lines = [
+        f"{name}: {each.kind}, {', '.join(_facts(layout, name, each))}"
+        for each in features
+        for name in layout.spec.sharing(each.name)
+    ]
     with replacing_model(out) as draft:
         with _naming(f"{title} cannot be wrapped", draft):
             reads = find_table_reads(model := with_pooling_opset(model), layout)
@@ -122,22 +126,43 @@ def _attach(
         raise SpecError(str(error)) from None
 
 
-def _facts(layout: Layout, feature: Any) -> Iterator[str]:
-    kind = layout.kinds[feature.name]
-    if isinstance(kind, Keyed) and kind.known:
+def _facts(layout: Layout, name: str, feature: Any) -> Iterator[str]:
+    kind = layout.kinds[name]
+    if kind.source:
+        yield f"from {kind.source}"
+    if isinstance(kind, Text):
+        yield f"tokeniser {kind.tokeniser}"
+    if name not in layout.readers_of(name):
+        yield f"read by {' and '.join(layout.readers_of(name))}"
+    elif isinstance(kind, Keyed) and kind.known:
         keys = f"{len(kind.known.rows) - len(kind.known.aliases):,} {'string' if kind.strings else 'id'}(s)"
         yield f"{keys} in rows {kind.first + min(kind.known.rows.values())}..{kind.last}"
         yield "unknown values refused" if kind.refuses_unknown else f"unknown values to row {kind.unknown}"
     elif isinstance(kind, Keyed) and kind.buckets:
         yield f"{'unsigned ' * kind.unsigned}{kind.hash or 'id'} % {kind.buckets:,} in rows {kind.first}..{kind.last}"
-    elif not isinstance(kind, Keyed) and kind.is_scaled:
-        yield f"(x - {kind.shift:g}) / {kind.scale:g}"
+    elif isinstance(kind, Numeric) and not kind.is_passed:
+        yield from _arithmetic(kind)
     else:
         yield "passed through"
     if feature.required:
         yield "required"
-    elif isinstance(kind, Number):
+    elif isinstance(kind, OneNumber) and kind.unknown_row is not None:
+        yield f"row {kind.unknown_row} when missing"
+    elif isinstance(kind, OneNumber) and layout.feeds_of(name):
         yield f"{'NaN' if kind.default is None else f'{kind.default:g}'} when missing"
-    if isinstance(kind, ListKind) and (padding := layout.paddings.get(feature.name)):
+    if isinstance(kind, ListKind) and (padding := layout.paddings.get(name)):
         length = "the longest list" if padding.free else padding.least
         yield f"padded on the {kind.side} to {length} with {kind.padding}"
+
+
+def _arithmetic(kind: Numeric) -> Iterator[str]:
+    if isinstance(kind, Datetime):
+        yield f"{kind.part} in UTC{f'{kind.utc_offset:+g}' if kind.utc_offset else ''}"
+    if kind.clip:
+        yield "clipped to {:g}..{:g}".format(*kind.limits)
+    if kind.log1p:
+        yield "log1p"
+    if kind.is_scaled:
+        yield f"(x - {kind.shift:g}) / {kind.scale:g}"
+    if isinstance(kind, OneNumber) and kind.edges:
+        yield f"bins in rows {kind.first}..{kind.last}, closed on the {kind.closed}"

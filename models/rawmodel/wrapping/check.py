@@ -16,7 +16,7 @@ from rawmodel.readers.cleaning import chunks_with, clean_chunk
 from rawmodel.readers.dialect import DEFAULT_ENCODING, Dialect
 from rawmodel.wrapping import TOLERANCE
 from rawmodel.wrapping.cleaning import Cleaner
-from rawmodel.wrapping.kinds import Keyed
+from rawmodel.wrapping.kinds import Keyed, Text
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.mismatch_report import explain
 from rawmodel.wrapping.original import Original
@@ -86,7 +86,7 @@ class Check:
         if untried := tally.untried():
             lines.append(f"not checked, since no row has it: {untried}")
         for name, kind in layout.kinds.items():
-            if isinstance(kind, Keyed) and kind.known and kind.known.aliases:
+            if kind.source or isinstance(kind, Text) or (isinstance(kind, Keyed) and kind.known and kind.known.aliases):
                 continue
             if any(isinstance(value := case.values[name], str) and value in _CELL_BOOLEANS for case in tally.matching):
                 warn(

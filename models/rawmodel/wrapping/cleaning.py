@@ -1,4 +1,4 @@
-"""Raw rows as Python values, cleaned as the wrapped file will clean them, but neither hashed nor cut."""
+"""Raw rows as Python values, cleaned as the wrapped file will clean them, but not hashed, tokenised or cut."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,13 +6,21 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rawserve._core import Columns
+from rawserve._core import Columns, tokenise
 from rawserve.signature.batch import Signature
-from rawserve.signature.features import Feature
-from rawserve.signature.lists import ListFeature
+from rawserve.signature.features import Feature, Scalar
+from rawserve.signature.lists import ListFeature, Text
 from rawserve.signature.reader import Reader
 
 _AS_SENT = {"hashing": None, "max_length": None, "column": False, "choices": msgspec.UNSET, "bounds": msgspec.UNSET}
+
+
+class _WholeText(Scalar, frozen=True, kw_only=True):
+    """A text as one string. A `Category` would read a tidy `12.0` as `12`."""
+
+    @property
+    def stand_in(self) -> str:
+        return ""
 
 
 class Cleaner:
@@ -36,6 +44,9 @@ class Cleaner:
 
 def lost_keys(feature: Feature, keys: list[Any]) -> list[Any]:
     """Those that no value becomes, once it is cleaned."""
+    if isinstance(feature, Text):
+        lower = str.lower if feature.lower else str
+        return [key for key in keys if tokenise(lower(key), feature.tokeniser) != [key]]
     if not (feature.tidy or feature.lower or feature.missing_values):
         return []
     alone = msgspec.structs.replace(feature, weights=None) if isinstance(feature, ListFeature) else feature
@@ -45,5 +56,7 @@ def lost_keys(feature: Feature, keys: list[Any]) -> list[Any]:
 
 
 def _as_sent(feature: Feature) -> Feature:
+    if isinstance(feature, Text):
+        feature = _WholeText(**{name: getattr(feature, name) for name in Feature.__struct_fields__})
     fields = {name: value for name, value in _AS_SENT.items() if name in feature.__struct_fields__}
     return msgspec.structs.replace(feature, **fields)

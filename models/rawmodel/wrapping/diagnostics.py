@@ -4,24 +4,25 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rawmodel.wrapping.cleaning import lost_keys
-from rawmodel.wrapping.kinds import Keyed, KeyList
+from rawmodel.wrapping.kinds import Keyed, KeyList, Text
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.vocabularies import KeyRows
 from rawserve.signature.errors import show
 from rawserve.signature.features import Feature
 
-_SPECIAL_KEY = re.compile(r"[<\[_]+\w+[>\]_]+")
-"""Such as `<pad>` or `[UNK]`, which name a row rather than a value."""
+_SPECIAL_KEY = re.compile(r"([<\[_]+\w+[>\]_]+)?")
+"""Such as `<pad>`, `[UNK]` or the empty string with which Keras pads, which name a row rather than a value."""
 
 
 def spec_warnings(layout: Layout, features: Sequence[Feature]) -> Iterator[str]:
     for feature in features:
-        if isinstance(kind := layout.kinds[feature.name], Keyed):
-            yield from (f"feature {feature.name!r}: {each}" for each in _key_warnings(layout, feature, kind))
+        for name in layout.spec.sharing(feature.name):
+            if isinstance(kind := layout.kinds[name], Keyed):
+                yield from (f"feature {name!r}: {each}" for each in _key_warnings(layout, name, feature, kind))
 
 
-def _key_warnings(layout: Layout, feature: Feature, kind: Keyed) -> Iterator[str]:
-    is_divided = any(feed.input.is_divided for feed in layout.feeds_of(feature.name))
+def _key_warnings(layout: Layout, name: str, feature: Feature, kind: Keyed) -> Iterator[str]:
+    is_divided = any(feed.input.is_divided for feed in layout.feeds_of(name))
     if is_divided and not kind.has_rows and feature.dtype == "int64":
         yield (
             "the graph takes its modulo, and reads an id from 2^63 on as negative; "
@@ -30,8 +31,9 @@ def _key_warnings(layout: Layout, feature: Feature, kind: Keyed) -> Iterator[str
     if known := kind.known:
         keys = [] if known.aliases else list(known.rows)  # A boolean has other spellings, which cleaning keeps.
         if lost := [key for key in lost_keys(feature, keys) if not _is_special(key)]:
-            yield f"tidy, lower or missing_values keeps every value from {len(lost):,} key(s), such as {show(lost[0])}"
-        if warning := _row_warning(layout, feature.name, kind, known):
+            cause = f"the tokeniser {kind.tokeniser}" if isinstance(kind, Text) else "tidy, lower or missing_values"
+            yield f"{cause} keeps every value from {len(lost):,} key(s), such as {show(lost[0])}"
+        if warning := _row_warning(layout, name, kind, known):
             yield warning
 
 

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from rawmodel.errors import SpecError, nearest
 from rawmodel.readers.chunks import converted_name
-from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number, Numeric, OneKey
+from rawmodel.wrapping.kinds import AnyKind, Keyed, ListKind, Number, Numeric, OneKey
 from rawmodel.wrapping.source import GraphInput
+from rawmodel.wrapping.sources import following_sources
 from rawmodel.wrapping.spec import Part, WrapSpec, naming
 from rawserve.artifact.dataflow.input_uses import Use, find_uses
 from rawserve.artifact.graph_view import open_view
@@ -18,6 +19,7 @@ from rawserve.signature.errors import show
 
 Form = Literal["whole", "packed", "flat"]
 """An input is one part in its own shape, several side by side as [B, width], or a list's values with no padding."""
+_OWN_STEPS = ("vocabulary", "buckets", "part", "clip", "log1p", "shift", "scale", "edges")
 
 
 class Feed(NamedTuple):
@@ -59,6 +61,10 @@ class Layout:
         """The inputs that take this feature's values."""
         return [feed for feed in self.feeds if Part(name) in feed.parts]
 
+    def readers_of(self, name: str) -> list[str]:
+        """The entries by which a sent feature's values reach the graph. If none does, it is the feature itself."""
+        return [each for each in self.spec.sharing(name) if self.feeds_of(each)] or [name]
+
     def uses_of(self, name: str) -> list[Use]:
         """What the graph does with each place that this feature's values fill, one input after another."""
         found = []
@@ -81,7 +87,7 @@ class Layout:
         return any(feed.input.is_index for feed in self.feeds_of(name))
 
     def with_kinds(self, kinds: Mapping[str, AnyKind]) -> "Layout":
-        return replace(self, spec=replace(self.spec, kinds={**self.kinds, **kinds}))
+        return replace(self, spec=replace(self.spec, kinds=following_sources({**self.kinds, **kinds})))
 
     def width(self, part: Part) -> int:
         """The number of columns that a part fills in a packed input."""
@@ -101,7 +107,8 @@ def parts_of(spec: WrapSpec, name: str) -> tuple[Part, ...] | None:
 def lists_with_offsets(spec: WrapSpec) -> set[str]:
     """The lists that may go into the graph with no padding: those with offsets, and their weights."""
     names = {part.feature for parts in spec.inputs.values() for part in parts if part.role == "offsets"}
-    return names | {kind.weights for name in names if isinstance(kind := spec.kinds[name], KeyList) and kind.weights}
+    names |= {weights for name in names if (weights := spec.kinds[name].weighted_by)}
+    return {each for name in names for each in spec.sharing(name)}
 
 
 def fit_layout(spec: WrapSpec, inputs: Mapping[str, GraphInput]) -> Layout:
@@ -111,10 +118,11 @@ def fit_layout(spec: WrapSpec, inputs: Mapping[str, GraphInput]) -> Layout:
             raise SpecError(f"it has no input {name!r}; {nearest(name, inputs)}")
     feeds = tuple(_feed(spec, each) for each in inputs.values())
     used = {part.feature for feed in feeds for part in feed.parts}
-    for name in spec.kinds:
-        if name not in used:
+    for name, kind in spec.kinds.items():
+        is_only_sent = not kind.source and len(spec.sharing(name)) > 1 and not kind.chosen(*_OWN_STEPS)
+        if name not in used and not is_only_sent:
             raise SpecError(f"feature {name!r} goes into no input; name it under inputs, or remove it")
-    spec = replace(spec, kinds={name: _bounded(name, kind, feeds) for name, kind in spec.kinds.items()})
+    spec = replace(spec, kinds={name: _bounded(spec, name, feeds) for name in spec.kinds})
     layout = Layout(spec, feeds, dict(_paddings(spec, feeds)))
     for feed in feeds:
         if feed.form == "packed":
@@ -128,7 +136,7 @@ def with_uses(layout: Layout, path: Path) -> Layout:
     with open_view(path) as model:
         layout = replace(layout, uses=find_uses(model, shapes))
     for name, kind in layout.kinds.items():
-        if isinstance(kind, Numeric) and kind.is_scaled:
+        if isinstance(kind, Numeric) and kind.is_scaled and kind.is_linear:
             strict = (use.choices for use in layout.uses_of(name) if use.choices)
             if not all(unscaled_keys(keys, kind.shift, kind.scale) for keys in strict):
                 raise SpecError(
@@ -141,7 +149,7 @@ def with_uses(layout: Layout, path: Path) -> Layout:
             layout = layout.with_kinds({name: replace(kind, vocabulary=replace(kind.known, is_closed=True))})
         if not isinstance(kind, OneKey | Number) or kind.default is None:
             continue
-        if isinstance(kind, Number) and kind.is_scaled:
+        if isinstance(kind, Number) and kind.is_scaled and kind.is_linear:
             is_taken = kind.default in (unscaled_keys(choices, kind.shift, kind.scale) or ())
         else:
             is_taken = kind.encode([None])[0] in choices
@@ -190,18 +198,20 @@ def _padded_sizes(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> Iterator
             yield graph_input.row_shape[0]
 
 
-def _fixed_size(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> int | None:
-    sizes = sorted({size for size in _padded_sizes(name, kind, feeds) if isinstance(size, int)})
+def _fixed_size(names: list[str], kind: AnyKind, feeds: tuple[Feed, ...]) -> int | None:
+    sizes = sorted({size for name in names for size in _padded_sizes(name, kind, feeds) if isinstance(size, int)})
     if len(sizes) > 1:
-        raise SpecError(f"feature {name!r} goes into inputs of the lengths {sizes[0]} and {sizes[1]}; they must agree")
+        raise SpecError(
+            f"feature {names[0]!r} goes into inputs of the lengths {sizes[0]} and {sizes[1]}; they must agree"
+        )
     return sizes[0] if sizes else None
 
 
-def _bounded(name: str, kind: AnyKind, feeds: tuple[Feed, ...]) -> AnyKind:
+def _bounded(spec: WrapSpec, name: str, feeds: tuple[Feed, ...]) -> AnyKind:
     """A list takes its `max_length` from the graph, unless it has a smaller one."""
-    if not isinstance(kind, ListKind):
+    if not isinstance(kind := spec.kinds[name], ListKind):
         return kind
-    size = _fixed_size(name, kind, feeds)
+    size = _fixed_size(spec.sharing(name), kind, feeds)
     if size and (kind.max_length or 0) > size:
         raise SpecError(f"feature {name!r} has max_length {kind.max_length}, and its input takes {size} values")
     kind = replace(kind, max_length=kind.max_length or size)
@@ -218,7 +228,7 @@ def _paddings(spec: WrapSpec, feeds: tuple[Feed, ...]) -> Iterator[tuple[str, Pa
     for name, kind in lists.items():
         if name in packed and not kind.max_length:
             raise SpecError(f"feature {name!r} is packed with others, so it needs a max_length to be padded to")
-        if fixed := _fixed_size(name, kind, feeds) or (name in packed and kind.max_length):
+        if fixed := _fixed_size([name], kind, feeds) or (name in packed and kind.max_length):
             yield name, Padding(fixed)
         elif sizes[name]:
             peers = [each for each in lists if each == name or (sizes[each] & sizes[name]) - {None}]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rawmodel.wrapping.kinds import AnyKind, Keyed, ListKind
+from rawmodel.wrapping.kinds import AnyKind, Datetime, Keyed, ListKind, Number
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.original import Original
 from rawmodel.wrapping.scores import Case, distance
@@ -41,7 +41,9 @@ def explain(
 
 def _hints(original: Original, layout: Layout, cases: Sequence[Case]) -> Iterator[str]:
     for name, kind in layout.kinds.items():
-        traits = {trait.rpartition(" ")[2] for case in cases for trait in _traits(kind, case.values[name])}
+        traits = {
+            trait.rpartition(" ")[2] for case in cases for trait in _traits(kind, case.values[kind.source or name])
+        }
         if "unknown" in traits and "known" not in traits:
             yield f"{name!r} is never in its vocabulary; are the keys spelt as the values are?"
     if any(output.shape[-1:] > (1,) for output in original.outputs):
@@ -55,7 +57,7 @@ def _hints(original: Original, layout: Layout, cases: Sequence[Case]) -> Iterato
 
 def _describe(layout: Layout, case: Case, suspects: list[str]) -> str:
     at = max(case.theirs, key=lambda at: distance(case.ours[at], case.theirs[at]))
-    names = list(dict.fromkeys([*suspects, *case.values]))[:_SHOWN_VALUES]
+    names = list(dict.fromkeys([*map(layout.spec.sent_as, suspects), *case.values]))[:_SHOWN_VALUES]
     values = ", ".join(f"{name} {_show_value(layout.kinds[name], case.values[name])}" for name in names)
     return f"{case.place}: yours {_show_score(case.theirs[at])}, the file's {_show_score(case.ours[at])} ({values})"
 
@@ -71,7 +73,7 @@ def _shared_traits(
             (name, trait)
             for case in cases
             for name, kind in layout.kinds.items()
-            for trait in _traits(kind, case.values[name])
+            for trait in _traits(kind, case.values[kind.source or name])
         )
         for cases in (worst, matching)
     )
@@ -83,7 +85,7 @@ def _shared_traits(
 def _traits(kind: AnyKind, value: Any) -> Iterator[str]:
     keys, verb = [value], "is"
     if isinstance(kind, ListKind):
-        keys, verb = value or [], "has a value that is"
+        keys, verb = kind.items(value), "has a value that is"
         if not keys:
             yield "is empty"
         if kind.max_length and 0 < len(keys) != kind.max_length:
@@ -91,6 +93,10 @@ def _traits(kind: AnyKind, value: Any) -> Iterator[str]:
     elif value is None:
         yield "is missing"
         return
+    if isinstance(kind, Number) and not kind.limits[0] <= value <= kind.limits[1]:
+        yield "is clipped"
+    if isinstance(kind, Number) and value in (kind.edges or ()):
+        yield "is on an edge"
     if isinstance(kind, Keyed):
         tests = {
             "unknown": lambda key: kind.known and key not in kind.known.rows,
@@ -102,6 +108,8 @@ def _traits(kind: AnyKind, value: Any) -> Iterator[str]:
 
 
 def _show_value(kind: AnyKind, value: Any) -> str:
+    if isinstance(kind, Datetime) and value is not None:
+        return f"{np.datetime64(value, 's')}Z"
     return _show(value % 2**64 if isinstance(kind, Keyed) and kind.unsigned and isinstance(value, int) else value)
 
 

@@ -85,10 +85,11 @@ def _arguments(model: torch.nn.Module, spec: WrapSpec) -> list[str]:
 
 
 def _input(spec: WrapSpec, name: str) -> GraphInput:
-    """Rows, lengths and offsets are int64, a mask is bool, and anything with a number in it is float32."""
+    """Rows, lengths and offsets are int64, a mask is bool, and anything that may have a fraction is float32."""
     parts = parts_of(spec, name) or ()
     kinds = [spec.kinds[part.feature] for part in parts if part.role == "values"]
-    dtype: ElementName = "float32" if any(isinstance(kind, Numeric) for kind in kinds) else "int64"
+    has_fractions = any(isinstance(kind, Numeric) and not kind.gives_integers for kind in kinds)
+    dtype: ElementName = "float32" if has_fractions else "int64"
     if name in spec.packed or not parts:
         return GraphInput(name, dtype, (None,))
     return GraphInput(name, "bool" if parts[0].role == "mask" else dtype, _row_shape(spec, parts[0]))

@@ -14,6 +14,7 @@ from rawmodel.graph.lookups import KeyPairs, add_unknown_counts, look_up, same_p
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number, Numeric, OneKey
 from rawmodel.wrapping.layout import Feed, Layout
 from rawmodel.wrapping.manifest_features import NO_BUCKET
+from rawmodel.wrapping.number_nodes import number_nodes
 from rawmodel.wrapping.spec import Part
 from rawmodel.wrapping.table_reads import TableReads
 from rawmodel.wrapping.tables import lower_reads
@@ -27,11 +28,14 @@ class PreprocessingNodes:
 
     def __init__(self, model: ir.Model, layout: Layout, features: Sequence[Any], reads: TableReads) -> None:
         self._functions, self._layout = Functions(model), layout
-        self._op, self._features = self._functions.op, {feature.name: feature for feature in features}
-        self._unread = reads.unread
+        self._op, self._unread = self._functions.op, reads.unread
         old_inputs, fed = {value.name: value for value in model.graph.inputs}, {}
         model.graph.inputs.clear()
-        self._inputs = {feature.name: self._declare(feature) for feature in features}
+        self._features: dict[str, Any] = {}
+        self._inputs: dict[str, list[ir.Value]] = {}
+        for feature in features:
+            self._features |= dict.fromkeys(names := layout.spec.sharing(feature.name), feature)
+            self._inputs |= dict.fromkeys(names, self._declare(feature))
         self._indices = self._look_up()
         for feed in layout.feeds:
             old, new = old_inputs[feed.input.name], self._feed(feed)
@@ -77,11 +81,15 @@ class PreprocessingNodes:
         return dict(zip((name for _, names in vocabularies for name in names), found, strict=True))
 
     def _count(self) -> tuple[str, ...]:
-        names = [name for name in self._layout.kinds if name in self._indices]
+        """A value that meets several vocabularies counts as unknown by the first."""
+        indices: dict[str, ir.Value] = {}
+        for name in filter(self._indices.__contains__, self._layout.kinds):
+            indices.setdefault(self._features[name].name, self._indices[name])
+        names = list(indices)
         scalars = [name for name in names if not isinstance(self._layout.kinds[name], ListKind)]
         lists = [name for name in names if name not in scalars]
         if names:
-            of_scalars, of_lists = ([self._indices[name] for name in each] for each in (scalars, lists))
+            of_scalars, of_lists = ([indices[name] for name in each] for each in (scalars, lists))
             add_unknown_counts(self._functions, of_scalars, of_lists, self._op.constant([1]), {})
         return (*scalars, *lists)
 
@@ -117,13 +125,10 @@ class PreprocessingNodes:
         kind = self._layout.kinds[name]
         if isinstance(kind, Keyed) and kind.has_rows:
             return self._rows(name, kind, dtype)
-        op, values, sent_dtype = self._op, self._sent(name), self._features[name].dtype
-        number = partial(np.array, dtype=sent_dtype)
-        if isinstance(kind, Number) and kind.default is not None:
-            values = op("Where", op("IsNaN", values), number(kind.default), values)
-        if isinstance(kind, Numeric) and kind.is_scaled:
-            values = op("Div", op("Sub", values, number(kind.shift)), number(kind.scale))
-        return self._cast(values, sent_dtype, dtype)
+        values, feature = self._sent(name), self._features[name]
+        if isinstance(kind, Numeric):
+            return self._cast(*number_nodes(self._op, kind, values, feature), dtype)
+        return self._cast(values, feature.dtype, dtype)
 
     def _rows(self, name: str, kind: Keyed, dtype: ElementName) -> ir.Value:
         op, (indices, shift, gaps) = self._op, self._indexed(name, kind)
@@ -152,7 +157,7 @@ class PreprocessingNodes:
         if kind.unsigned:
             shifts = op("Where", op("Less", sent, 0), unsigned_shift(kind.buckets), 0)
             buckets = op("Mod", op("Add", buckets, shifts), kind.buckets)
-        has_own_row = can_be_missing and not kind.first <= kind.unknown <= kind.last
+        has_own_row = can_be_missing and not feature.required and kind.encode([feature.missing])[0] != kind.unknown
         return buckets, kind.first, op("Equal", sent, feature.missing) if has_own_row else None
 
     def _bounds(self, name: str) -> tuple[ir.Value, ir.Value]:

@@ -1,12 +1,13 @@
 """The values of a wrap spec's features that go into made-up rows, on which a file is tried before it is written."""
 
 import math
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from rawmodel.wrapping.cleaning import Cleaner
-from rawmodel.wrapping.kinds import Keyed, Numeric
+from rawmodel.wrapping.kinds import Datetime, Keyed, Numeric, OneNumber
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.manifest_features import served_features
 from rawserve.artifact.dataflow.input_uses import Use
@@ -15,7 +16,9 @@ from rawserve.signature.features import Feature
 from rawserve.signature.samples import Row, RowMaker, RowStyle
 
 _LENGTHS = (2, 1, 9, 3, 5, 1, 2, 0, 2, 1)
-_SPREAD_KEYS, _NUMBERS = 20, 64
+_SPREAD_KEYS, _NUMBERS, _LARGEST_LOG = 20, 64, 30
+_NEW_YEAR = 978_307_200
+"""That of 2001, a Monday after a leap year. Every part of a time is at its least, and a second before at its most."""
 
 
 def made_up_rows(layout: Layout) -> list[Row]:
@@ -28,16 +31,37 @@ def made_up_rows(layout: Layout) -> list[Row]:
 
 
 def _known_values(layout: Layout, feature: Feature, random: np.random.Generator) -> list[list[Any]]:
-    kind = layout.kinds[feature.name]
+    """For each place of a value. If it has several readers, it gets the values of each in turn."""
+    found = [own for name in layout.readers_of(feature.name) if (own := _values_for(layout, name, feature, random))]
+    if len(found) < 2:
+        return found[0] if found else []
+    by_place = (zip_longest(*places) for places in zip(*found, strict=False))
+    places = [[value for turn in turns for value in turn if value is not None] for turns in by_place]
+    return [[value for value in values if not feature.bounds or value > -1] for values in places]
+
+
+def _values_for(layout: Layout, name: str, feature: Feature, random: np.random.Generator) -> list[list[Any]]:
+    kind = layout.kinds[name]
     if isinstance(kind, Keyed) and (known := kind.known):
         spread = known.keys[:: len(known.keys) // _SPREAD_KEYS + 1].tolist()
         return [[known.last_key, known.absent_key, *spread]]
     if isinstance(kind, Keyed) and kind.buckets:
         return []
-    uses = layout.uses_of(feature.name)[: math.prod(kind.item_shape)] or [Use()]
+    if isinstance(kind, Datetime):
+        times = [_NEW_YEAR - 1, _NEW_YEAR, *random.integers(_NEW_YEAR - 10**8, _NEW_YEAR, _SPREAD_KEYS).tolist()]
+        return [[time - kind.offset_seconds for time in times]]
+    uses = layout.uses_of(name)[: math.prod(kind.item_shape)] or [Use()]
     if not (isinstance(kind, Numeric) and feature.dtype.startswith("float")):
         return [_graph_keys(feature, use) for use in uses]
-    numbers = (kind.shift + kind.scale * random.integers(32, 96, _NUMBERS) / 64).tolist()
+    fed = random.integers(32, 96, _NUMBERS) / 64
+    if isinstance(kind, OneNumber) and kind.edges:
+        ends = [kind.edges[0] - 1, *kind.edges, kind.edges[-1] + 1]
+        middles = np.convolve(ends, [0.5, 0.5], "valid")
+        fed = np.concatenate([middles[-1:], middles[:: len(middles) // _SPREAD_KEYS + 1]])
+    raw = kind.shift + kind.scale * fed
+    numbers = (np.expm1(raw.clip(-_LARGEST_LOG, _LARGEST_LOG)) if kind.log1p else raw).tolist()
+    if not kind.is_linear:
+        return [numbers for _ in uses]
     if kind.is_scaled:
         return [unscaled_keys(use.choices or [], kind.shift, kind.scale) or numbers for use in uses]
     return [use.choices or numbers for use in uses]

@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast, get_args
 
 from rawmodel.errors import SpecError, nearest
+from rawmodel.features.kinds.common import Weighted
 from rawmodel.features.links import check_name
 from rawmodel.features.spec_dict import read_entry
 from rawmodel.features.spec_file import read_spec_file
-from rawmodel.wrapping.kinds import KINDS, AnyKind, KeyList, ListKind
+from rawmodel.wrapping.kinds import KINDS, AnyKind, ListKind
+from rawmodel.wrapping.sources import check_gap, with_source_options
 
 Role = Literal["values", "length", "mask", "offsets"]
 _KEYS = ("features", "inputs", "outputs")
-_TEXT_OPTIONS = ("vocabulary", "missing_values", "separator", "weights")
+_TEXT_OPTIONS = ("vocabulary", "missing_values", "separator", "weights", "source")
 
 
 class Part(NamedTuple):
@@ -37,6 +39,14 @@ class WrapSpec:
     packed: frozenset[str] = frozenset()
     outputs: tuple[str, ...] | None = None
     from_flags: bool = False
+
+    def sent_as(self, name: str) -> str:
+        """The name under which a request has this entry's value."""
+        return self.kinds[name].source or name
+
+    def sharing(self, name: str) -> list[str]:
+        """The entries that get the same value of a request as this one, itself among them."""
+        return [each for each in self.kinds if self.sent_as(each) == self.sent_as(name)]
 
     def option(self, name: str, value: object = None) -> str:
         """An option as the user would write it: a flag, or a key of the spec."""
@@ -63,7 +73,7 @@ def _typed_options(text: Any, typed: Any) -> Any:
     entries = text.get("features") if isinstance(text, dict) else None
     for name, entry in entries.items() if isinstance(entries, dict) else ():
         for option, value in entry.items() if isinstance(entry, dict) else ():
-            is_key = option == "default" and entry.get("kind") != "number"
+            is_key = option == "default" and entry.get("kind") in ("id", "category")
             if not (is_key or (option in _TEXT_OPTIONS and not isinstance(value, dict))):
                 entry[option] = typed["features"][name][option]
     return text
@@ -76,9 +86,10 @@ def read_wrap_spec(document: object, folder: Path = Path()) -> WrapSpec:
     for key in document:
         if key not in _KEYS:
             raise SpecError(f"unknown key {key!r}; a wrap spec has features, inputs and outputs")
-    kinds = {name: _read_kind(name, entry, folder) for name, entry in entries.items()}
+    sent = {name: _read_kind(name, entry, folder, {}) for name, entry in entries.items() if not _has_source(entry)}
+    kinds = {name: sent.get(name) or _read_kind(name, entry, folder, sent) for name, entry in entries.items()}
     for name, kind in kinds.items():
-        if isinstance(kind, KeyList):
+        if isinstance(kind, Weighted):
             with naming(f"feature {name!r}"):
                 kind.check_weights(kinds)
     inputs, outputs = document.get("inputs") or {}, document.get("outputs")
@@ -99,13 +110,18 @@ def _is_list(entry: object) -> bool:
     return isinstance(entry, list | tuple)
 
 
-def _read_kind(name: str, entry: object, folder: Path) -> AnyKind:
+def _has_source(entry: object) -> bool:
+    return isinstance(entry, Mapping) and entry.get("source") is not None
+
+
+def _read_kind(name: str, entry: Any, folder: Path, sent: Mapping[str, AnyKind]) -> AnyKind:
     check_name(name)
     with naming(f"feature {name!r}"):
-        kind, given = read_entry(entry, KINDS)
+        kind, given = read_entry(with_source_options(entry, sent) if _has_source(entry) else entry, KINDS)
         if isinstance(given.get("vocabulary"), str):
             given["vocabulary"] = folder / Path(given["vocabulary"]).expanduser()
-        return kind(**given)
+        check_gap(read := kind(**given), sent)
+        return read
 
 
 def _read_parts(name: str, entry: Any, kinds: Mapping[str, AnyKind]) -> tuple[Part, ...]:

@@ -17,14 +17,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.errors import ExportError, SpecError
-from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number, OneKey
+from rawmodel.wrapping.kinds import (
+    AnyKind,
+    Datetime,
+    Keyed,
+    KeyList,
+    ListKind,
+    Numeric,
+    OneKey,
+    OneNumber,
+    Text,
+    TimePart,
+)
 from rawmodel.wrapping.layout import Feed, Layout
 from rawmodel.wrapping.original import Original
 from rawmodel.wrapping.scores import Case, distance, own_score
 from rawmodel.wrapping.spec import Part
 from rawserve.signature.hashing import HashFunction
+from rawserve.signature.lists import Tokeniser
 
 _MAX_SUGGESTIONS, _MAX_SECONDS, _FITTING_STEPS, _NUDGE = 4, 30, 10, 0.01
+_UTC_OFFSETS = (*range(-12, 15), 5.5, 9.5)
 _GAP_KEYS = ("", "nan", "None")
 """What Python code makes of a missing string, without meaning to."""
 
@@ -126,13 +139,34 @@ def _alternatives(kind: AnyKind, may_index: bool) -> Iterator[dict[str, Any]]:
         yield {"buckets": kind.buckets - 1, "first_row": 1}
     if isinstance(kind, OneKey) and kind.strings and kind.has_rows:
         yield from ({"default": key} for key in _GAP_KEYS)
-    if isinstance(kind, Number):
-        yield from ({"default": number} for number in (None, 0.0, kind.shift) if number != kind.default)
+    if isinstance(kind, Numeric):
+        yield {"log1p": not kind.log1p}
+        if kind.clip:
+            yield from ({"clip": clip} for clip in (None, (None, kind.clip[1]), (kind.clip[0], None)))
+        else:
+            yield {"clip": (0, None)}
+    if isinstance(kind, OneNumber):
+        yield from _number_alternatives(kind)
+    if isinstance(kind, Text) and not kind.source:
+        yield from ({"tokeniser": name} for name in get_args(Tokeniser) if name != kind.tokeniser)
     if isinstance(kind, ListKind):
         yield {"side": "left" if kind.side == "right" else "right"}
         yield {"overflow": "keep_first" if kind.overflow == "keep_last" else "keep_last"}
     if isinstance(kind, KeyList):
         yield from ({"padding_row": row} for row in (0, 1, kind.last + 1) if row != kind.padding)
+
+
+def _number_alternatives(kind: OneNumber) -> Iterator[dict[str, Any]]:
+    yield from ({"default": number} for number in (None, 0.0, kind.shift) if number != kind.default)
+    if kind.edges:
+        yield {"closed": "left" if kind.closed == "right" else "right"}
+        yield from ({"edges": edges} for edges in (kind.edges[1:-1], kind.edges[1:], kind.edges[:-1]) if edges)
+        yield from ({"first_row": row} for row in (0, 1) if row != kind.first)
+        yield from ({"unknown_row": row} for row in (0, kind.last, kind.last + 1) if row != kind.unknown_row)
+    if isinstance(kind, Datetime):
+        yield from ({"part": part} for part in get_args(TimePart) if part != kind.part)
+        yield from ({"shift": kind.shift + step} for step in (-1, 1))
+        yield from ({"utc_offset": hours} for hours in _UTC_OFFSETS if hours != kind.utc_offset)
 
 
 def _changed_inputs(layout: Layout) -> Iterator[Suggestion]:
@@ -156,7 +190,7 @@ def _with_parts(layout: Layout, feed: Feed, changes: dict[int, Part]) -> Layout:
 
 def _fitted_numbers(trial: _Trial, layout: Layout) -> Iterator[Suggestion]:
     for name, kind in layout.kinds.items():
-        if not isinstance(kind, Number):
+        if not isinstance(kind, OneNumber) or kind.edges:
             continue
         for change in (_rescaled, _with_default):
             with suppress(SpecError, ExportError, ZeroDivisionError):

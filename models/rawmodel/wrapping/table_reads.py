@@ -123,7 +123,6 @@ def _bag(loop: BagLoop, feeds: Mapping[ir.Value, Feed], layout: Layout) -> Bag:
     if feed is None or feed.form != "flat" or not isinstance(kind := layout.kinds[feed.parts[0].feature], KeyList):
         return Bag(loop)
     name = feed.parts[0].feature
-    is_own = of_offsets is not None and of_offsets.parts in [
-        (Part(each, "offsets"),) for each in (name, kind.weights or name)
-    ]
+    alike = (*layout.spec.sharing(name), kind.weighted_by or name)
+    is_own = of_offsets is not None and of_offsets.parts in [(Part(each, "offsets"),) for each in alike]
     return Bag(loop, name, is_own, _stays_inside(kind, loop.table))

@@ -22,7 +22,7 @@ def make_tensors(layout: Layout, rows: Rows) -> Tensors:
 
 def _tensor(layout: Layout, feed: Feed, rows: Rows) -> NDArray[Any]:
     dtype = ELEMENTS[feed.input.dtype].dtype
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         arrays = [_part(layout, feed, part, rows).astype(dtype) for part in feed.parts]
     if feed.form == "packed":
         return np.concatenate([array.reshape(len(rows), -1) for array in arrays], 1)
@@ -32,8 +32,8 @@ def _tensor(layout: Layout, feed: Feed, rows: Rows) -> NDArray[Any]:
 def _part(layout: Layout, feed: Feed, part: Part, rows: Rows) -> NDArray[Any]:
     kind = layout.kinds[part.feature]
     if not isinstance(kind, ListKind):
-        return kind.encode([row.get(part.feature) for row in rows])
-    lists = [_cut(kind, row.get(part.feature) or []) for row in rows]
+        return kind.encode([row.get(kind.source or part.feature) for row in rows])
+    lists = _lists(layout, part.feature, rows)
     lengths = np.array(list(map(len, lists)))
     if part.role == "length":
         return lengths
@@ -44,7 +44,7 @@ def _part(layout: Layout, feed: Feed, part: Part, rows: Rows) -> NDArray[Any]:
     if feed.form == "flat":
         return values
     least, free = layout.paddings[part.feature]
-    size = max([least, *(len(row.get(name) or ()) for name in free for row in rows)])
+    size = max([least, *(len(each) for name in free for each in _lists(layout, name, rows))])
     mask = np.arange(size) < lengths[:, None]
     mask = mask[:, ::-1] if kind.side == "left" else mask
     if part.role == "mask":
@@ -54,7 +54,8 @@ def _part(layout: Layout, feed: Feed, part: Part, rows: Rows) -> NDArray[Any]:
     return padded
 
 
-def _cut(kind: ListKind, values: list[Any]) -> list[Any]:
-    if kind.max_length and kind.overflow == "keep_last":
-        return values[-kind.max_length :]
-    return values[: kind.max_length]
+def _lists(layout: Layout, name: str, rows: Rows) -> list[list[Any]]:
+    kind = layout.kinds[name]
+    assert isinstance(kind, ListKind)
+    kept = slice(-kind.max_length, None) if kind.max_length and kind.overflow == "keep_last" else slice(kind.max_length)
+    return [kind.items(row.get(kind.source or name))[kept] for row in rows]

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.errors import ExportError, SpecError
-from rawmodel.wrapping.kinds import AnyKind, Keyed, KeyList, ListKind, Number
+from rawmodel.wrapping.kinds import AnyKind, KeyList, ListKind, Number, OneNumber
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.original import Original, are_same
 from rawmodel.wrapping.samples import made_up_rows
 from rawmodel.wrapping.tensors import Rows
-from rawmodel.wrapping.validation import outer_rows
+from rawmodel.wrapping.validation import gives_indices, outer_rows, refusing_nan
 from rawmodel.wrapping.vocabularies import KeyRows
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import Probe
@@ -24,6 +24,11 @@ from rawserve.signature.reader import Reader
 _PROBE_ROWS, _BEFORE_ANY_TABLE = 4, -(2**31)
 
 
+class _ConstantNumber(Number):
+    def encode(self, values: Sequence[Any]) -> NDArray[Any]:
+        return np.full(len(values), self.default)
+
+
 def find_working_layout(original: Original, layout: Layout) -> Layout:
     """The variant of a layout on which the graph runs. Only a run shows whether offsets end with the total.
 
@@ -32,8 +37,8 @@ def find_working_layout(original: Original, layout: Layout) -> Layout:
     offsets = frozenset(feed.input.name for feed in layout.feeds if feed.parts[0].role == "offsets")
     ours = frozenset(name for name in offsets if name.endswith(OFFSETS))
     choices, errors = [replace(layout, closed=closed) for closed in dict.fromkeys([ours, offsets, frozenset()])], []
-    numbers = (name for name, kind in layout.kinds.items() if isinstance(kind, Number))
-    imputed = frozenset(name for name in numbers if all(use.takes_nan for use in layout.uses_of(name)))
+    numbers = {name for name, kind in layout.kinds.items() if isinstance(kind, Number) and not kind.source}
+    imputed = frozenset(numbers - set(map(layout.spec.sent_as, refusing_nan(layout))))
     for choice in [*choices, *(replace(each, untried=imputed) for each in choices if imputed)]:
         try:
             original.run(choice, made_up_rows(choice))
@@ -47,7 +52,7 @@ def find_working_layout(original: Original, layout: Layout) -> Layout:
 
 def check_outer_rows(problem: Callable[[Layout, Rows], str | None], layout: Layout) -> None:
     """Runs each feature's extreme indices, since a packed input may be sliced and shifted on its way to the tables."""
-    keyed = {name: kind for name, kind in layout.kinds.items() if isinstance(kind, Keyed) and kind.has_rows}
+    keyed = {name: kind for name, kind in layout.kinds.items() if gives_indices(layout, name)}
     lowest = layout.with_kinds({name: _with_constant_index(kind, 0) for name, kind in keyed.items()})
     rows = made_up_rows(layout)
     if problem(lowest, rows[:2]):
@@ -64,9 +69,11 @@ def check_outer_rows(problem: Callable[[Layout, Rows], str | None], layout: Layo
 
 def _with_constant_index(kind: Any, row: float) -> AnyKind:
     """The same kind of feature, but with this index for every value."""
+    if isinstance(kind, OneNumber):
+        return _ConstantNumber(source=kind.source, default=row)
     unlikely = KeyRows({"\0" if kind.strings else -(2**63): 0}, is_list=True, origin="")
     lists = {"max_length": kind.max_length} if isinstance(kind, KeyList) else {}
-    same: AnyKind = type(kind)(vocabulary=unlikely, first_row=0, unknown_row=row, **lists)
+    same: AnyKind = type(kind)(vocabulary=unlikely, first_row=0, unknown_row=row, source=kind.source, **lists)
     return same
 
 
@@ -75,7 +82,11 @@ def empty_list_warnings(original: Original, layout: Layout) -> Iterator[str]:
     if original.problem(layout, rows):
         return
     for name, kind in layout.kinds.items():
-        if isinstance(kind, ListKind) and original.problem(layout, [rows[0] | {name: []}, rows[1]]):
+        if (
+            isinstance(kind, ListKind)
+            and not kind.source
+            and original.problem(layout, [rows[0] | {name: None}, rows[1]])
+        ):
             yield f"feature {name!r}: the model has no finite answer for an empty list, so such a request gets a 500"
 
 
@@ -103,7 +114,9 @@ def check_wrapped(original: Original, layout: Layout, model: Model) -> Probe:
 
 
 def _advice(layout: Layout, row: dict[str, Any]) -> str:
-    measured = {part.feature for feed in layout.feeds for part in feed.parts if part.role == "length"}
+    measured = {
+        layout.spec.sent_as(part.feature) for feed in layout.feeds for part in feed.parts if part.role == "length"
+    }
     if empty := sorted(name for name in measured if not row.get(name)):
         return f"it does when {empty[0]!r} is empty, so clamp that length to 1 before it indexes the last value"
     name = next((name for name, padding in layout.paddings.items() if padding.free), None)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -44,7 +44,7 @@ class KeyRows:
 
     @cached_property
     def absent_key(self) -> Any:
-        return (StringVocabulary if self.keys.dtype == object else IdVocabulary)(self.keys).absent_key()
+        return _absent_from(self.keys)
 
     @cached_property
     def last_key(self) -> Any:
@@ -65,6 +65,16 @@ class KeyRows:
 
     def key_at(self, row: float) -> Any:
         return next((key for key, own in self.rows.items() if own == row), None)
+
+
+def absent_key(vocabularies: Sequence[KeyRows]) -> Any:
+    """A value that none of them has."""
+    first, *others = vocabularies
+    return _absent_from(np.unique(np.concatenate([each.keys for each in vocabularies]))) if others else first.absent_key
+
+
+def _absent_from(keys: NDArray[Any]) -> Any:
+    return (StringVocabulary if keys.dtype == object else IdVocabulary)(keys).absent_key()
 
 
 def read_key_rows(given: Any, strings: bool) -> KeyRows:

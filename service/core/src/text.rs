@@ -117,13 +117,37 @@ pub enum Tokeniser {
     Words1,
     /// The same, but a character of a script without spaces is a token, with the marks that follow it.
     Words2,
+    /// The default of Keras' `TextVectorization`, which knows only ASCII's letter case, punctuation and spaces.
+    Keras,
 }
 
 impl Tokeniser {
+    fn push_standardised(self, text: &str, out: &mut String) {
+        match self {
+            Self::Keras => out
+                .extend(text.chars().filter(|each| !each.is_ascii_punctuation()).map(|each| each.to_ascii_lowercase())),
+            _ => push_lower(&compose(text), out),
+        }
+    }
+
+    fn separates(self, character: char) -> bool {
+        match self {
+            Self::Keras => matches!(character, ' ' | '\t'..='\r'),
+            _ => is_space(character),
+        }
+    }
+
+    fn is_in_word(self, character: char) -> bool {
+        match self {
+            Self::Keras => !self.separates(character),
+            _ => is_in_word(character),
+        }
+    }
+
     fn joins(self, first: char, next: char) -> bool {
         match self {
             Self::Words2 if is_unspaced(first) || is_unspaced(next) => is_mark(next),
-            _ => is_in_word(next),
+            _ => self.is_in_word(next),
         }
     }
 }
@@ -135,20 +159,21 @@ impl FromPyObject<'_, '_> for Tokeniser {
         match name.extract()? {
             "words-1" => Ok(Self::Words1),
             "words-2" => Ok(Self::Words2),
+            "keras" => Ok(Self::Keras),
             other => Err(PyValueError::new_err(format!("no tokeniser {other}"))),
         }
     }
 }
 
-/// The text is added to `out` in NFC and lower case, and the tokens are ranges of `out`.
+/// The text is added to `out` as the rule standardises it, and the tokens are ranges of `out`.
 pub fn words<'a>(text: &str, rule: Tokeniser, out: &'a mut String) -> impl Iterator<Item = Range<usize>> + use<'a> {
     let base = out.len();
-    push_lower(&compose(text), out);
+    rule.push_standardised(text, out);
     let mut characters = out[base..].char_indices().peekable();
     std::iter::from_fn(move || {
-        let (start, first) = characters.find(|(_, character)| !is_space(*character))?;
+        let (start, first) = characters.find(|(_, character)| !rule.separates(*character))?;
         let mut end = start + first.len_utf8();
-        if is_in_word(first) {
+        if rule.is_in_word(first) {
             while let Some((at, next)) = characters.next_if(|(_, character)| rule.joins(first, *character)) {
                 end = at + next.len_utf8();
             }
@@ -185,6 +210,12 @@ mod tests {
     fn second_rule_parts_only_the_scripts_without_spaces() {
         let tokens = super::tokenise("我的iPhone15很好。ดีมาก 좋아요", Tokeniser::Words2);
         assert_eq!(tokens, ["我", "的", "iphone15", "很", "好", "。", "ดี", "ม", "า", "ก", "좋아요"]);
+    }
+
+    #[test]
+    fn keras_rule_drops_punctuation_and_leaves_all_but_ascii_alone() {
+        let tokens = super::tokenise("Don't\u{b}STOP -- ÉTÉ\u{a0}e\u{301}…", Tokeniser::Keras);
+        assert_eq!(tokens, ["dont", "stop", "ÉtÉ\u{a0}e\u{301}…"]);
     }
 
     #[test]

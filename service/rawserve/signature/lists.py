@@ -16,7 +16,7 @@ from rawserve.signature.rules import Rules
 
 VALUES, OFFSETS = "__values", "__offsets"
 Overflow = Literal["refuse", "keep_first", "keep_last"]
-Tokeniser = Literal["words-1", "words-2"]
+Tokeniser = Literal["words-1", "words-2", "keras"]
 """A model file names its rule, so a rule never changes: a new one gets a new name."""
 
 

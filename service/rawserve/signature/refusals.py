@@ -123,6 +123,8 @@ def _may_be_column(path: list[str | int]) -> bool:
 
 
 def _outside_table(value: float, low: float, high: float) -> InputError:
+    if low < 0 and high == float("inf"):  # No table has these bounds, and a wrapped file's `log1p` does.
+        return InputError(f"{show(value)} is too small; the model takes numbers from {low:.0f} up")
     wanted = f"from {low:.0f} up" if high == float("inf") else f"in {low:.0f}..{high:.0f}"
     return InputError(f"{show(value)} is outside the table that it indexes; send an index {wanted}")
 

@@ -103,7 +103,8 @@ class Text(common.Text, Bag):
     Keyword Args:
         tokeniser (str): With `"words-1"`, the default, a token is a run of letters, marks and digits, or one other
             character that is not a space. `"words-2"` also makes a token of each character of the scripts that use no
-            spaces, so choose it for Chinese, Japanese or Thai.
+            spaces, so choose it for Chinese, Japanese or Thai. `"keras"` is the default rule of Keras'
+            `TextVectorization`.
 
     Examples:
         >>> import rawmodel as rm

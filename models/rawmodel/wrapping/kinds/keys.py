@@ -1,41 +1,20 @@
-"""The kinds of a wrap spec: the options that they add to the common ones, and their preprocessing in plain Python.
-
-`nodes.py` does the same preprocessing with ONNX nodes, except for hashing, which the core does for both. Every wrapped
-file is compared with this version, and `suggestions.py` tries changed options on it.
-"""
+"""The kinds of a wrap spec whose values are ids, strings or tokens, and may become indices."""
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, get_args
+from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.errors import SpecError
 from rawmodel.features.kinds import common
 from rawmodel.readers.values import hash_values, read_values
+from rawmodel.wrapping.kinds.base import MOST_ROWS, FirstRow, Kind, ListKind, Row, RowOrNan
 from rawmodel.wrapping.vocabularies import KeyRows, read_key_rows, with_boolean_aliases
+from rawserve._core import tokenise
 from rawserve.signature.elements import ElementName
 from rawserve.signature.errors import InputError, show
-
-_MOST_ROWS = 2**62
-_Row = Annotated[int, msgspec.Meta(ge=-_MOST_ROWS, le=_MOST_ROWS)]
-Row = Annotated[_Row, msgspec.Meta(description="a whole number")]
-FirstRow = Annotated[int, msgspec.Meta(ge=0, le=_MOST_ROWS, description="a whole number from 0 up")]
-RowOrNan = Annotated[_Row | float, msgspec.Meta(description="a whole number, or nan")]
-Real = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300, description="a finite number")]
-Side = Literal["right", "left"]
-
-
-class Kind(common.Kind):
-    """A kind of a wrap spec, whose preprocessing is given and not learnt."""
-
-    strict = False  # YAML reads 1e3 as a string.
-
-    def encode(self, values: Sequence[Any]) -> NDArray[Any]:
-        """What the graph gets for each clean value, or for None."""
-        raise NotImplementedError
 
 
 class Keyed(common.Keyed, Kind):
@@ -47,12 +26,12 @@ class Keyed(common.Keyed, Kind):
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.unknown_row, float) and not math.isnan(self.unknown_row):
-            if not (self.unknown_row.is_integer() and abs(self.unknown_row) <= _MOST_ROWS):
+            if not (self.unknown_row.is_integer() and abs(self.unknown_row) <= MOST_ROWS):
                 raise SpecError(f"unknown_row is {self.unknown_row!r}; it must be a whole number, or nan")
             self._set("unknown_row", int(self.unknown_row))
         if self.vocabulary is not None:
             self._set("vocabulary", read_key_rows(self.vocabulary, self.strings))
-        if self.known and self.strings:
+        if self.known and self.strings and not isinstance(self, common.Text):
             self._set("vocabulary", with_boolean_aliases(self.known))
         if self.first_row is not None and self.known and not self.known.is_list:
             raise SpecError("first_row is for a list of keys, and this vocabulary gives each key's row itself")
@@ -132,68 +111,20 @@ class OneKey(Keyed):
             raise SpecError(f"default: {error}") from None
         if self.known and self.known.aliases and self.lower:
             self._set("default", self.default.lower())
-        if self.known and self.default not in self.known.rows:
-            raise SpecError(
-                f"default is {show(self.default)}, which the vocabulary lacks; leave it out for unknown_row"
-            )
+        if self.known and self.default not in self.known.rows and (self.refuses_unknown or not self.source):
+            remedy = "give an unknown_row" if self.source else "leave it out for unknown_row"
+            raise SpecError(f"default is {show(self.default)}, which the vocabulary lacks; {remedy}")
 
     def encode(self, values: Sequence[Any]) -> NDArray[Any]:
         return super().encode([self.default if value is None else value for value in values])
 
 
-class ListKind(common.Separated, common.ListKind, Kind):
-    """A list, which is padded on one `side` unless the graph takes its offsets."""
-
-    same_as_weights = (*common.ListKind.same_as_weights, "side")
-
-    side: Side = "right"
-
-    @property
-    def padding(self) -> int:
-        return 0
-
-
-class KeyList(common.Weighted, ListKind, Keyed):
+class KeyList(ListKind, Keyed):
     padding_row: Row | None = None
 
     @property
     def padding(self) -> int:
         return self.padding_row or 0
-
-
-class Numeric(Kind):
-    """The graph gets `(value - shift) / scale`, worked out in float64."""
-
-    shift: Real = 0.0
-    scale: Real = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.scale:
-            raise SpecError("scale is 0, and values are divided by it")
-
-    @property
-    def is_scaled(self) -> bool:
-        return (self.shift, self.scale) != (0, 1)
-
-    def encode(self, values: Sequence[Any]) -> NDArray[Any]:
-        numbers = np.array(values, object).reshape(len(values), *self.item_shape)
-        return (numbers.astype(float) - self.shift) / self.scale if self.is_scaled else numbers
-
-
-class Number(common.Number, Numeric):
-    """`default` is a raw value, before the shift and the scale."""
-
-    default: Real | None = None
-
-    def encode(self, values: Sequence[Any]) -> NDArray[Any]:
-        gap = math.nan if self.default is None else self.default
-        return super().encode([gap if value is None else value for value in values])
-
-
-class Vector(common.Vector, Numeric):
-    def encode(self, values: Sequence[Any]) -> NDArray[Any]:
-        return super().encode([np.zeros(self.item_shape).tolist() if value is None else value for value in values])
 
 
 class Id(common.Id, OneKey): ...
@@ -208,11 +139,8 @@ class IdList(common.IdList, KeyList): ...
 class CategoryList(common.CategoryList, KeyList): ...
 
 
-class NumberList(common.NumberList, ListKind, Numeric): ...
+class Text(common.Text, KeyList):
+    """A clean value is the whole string, so that other tokenisers can be tried on it."""
 
-
-class VectorList(common.VectorList, ListKind, Numeric): ...
-
-
-AnyKind = Id | Category | Number | Vector | IdList | CategoryList | NumberList | VectorList
-KINDS: dict[str, type[AnyKind]] = {kind.tag(): kind for kind in get_args(AnyKind)}
+    def items(self, value: Any) -> list[Any]:
+        return tokenise(value or "", self.tokeniser)
