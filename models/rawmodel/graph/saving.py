@@ -98,6 +98,10 @@ def replace_manifest(path: Path, old: Manifest, new: Manifest) -> None:
         file.truncate()
 
 
+def remove_manifest(path: Path, manifest: Manifest) -> None:
+    os.truncate(path, path.stat().st_size - len(_metadata(manifest)))
+
+
 def _metadata(manifest: Manifest) -> bytes:
     return metadata_entry(METADATA_KEY, encode_manifest(manifest))
 
