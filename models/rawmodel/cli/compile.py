@@ -18,6 +18,7 @@ def compile_model(
     context: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Features that come once a request.")] = None,
     catalogue: Annotated[Files, typer.Option(metavar="DATA", help="Items, whose features move into the file.")] = None,
     key: Annotated[str | None, typer.Option(metavar="COLUMN", help="What names an item, for requests to send.")] = None,
+    standalone: Annotated[bool, typer.Option("--standalone", help="Write a file that needs no rawserve.")] = False,
     check: Annotated[Files, typer.Option(metavar="DATA", help="Rows on which the two files must agree.")] = None,
     encoding: Encoding = DEFAULT_ENCODING,
     columns: Columns = None,
@@ -30,7 +31,12 @@ def compile_model(
     check_output(out, model, *catalogue or (), *check or ())
     dialect = make_dialect(encoding, delimiter, columns, no_quotes)
     options = Options(
-        context=split_names(context), catalogue=catalogue or None, key=key, check=check or None, dialect=dialect
+        context=split_names(context),
+        catalogue=catalogue or None,
+        key=key,
+        standalone=standalone,
+        check=check or None,
+        dialect=dialect,
     )
     compile_file(model, out, options, echo)
     echo(f"wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")

@@ -16,6 +16,7 @@ def compile(
     context: Sequence[str] = (),
     catalogue: Any = None,
     key: str | None = None,
+    standalone: bool = False,
     check: Any = None,
 ) -> list[str]:
     """Rewrite a model file for ranking, so that a request's context runs once and its items come from the file.
@@ -30,6 +31,8 @@ def compile(
         catalogue: The items: a data file or a folder, a table, or rows. Its columns that are features move into the
             model, and requests no longer send them.
         key: The catalogue's column that names an item, which requests send in their place.
+        standalone: Whether to write a plain file that needs no rawserve: its graph tokenises, cleans and hashes. A few
+            inputs and their outputs go beside it, in `NAME.examples.json`.
         check: Rows of your own, as requests to the new file would have them, in any form that `catalogue` takes.
 
     Returns:
@@ -54,7 +57,6 @@ def compile(
     if Path(out).exists() and Path(path).exists() and Path(out).samefile(path):
         raise SpecError(f"{out} is the model that goes in, which a new catalogue will need again; give another name")
     lines: list[str] = []
-    compile_file(
-        Path(path), Path(out), Options(context=list(context), catalogue=catalogue, key=key, check=check), lines.append
-    )
+    options = Options(context=list(context), catalogue=catalogue, key=key, standalone=standalone, check=check)
+    compile_file(Path(path), Path(out), options, lines.append)
     return lines

@@ -4,7 +4,8 @@ import gc
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,6 +16,7 @@ from rawmodel.compiling.check import TIMED_ROWS, Check
 from rawmodel.compiling.context import ContextPass
 from rawmodel.compiling.draft import Draft
 from rawmodel.compiling.items import Items, check_weights
+from rawmodel.compiling.standalone.writing import write_standalone
 from rawmodel.drafts import writing_temporary
 from rawmodel.errors import ExportError, SpecError, nearest
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
@@ -43,11 +45,18 @@ class Options:
     context: Sequence[str] = ()
     catalogue: Any = None
     key: str | None = None
+    standalone: bool = False
     check: Any = None
     dialect: Dialect = USUAL_DIALECT
 
 
 def compile_file(path: Path, out: Path, options: Options, say: Callable[[str], None]) -> None:
+    if options.standalone:
+        others = replace(options, standalone=False)
+        has_passes = others.catalogue is not None or others.key is not None or any(_passes(others, None))
+        earlier = partial(compile_file, options=others, say=say) if has_passes else None
+        write_standalone(path, out, earlier, options.check, options.dialect, say)
+        return
     source = _open(path)
     _check_options(source, options)
     with ExitStack() as stack:
