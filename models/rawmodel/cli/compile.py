@@ -20,6 +20,7 @@ def compile_model(
     key: Annotated[str | None, typer.Option(metavar="COLUMN", help="What names an item, for requests to send.")] = None,
     tables: Annotated[str | None, typer.Option(metavar="float16|int8", help="Store the tables in fewer bits.")] = None,
     network: Annotated[str | None, typer.Option(metavar="int8", help="Run the linear layers so, on a CPU.")] = None,
+    standalone: Annotated[bool, typer.Option("--standalone", help="Write a file that needs no rawserve.")] = False,
     check: Annotated[Files, typer.Option(metavar="DATA", help="Rows on which the two files must agree.")] = None,
     tolerance: Annotated[
         float | None, typer.Option(help="The most error, as a share of the scores' standard deviation: 0.1 by default.")
@@ -40,6 +41,7 @@ def compile_model(
         key=key,
         tables=tables,
         network=network,
+        standalone=standalone,
         check=check or None,
         tolerance=tolerance,
         dialect=dialect,

@@ -18,6 +18,7 @@ def compile(
     key: str | None = None,
     tables: str | None = None,
     network: str | None = None,
+    standalone: bool = False,
     check: Any = None,
     tolerance: float | None = None,
 ) -> list[str]:
@@ -36,6 +37,8 @@ def compile(
         key: The catalogue's column that names an item, which requests send in their place.
         tables: `float16` or `int8`, to store the embedding tables and the catalogue so.
         network: `int8`, to run the linear layers so on a CPU. Half of the rows of `check` calibrate them.
+        standalone: Whether to write a plain file that needs no rawserve: its graph tokenises, cleans and hashes. A few
+            inputs and their outputs go beside it, in `NAME.examples.json`.
         check: Rows of your own, as requests to the new file would have them, in any form that `catalogue` takes.
         tolerance: The most that `tables` and `network` may cost: an output's root mean square error, as a share of its
             standard deviation. By default it is 0.1.
@@ -69,6 +72,7 @@ def compile(
         key=key,
         tables=tables,
         network=network,
+        standalone=standalone,
         check=check,
         tolerance=tolerance,
     )

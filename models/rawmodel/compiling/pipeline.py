@@ -5,7 +5,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,6 +19,7 @@ from rawmodel.compiling.draft import Draft
 from rawmodel.compiling.items import Items, check_weights
 from rawmodel.compiling.network import NetworkPass
 from rawmodel.compiling.proof import DEFAULT_TOLERANCE, LabelledRows, Proof
+from rawmodel.compiling.standalone.writing import write_standalone
 from rawmodel.compiling.tables import TABLE_TYPES, TablesPass
 from rawmodel.drafts import writing_temporary
 from rawmodel.errors import ExportError, SpecError, nearest
@@ -53,12 +54,23 @@ class Options:
     key: str | None = None
     tables: str | None = None
     network: str | None = None
+    standalone: bool = False
     check: Any = None
     tolerance: float | None = None
     dialect: Dialect = USUAL_DIALECT
 
+    @property
+    def ask_for_passes(self) -> bool:
+        given = (self.catalogue, self.key, self.tables, self.network, self.tolerance)
+        return bool(self.context) or any(each is not None for each in given)
+
 
 def compile_file(path: Path, out: Path, options: Options, say: Callable[[str], None]) -> None:
+    if options.standalone:
+        others = replace(options, standalone=False)
+        earlier = partial(compile_file, options=others, say=say) if options.ask_for_passes else None
+        write_standalone(path, out, earlier, options.check, options.dialect, say)
+        return
     source = _open(path)
     _check_options(source, options)
     with ExitStack() as stack:
@@ -188,7 +200,7 @@ def _check_options(source: Model, options: Options) -> None:
         raise SpecError(f"{source.path} has format {manifest.format}; export or wrap the model again")
     if (options.catalogue is None) != (options.key is None):
         raise SpecError("a catalogue and a key go together: a file of items, and its column that requests will send")
-    if not context and options.key is None and options.tables is None and options.network is None:
+    if not options.ask_for_passes:
         raise SpecError("there is nothing to do; give a context, a catalogue, or a type for the tables or the network")
     _check_precision(source, options)
     for name in context:
