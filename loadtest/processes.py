@@ -58,8 +58,14 @@ class Running:
         return float(sum(process.memory_info().rss for process in self._processes())) / 1e6
 
     def held_mb(self) -> float:
-        """By PSS, which counts a page that its processes share once."""
-        return float(sum(process.memory_full_info().pss for process in self._processes())) / 1e6
+        """By PSS, which counts a shared page once. It misses one that nobody has read, so shared tables count whole."""
+        rollups = "".join(Path(f"/proc/{process.pid}/smaps_rollup").read_text() for process in self._processes())
+        private = sum(map(int, re.findall(r"Pss_(?:Anon|File):\s*(\d+)", rollups))) * 1024
+        shared = 0
+        for descriptor in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):  # A reload closes it.
+                shared += descriptor.stat().st_size if descriptor.readlink().name.startswith("memfd:") else 0
+        return (private + shared) / 1e6
 
     def wait_for_loads(self, count: int) -> None:
         """Until its workers have loaded so many versions between them."""
