@@ -8,11 +8,16 @@ groups:
       - record: rawserve:distribution_batches:30m
         expr: sum by (model, version) (increase(rawserve_distribution_batches_total[30m]))
 
-      # Shares are of the values, since missing ones have their own alert.
+      # Shares are of the values, since missing ones have their own alert. Where one version has stood for two files,
+      # the window holds the bins of both, and has no shares.
       - record: rawserve:distribution_share:30m
         expr: |
           rawserve:distribution_rows:30m{bin!="missing"}
             / ignoring (bin) group_left () (sum without (bin) (rawserve:distribution_rows:30m{bin!="missing"}) >= 200)
+          and on (model, version, name) (
+            count without (bin) (rawserve:distribution_rows:30m)
+              == min by (model, version, name) (count without (bin) (rawserve_distribution_baseline))
+          )
 
       - record: rawserve:distribution_share:baseline
         expr: |
@@ -33,6 +38,20 @@ groups:
         expr: |
           sum by (model, version, feature) (increase(rawserve_version_feature_unknown_total[10m]))
             / (sum by (model, version, feature) (increase(rawserve_version_feature_values_total[10m])) >= 200)
+
+      - record: rawserve:missing_rate:10m
+        expr: |
+          sum by (model, feature) (rate(rawserve_feature_missing_total[10m]))
+            / on (model) group_left sum by (model) (rate(rawserve_batch_rows_sum[10m]))
+
+      # Four standard errors of the difference between a rate of the last 10 minutes and that of the earlier six hours.
+      # The rows of one request are often alike, as a user's candidates are, so a batch counts as one draw.
+      - record: rawserve:rate_margin:10m
+        expr: |
+          2 * sqrt(
+            1 / sum by (model) (increase(rawserve_batch_rows_count[10m]))
+            + 1 / sum by (model) (increase(rawserve_batch_rows_count[6h] offset 30m))
+          )
 
       - alert: RawserveDown
         expr: up{job=~".*rawserve.*"} == 0
@@ -133,7 +152,8 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} runs {{ $labels.model }} on the CPU. Its log says why."
 
-      # Some features always have many unknown values, so each is compared with its own past.
+      # Some features always have many unknown values, so each is compared with its own past. Here and below, a
+      # feature that is often missing has fewer draws, and so a wider margin.
       - alert: RawserveUnknownRateJumped
         expr: |
           (
@@ -142,7 +162,7 @@ groups:
             -
             sum by (model, feature) (rate(rawserve_feature_unknown_total[6h] offset 30m))
               / sum by (model, feature) (rate(rawserve_feature_values_total[6h] offset 30m))
-          ) > 0.1
+          ) > 0.1 + rawserve:rate_margin:10m / on (model) group_right sqrt(1 - rawserve:missing_rate:10m)
           and sum by (model, feature) (increase(rawserve_feature_values_total[10m])) > 200
         for: 10m
         labels: { severity: warning }
@@ -150,11 +170,11 @@ groups:
           summary: "The unknown rate of {{ $labels.feature }} in {{ $labels.model }} rose by over 10 points."
 
       # A small canary's unknown values vanish in its model's, so it is compared with the version that has the most
-      # traffic. Here and below, the term with a square root is four standard errors, so few requests fire nothing.
+      # traffic. The difference must pass 10 points by four standard errors.
       - alert: RawserveCanaryUnknownRate
         expr: |
           (
-            rawserve:version_unknown_rate:10m
+            rawserve:version_unknown_rate:10m - 0.1
             - on (model, feature) group_left min by (model, feature) (
               rawserve:version_unknown_rate:10m
               and on (model, version) (
@@ -162,8 +182,9 @@ groups:
                   == on (model) group_left max by (model) (rawserve_traffic_share)
               )
             )
-          ) > on (model, version) group_left () (
-            0.1 + 2 / sqrt(sum by (model, version) (increase(rawserve_version_requests_total{status="200"}[10m])))
+          ) * on (model, feature) group_left sqrt(1 - rawserve:missing_rate:10m)
+          > on (model, version) group_left () (
+            2 / sqrt(sum by (model, version) (increase(rawserve_version_requests_total{status="200"}[10m])))
             and max by (model, version) (rawserve_traffic_share) > 0
           )
         for: 5m
@@ -177,12 +198,10 @@ groups:
         expr: |
           max by (model, feature) (
             (
-              sum by (model, feature) (rate(rawserve_feature_missing_total[10m]))
-                / on (model) group_left sum by (model) (rate(rawserve_batch_rows_sum[10m]))
-              -
-              sum by (model, feature) (rate(rawserve_feature_missing_total[6h] offset 30m))
+              rawserve:missing_rate:10m
+              - sum by (model, feature) (rate(rawserve_feature_missing_total[6h] offset 30m))
                 / on (model) group_left sum by (model) (rate(rawserve_batch_rows_sum[6h] offset 30m))
-            ) > on (model) group_left () (0.1 + 2 / sqrt(sum by (model) (increase(rawserve_batch_rows_count[10m]))))
+            ) > on (model) group_left () (0.1 + rawserve:rate_margin:10m)
             and on (model) sum by (model) (increase(rawserve_batch_rows_sum[10m])) >= 200
             and (
               sum by (model, feature) (rate(rawserve_feature_missing_total[10m]))
@@ -195,7 +214,12 @@ groups:
                 sum by (model, version, name) (rawserve:distribution_rows:30m{bin="missing", name!~"outputs[.].*"})
                   / (sum by (model, version, name) (rawserve:distribution_rows:30m) >= 200)
                 - max by (model, version, name) (rawserve_distribution_baseline{bin="missing"})
-              ) > on (model, version) group_left () (0.1 + 2 / sqrt(rawserve:distribution_batches:30m)),
+              ) > on (model, version) group_left () (
+                0.1 + 2 * sqrt(
+                  1 / rawserve:distribution_batches:30m
+                  + 1 / max by (model, version) (rawserve_distribution_baseline_rows)
+                )
+              ),
               "feature", "$1", "name", "(.*)"
             )
           )
@@ -204,10 +228,14 @@ groups:
         annotations:
           summary: "The missing rate of {{ $labels.feature }} in {{ $labels.model }} rose by over 10 points."
 
-      # The rows of one request are often alike, as a user's candidates are, so chance is reckoned by the batches.
+      # The draws are the batches, times the share of the rows that have a value.
       - alert: RawserveDrift
         expr: |
-          rawserve:distribution_psi:30m > on (model, version) group_left () (0.25 + 50 / rawserve:distribution_batches:30m)
+          rawserve:distribution_psi:30m > 0.25 + 50 / (
+            sum without (bin) (rawserve:distribution_rows:30m{bin!="missing"})
+              / sum without (bin) (rawserve:distribution_rows:30m)
+              * on (model, version) group_left rawserve:distribution_batches:30m
+          )
         for: 10m
         labels: { severity: warning }
         annotations:

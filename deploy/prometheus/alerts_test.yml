@@ -105,6 +105,11 @@ tests:
   - name: a jump in unknown values alerts, but not a steady high rate or a handful of values
     interval: 1m
     input_series:
+      - { series: 'rawserve_batch_rows_count{model="m"}', values: 0+1000x90 }
+      - { series: 'rawserve_batch_rows_sum{model="m"}', values: 0+1000x90 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="country"}', values: 0+0x90 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="user"}', values: 0+0x90 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="rare"}', values: 0+998x90 }
       - { series: 'rawserve_feature_values_total{model="m", feature="country"}', values: 0+1000x90 }
       - { series: 'rawserve_feature_unknown_total{model="m", feature="country"}', values: 0+10x60 900+300x29 }
       - { series: 'rawserve_feature_values_total{model="m", feature="user"}', values: 0+1000x90 }
@@ -244,10 +249,17 @@ tests:
           - exp_labels: { severity: warning, model: m, feature: list }
             exp_annotations: { summary: The missing rate of list in m rose by over 10 points. }
 
-  - name: a number that has been missing from the start alerts, by its baseline
+  - name: a number that has been missing from the start alerts, but not by the chance of a small baseline
     interval: 1m
     input_series:
       - { series: 'rawserve_distribution_batches_total{model="m", version="1"}', values: 0+100x20 }
+      - { series: 'rawserve_distribution_baseline_rows{model="m", version="1"}', values: 5000+0x20 }
+      - { series: 'rawserve_distribution_batches_total{model="small", version="1"}', values: 0+1000x20 }
+      - { series: 'rawserve_distribution_baseline_rows{model="small", version="1"}', values: 100+0x20 }
+      - { series: 'rawserve_distribution_baseline{model="small", version="1", name="price", bin="00"}', values: 0.6+0x20 }
+      - { series: 'rawserve_distribution_baseline{model="small", version="1", name="price", bin="missing"}', values: 0.4+0x20 }
+      - { series: 'rawserve_distribution_total{model="small", version="1", name="price", bin="00"}', values: 0+450x20 }
+      - { series: 'rawserve_distribution_total{model="small", version="1", name="price", bin="missing"}', values: 0+550x20 }
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="price", bin="00"}', values: 0.95+0x20 }
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="price", bin="missing"}', values: 0.05+0x20 }
       - { series: 'rawserve_distribution_total{model="m", version="1", name="price", bin="00"}', values: 0+0x20 }
@@ -260,9 +272,18 @@ tests:
           - exp_labels: { severity: warning, model: m, feature: price }
             exp_annotations: { summary: The missing rate of price in m rose by over 10 points. }
 
-  - name: a canary with more unknown values alerts, but not one with fewer, nor one with a few requests
+  - name: a canary with more unknown values alerts, but not one with fewer, nor by a few requests
     interval: 1m
     input_series:
+      - { series: 'rawserve_batch_rows_count{model="m"}', values: 0+1000x15 }
+      - { series: 'rawserve_batch_rows_sum{model="m"}', values: 0+100000x15 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="item"}', values: 0+0x15 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="user"}', values: 0+0x15 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="coupon"}', values: 0+99000x15 }
+      - { series: 'rawserve_version_feature_values_total{model="m", version="7", feature="coupon"}', values: 0+980x15 }
+      - { series: 'rawserve_version_feature_unknown_total{model="m", version="7", feature="coupon"}', values: 0+98x15 }
+      - { series: 'rawserve_version_feature_values_total{model="m", version="8", feature="coupon"}', values: 0+30x15 }
+      - { series: 'rawserve_version_feature_unknown_total{model="m", version="8", feature="coupon"}', values: 0+20x15 }
       - { series: 'rawserve_traffic_share{model="m", version="7"}', values: 0.98+0x15 }
       - { series: 'rawserve_traffic_share{model="m", version="8"}', values: 0.019+0x15 }
       - { series: 'rawserve_traffic_share{model="m", version="9"}', values: 0.001+0x15 }
@@ -285,3 +306,52 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, model: m, version: "8", feature: item }
             exp_annotations: { summary: The unknown rate of item is over 10 points higher in version 8 of m. }
+
+  - name: one trial request is no past to compare with, and a few large requests are no jump
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_batch_rows_count{model="m"}', values: 0 1+0x59 1001+1000x29 }
+      - { series: 'rawserve_batch_rows_sum{model="m"}', values: 0 1+0x59 1001+1000x29 }
+      - { series: 'rawserve_feature_values_total{model="m", feature="user"}', values: 0 1+0x59 701+700x29 }
+      - { series: 'rawserve_feature_missing_total{model="m", feature="user"}', values: 0+0x60 300+300x29 }
+      - { series: 'rawserve_feature_unknown_total{model="m", feature="user"}', values: 0+0x60 200+200x29 }
+      - { series: 'rawserve_batch_rows_count{model="ranker"}', values: 0+1x90 }
+      - { series: 'rawserve_batch_rows_sum{model="ranker"}', values: 0+500x90 }
+      - { series: 'rawserve_feature_values_total{model="ranker", feature="user"}', values: 0+500x90 }
+      - { series: 'rawserve_feature_missing_total{model="ranker", feature="user"}', values: 0+0x90 }
+      - { series: 'rawserve_feature_unknown_total{model="ranker", feature="user"}', values: 0+0x60 150+150x29 }
+    alert_rule_test:
+      - { alertname: RawserveMissingRateJumped, eval_time: 85m, exp_alerts: [] }
+      - { alertname: RawserveUnknownRateJumped, eval_time: 85m, exp_alerts: [] }
+
+  - name: a number that one large request alone has is no drift
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_distribution_batches_total{model="m", version="1"}', values: 0+20x25 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="age", bin="00"}', values: 0.001+0x25 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="age", bin="01"}', values: 0.001+0x25 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="age", bin="missing"}', values: 0.998+0x25 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="age", bin="00"}', values: 0+0x25 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="age", bin="01"}', values: 0+0x5 500+0x19 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="age", bin="missing"}', values: 0+10000x25 }
+    alert_rule_test:
+      - { alertname: RawserveDrift, eval_time: 25m, exp_alerts: [] }
+
+  - name: a file that replaces another under one version is compared once the old bins have left the window
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_distribution_batches_total{model="m", version="1"}', values: 0+1000x80 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="x", bin="below 1"}', values: 0.5+0x30 stale }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="x", bin="below 1"}', values: 0+500x30 stale }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="x", bin="1 or more"}', values: 0.5+0x30 stale }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="x", bin="1 or more"}', values: 0+500x30 stale }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="x", bin="below 2"}', values: _x31 0.5+0x49 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="x", bin="below 2"}', values: _x31 0+500x49 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="x", bin="2 or more"}', values: _x31 0.5+0x49 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="x", bin="2 or more"}', values: _x31 0+500x49 }
+    promql_expr_test:
+      - expr: rawserve:distribution_psi:30m
+        eval_time: 65m
+        exp_samples: [{ labels: 'rawserve:distribution_psi:30m{model="m", version="1", name="x"}', value: 0 }]
+    alert_rule_test:
+      - { alertname: RawserveDrift, eval_time: 45m, exp_alerts: [] }

@@ -88,6 +88,6 @@ def test_ordinary_traffic_fires_nothing_and_each_fault_fires_the_alert_that_name
 
         save_rollout(models / "canary", "traffic = { 1 = 2, 2 = 1 }")
         wait_for(lambda: replay(True) and raised(prometheus, "firing") >= EXPECTED, 120)
-        # A model that loses a feature may give other scores too.
-        others = raised(prometheus, "firing") - EXPECTED
+        # A model that loses a feature may give other scores too, and so large a canary shows in its model's rate.
+        others = raised(prometheus, "firing") - EXPECTED - {("RawserveUnknownRateJumped", "canary", None, "country")}
         assert {alert for alert in others if alert[1] == "ordinary" or alert[3] != "outputs.score"} == set()
