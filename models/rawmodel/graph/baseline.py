@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rawmodel.readers.dates import read_seconds
 from rawserve._core import Columns
 from rawserve.artifact.classifier_outputs import with_roles
-from rawserve.artifact.drift import OUTPUT_PREFIX, BinCounter, NumberColumns, bin_shares
+from rawserve.artifact.drift import OUTPUT_PREFIX, NumberColumns, baseline_of, bin_shares
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.graph_view import open_view
 from rawserve.artifact.manifest import COMPILED_FORMAT, MOST_BINS, Baseline, Distribution, Manifest
@@ -29,6 +30,8 @@ _LEAST_BIN_ROWS = 20
 _SHUFFLED_ROWS = 256
 _SCORE_NOISE = 1e-5
 """Scores this close are one value, since another device or batch may round them another way."""
+_RECENT_SECONDS = range(631_152_000, 2_208_988_800)
+"""From 1990 to 2040."""
 _PERCENTILES = (np.arange(100) + 0.5) / 100
 
 Floats = NDArray[np.float64]
@@ -71,19 +74,18 @@ class RowSample:
 def with_baseline(manifest: Manifest, model: Model, sample: RowSample, without: Collection[str] = ()) -> Manifest:
     """The manifest of `model`, with a baseline from the sample. With too few rows, it keeps what fits of its own.
 
-    The features in `without` get no distribution.
+    The features in `without` get no distribution, and nor do those that its own baseline left out.
     """
-    rows = sample.rows()
-    if len(rows) < LEAST_ROWS:
-        total, found = manifest.baseline.rows if manifest.baseline else 0, BinCounter(manifest).distributions
-    else:
-        total, found = len(rows), _distributions(model, rows, without)
-    return msgspec.structs.replace(manifest, baseline=Baseline(total, found) if found else msgspec.UNSET)
+    rows, baseline = sample.rows(), baseline_of(manifest)
+    if len(rows) >= LEAST_ROWS:
+        numbers = NumberColumns(manifest).features
+        features = [name for name in baseline.distributions or numbers if name in numbers and name not in without]
+        baseline = Baseline(len(rows), _distributions(model, rows, features))
+    return msgspec.structs.replace(manifest, baseline=baseline if baseline.distributions else msgspec.UNSET)
 
 
-def _distributions(model: Model, rows: Columns, without: Collection[str]) -> dict[str, Distribution]:
+def _distributions(model: Model, rows: Columns, features: list[str]) -> dict[str, Distribution]:
     columns, scores = NumberColumns(model.manifest), _scores(model)
-    features = [name for name in columns.features if name not in without]
     parts: dict[str, list[NDArray[Any]]] = {name: [] for name in (*features, *scores)}
     for piece in cut(rows, model.batch_limits(BatchLimits())):
         batch = model.signature.collate(piece.columns)
@@ -91,10 +93,18 @@ def _distributions(model: Model, rows: Columns, without: Collection[str]) -> dic
         for name, values in parts.items():
             values.append(columns.values(name, batch, arrays))
     found = {name: _distribution(np.concatenate(values), name in scores) for name, values in parts.items()}
-    if len(features := [name for name in features if found[name]]) > _MOST_FEATURES:
+    features = [name for name in features if found[name] and not _are_times(np.concatenate(parts[name]))]
+    if len(features) > _MOST_FEATURES:
         strongest = sorted(features, key=_effects(model, rows, features).__getitem__, reverse=True)[:_MOST_FEATURES]
         features = [name for name in features if name in strongest]
     return {name: distribution for name in (*features, *scores) if (distribution := found[name])}
+
+
+def _are_times(values: NDArray[Any]) -> bool:
+    """Whether numbers are times since 1970, or dates in digits. Those always move, however fresh the model."""
+    low, high = np.quantile(values[np.isfinite(values)], [0.01, 0.99], method="nearest").tolist()
+    are_in_one_unit = low < high < 4 * low
+    return are_in_one_unit and all((read_seconds(f"{end:.0f}") or 0) in _RECENT_SECONDS for end in (low, high))
 
 
 def _scores(model: Model) -> list[str]:

@@ -23,17 +23,18 @@ class Drift:
 
     def __init__(self, manifest: Manifest) -> None:
         self._counter = BinCounter(manifest)
-        self._counts = np.zeros((len(self._counter.distributions), MOST_BINS + 1), np.int64)
+        self._baseline = self._counter.baseline
+        self._counts = np.zeros((len(self._baseline.distributions), MOST_BINS + 1), np.int64)
 
     def add(self, batch: Batch, arrays: Arrays) -> None:
         self._counts += self._counter.count(batch, arrays)
 
     def warnings(self) -> Iterator[str]:
         """A feature with no value at all has its own warning."""
-        for (name, baseline), counts in zip(self._counter.distributions.items(), self._counts, strict=True):
+        for (name, baseline), counts in zip(self._baseline.distributions.items(), self._counts, strict=True):
             values, rows = int(counts[:-1].sum()), int(counts.sum())
             gaps, usual = 1 - values / max(rows, 1), baseline.missing
-            if values and rows >= LEAST_VALUES and missing_has_jumped(gaps, usual, rows):
+            if values and rows >= LEAST_VALUES and missing_has_jumped(gaps, rows, usual, self._baseline.rows):
                 yield f"{show(name)} is missing in {gaps:.0%} of the rows, against {usual:.0%} in the baseline"
             if values < LEAST_VALUES:
                 continue

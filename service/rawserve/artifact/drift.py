@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rawserve.artifact.manifest import MOST_BINS, Manifest
+from rawserve.artifact.manifest import MOST_BINS, Baseline, Manifest
 from rawserve.artifact.predictions import Arrays
 from rawserve.signature.batch import Batch
 from rawserve.signature.features import Number
@@ -58,22 +58,28 @@ class NumberColumns:
         return values
 
 
+def baseline_of(manifest: Manifest) -> Baseline:
+    """Only the distributions whose columns the model has. Without a baseline, there are none."""
+    stored, columns = manifest.baseline or Baseline(0, {}), NumberColumns(manifest)
+    return Baseline(stored.rows, {name: each for name, each in stored.distributions.items() if name in columns})
+
+
 class BinCounter:
-    """Counts a batch into all the `distributions` of a model's baseline at once."""
+    """Counts a batch into all the distributions of a model's `baseline` at once."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._columns = NumberColumns(manifest)
-        stored = manifest.baseline.distributions if manifest.baseline else {}
-        self.distributions = {name: each for name, each in stored.items() if name in self._columns}
+        self.baseline = baseline_of(manifest)
+        distributions = self.baseline.distributions
         # Each bin's lower end. No value reaches the NaN of a bin that a distribution does not have.
-        self._starts = np.full((len(self.distributions), MOST_BINS + 1, 1), np.nan)
-        for starts, distribution in zip(self._starts, self.distributions.values(), strict=True):
+        self._starts = np.full((len(distributions), MOST_BINS + 1, 1), np.nan)
+        for starts, distribution in zip(self._starts, distributions.values(), strict=True):
             starts[: len(distribution.shares), 0] = -np.inf, *distribution.edges
 
     def count(self, batch: Batch, arrays: Arrays) -> Counts:
         """For each distribution, the rows in `MOST_BINS` bins, and last those with no value. Safe on any thread."""
-        values = np.array([self._columns.values(name, batch, arrays) for name in self.distributions], np.float64)
-        counts: Counts = (values.reshape(-1, 1, batch.rows) >= self._starts).sum(2)
+        columns = [self._columns.values(name, batch, arrays) for name in self.baseline.distributions]
+        counts: Counts = (np.array(columns, np.float64).reshape(-1, 1, batch.rows) >= self._starts).sum(2)
         missing = batch.rows - counts[:, 0]
         counts[:, :-1] -= counts[:, 1:]
         counts[:, -1] = missing
@@ -87,7 +93,7 @@ def bin_shares(values: ArrayLike, edges: ArrayLike) -> NDArray[np.float64]:
     return np.asarray(counts / counts.sum())
 
 
-def bin_titles(edges: tuple[float, ...] | list[float]) -> Iterator[str]:
+def bin_titles(edges: tuple[float, ...]) -> Iterator[str]:
     spelt = [repr(float(edge)).removesuffix(".0") for edge in edges]
     yield f"below {spelt[0]}"
     yield from (f"{low} to {high}" for low, high in pairwise(spelt))
@@ -105,5 +111,6 @@ def has_drifted(index: float, draws: int) -> bool:
     return index > _DRIFTED + _CHANCE / draws
 
 
-def missing_has_jumped(share: float, usual: float, draws: int) -> bool:
-    return share - usual > _MISSING_RISE + _MISSING_CHANCE / math.sqrt(draws)
+def missing_has_jumped(share: float, rows: int, usual: float, usual_rows: int) -> bool:
+    """Both shares are of samples, so each adds to the margin."""
+    return share - usual > _MISSING_RISE + _MISSING_CHANCE * math.sqrt(1 / rows + 1 / usual_rows)

@@ -115,7 +115,7 @@ class Distribution(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
 class Baseline(msgspec.Struct, frozen=True):
     """The distributions that drift is measured against, by a feature's name or `outputs.NAME`, from so many rows."""
 
-    rows: int
+    rows: Annotated[int, msgspec.Meta(ge=1)]
     distributions: dict[str, Distribution]
 
 

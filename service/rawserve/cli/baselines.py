@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from rawserve.artifact.drift import OUTPUT_PREFIX, BinCounter, bin_shares, bin_titles, stability_index
+from rawserve.artifact.drift import OUTPUT_PREFIX, baseline_of, bin_shares, bin_titles, stability_index
 from rawserve.artifact.manifest import Baseline, Distribution, Manifest
 from rawserve.signature.errors import show
 
@@ -49,7 +49,7 @@ def describe_shift(shift: ScoreShift) -> str:
 
 
 def _scores(manifest: Manifest) -> dict[str, Distribution]:
-    found = BinCounter(manifest).distributions
+    found = baseline_of(manifest).distributions
     return {name.removeprefix(OUTPUT_PREFIX): each for name, each in found.items() if each.percentiles}
 
 

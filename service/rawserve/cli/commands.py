@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
+import msgspec
 import typer
 from pydantic.fields import FieldInfo
 
@@ -95,11 +96,11 @@ def inspect_model(
         echo(json.dumps(listing, indent=2) if as_json else "\n".join(lines))
         raise typer.Exit(_BREAKS_CLIENTS if changes else 0)
     description = describe(loaded := opened(model))
-    echo(
-        json.dumps(description, indent=2)
-        if as_json
-        else "\n".join(render(description, loaded.manifest.baseline or None))
-    )
+    baseline = loaded.manifest.baseline or None
+    if as_json:
+        echo(json.dumps(description | {"baseline": msgspec.to_builtins(baseline)}, indent=2))
+    else:
+        echo("\n".join(render(description, baseline)))
 
 
 app.command()(bench)

@@ -13,7 +13,7 @@ from rawserve.cli.baselines import baseline_cells
 _OPTIONS = ("shape", "tokeniser", "max_length", "separator", "tidy", "lower", "padded", "required")
 
 
-def render(description: dict[str, Any], baseline: Baseline | None = None) -> Iterator[str]:
+def render(description: dict[str, Any], baseline: Baseline | None) -> Iterator[str]:
     yield (
         f"manifest   format {description['format']}" if description["format"] else "manifest   none (a plain ONNX file)"
     )

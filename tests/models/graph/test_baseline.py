@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 import rawmodel as rm
 import rawserve
 from rawmodel.graph.baseline import MOST_ROWS, RowSample, _distribution
-from rawserve.artifact.drift import bin_shares, stability_index
+from rawserve.artifact.drift import bin_shares, missing_has_jumped, stability_index
 from rawserve.artifact.manifest import stored_manifest
 from rawserve.signature.batch import Signature
 from rawserve.signature.features import Number
@@ -179,6 +179,23 @@ def test_a_few_rows_give_no_baseline(tmp_path):
     assert not stored_manifest(tmp_path / "w.onnx").baseline
 
 
+def test_numbers_that_are_times_get_no_distribution(tmp_path):
+    steps = np.arange(200)
+    times = {"seconds": 1.7e9 + 3600 * steps, "milliseconds": 1.7e12 + 1e6 * steps, "day": 20250301 + steps % 28}
+    others = {"x": steps, "year": 1990 + steps % 40, "revenue": np.geomspace(1e9, 1e12, 200)}
+    columns = others | times
+    inputs = ", ".join(f"double[B] {name}" for name in columns)
+    graph = save_graph(tmp_path / "m.onnx", f"g ({inputs}) => (double[B] y) {{ y = Neg(x) }}")
+    rows = [{name: float(values[at]) for name, values in columns.items()} for at in steps]
+    spec = {"features": {name: {"kind": "number"} for name in columns}}
+    rm.wrap(graph, spec, tmp_path / "w.onnx", check=rows, against=-steps)
+    assert list(distributions(tmp_path / "w.onnx")) == [*others, "outputs.y"]
+
+
+def test_a_small_baseline_needs_a_larger_rise_in_missing_values():
+    assert [missing_has_jumped(0.55, 10**6, 0.4, rows) for rows in (100, 10_000)] == [False, True]
+
+
 def test_train_weighs_the_validation_rows_and_leaves_out_their_time(tmp_path):
     def log(count, seed):
         random = np.random.default_rng(seed)
@@ -198,3 +215,6 @@ def test_train_weighs_the_validation_rows_and_leaves_out_their_time(tmp_path):
     assert "hour" not in found
     assert index_of([row["price"] for row in log(2000, 1)], found["price"]) < 0.1
     assert index_of([row["price"] for row in kept], found["price"]) > 0.25
+    rm.compile(tmp_path / "m.onnx", tmp_path / "c.onnx", context=["age"], check=kept[:300])
+    compiled = stored_manifest(tmp_path / "c.onnx").baseline
+    assert (compiled.rows, list(compiled.distributions)) == (300, list(found))

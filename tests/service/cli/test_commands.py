@@ -65,6 +65,7 @@ def test_docs_example_gets_the_answer_that_load_gives(demo):
 def test_inspect_and_models_describe_the_same_file(command, demo):
     (served,) = demo.client.get("/models").json()["models"]
     inspected = json.loads(command("inspect", demo_path(), "--json")[1])
+    assert "price" in inspected.pop("baseline")["distributions"]
     live = {"version": served["version"], "traffic": {served["version"]: 1}, "shadow": None}
     assert served == {"name": "demo", **live, **inspected}
     assert {feature["name"]: feature["kind"] for feature in served["features"]}["clicked"] == "id_list"

@@ -1,8 +1,10 @@
 """The metrics that show drift, for a model whose score is its `x` times -2."""
 
 import json
+import os
 from weakref import WeakSet
 
+import msgspec
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -11,7 +13,7 @@ import rawserve
 from rawserve.artifact.manifest import Baseline, Distribution, Manifest, Output, encode_manifest
 from rawserve.serving.metrics.collector import Metrics
 from rawserve.serving.metrics.distributions import SamplingBudget
-from rawserve.serving.metrics.store import CellStore
+from rawserve.serving.metrics.store import REGION_BYTES, CellStore
 from rawserve.signature.batch import Batch
 from rawserve.signature.features import Number
 from tests.graphs import save_graph, save_rollout
@@ -59,6 +61,7 @@ def test_a_version_and_its_shadow_count_each_row_in_its_bin(tmp_path):
         assert bins(scrape, "distribution_total", version=version, name="x") == X_BINS
         assert bins(scrape, "distribution_total", version=version, name="outputs.y") == Y_BINS
         assert list(bins(scrape, "distribution_baseline", version=version, name="x").values()) == [0.4, 0.2, 0.2, 0.2]
+        assert sum_of(scrape, "distribution_baseline_rows", version=version) == 1000
         halves = [sum_of(scrape, f"prediction_{half}_total", version=version) for half in ("positive", "negative")]
         assert halves == pytest.approx([6, 2e30])
 
@@ -89,6 +92,27 @@ def test_a_version_that_loads_again_keeps_its_counts_only_if_it_has_the_same_bin
     record(metrics, "7", (1, 2))
     record(metrics, "7", edges)
     assert sum_of(metrics.scrape().decode(), "distribution_total", name="x") == rows
+
+
+def test_a_version_that_loads_again_without_a_baseline_shows_no_bins():
+    metrics = Metrics(CellStore())
+    live = [record(metrics, version, (1, 2)) for version in "78"]
+    live.append(metrics.of_version("m", "8", msgspec.structs.replace(manifest(), baseline=msgspec.UNSET)))
+    scrape = metrics.scrape().decode()
+    assert [len(bins(scrape, "distribution_baseline", version=version, name="x")) for version in "78"] == [4, 0]
+
+
+def test_a_scrape_adds_up_the_workers_counts_but_not_their_baselines():
+    descriptors = [os.memfd_create("metrics") for _ in range(3)]
+    for descriptor in descriptors:
+        os.ftruncate(descriptor, REGION_BYTES)
+    workers = [Metrics(CellStore(descriptors, own)) for own in range(3)]
+    for descriptor, metrics in zip(descriptors, workers, strict=True):
+        os.close(descriptor)
+        record(metrics, "7", (1, 2))
+    scrape = workers[0].scrape().decode()
+    assert list(bins(scrape, "distribution_total", name="x").values()) == [6, 0, 0, 0]
+    assert list(bins(scrape, "distribution_baseline", name="x").values()) == [0.4, 0.2, 0.2, 0.2]
 
 
 @pytest.mark.parametrize("versions", [1, 5])

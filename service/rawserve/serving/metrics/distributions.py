@@ -4,11 +4,12 @@ A distribution's cells hold its edges beside its counts, and a scrape makes the 
 store would make it grow with every new version.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from time import monotonic
 from weakref import WeakSet
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rawserve.artifact.drift import BinCounter, Counts, bin_titles
 from rawserve.artifact.manifest import MOST_BINS
@@ -52,8 +53,9 @@ class DistributionMetrics:
         self.counter = counter
         self._budget = budget
         self._batches = store.cells(slot.series("distribution_batches_total"))
+        store.cells(slot.series("distribution_baseline_rows"))[0] = counter.baseline.rows
         self._counts = []
-        for name, distribution in self.counter.distributions.items():
+        for name, distribution in counter.baseline.distributions.items():
             cells = np.asarray(store.cells(slot.series(_METRIC, name)._replace(width=_COUNTS.stop)))
             stored, bins = np.zeros(_COUNTS.start), len(distribution.shares)
             stored[_BINS], stored[_EDGES][: bins - 1] = bins, distribution.edges
@@ -77,13 +79,29 @@ class DistributionMetrics:
             cells += own
 
 
+def hide_others(store: CellStore, slot: VersionSlot, names: Container[str]) -> None:
+    """Another file under the same version may have left distributions that this one lacks."""
+    key = slot.series(_METRIC).labels
+    for series, cells in store.own:
+        if series.metric == _METRIC and series.labels[:-1] == key and series.labels[-1] not in names:
+            cells[_BINS] = 0
+
+
 def by_bin(stored: Iterable[tuple[Series, list[float]]]) -> Iterator[tuple[Series, list[float]]]:
-    """The same series, but with each distribution as a count and a baseline for each bin."""
+    """The same series, but with each distribution as a count and a baseline for each bin.
+
+    The workers' counts are added up first, so that a scrape spells each bin once.
+    """
+    totals: dict[tuple[Series, tuple[float, ...]], NDArray[np.float64]] = {}
     for series, cells in stored:
         if series.metric != _METRIC:
             yield series, cells
-        elif bins := int(cells[_BINS]):
-            titles = {at: f"{at:02}: {title}" for at, title in enumerate(bin_titles(cells[_EDGES][: bins - 1]))}
-            for metric, values in ((_METRIC, cells[_COUNTS]), ("distribution_baseline", cells[_SHARES])):
-                for at, title in (titles | {-1: "missing"}).items():
-                    yield Series(metric, (*series.labels, title)), [values[at]]
+        elif cells[_BINS]:
+            key = series, tuple(cells[: _COUNTS.start])
+            totals[key] = np.add(totals.get(key, 0.0), cells[_COUNTS])
+    for (series, baseline), counts in totals.items():
+        edges = baseline[_EDGES][: int(baseline[_BINS]) - 1]
+        titles = {at: f"{at:02}: {title}" for at, title in enumerate(bin_titles(edges))} | {-1: "missing"}
+        for metric, values in ((_METRIC, counts.tolist()), ("distribution_baseline", baseline[_SHARES])):
+            for at, title in titles.items():
+                yield Series(metric, (*series.labels, title)), [values[at]]

@@ -63,6 +63,7 @@ FAMILIES = {
     "version_feature_unknown_total": _by_version("counter", "Those that its vocabulary lacks.", "feature"),
     "distribution_total": _by_version("counter", "Rows in each bin of the baseline, sampled.", "name", "bin"),
     "distribution_baseline": _by_version("gauge", "The bin's share of the baseline's rows.", "name", "bin"),
+    "distribution_baseline_rows": _by_version("gauge", "Rows that the baseline was made from."),
     "distribution_batches_total": _by_version("counter", "Batches that were counted into the bins."),
     "shadow_difference": _by_version("summary", "A shadow's absolute difference from the answer, by row.", "output"),
     "shadow_skipped_total": _by_version("counter", "Rows that a shadow did not score.", "reason"),

@@ -13,7 +13,7 @@ from rawserve.artifact.manifest import Manifest
 from rawserve.artifact.parameters import single_numbers
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.jobs import Job
-from rawserve.serving.metrics.distributions import DistributionMetrics, SamplingBudget
+from rawserve.serving.metrics.distributions import DistributionMetrics, SamplingBudget, hide_others
 from rawserve.serving.metrics.families import FAMILIES, SECONDS, STAGES, USUAL_STATUSES, series_of
 from rawserve.serving.metrics.store import Cells, CellStore, Series
 from rawserve.serving.metrics.version_slots import VersionSlot
@@ -94,7 +94,9 @@ class VersionMetrics:
         kinds = "version_feature_values_total", "version_feature_unknown_total"
         self._lookups = self._tally([slot.series(kind, name) for kind in kinds for name in manifest.counted])
         self._distributions = None
-        if (counter := BinCounter(manifest)).distributions:
+        counter = BinCounter(manifest)
+        hide_others(model.store, slot, counter.baseline.distributions)
+        if counter.baseline.distributions:
             self._distributions = DistributionMetrics(model.store, slot, counter, SamplingBudget(budgets, monotonic()))
         self._gauges: list[Cells] = []
         self._schema_changes: list[Cells] = []
