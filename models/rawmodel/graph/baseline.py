@@ -1,7 +1,7 @@
 """A saved model's baseline, from real rows: how its number features and its scores are distributed."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -53,12 +53,6 @@ class RowSample:
         self._held += len(rows)
         if self._held > 2 * MOST_ROWS:
             self._thin()
-
-    def watch(self, chunks: Iterable[Columns]) -> Iterator[Columns]:
-        """Adds the chunks as they pass."""
-        for chunk in chunks:
-            self.add(chunk)
-            yield chunk
 
     def rows(self) -> Columns:
         self._thin()
