@@ -11,7 +11,7 @@ from rawmodel.errors import SpecError
 from rawmodel.features.signature import name_tensors
 from rawmodel.features.vocabulary import UNLIKELY_ID
 from rawmodel.wrapping.cleaning import lost_keys
-from rawmodel.wrapping.kinds import Datetime, Keyed, ListKind, Number, Numeric, OneKey, Vector
+from rawmodel.wrapping.kinds import AnyKind, Datetime, Keyed, ListKind, Number, Numeric, OneKey, Vector
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.vocabularies import absent_key
 from rawserve.signature.elements import ElementName
@@ -70,15 +70,20 @@ def _with_choices(layout: Layout, name: str, feature: Any) -> Any:
 def _dtype(layout: Layout, readers: list[str]) -> ElementName:
     """A value that reaches the graph as it is has the graph's own type, so that one which does not fit is a 400."""
     kind, kinds = layout.kinds[readers[0]], [layout.kinds[name] for name in readers]
-    passed = (
-        name for name, each in zip(readers, kinds, strict=True) if not (isinstance(each, Keyed) and each.has_rows)
-    )
+    passed = (name for name, each in zip(readers, kinds, strict=True) if _is_passed(each))
     dtypes = [feed.input.dtype for name in passed for feed in layout.feeds_of(name)]
     if isinstance(kind, Datetime):
         return "int64"
     if isinstance(kind, Keyed) and (kind.strings or not dtypes):
         return kind.sent_dtype
-    if not dtypes or any(isinstance(each, Numeric) and not each.is_passed for each in kinds):
+    is_computed = any(isinstance(each, Numeric) and not each.is_passed for each in kinds)
+    has_fractions = isinstance(kind, Numeric) and (is_computed or any("float" in each for each in dtypes))
+    if has_fractions and (whole := [each for each in dtypes if "int" in each]):
+        raise SpecError(
+            f"feature {readers[0]!r} is read as a fraction, which its {whole[0]} input would cut off; "
+            "have clients send it under two names"
+        )
+    if not dtypes or is_computed:
         return "float64"
     if "string" in dtypes:
         return "string"
@@ -86,6 +91,10 @@ def _dtype(layout: Layout, readers: list[str]) -> ElementName:
     if dtype != "int64" and any(isinstance(each, Keyed) and each.has_rows for each in kinds):
         raise SpecError(f"feature {readers[0]!r} is both looked up and passed as {dtype}; make that input int64")
     return dtype
+
+
+def _is_passed(kind: AnyKind) -> bool:
+    return not kind.has_rows if isinstance(kind, Keyed) else kind.is_passed
 
 
 def _for_missing(kind: OneKey, readers: list[OneKey]) -> dict[str, Any]:

@@ -124,6 +124,25 @@ def test_a_value_lies_on_a_float32_edge_in_either_spelling(tmp_path, closed, exp
     assert scores(model, "x", [0.1, edges[0].item(), 0.7, edges[1].item()]) == expected
 
 
+@pytest.mark.parametrize("closed", ["left", "right"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("steps", [{"log1p": True}, {"shift": 40.1, "scale": 7.3}, {"log1p": True, "shift": 3.1}])
+def test_a_value_that_became_an_edge_in_training_still_lies_on_it(tmp_path, steps, dtype, closed):
+    values = np.arange(1, 3000) / 10
+    column = np.log1p(values.astype(dtype)) if "log1p" in steps else values.astype(dtype)
+    column = (column - steps.get("shift", 0)) / steps.get("scale", 1)
+    edges = column[::5]
+    model = wrap(tmp_path, echo("int64[B] x"), {"x": {"kind": "number", "edges": edges, "closed": closed} | steps})
+    assert scores(model, "x", values.tolist()) == np.digitize(column, edges, right=closed == "right").tolist()
+
+
+def test_a_list_cannot_be_both_whole_numbers_and_fractions(tmp_path):
+    for steps in ({"log1p": True}, {}):
+        features = {"x": {"kind": "number_list"}, "y": {"source": "x"} | steps}
+        with pytest.raises(rm.SpecError, match="'x' is read as a fraction, which its int32 input would cut off"):
+            wrap(tmp_path, echo("int32[B, 2] x", "double[B, 2] y"), features)
+
+
 def test_a_number_is_clipped_then_logged_then_scaled_and_keeps_its_gap(tmp_path):
     features = {"x": {"kind": "number", "clip": [0, 100], "log1p": True, "shift": 1, "scale": 2}}
     features["capped"] = {"source": "x", "clip": [None, 5], "default": 7}

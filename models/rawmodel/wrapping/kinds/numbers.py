@@ -138,12 +138,20 @@ class OneNumber(Numeric):
 
     @property
     def thresholds(self) -> NDArray[np.float64]:
-        """The edges to compare with. A float32 column has 0.1 as 0.10000000149, and both then lie on such an edge."""
+        """The edges to compare with, moved so that a value which lay on one in training still does.
+
+        Edges are often quantiles, and so values of the data. A float32 column has 0.1 as 0.10000000149, and two
+        libraries' logarithms differ in their last bits.
+        """
         edges = np.array(self.edges, float)
         with np.errstate(over="ignore"):
             single = edges.astype(np.float32)
-        short = np.where((single == edges) & (edges % 1 != 0), single.astype(str).astype(float), edges)
-        return np.asarray((np.maximum if self.closed == "right" else np.minimum)(edges, short))
+        short = np.where((single == edges).all() & (edges % 1 != 0), single.astype(str).astype(float), edges)
+        is_single = (short != edges).any() and (self.log1p or self.is_scaled)
+        rounding = 2 * np.finfo(np.float32).eps if is_single else 16 * np.finfo(float).eps * self.log1p
+        slack = rounding * (abs(edges) + (abs(self.shift) + self.log1p) / abs(self.scale))
+        is_right = self.closed == "right"
+        return np.asarray(np.maximum(edges + slack, short) if is_right else np.minimum(edges - slack, short))
 
     def encode(self, values: Sequence[Any]) -> NDArray[Any]:
         numbers = super().encode([self.gap if value is None else value for value in values])
