@@ -6,7 +6,7 @@ The keys are stored in files: hours are 0 to 23, weekdays 100 (Monday) to 106, a
 from collections.abc import Callable
 from typing import Any
 
-FIRST_SECOND = -62_135_596_800
+FIRST_SECOND, LAST_SECOND = -62_135_596_800, 253_402_300_799
 """The start of the year 1, which was a Monday."""
 _WEEKDAYS, _MONTHS = 100, 200
 

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from rawmodel.features.buckets import unsigned_shift
 from rawmodel.graph.functions import Functions
+from rawmodel.graph.inputs import element_type, feature_inputs
 from rawmodel.graph.lookups import KeyPairs, add_unknown_counts, look_up, same_pairs
 from rawmodel.wrapping.kinds import Keyed, ListKind, Number, Numeric, OneKey
 from rawmodel.wrapping.layout import Feed, Layout
@@ -50,11 +51,7 @@ class PreprocessingNodes:
         self.kernels = tuple(self._functions.kernels)
 
     def _declare(self, feature: Any) -> list[ir.Value]:
-        values = [
-            ir.Value(name=name, type=ir.TensorType(_element(dtype)), shape=ir.Shape([None, *shape[1:]]))
-            for name, (dtype, shape) in feature.tensor_shapes.items()
-        ]
-        self._op.graph.inputs.extend(values)
+        self._op.graph.inputs.extend(values := feature_inputs(feature))
         return values
 
     def _sent(self, name: str) -> ir.Value:
@@ -184,14 +181,10 @@ class PreprocessingNodes:
         return places, op("GreaterOrEqual", places, starts)
 
     def _cast(self, value: ir.Value, old: ElementName, new: ElementName) -> ir.Value:
-        return value if old == new else self._op("Cast", value, to=_element(new))
+        return value if old == new else self._op("Cast", value, to=element_type(new))
 
 
 def _lift(kind: Keyed) -> int:
     """1 if a key has row 0, which `Lookup` keeps for unknown values, and otherwise 0."""
     assert kind.known
     return int(kind.first == 0 and kind.known.key_at(0) is not None)
-
-
-def _element(dtype: ElementName) -> ir.DataType:
-    return ir.DataType.STRING if dtype == "string" else ir.DataType.from_numpy(np.dtype(dtype))

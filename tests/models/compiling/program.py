@@ -18,7 +18,7 @@ class Program:
         self._types = {each["name"]: each["type"].replace("string", "object") for each in self.described["inputs"]}
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
-        self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
     def __call__(self, rows):
         feed = {}
@@ -31,14 +31,14 @@ class Program:
             else:
                 values = [each.get("missing") if own is None else own for own in values]
             feed[name] = np.array(values, self._types[name])
-        return self._session.run(None, feed)[0]
+        return self.session.run(None, feed)[0]
 
     def replay(self):
         assert self.described["examples"]
         for example in self.described["examples"]:
             inputs, outputs = example["inputs"], example["outputs"]
             feed = {name: np.array(x["values"], self._types[name]).reshape(x["shape"]) for name, x in inputs.items()}
-            for found, wanted in zip(self._session.run(list(outputs), feed), outputs.values(), strict=True):
+            for found, wanted in zip(self.session.run(list(outputs), feed), outputs.values(), strict=True):
                 np.testing.assert_allclose(found, np.reshape(wanted["values"], wanted["shape"]), atol=1e-5)
 
 

@@ -1,5 +1,6 @@
 """`compile --standalone`: the file is fed by hand, as the manual says, and must answer as rawserve does."""
 
+import itertools
 import json
 import math
 import random
@@ -205,16 +206,46 @@ def test_the_graph_fails_by_name_on_what_the_service_refuses(tmp_path):
             program([good, good | {name: value}])
 
 
+def test_the_graph_fails_by_name_on_a_programs_likely_mistakes(tmp_path):
+    features = {"at": {"kind": "datetime", "part": "year", "default": 0}, "user": {"kind": "id"}}
+    features["tags"] = {"kind": "id_list", "buckets": 9, "max_length": 2}
+    program = standalone(wrap(tmp_path, echo("int64[B, 4] x"), features, {"x": list(features)}).path)
+    good = {"at": [1_700_000_000, -(2**63)], "user": [4, 5], "tags__values": [6, 7, 8], "tags__offsets": [0, 2, 3]}
+
+    def answer(**changes):
+        return program.session.run(None, {name: np.array(x) for name, x in (good | changes).items()})[0].tolist()
+
+    assert answer() == [[2023, 4, 6, 7], [0, 5, 8, 0]]
+    for changes, message in [
+        ({"at": [1_700_000_000_000, 0]}, "at is not in seconds"),
+        ({"at": [-300_000_000_000, 0]}, "at is not in seconds"),
+        ({"user": [4, -(2**63)]}, "user is missing"),
+        *(({"tags__offsets": offsets}, "tags has offsets that") for offsets in ([0, 2, 2], [1, 2, 3], [0, 4, 3])),
+    ]:
+        with pytest.raises(Exception, match=f"feature {message}"):
+            answer(**changes)
+
+
+def test_a_capital_sigma_finds_the_key_that_unicode_lowers_it_to(tmp_path):
+    words = [
+        "".join(letters) for size in (1, 2, 3, 4) for letters in itertools.product("\u0394\u03a3.'- 1", repeat=size)
+    ]
+    for keys in ({word.lower() for word in words}, {"".join(map(str.lower, word)) for word in words}):
+        features = {"x": {"kind": "category", "lower": True, "vocabulary": sorted(keys)}}
+        model, rows = wrap(tmp_path, echo("int64[B] x"), features), [{"x": word} for word in words]
+        assert standalone(model.path)(rows).tolist() == model.predict(rows)
+
+
 def test_a_missing_value_is_told_from_every_other_where_the_model_tells_them_apart(tmp_path):
     features = {
-        "a": {"kind": "category", "vocabulary": ["", "None"], "default": "None"},
+        "a": {"kind": "category", "vocabulary": ["", "None", "<missing>"], "default": "None"},
         "b": {"kind": "category", "hash": "murmur3_32", "buckets": 9, "first_row": 1},
         "c": {"kind": "id", "hash": "murmur3_32", "buckets": 9, "first_row": 1},
     }
     model = wrap(tmp_path, echo("int64[B, 3] x"), features, {"x": list(features)})
-    program, rows = standalone(model.path), [{}, {"a": "", "b": "", "c": 0}]
-    assert [each["missing"] for each in program.described["inputs"]] == ["<missing>", "<missing>", -(2**63)]
-    assert program(rows).tolist() == [[2, 0, 0], [1, 1, bucket("murmur3_32", "0", 9) + 1]]
+    program, rows = standalone(model.path), [{}, {"a": "", "b": "", "c": 0}, {"a": "<missing>"}]
+    assert [each["missing"] for each in program.described["inputs"]] == ["<<missing>>", "<missing>", -(2**63)]
+    assert program(rows).tolist() == [[2, 0, 0], [1, 1, bucket("murmur3_32", "0", 9) + 1], [3, 0, 0]]
 
 
 def test_it_runs_on_the_result_of_the_other_passes(shop, items, tmp_path):

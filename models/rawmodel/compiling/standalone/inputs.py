@@ -1,7 +1,8 @@
 """What a program feeds a standalone file for each feature, and which features cannot have such an input."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -15,7 +16,9 @@ from rawserve.signature.features import Category, Feature, Id, Scalar
 from rawserve.signature.lists import CategoryList, ListFeature, Text
 from rawserve.signature.reader import Reader
 
-_HASH, _MISSING_STRING = "murmur3_32", "<missing>"
+Keys = Mapping[str, Sequence[str]]
+"""By feature, the strings that the model knows."""
+_HASH = "murmur3_32"
 _IN_THE_GRAPH = {
     "tidy": False, "lower": False, "hashing": None, "choices": msgspec.UNSET, "bounds": msgspec.UNSET,
     "column": False, "max_length": None, "overflow": "refuse",
@@ -36,15 +39,15 @@ def _impossible_steps(feature: Feature) -> Iterator[str]:
         yield f"the cleaning of a {feature.kind} of strings; make categories of it"
 
 
-def fed_features(features: Sequence[Feature], taken: Iterable[str]) -> list[Feature]:
+def fed_features(features: Sequence[Feature], keys: Keys, taken: Iterable[str]) -> list[Feature]:
     """The same features with no step of their own, so that collating rows for them gives the file's inputs.
 
     `taken` are the names that no input may have.
     """
-    return list(name_tensors(map(_fed, features), taken))
+    return list(name_tensors((_fed(each, keys.get(each.name, ())) for each in features), taken))
 
 
-def _fed(feature: Feature) -> Feature:
+def _fed(feature: Feature, keys: Sequence[str]) -> Feature:
     if isinstance(feature, Text):
         return Category(name=feature.name, tensor=feature.name, required=feature.required)
     fields: dict[str, Any] = {name: value for name, value in _IN_THE_GRAPH.items() if hasattr(feature, name)}
@@ -52,19 +55,19 @@ def _fed(feature: Feature) -> Feature:
         fields["missing_values"] = ()
     elif isinstance(feature, Scalar):  # No number spells a marker such as NA, so a program must feed a gap for it.
         fields["missing_values"] = tuple(set(feature.missing_values) - set(number_markers(feature)))
-    if isinstance(feature, Id | Category) and not feature.required:
-        fields["missing"] = _missing_key(feature)
+    if isinstance(feature, Id | Category):
+        fields["missing"] = _missing_key(feature, keys)
     return msgspec.structs.replace(feature, **fields)
 
 
-def _missing_key(feature: Id | Category) -> str | int:
+def _missing_key(feature: Id | Category, keys: Sequence[str]) -> str | int:
     """It must outlast a new training, which the manifest's `missing`, a key that one vocabulary lacks, does not."""
     if isinstance(feature, Id):
         return INT64_MIN if feature.dtype == "int64" else feature.missing
     with suppress(InputError):
         if _collated(feature, "") == _collated(feature, None):
             return ""
-    return _MISSING_STRING
+    return next(key for depth in count(1) if (key := f"{'<' * depth}missing{'>' * depth}") not in keys)
 
 
 def number_markers(feature: Scalar) -> dict[str, Any]:

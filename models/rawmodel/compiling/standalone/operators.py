@@ -1,6 +1,7 @@
 """Steps on vectors of strings or ids, and on lists of them, as nodes that stock ONNX Runtime runs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,9 @@ class Operators(Builder):
         unique = np.array(list(dict.fromkeys(keys)), dtype)
         found = self.encode_labels(values, *stored_pairs(unique, np.ones(len(unique), np.int64)))
         return self("Equal", found, 1)
+
+    def any_of(self, masks: Sequence[ir.Value]) -> ir.Value | None:
+        return reduce(partial(self, "Or"), masks) if masks else None
 
     def translated(self, strings: ir.Value, table: Mapping[str, str], default: str = "") -> ir.Value:
         self.graph.opset_imports[ML_DOMAIN] = max(ML_OPSET, self.graph.opset_imports.get(ML_DOMAIN, 0))

@@ -16,7 +16,6 @@ CODE_DIGITS = r"-?[1-9][0-9]*|0"
 KERAS_WORD, KERAS_PIECE = r"[^ \t-\r]+", r"[^[:punct:]]+"
 """What stands between ASCII's spaces, and between its punctuation."""
 DOTTED_I = "\u0130"
-FINAL_SIGMA = r"[\p{Lu}\p{Ll}]\p{M}*\x{3a3}(?:[^\p{Lu}\p{Ll}]|$)"
 
 _ASSIGNED = (range(0xD800), range(0xF900, 0x32000), range(0xE0000, 0xE0200))
 """Unicode 14 has no letter, number, mark or space outside these."""
@@ -41,6 +40,17 @@ def token(tokeniser: str) -> str:
     space, word, mark, spaced, unspaced = _classes()
     words = {"words-1": f"[{word}]+", "words-2": f"[{unspaced}][{mark}]*|[{spaced}][{spaced}{mark}]*"}
     return f"{words[tokeniser]}|[^{space}]"
+
+
+@cache
+def final_sigma() -> str:
+    """Matches a capital sigma that Unicode lowers to a final one: after a letter that has a case, and before none.
+
+    On both sides it passes over marks, apostrophes and the like.
+    """
+    reaching = [each for each in map(chr, chain(*_ASSIGNED)) if f"A{each}\u03a3".lower()[-1] == "\u03c2"]
+    cased = {each for each in reaching if f"{each}\u03a3".lower()[-1] == "\u03c2"}
+    return r"[{0}][{1}]*\x{{3a3}}[{1}]*(?:[^{0}{1}]|$)".format(_ranges(cased), _ranges(set(reaching) - cased))
 
 
 @cache

@@ -61,20 +61,21 @@ def spelt_as_keys(op: Operators, feature: Feature, keys: Collection[str], string
         special = [key for key in special if unicodedata.is_normalized("NFC", key)]
     if keys and lowers(feature):
         # Unicode gives the capital's dot to the small letter, so a string that has one is no key without it.
-        table = {_NO_KEY: _NO_KEY} | _table(feature, special, _LOWER_DOTTED_I, "i")
         is_dotted = op.has_match(strings, patterns.DOTTED_I, patterns.DOTTED_I)
-        result = op("Where", is_dotted, op.translated(result, table, _NO_KEY), result)
-    if lowers(feature) and (table := _table(feature, special, _FINAL_SIGMA, _SIGMA)):
-        is_final = op("And", op.has_match(strings, patterns.FINAL_SIGMA, "A\u03a3"), op.is_among(result, table))
-        result = op("Where", is_final, op.translated(result, table), result)
+        dotted = op.translated(result, _table(feature, special, _LOWER_DOTTED_I, "i"), _NO_KEY)
+        result = op("Where", is_dotted, dotted, result)
+    if lowers(feature) and any(_SIGMA in key or _FINAL_SIGMA in key for key in special):
+        is_final = op.has_match(strings, patterns.final_sigma(), "A\u03a3")
+        final = op.translated(result, _table(feature, special, _FINAL_SIGMA, _SIGMA), _NO_KEY)
+        result = op("Where", is_final, final, result)
     if composes(feature) and (table := {spelt: key for key in special if (spelt := decomposed(key)) != key}):
         result = op("Where", op.is_among(result, table), op.translated(result, table), result)
     return result
 
 
 def _table(feature: Feature, keys: list[str], ours: str, theirs: str) -> dict[str, str]:
-    """By the graph's spelling, the keys in which the core has `ours` where the locale has `theirs`."""
-    table = {key.replace(ours, theirs): key for key in keys if ours in key}
+    """By the graph's spelling, the keys in which the core has `ours` where the locale has `theirs`. Never empty."""
+    table = {_NO_KEY: _NO_KEY} | {key.replace(ours, theirs): key for key in keys if ours in key}
     return table | {decomposed(spelt): key for spelt, key in table.items() if composes(feature)}
 
 
@@ -87,6 +88,6 @@ def may_differ(feature: Feature, text: str) -> bool:
 def what_is_left(feature: Feature, has_keys: bool) -> Iterator[str]:
     """The strings for which the file may give another answer, in words."""
     if composes(feature):
-        yield "accents that are written partly in NFC and partly not" if has_keys else "a string that is not in NFC"
+        yield "a string that is in neither NFC nor NFD" if has_keys else "a string that is not in NFC"
     if lowers(feature):
         yield "a few rare uses of \u0130 and \u03a3" if has_keys else "\u0130, and \u03a3 at the end of a word"

@@ -13,7 +13,7 @@ from onnx_ir.passes import common as passes
 from rawmodel.compiling.draft import Draft
 from rawmodel.compiling.standalone import examples
 from rawmodel.compiling.standalone.check import StockCheck
-from rawmodel.compiling.standalone.inputs import check_features, fed_features
+from rawmodel.compiling.standalone.inputs import Keys, check_features, fed_features
 from rawmodel.compiling.standalone.nodes import FeatureNodes
 from rawmodel.compiling.standalone.operators import JOINING_OPSET, Operators
 from rawmodel.compiling.standalone.rows import awkward_rows, ordinary_batches
@@ -31,8 +31,6 @@ from rawserve.signature.features import Category, Feature, Id
 from rawserve.signature.samples import Row
 
 _EXAMPLE_BATCHES, _AWKWARD_EXAMPLES = 3, 8
-Keys = Mapping[str, Sequence[str]]
-"""By feature, the strings that the model knows."""
 
 
 def write_standalone(
@@ -79,13 +77,13 @@ def _write(source: Model, final: Path, out: Path) -> tuple[list[Feature], Keys]:
     if joining := next(filter(is_keras_text, features), None):
         model = _with_joining_opset(model, joining)
     graph, op, by_name = model.graph, Operators(model.graph), {each.name: each for each in model.graph.inputs}
-    fed = fed_features(features, taken=(str(each.name) for each in graph.outputs))
     olds = [[by_name[name] for name in each.tensor_shapes] for each in features]
     keys = {
         each.name: list(dict.fromkeys([*keys_of(inputs[0]), *map(str, each.choices or ())]))
         for each, inputs in zip(features, olds, strict=True)
         if each.tensor_dtype == "string"
     }
+    fed = fed_features(features, keys, taken=(str(each.name) for each in graph.outputs))
     optional = [each for each in graph.inputs if each.is_initializer()]
     graph.inputs.clear()
     for feature, own, old_inputs in zip(features, fed, olds, strict=True):
