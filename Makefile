@@ -19,7 +19,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core proto docs test test-scores test-oldest image-test deploy-test lint bench bench-bodies bench-compact bench-csv bench-graph bench-gpu bench-ranking bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
+.PHONY: serve install core proto docs test test-scores test-oldest image-test deploy-test lint bench bench-bodies bench-catboost bench-compact bench-csv bench-drift bench-graph bench-gpu bench-ranking bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -85,6 +85,9 @@ bench-compact: install
 bench-csv: install
 	$(BIN)/python -m loadtest.csv_speed $(ARGS)
 
+bench-drift: install
+	$(BIN)/python -m loadtest.drift $(ARGS)
+
 bench-graph: install
 	$(BIN)/python -m loadtest.graphs $(ARGS)
 
@@ -97,7 +100,10 @@ bench-rollouts: install
 bench-training: install
 	$(BIN)/python -m loadtest.training $(ARGS)
 
-# ARGS starts with the folder of MovieLens' ml-latest-small.
+# For these two, ARGS starts with the folder of MovieLens' ml-latest-small.
+bench-catboost: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m loadtest.boosted $(ARGS)
+
 bench-wrapped: install
 	$(INSTALL) -p .venv -e ".[bench]"
 	$(BIN)/python -m loadtest.wrapped $(ARGS)

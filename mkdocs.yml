@@ -50,15 +50,18 @@ nav:
       - docs/scale.md
       - docs/ranking.md
       - docs/compact.md
+      - docs/standalone.md
       - docs/recipes.md
   - Bring a model:
       - docs/existing-models.md
+      - docs/catboost.md
       - docs/plain-files.md
       - docs/migrating.md
   - Run the service:
       - docs/operations.md
       - docs/app.md
       - docs/rollouts.md
+      - docs/drift.md
       - docs/benchmarking.md
       - docs/gpu.md
       - docs/containers.md

@@ -64,7 +64,7 @@ class Running:
         shared = 0
         for descriptor in Path(f"/proc/{self.process.pid}/fd").iterdir():
             with suppress(FileNotFoundError):  # A reload closes it.
-                shared += descriptor.stat().st_size if descriptor.readlink().name.startswith("memfd:") else 0
+                shared += descriptor.stat().st_blocks * 512 if descriptor.readlink().name.startswith("memfd:") else 0
         return (private + shared) / 1e6
 
     def wait_for_loads(self, count: int) -> None:
