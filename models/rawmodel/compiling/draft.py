@@ -27,8 +27,8 @@ class Draft:
     While it is open, the graph does not count unknown values. `counted` has the indices to count, by feature.
     """
 
-    def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.model = ir.load(path)
+    def __init__(self, source: Path | ir.Model, manifest: Manifest) -> None:
+        self.model = ir.load(source) if isinstance(source, Path) else source
         self.graph, self.manifest = self.model.graph, manifest
         self.functions = Functions(self.model)
         self.counted: dict[str, ir.Value] = {}

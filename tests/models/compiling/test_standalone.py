@@ -181,6 +181,20 @@ def test_keras_tokens_lose_their_punctuation_in_the_graph(tmp_path, cleaning):
         assert program(batch).tolist() == model.predict(batch)
 
 
+def test_keras_tokens_go_into_a_bag_beside_other_features(tmp_path):
+    text = rm.Text(dim=2, tokeniser="keras", vocabulary=["dont", "stop"])
+    features = rm.Spec({"user": rm.Id(dim=2), "x": text}).fit(rows := [{"user": 1, "x": "Don't STOP!"}, {"user": 2}])
+    rm.export(Encodings(features), path := tmp_path / "model.onnx")
+    np.testing.assert_allclose(standalone(path)(rows), rawserve.load(path, device="cpu").predict(rows), atol=1e-5)
+
+
+def test_the_file_has_the_repairs_that_the_service_makes_at_load(tmp_path):
+    folder = Path(__file__).parents[2] / "fixtures/release-2/svms"
+    stored = json.loads((folder / "answers.json").read_text())
+    rm.compile(folder / "one-vs-rest.onnx", out := tmp_path / "alone.onnx", standalone=True)
+    assert Program(out)([{"X": row} for row in stored["X"]]).tolist() == stored["one-vs-rest"]["labels"]
+
+
 def test_a_step_with_no_operator_is_refused_by_feature(tmp_path):
     features = {"a": {"kind": "category", "hash": "fingerprint64", "buckets": 9}}
     features["b"] = {"kind": "id", "hash": "md5", "buckets": 9}

@@ -318,6 +318,7 @@ MISTAKES = [
     ("unknown_row: 0", "unknown_row: 4", "'age': unknown_row: 0"),
     ("log1p: true", "log1p: false", "'price': log1p: true"),
     ("clip: [0, 9]", "clip: [0, 10]", None),
+    ("stock: {kind: number,", "stock: {source: price,", None),
     ("unknown_row: 3", "unknown_row: 0", "'brand': unknown_row: 3"),
     ("item, brand", "brand, item", "'brand', 'item': each in the other's place"),
 ]

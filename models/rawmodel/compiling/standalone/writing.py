@@ -24,8 +24,9 @@ from rawmodel.graph.saving import remove_manifest, save
 from rawmodel.readers.cleaning import chunks_with
 from rawmodel.readers.dialect import Dialect
 from rawserve.artifact.devices import choose_device
-from rawserve.artifact.manifest import FORMAT, FUNCTION_DOMAIN
+from rawserve.artifact.manifest import FORMAT, FUNCTION_DOMAIN, PRIVATE_PREFIX
 from rawserve.artifact.model import Model
+from rawserve.artifact.repairs.apply import repaired
 from rawserve.signature.errors import show
 from rawserve.signature.features import Category, Feature, Id
 from rawserve.signature.samples import Row
@@ -94,19 +95,36 @@ def _write(source: Model, final: Path, out: Path) -> tuple[list[Feature], Keys]:
     graph.sort()
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
+    _name_subgraphs_apart(graph)
     remove_manifest(final, save(model, source.manifest, final, out))
     return fed, keys
 
 
 def _without_service_parts(source: Model) -> ir.Model:
     """It counts no unknown values and has no functions. Only a declared context keeps its optional input."""
-    draft = Draft(source.path.resolve(), source.manifest)
+    draft = Draft(_as_it_is_run(source.path.resolve()), source.manifest)
     draft.counted.clear()
     draft.drop_spreads(source.signature.positions)
     draft.finish()
     passes.InlinePass()(draft.model)
     draft.model.opset_imports.pop(FUNCTION_DOMAIN, None)
     return draft.model
+
+
+def _as_it_is_run(path: Path) -> ir.Model:
+    """With the repairs that the service makes at load, since nothing else will."""
+    if isinstance(graph := repaired(path), Path):
+        return ir.load(graph)
+    model = ir.from_proto(onnx.load_from_string(graph))
+    ir.external_data.set_base_dir(model.graph, path.parent)
+    return model
+
+
+def _name_subgraphs_apart(graph: ir.Graph) -> None:
+    """`NameFixPass` lets one reuse the name of a later value, which ONNX Runtime may sort before it and then refuse."""
+    for at, inner in enumerate(graph.subgraphs()):
+        for value in {*inner.inputs, *inner.initializers.values(), *(each for node in inner for each in node.outputs)}:
+            value.name = value.name and f"{PRIVATE_PREFIX}{at}_{value.name}"
 
 
 def _with_joining_opset(model: ir.Model, feature: Feature) -> ir.Model:
