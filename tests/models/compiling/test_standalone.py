@@ -136,6 +136,12 @@ def test_the_file_is_plain_and_its_examples_replay_without_our_code(folder):
     np.testing.assert_allclose(in_stock_runtime(folder / "plain.onnx", rows), expected, atol=1e-5)
 
 
+def test_the_examples_have_strings_that_another_locale_or_encoding_would_get_wrong(folder):
+    titles = "".join(Program(folder / "plain.onnx").described["examples"][-1]["inputs"]["title"]["values"])
+    assert "👍" in titles
+    assert any(each.isupper() and "\x80" < each < "\uffff" for each in titles)
+
+
 def test_it_prints_the_missing_values_and_what_may_still_differ(folder):
     printed = (folder / "printed.txt").read_text()
     assert 'for a missing value, feed "" to title, body, town, site, words\n' in printed

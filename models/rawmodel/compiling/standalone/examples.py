@@ -24,6 +24,14 @@ def examples_json(manifest: Manifest, fed: Sequence[Feature], check: StockCheck,
     return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
 
 
+def telling_rows(name: str, rows: Sequence[Row]) -> list[Row]:
+    """Of a feature's awkward rows, one that another locale would get wrong, and one that Java's UTF-8 would."""
+    texts = [(row, str(row[name])) for row in rows]
+    astral = [row for row, text in texts if max(text, default="") > "\uffff"]
+    cased = [row for row, text in texts if not text.isascii() and text != text.lower() and row not in astral]
+    return cased[-1:] + astral[-1:]
+
+
 def _inputs(feature: Feature, fed: Feature) -> Iterator[dict[str, Any]]:
     for name, (dtype, shape) in fed.tensor_shapes.items():
         entry = {"name": name, "type": dtype, "shape": shape, "feature": feature.name, "kind": feature.kind}

@@ -140,12 +140,11 @@ def _with_joining_opset(model: ir.Model, feature: Feature) -> ir.Model:
 
 
 def _try_awkward_rows(source: Model, check: StockCheck, keys: Keys, base: Row) -> tuple[list[Row], dict[str, Any]]:
-    """A few rows that agree and would not in another locale, and for each feature a value that differs."""
+    """A few rows that agree here and may not elsewhere, and for each feature a value that differs."""
     features, agreeing, differing = source.signature.features, list[Row](), dict[str, Any]()
     for feature in features:
         same, others = check.on_awkward_rows(feature, awkward_rows(features, feature, keys.get(feature.name, ()), base))
-        cased = (row for row in same if not (text := str(row[feature.name])).isascii() and text != text.lower())
-        agreeing += list(cased)[-2:]
+        agreeing += examples.telling_rows(feature.name, same)
         differing |= {feature.name: others[0][feature.name]} if others else {}
     return agreeing[:_AWKWARD_EXAMPLES], differing
 
