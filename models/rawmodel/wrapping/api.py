@@ -76,7 +76,8 @@ def wrap(
             with writing_temporary("the model", ExportError):
                 source, title = _as_file(model, read, Path(folder, "model.onnx"), Path(path))
             if is_cbm(source):
-                wrap_catboost(source, read, Path(path), parity_check, messages.append, title)
+                estimator = getattr(model, "_estimator_type", "")
+                wrap_catboost(source, read, Path(path), parity_check, messages.append, title, estimator)
             else:
                 needed = _needed(read, source)
                 wrap_file(source, lambda _: needed, Path(path), parity_check, messages.append, title)

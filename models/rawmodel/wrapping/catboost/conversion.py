@@ -12,12 +12,12 @@ from rawmodel.errors import ExportError, SpecError, nearest
 from rawmodel.wrapping.assembly import wrap_file
 from rawmodel.wrapping.catboost.cbm import DAMAGE_ERRORS, read_cbm
 from rawmodel.wrapping.catboost.model import CatBoostModel
-from rawmodel.wrapping.catboost.outputs import add_outputs
+from rawmodel.wrapping.catboost.outputs import add_outputs, loss_of
 from rawmodel.wrapping.catboost.spellings import HASHING, Spelling, find_spellings
 from rawmodel.wrapping.catboost.splits import split_bits
 from rawmodel.wrapping.catboost.trees import raw_scores
 from rawmodel.wrapping.check import Check
-from rawmodel.wrapping.kinds import AnyKind, Category, Number
+from rawmodel.wrapping.kinds import AnyKind, Category, Number, OneKey, OneNumber
 from rawmodel.wrapping.spec import Part, WrapSpec
 from rawserve.artifact.rewriting.builder import OPSET, Builder
 
@@ -25,29 +25,44 @@ _IR_VERSION = 9
 
 
 def wrap_catboost(
-    path: Path, given: WrapSpec | None, out: Path, check: Check | None, warn: Callable[[str], None], title: str = ""
+    path: Path,
+    given: WrapSpec | None,
+    out: Path,
+    check: Check | None,
+    warn: Callable[[str], None],
+    title: str = "",
+    estimator: str = "",
 ) -> list[str]:
-    """As `wrap_file`. A `given` spec adds options to the features that it names, and may choose the outputs."""
+    """As `wrap_file`. A `given` spec adds options to the features that it names, and may choose the outputs.
+
+    `estimator` is the kind of Python object that saved the file, which the file does not record.
+    """
     title = title or str(path)
     try:
         model = read_cbm(path)
         spellings = find_spellings(model)
         spec = _spec(model, spellings, given or WrapSpec({}))
-        graph = _graph(model, spellings, spec)
+        graph = _graph(model, spellings, spec, estimator)
     except (ExportError, SpecError) as error:
         raise type(error)(f"{title}: {error}") from None
     except DAMAGE_ERRORS as error:
         raise ExportError(
             f"{title}: it is damaged, or only part of a CatBoost model ({error}); save it again"
         ) from None
-    for warning in _spelling_warnings(model, spellings, spec):
+    for warning in _spelling_warnings(model, spellings, given or WrapSpec({})):
         warn(warning)
+    if not estimator and "UserDefined" in loss_of(model.metadata):
+        warn(
+            f"{title} was trained with a loss of your own, so the file gives its raw scores; "
+            "for a label and probabilities, load it as a CatBoostClassifier and give that to rawmodel.wrap"
+        )
     with tempfile.TemporaryDirectory() as folder:
         with writing_temporary("the model", ExportError):
             ir.save(graph, plain := Path(folder, "model.onnx"))
         lines = wrap_file(plain, lambda _: spec, out, check, warn, title)
-    # Its line for each feature tells of buckets and rows, which mean nothing to CatBoost's users.
-    return [*(_describe(name, kind) for name, kind in spec.kinds.items()), *lines[len(spec.kinds) :]]
+    # A hashed feature's line tells of buckets and rows, which mean nothing to CatBoost's users.
+    own = {each.name: _describe(each.name, spec.kinds[each.name]) for each in model.categories.values()}
+    return [own.get(line.rpartition(": category, ")[0], line) for line in lines]
 
 
 def _spec(model: CatBoostModel, spellings: Mapping[int, Spelling], given: WrapSpec) -> WrapSpec:
@@ -57,18 +72,23 @@ def _spec(model: CatBoostModel, spellings: Mapping[int, Spelling], given: WrapSp
         raise ExportError(f"two of its features are called {next(each for each in names if names.count(each) > 1)!r}")
     if given.inputs:
         raise SpecError("a CatBoost model knows its own inputs; leave them out of the spec")
+    sources = {kind.source: given.kinds[kind.source] for kind in given.kinds.values() if kind.source}
     for name in given.kinds:
-        if name not in names:
+        if name not in names and name not in sources:
             raise SpecError(f"it has no feature {name!r}; {nearest(name, names)}")
     kinds = {each.name: _number(each.name, given) for each in model.numbers.values()}
     kinds |= {each.name: _category(each.name, spellings[at], given) for at, each in model.categories.items()}
     inputs = {f"feature_{at}": (Part(name),) for at, name in enumerate(names)}
-    return WrapSpec({name: kinds[name] for name in names}, dict(inputs), outputs=given.outputs)
+    return WrapSpec(sources | {name: kinds[name] for name in names}, dict(inputs), outputs=given.outputs)
 
 
 def _number(name: str, given: WrapSpec) -> AnyKind:
-    if not isinstance(kind := given.kinds.get(name, Number()), Number):
-        raise SpecError(f"feature {name!r}: the model has it as a number, so its kind must be number")
+    kind = given.kinds.get(name, Number())
+    if not (isinstance(kind, OneNumber) or (isinstance(kind, OneKey) and kind.has_rows)):
+        raise SpecError(
+            f"feature {name!r}: the model has it as a number, so it must be a number, a datetime, "
+            "or a category or id with a vocabulary or buckets"
+        )
     return kind
 
 
@@ -76,29 +96,31 @@ def _category(name: str, spelling: Spelling, given: WrapSpec) -> AnyKind:
     kind = given.kinds.get(name)
     if kind is not None and (not isinstance(kind, Category) or kind.has_rows):
         raise SpecError(f"feature {name!r}: the model hashes it, so it must be a category with no vocabulary or hash")
+    if len(given.sharing(name) if kind else ()) > 1:
+        raise SpecError(f"feature {name!r}: the model hashes it, so it can neither have a source nor be one")
     options: dict[str, Any] = {"default": spelling.gap} | ({} if kind is None else kind.given())
     return Category(**options, hash=HASHING.function, buckets=HASHING.buckets)
 
 
-def _graph(model: CatBoostModel, spellings: Mapping[int, Spelling], spec: WrapSpec) -> ir.Model:
+def _graph(model: CatBoostModel, spellings: Mapping[int, Spelling], spec: WrapSpec, estimator: str) -> ir.Model:
     if not model.trees or not (model.thresholds or model.matches or model.statistics):
         raise ExportError("it has no splits, so every row would get the same answer")
-    dtypes = {Category: ir.DataType.INT64, Number: ir.DataType.FLOAT}
+    hashed = {each.name for each in model.categories.values()}
     inputs = {
-        part.feature: ir.val(name, dtypes[type(spec.kinds[part.feature])], [None])
+        part.feature: ir.val(name, ir.DataType.INT64 if part.feature in hashed else ir.DataType.FLOAT, [None])
         for name, (part,) in spec.inputs.items()
     }
     op = Builder(ir.Graph(list(inputs.values()), [], nodes=[], opset_imports={"": OPSET}, name="catboost"))
-    add_outputs(op, raw_scores(op, model, split_bits(op, model, inputs, spellings)), len(model.bias), model.metadata)
+    raw = raw_scores(op, model, split_bits(op, model, inputs, spellings))
+    add_outputs(op, raw, len(model.bias), model.metadata, estimator)
     return ir.Model(op.graph, ir_version=_IR_VERSION)
 
 
-def _spelling_warnings(model: CatBoostModel, spellings: Mapping[int, Spelling], spec: WrapSpec) -> Iterator[str]:
+def _spelling_warnings(model: CatBoostModel, spellings: Mapping[int, Spelling], given: WrapSpec) -> Iterator[str]:
     for at, feature in model.categories.items():
-        kind = spec.kinds[feature.name]
-        if isinstance(kind, Category) and kind.default is None and spellings[at].maybe_gaps:
+        if getattr(given.kinds.get(feature.name), "default", None) is None and spellings[at].maybe_gaps:
             yield (
-                f"feature {feature.name!r}: a missing value counts as unseen, and the model knows "
+                f"feature {feature.name!r}: a missing value counts as {_gap(spellings[at].gap)}, and the model knows "
                 f"{' and '.join(map(repr, spellings[at].maybe_gaps))}; "
                 "if training filled gaps with that, give it as the feature's default in a spec"
             )
@@ -110,6 +132,8 @@ def _spelling_warnings(model: CatBoostModel, spellings: Mapping[int, Spelling], 
 
 
 def _describe(name: str, kind: AnyKind) -> str:
-    default = getattr(kind, "default", None)
-    gap = repr(default) if default is not None else "unseen" if isinstance(kind, Category) else "NaN"
-    return f"{name}: {kind.tag()}, {gap} when missing"
+    return f"{name}: category, {_gap(getattr(kind, 'default', None))} when missing"
+
+
+def _gap(fill: str | None) -> str:
+    return "unseen" if fill is None else repr(fill)

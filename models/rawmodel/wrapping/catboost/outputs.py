@@ -16,37 +16,41 @@ _LOG_LOSSES = ("Poisson", "Tweedie")
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 
 
-def add_outputs(op: Builder, raw: ir.Value, dimensions: int, metadata: Mapping[str, str]) -> None:
-    """`raw` is [rows, dimensions]."""
+def loss_of(metadata: Mapping[str, str]) -> str:
     of_sum = json.loads(metadata.get("loss_function", "{}"))  # A sum of models has no parameters of its own.
-    loss = (of_sum or json.loads(metadata.get("params", "{}")).get("loss_function", {})).get("type")
+    return str((of_sum or json.loads(metadata.get("params", "{}")).get("loss_function", {})).get("type", ""))
+
+
+def add_outputs(op: Builder, raw: ir.Value, dimensions: int, metadata: Mapping[str, str], estimator: str) -> None:
+    """`raw` is [rows, dimensions]. `estimator` is classifier, regressor or ranker, or empty for a file."""
+    loss, threshold = loss_of(metadata), float(metadata.get("binclass_probability_threshold", 0.5))
     described = json.loads(metadata.get("class_params") or metadata.get("multiclass_params") or "{}")
+    has_link = "params" in metadata and estimator != "ranker"  # A ranker, and a sum of models, predict raw scores.
     if loss in _LABEL_LOSSES:
-        labels = op("Cast", op("Greater", raw, np.zeros(1)), to=ir.DataType.INT64)
-        _add(op, "label", labels, ir.DataType.INT64, dimensions)
+        _add(op, "label", _is_above(op, raw, threshold), ir.DataType.INT64, dimensions)
         _add(op, "probabilities", op("Sigmoid", raw), _DOUBLE, dimensions)
-    elif loss in _CLASS_LOSSES or described.get("class_to_label"):
+    elif loss in _CLASS_LOSSES or described.get("class_to_label") or estimator == "classifier":
         if dimensions == 1:
-            threshold = float(metadata.get("binclass_probability_threshold", 0.5))
-            _add_classes(op, *_binary(op, raw, threshold), *_classes(described, 2))
+            chosen = _is_above(op, op("Reshape", raw, [-1]), threshold)
+            _add_classes(op, chosen, op("Sigmoid", op("Concat", op("Neg", raw), raw, axis=1)), *_classes(described, 2))
         else:
             probabilities = op("Sigmoid", raw) if loss == "MultiClassOneVsAll" else op("Softmax", raw)
             _add_classes(op, op("ArgMax", raw, axis=1, keepdims=0), probabilities, *_classes(described, dimensions))
-    elif loss == "RMSEWithUncertainty":
+    elif loss == "RMSEWithUncertainty" and has_link:
         mean, log_deviation = op.split_evenly(raw, 2, axis=1)
         variance = op("Exp", op("Add", log_deviation, log_deviation))
         _add(op, "prediction", op("Concat", mean, variance, axis=1), _DOUBLE, 2)
     elif dimensions == 1:
-        _add(op, "prediction", op("Reshape", op("Exp", raw) if loss in _LOG_LOSSES else raw, [-1]), _DOUBLE)
+        values = op("Exp", raw) if loss in _LOG_LOSSES and has_link else raw
+        _add(op, "prediction", op("Reshape", values, [-1]), _DOUBLE)
     else:
         _add(op, "prediction", raw, _DOUBLE, dimensions)
 
 
-def _binary(op: Builder, raw: ir.Value, threshold: float) -> tuple[ir.Value, ir.Value]:
-    """The position of each row's class, and the two probabilities."""
+def _is_above(op: Builder, raw: ir.Value, threshold: float) -> ir.Value:
+    """1 where a raw score's probability is above the threshold, and 0 elsewhere."""
     border = math.log(threshold / (1 - threshold)) if 0 < threshold < 1 else math.copysign(math.inf, threshold - 0.5)
-    chosen = op("Cast", op("Greater", op("Reshape", raw, [-1]), np.array(border)), to=ir.DataType.INT64)
-    return chosen, op("Sigmoid", op("Concat", op("Neg", raw), raw, axis=1))
+    return op("Cast", op("Greater", raw, np.array(border)), to=ir.DataType.INT64)
 
 
 def _classes(described: Mapping[str, Any], scored: int) -> tuple[list[Any], list[int]]:

@@ -1,26 +1,27 @@
 """How training spelt gaps, booleans and whole numbers. A model has no strings, but shows which hashes it has seen."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.readers.values import hash_values
-from rawmodel.wrapping.catboost.model import CatBoostModel, Combination
-from rawmodel.wrapping.catboost.statistics import condition_sums, feature_weights, normal_keys
+from rawmodel.wrapping.catboost.model import CatBoostModel
+from rawmodel.wrapping.catboost.seen import seen_hashes
 from rawserve.signature.hashing import Hashing
 
 HASHING = Hashing(function="city64", buckets=2**32)
-_GAP_RANKS = (("nan", "NaN", "<NA>", "__missing__"), ("", "null", "NULL", "missing", "Missing", "MISSING"), ("None",))
+_GAP_RANKS = (("nan", "NaN", "<NA>", "__missing__"), ("", "null", "NULL", "missing", "Missing", "MISSING"))
 """The surest first. Beside a spelling of an earlier rank, a later one is a value."""
-_GAPS = tuple(text for rank in _GAP_RANKS for text in rank)
+_GAPS = (*_GAP_RANKS[0], *_GAP_RANKS[1], "None")
 _MAYBE_GAPS = ("NA", "N/A", "n/a", "none", "unknown", "Unknown", "UNKNOWN", "?", "-1", "-999")
 """Each is as likely to be a value of its own."""
 _WORDS = (("false", "true"), ("False", "True"), ("FALSE", "TRUE"))
 _BOOLEANS = (*_WORDS, ("0", "1"))
-_MOST_BOOLEAN_VALUES, _MOST_CONDITIONS = 3, 4
+_MOST_BOOLEAN_VALUES = 3
 _CODES, _LEAST_CODE_SHARE = range(-1000, 100_000), 0.01
 
 
@@ -42,28 +43,33 @@ def hashes_of(texts: Iterable[str]) -> NDArray[np.int64]:
 
 
 def find_spellings(model: CatBoostModel) -> dict[int, Spelling]:
-    tables = {each.combination: normal_keys(each) for each in model.statistics}
-    tables = {each: keys for each, keys in tables.items() if len(each.conditions) <= _MOST_CONDITIONS}
-    seen = {feature: _stored_hashes(model, tables, feature) for feature in model.categories}
-    texts = [*_GAPS, *_MAYBE_GAPS, *(text for pair in _BOOLEANS for text in pair)]
-    hashes, spellings = hashes_of(texts), {}
-    for feature, own in seen.items():
-        is_known = np.isin(hashes, own) if len(own) else _seen_in_pairs(hashes, feature, tables, seen)
-        known = [text for text, has in zip(texts, is_known, strict=True) if has]
-        surest = next(filter(None, ([text for text in rank if text in known] for rank in _GAP_RANKS)), [])
-        gap, codes = surest[0] if len(surest) == 1 else None, _code_aliases(own)
-        spellings[feature] = Spelling(
-            gap,
-            [] if gap is not None else [text for text in known if text in (*_GAPS, *_MAYBE_GAPS)],
-            codes | _boolean_aliases(known, len(own)),
-            bool(codes) and len(codes) + (gap is not None) < len(own),
-        )
-    return spellings
+    return {feature: _spelling(seen) for feature, seen in seen_hashes(model).items()}
 
 
-def _boolean_aliases(known: list[str], values: int) -> dict[str, str]:
-    pairs = [pair for pair in _BOOLEANS if not set(pair).isdisjoint(known)]
-    if len(pairs) != 1 or values > _MOST_BOOLEAN_VALUES:
+def _spelling(seen: NDArray[np.int64]) -> Spelling:
+    gaps, codes = _known([*_GAPS, *_MAYBE_GAPS], seen), _code_aliases(seen)
+    gap = _surest_gap(gaps)
+    return Spelling(
+        gap,
+        [] if gap in _GAP_RANKS[0] else [text for text in gaps if text != gap],
+        codes | _boolean_aliases(seen),
+        bool(codes) and len(codes) + (gap is not None) < len(seen),
+    )
+
+
+def _known(texts: Sequence[str], seen: NDArray[np.int64]) -> list[str]:
+    return list(compress(texts, np.isin(hashes_of(texts), seen)))
+
+
+def _surest_gap(known: list[str]) -> str | None:
+    """`None` is often a value, as of a house with no garage, so it counts only where nothing else may be the gap."""
+    surest = next(filter(None, ([text for text in rank if text in known] for rank in _GAP_RANKS)), known)
+    return surest[0] if len(surest) == 1 and surest[0] in _GAPS else None
+
+
+def _boolean_aliases(seen: NDArray[np.int64]) -> dict[str, str]:
+    pairs = [pair for pair in _BOOLEANS if _known(pair, seen)]
+    if len(pairs) != 1 or len(seen) > _MOST_BOOLEAN_VALUES:
         return {}
     return {word: own for words in _WORDS for word, own in zip(words, pairs[0], strict=True) if word != own}
 
@@ -82,34 +88,3 @@ def _code_aliases(seen: NDArray[np.int64]) -> dict[str, str]:
     if len(codes) <= _LEAST_CODE_SHARE * len(seen):
         return {}
     return {code: f"{code}.0" for code, has in zip(codes, np.isin(hashes_of(codes), seen), strict=True) if not has}
-
-
-def _stored_hashes(
-    model: CatBoostModel, tables: dict[Combination, NDArray[np.uint64]], feature: int
-) -> NDArray[np.int64]:
-    """Those of its one-hot splits, and those that can be solved for in a table where it is the only category."""
-    found = [np.array([each.category for each in model.matches if each.feature == feature], np.int64)]
-    for combination, keys in tables.items():
-        if combination.features == (feature,):
-            inverse = np.uint64(pow(int(feature_weights(1)[0]), -1, 2**64))
-            solved = ((keys[:, None] - condition_sums(range(len(combination.conditions)))) * inverse).view(np.int64)
-            found.append(solved[solved == solved.astype(np.int32)])
-    return np.unique(np.concatenate(found))
-
-
-def _seen_in_pairs(
-    hashes: NDArray[np.int64],
-    feature: int,
-    tables: dict[Combination, NDArray[np.uint64]],
-    seen: dict[int, NDArray[np.int64]],
-) -> NDArray[np.bool_]:
-    """For a feature that has no table of its own: which hashes make a stored key with some value of another feature."""
-    is_known = np.zeros(len(hashes), bool)
-    for combination, keys in tables.items():
-        if len(combination.features) == 2 and feature in combination.features:
-            weights = dict(zip(combination.features, feature_weights(2), strict=True))
-            own = hashes.view(np.uint64)[:, None] * weights.pop(feature)
-            other, weight = weights.popitem()
-            for added in condition_sums(range(len(combination.conditions))):
-                is_known |= np.isin(own + seen[other].view(np.uint64) * weight + added, keys).any(axis=1)
-    return is_known

@@ -70,6 +70,11 @@ def test_a_deep_tree_s_combinations_hold_many_conditions(tmp_path):
     assert_wraps(model, tmp_path, frame[:300])
 
 
+class OwnLoss:
+    def calc_ders_range(self, scores, targets, _):
+        return [(target - 1 / (1 + np.exp(-score)), -0.25) for score, target in zip(scores, targets, strict=True)]
+
+
 LOSSES = {
     "binary": (CatBoostClassifier, classes_of(SIGNAL, 2), {}),
     "booleans": (CatBoostClassifier, classes_of(SIGNAL, 2) > 0, {}),
@@ -95,6 +100,12 @@ LOSSES = {
     "poisson": (CatBoostRegressor, classes_of(SIGNAL, 4), {"loss_function": "Poisson"}),
     "uncertainty": (CatBoostRegressor, SIGNAL, {"loss_function": "RMSEWithUncertainty"}),
     "two targets": (CatBoostRegressor, np.c_[SIGNAL, SIGNAL**2], {"loss_function": "MultiRMSE"}),
+    "own loss": (CatBoostClassifier, classes_of(SIGNAL, 2), {"loss_function": OwnLoss(), "eval_metric": "Logloss"}),
+    "ranking by counts": (
+        CatBoostRanker,
+        classes_of(SIGNAL, 4),
+        {"group_id": np.arange(len(SIGNAL)) // 10, "loss_function": "Poisson"},
+    ),
     "ranking": (CatBoostRanker, classes_of(SIGNAL, 4), {"group_id": np.arange(len(SIGNAL)) // 10}),
 }
 
@@ -115,8 +126,25 @@ def test_probabilities_are_an_object_by_class(case, keys, tmp_path):
     assert (list(answer), list(answer["probabilities"])) == (["label", "probabilities"], keys)
 
 
-def test_the_label_follows_the_model_s_own_threshold(tmp_path):
-    model = fit(CatBoostClassifier, TRAIN, classes_of(SIGNAL, 2))
+def test_a_saved_model_with_its_own_loss_gives_raw_scores_and_says_so(tmp_path):
+    kind, target, options = LOSSES["own loss"]
+    (model := fit(kind, TRAIN, target, iterations=2, **options)).save_model(str(path := tmp_path / "m.cbm"))
+    with pytest.warns(UserWarning, match="a loss of your own, so the file gives its raw scores"):
+        answers = wrapped(path, tmp_path).predict(as_rows(OTHERS))
+    np.testing.assert_allclose(answers, model.predict(OTHERS, "RawFormulaVal"), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("case", ["poisson", "uncertainty"])
+def test_a_sum_of_regressors_gives_raw_scores_as_its_predict_does(case, tmp_path):
+    kind, target, options = LOSSES[case]
+    model = catboost.sum_models([fit(kind, TRAIN, target, iterations=3, **options)] * 2)
+    assert_wraps(catboost.to_regressor(model), tmp_path, OTHERS)
+
+
+@pytest.mark.parametrize("case", ["binary", "labels"])
+def test_the_label_follows_the_model_s_own_threshold(case, tmp_path):
+    kind, target, options = LOSSES[case]
+    model = fit(kind, TRAIN, target, **options)
     usual = model.predict(OTHERS)
     model.set_probability_threshold(0.9)
     assert (model.predict(OTHERS) != usual).any()

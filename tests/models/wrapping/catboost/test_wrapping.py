@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,12 @@ from catboost import CatBoostClassifier, CatBoostRegressor
 import rawmodel as rm
 import rawserve
 from rawmodel.wrapping.catboost.cbm import read_cbm
+from rawmodel.wrapping.catboost.seen import seen_hashes
+from rawmodel.wrapping.catboost.spellings import hashes_of
+from rawserve.artifact.devices import choose_device
+from rawserve.artifact.model import Model
 from tests.models.commands import run, succeed
-from tests.models.wrapping.catboost.models import as_rows, assert_same, classes_of, fit, make_frame, wrapped
+from tests.models.wrapping.catboost.models import CATEGORIES, as_rows, assert_same, classes_of, fit, make_frame, wrapped
 from tests.placement import place
 from tests.stock import assert_portable
 
@@ -63,6 +68,20 @@ def test_the_fill_is_found_where_a_feature_is_only_in_combinations(tmp_path):
     assert_same(wrapped(path, tmp_path).predict(as_rows(frame.replace("nan", None))), model, frame)
 
 
+def test_a_feature_s_values_are_found_from_any_combination_that_adds_it(tmp_path):
+    options = {"iterations": 40, "max_ctr_complexity": 4, "model_size_reg": 0, "one_hot_max_size": 0}
+    fit(CatBoostRegressor, TRAIN, SIGNAL, **options).save_model(str(tmp_path / "m.cbm"))
+    model, sizes = read_cbm(tmp_path / "m.cbm"), set()
+    for statistic in {each.combination: each for each in model.statistics}.values():
+        *others, last = features = statistic.combination.features
+        rest = [each for each in model.statistics if last not in each.combination.features]
+        if not others or any(list(each.combination.features) == others for each in rest):
+            found = seen_hashes(replace(model, statistics=[*rest, statistic]))[last]
+            assert set(found) == set(hashes_of(TRAIN[CATEGORIES[last]].map(str)))
+            sizes.add((len(features), bool(statistic.combination.conditions)))
+    assert sizes >= {(1, True), (2, True), (3, False)}
+
+
 def test_with_no_gaps_in_training_a_missing_category_is_unseen(classifier, tmp_path):
     assert_same(wrapped(classifier, tmp_path).predict(as_rows(GAPPY)), classifier, GAPPY.fillna({"colour": "new"}))
 
@@ -73,6 +92,34 @@ def test_a_doubtful_fill_is_not_guessed_and_a_spec_gives_it(tmp_path):
         assert_same(wrapped(model, tmp_path).predict(as_rows(GAPPY)), model, GAPPY.fillna({"colour": "new"}))
     spec = {"features": {"colour": {"kind": "category", "default": "NA"}, "age": {"kind": "number", "default": 7}}}
     assert_same(wrapped(model, tmp_path, spec).predict(as_rows(GAPPY)), model, GAPPY.fillna({"colour": "NA", "age": 7}))
+
+
+def test_none_beside_another_likely_fill_is_a_value(tmp_path):
+    model = fit(CatBoostRegressor, TRAIN.replace({"colour": {"a": "Unknown", "b": "None"}}), SIGNAL)
+    with pytest.warns(UserWarning, match="counts as unseen, and the model knows 'None' and 'Unknown'"):
+        assert_same(wrapped(model, tmp_path).predict(as_rows(GAPPY)), model, GAPPY.fillna({"colour": "new"}))
+
+
+def test_a_fill_that_has_a_rival_is_warned_of(tmp_path):
+    model = fit(CatBoostRegressor, TRAIN.replace({"colour": {"a": "missing", "b": "unknown"}}), SIGNAL)
+    with pytest.warns(UserWarning, match="counts as 'missing', and the model knows 'unknown'"):
+        assert_same(wrapped(model, tmp_path).predict(as_rows(GAPPY)), model, GAPPY.fillna({"colour": "missing"}))
+
+
+def test_a_spec_makes_the_model_s_numbers_of_booleans_codes_and_times(tmp_path):
+    random = np.random.default_rng(0)
+    times = pd.Series(pd.to_datetime(random.integers(16 * 10**8, 17 * 10**8, len(TRAIN)), unit="s"))
+    raw = TRAIN[["user"]].assign(member=TRAIN["age"] > 4, size=TRAIN["plan"], at=times.map(pd.Timestamp.isoformat))
+    frame = raw.drop(columns="at").assign(size=1 * (raw["size"] == "pro"), hour=times.dt.hour, day=times.dt.weekday)
+    model = fit(CatBoostRegressor, frame, SIGNAL + frame.drop(columns="user").astype(float).sum(axis=1))
+    features = {
+        "member": {"kind": "category", "vocabulary": [False, True], "first_row": 0},
+        "size": {"kind": "category", "vocabulary": ["free", "pro"], "first_row": 0},
+        "at": {"kind": "datetime"},
+        "hour": {"source": "at", "part": "hour"},
+        "day": {"source": "at", "part": "weekday"},
+    }
+    assert_same(wrapped(model, tmp_path, {"features": features}).predict(as_rows(raw)), model, frame)
 
 
 @pytest.mark.parametrize("one_hot", [2, 0])
@@ -110,9 +157,27 @@ def test_the_command_checks_a_saved_model_where_catboost_is_not_installed(classi
     script = "import sys; sys.modules['catboost'] = None; from rawmodel.cli import main; main()"
     arguments = ["wrap", saved, "--out", tmp_path / "m.onnx", "--check", rows, "--against", "score"]
     lines = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).splitlines()
-    assert lines[:2] == ["price: number, NaN when missing", "user: category, unseen when missing"]
+    assert lines[:2] == ["price: number, passed through, NaN when missing", "user: category, unseen when missing"]
     assert lines[6].startswith("checked: all 400 rows match your scores")
     assert_portable(tmp_path / "m.onnx", as_rows(OTHERS), 1e-6)
+
+
+def test_the_checked_rows_become_the_drift_baseline(classifier, tmp_path):
+    scores = classifier.predict_proba(OTHERS)[:, 1]
+    rm.wrap(classifier, None, tmp_path / "m.onnx", check=OTHERS, against=scores)
+    baseline = Model(tmp_path / "m.onnx", choose_device("cpu"), 1).manifest.baseline
+    price, score = baseline.distributions["price"], baseline.distributions["outputs.probabilities"]
+    assert price.missing == pytest.approx(OTHERS["price"].isna().mean())
+    assert score.percentiles[50] == pytest.approx(np.sort(scores)[202], abs=1e-5)
+
+
+def test_a_standalone_file_is_refused_by_feature(classifier, tmp_path):
+    wrapped(classifier, tmp_path)
+    assert (
+        "'user': the hash city64"
+        in run("compile", tmp_path / "m.onnx", "--standalone", "--out", tmp_path / "s.onnx").output
+    )
+    assert not (tmp_path / "s.onnx").exists()
 
 
 def test_the_check_refuses_scores_from_another_model(classifier, tmp_path):
@@ -139,6 +204,7 @@ def test_text_and_embedding_features_are_refused_by_name(kind, tmp_path):
         ({"features": {"user": {"kind": "number"}}}, "'user': the model hashes it"),
         ({"features": {"plan": {"kind": "category", "vocabulary": ["pro"]}}}, "'plan': the model hashes it"),
         ({"features": {"age": {"kind": "category"}}}, "'age': the model has it as a number"),
+        ({"features": {"plan": {"kind": "category"}, "city": {"source": "plan"}}}, "neither have a source nor be one"),
         ({"features": {"age": {"kind": "number"}}, "inputs": {"x": "age"}}, "knows its own inputs"),
     ],
 )
