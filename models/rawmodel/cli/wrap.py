@@ -48,7 +48,10 @@ def wrap(
         raise SpecError("--vocabulary and its options are a short way to write a spec; with --spec, put them in it")
     if spec is None and not vocabulary and not is_catboost:
         cause = "is not in CatBoost's .cbm format" if model.is_file() else "is not a file"
-        raise SpecError(f"give a --spec, or a --vocabulary for each input that takes rows, since {model} {cause}")
+        raise SpecError(
+            f"{model} {cause}; for an ONNX file, give a --spec, or a --vocabulary for each input that takes rows; "
+            'save a CatBoost model with save_model("model.cbm")'
+        )
     if bool(check) != bool(against):
         raise SpecError("--check and --against go together: a file of raw rows, and its column of your own scores")
     files = {name: Path(file).expanduser() for name, file in _pairs("--vocabulary", vocabulary, "FILE").items()}
@@ -59,7 +62,7 @@ def wrap(
     rows = {"--first-row": first_row, "--unknown-row": unknown_row, "--padding-row": padding_row}
     starts = _pairs("--offsets", offsets, "ITS_OFFSETS", files)
     flags = VocabularyFlags(files, starts, kinds, *(_rows(flag, given, files) for flag, given in rows.items()))
-    written = None if spec is None else load_wrap_spec(spec)
+    written = None if spec is None else load_wrap_spec(spec, is_catboost)
     make_spec: SpecMaker = flags.spec_for if written is None else lambda _: written
     parity_check = Check(check, _columns(against or []), tolerance, encoding) if check else None
     if is_catboost:

@@ -66,21 +66,27 @@ def wrap(
     """
     if (check is None) != (against is None):
         raise SpecError("check and against go together: raw rows, and your own scores for them")
-    read = None
-    if spec is not None:
-        read = load_wrap_spec(Path(spec)) if isinstance(spec, str | os.PathLike) else read_wrap_spec(spec)
+    is_path = isinstance(model, str | os.PathLike)
+    is_catboost = is_cbm(Path(model)) if is_path else _is_catboost(model)
+    if spec is None and is_path and not Path(model).is_file():
+        raise ExportError(f"{model}: no such file")
+    if spec is None and not is_catboost:
+        raise SpecError("the spec is None, and only a CatBoost model, or its .cbm file, needs none")
+    if isinstance(spec, str | os.PathLike):
+        read = load_wrap_spec(Path(spec), is_catboost)
+    else:
+        read = read_wrap_spec({} if spec is None else spec, is_partial=is_catboost)
     parity_check = None if check is None else Check(check, _by_output(against), tolerance)
     messages: list[str] = []
     try:
         with tempfile.TemporaryDirectory() as folder:
             with writing_temporary("the model", ExportError):
                 source, title = _as_file(model, read, Path(folder, "model.onnx"), Path(path))
-            if is_cbm(source):
+            if is_catboost:
                 estimator = getattr(model, "_estimator_type", "")
                 wrap_catboost(source, read, Path(path), parity_check, messages.append, title, estimator)
             else:
-                needed = _needed(read, source)
-                wrap_file(source, lambda _: needed, Path(path), parity_check, messages.append, title)
+                wrap_file(source, lambda _: read, Path(path), parity_check, messages.append, title)
         if parity_check is None:
             messages.append(f"{UNVERIFIED}; pass raw rows as check, and your own scores as against")
     finally:
@@ -100,15 +106,11 @@ def _as_array(scores: Any) -> Any:
     return array
 
 
-def _needed(spec: WrapSpec | None, source: Path | None = None) -> WrapSpec:
-    if spec is None and source is not None and not source.is_file():
-        raise ExportError(f"{source}: no such file")
-    if spec is None:
-        raise SpecError("the spec is None, and only a CatBoost model, or its .cbm file, needs none")
-    return spec
+def _is_catboost(model: Any) -> bool:
+    return any(each.__module__.startswith("catboost.") for each in type(model).__mro__) and hasattr(model, "is_fitted")
 
 
-def _as_file(model: Any, spec: WrapSpec | None, scratch: Path, out: Path) -> tuple[Path, str]:
+def _as_file(model: Any, spec: WrapSpec, scratch: Path, out: Path) -> tuple[Path, str]:
     """Its path, and what errors call it."""
     if isinstance(model, str | os.PathLike):
         if out.exists() and Path(model).exists() and out.samefile(model):
@@ -119,8 +121,8 @@ def _as_file(model: Any, spec: WrapSpec | None, scratch: Path, out: Path) -> tup
     elif hasattr(model, "named_modules"):
         from rawmodel.wrapping.modules import export_module  # Only a module needs torch.
 
-        export_module(model, _needed(spec), scratch)
-    elif any(each.__module__.startswith("catboost.") for each in type(model).__mro__) and hasattr(model, "is_fitted"):
+        export_module(model, spec, scratch)
+    elif _is_catboost(model):
         if not model.is_fitted():
             raise ExportError("the CatBoost model has not been trained")
         model.save_model(str(scratch))

@@ -63,9 +63,10 @@ def naming(place: object) -> Iterator[None]:
         raise SpecError(f"{place}: {error}") from None
 
 
-def load_wrap_spec(path: Path) -> WrapSpec:
+def load_wrap_spec(path: Path, is_partial: bool = False) -> WrapSpec:
     with naming(path):
-        return read_wrap_spec(_typed_options(read_spec_file(path, as_text=True), read_spec_file(path)), path.parent)
+        document = _typed_options(read_spec_file(path, as_text=True), read_spec_file(path))
+        return read_wrap_spec(document, path.parent, is_partial)
 
 
 def _typed_options(text: Any, typed: Any) -> Any:
@@ -79,9 +80,10 @@ def _typed_options(text: Any, typed: Any) -> Any:
     return text
 
 
-def read_wrap_spec(document: object, folder: Path = Path()) -> WrapSpec:
-    """The paths of vocabularies start at `folder`."""
-    if not isinstance(document, Mapping) or not isinstance(entries := document.get("features"), Mapping) or not entries:
+def read_wrap_spec(document: object, folder: Path = Path(), is_partial: bool = False) -> WrapSpec:
+    """The paths of vocabularies start at `folder`. A partial spec is for a model that knows its own features."""
+    entries = document.get("features", {}) if isinstance(document, Mapping) else None
+    if not (isinstance(document, Mapping) and isinstance(entries, Mapping) and (entries or is_partial)):
         raise SpecError("a wrap spec needs the key features, which maps each name to its kind and options")
     for key in document:
         if key not in _KEYS:

@@ -2,15 +2,19 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from rawmodel.drafts import writing_temporary
-from rawmodel.errors import ExportError, SpecError, nearest
+from rawmodel.errors import ExportError, MismatchError, SpecError, nearest
 from rawmodel.wrapping.assembly import wrap_file
 from rawmodel.wrapping.catboost.cbm import DAMAGE_ERRORS, read_cbm
+from rawmodel.wrapping.catboost.checked_rows import boolean_kinds, with_named_rows
+from rawmodel.wrapping.catboost.messages import describe, mismatch_hints, spelling_warnings
 from rawmodel.wrapping.catboost.model import CatBoostModel
 from rawmodel.wrapping.catboost.outputs import add_outputs, loss_of
 from rawmodel.wrapping.catboost.spellings import HASHING, Spelling, find_spellings
@@ -37,19 +41,16 @@ def wrap_catboost(
 
     `estimator` is the kind of Python object that saved the file, which the file does not record.
     """
-    title = title or str(path)
-    try:
+    title, given = title or str(path), given or WrapSpec({})
+    with _naming(title):
         model = read_cbm(path)
+    check = check and with_named_rows(check, model)
+    booleans = boolean_kinds(check, model) if check else {}
+    with _naming(title):
         spellings = find_spellings(model)
-        spec = _spec(model, spellings, given or WrapSpec({}))
+        spec = _spec(model, spellings, replace(given, kinds=booleans | given.kinds))
         graph = _graph(model, spellings, spec, estimator)
-    except (ExportError, SpecError) as error:
-        raise type(error)(f"{title}: {error}") from None
-    except DAMAGE_ERRORS as error:
-        raise ExportError(
-            f"{title}: it is damaged, or only part of a CatBoost model ({error}); save it again"
-        ) from None
-    for warning in _spelling_warnings(model, spellings, given or WrapSpec({})):
+    for warning in spelling_warnings(model, spellings, given):
         warn(warning)
     if not estimator and "UserDefined" in loss_of(model.metadata):
         warn(
@@ -59,15 +60,27 @@ def wrap_catboost(
     with tempfile.TemporaryDirectory() as folder:
         with writing_temporary("the model", ExportError):
             ir.save(graph, plain := Path(folder, "model.onnx"))
-        lines = wrap_file(plain, lambda _: spec, out, check, warn, title)
+        try:
+            lines = wrap_file(plain, lambda _: spec, out, check, warn, title)
+        except MismatchError as error:
+            raise MismatchError("\n".join([str(error), *mismatch_hints(model, spellings, spec)])) from None
     # A hashed feature's line tells of buckets and rows, which mean nothing to CatBoost's users.
-    own = {each.name: _describe(each.name, spec.kinds[each.name]) for each in model.categories.values()}
+    own = {each.name: describe(each.name, spec) for each in model.categories.values()}
     return [own.get(line.rpartition(": category, ")[0], line) for line in lines]
 
 
+@contextmanager
+def _naming(title: str) -> Iterator[None]:
+    try:
+        yield
+    except (ExportError, SpecError) as error:
+        raise type(error)(f"{title}: {error}") from None
+    except DAMAGE_ERRORS as error:
+        raise ExportError(f"{title}: it is damaged, or only part of a CatBoost model; save it again") from error
+
+
 def _spec(model: CatBoostModel, spellings: Mapping[int, Spelling], given: WrapSpec) -> WrapSpec:
-    features = sorted([*model.numbers.values(), *model.categories.values()], key=lambda each: each.column)
-    names = [each.name for each in features]
+    names = model.names
     if len(set(names)) < len(names):
         raise ExportError(f"two of its features are called {next(each for each in names if names.count(each) > 1)!r}")
     if given.inputs:
@@ -114,26 +127,3 @@ def _graph(model: CatBoostModel, spellings: Mapping[int, Spelling], spec: WrapSp
     raw = raw_scores(op, model, split_bits(op, model, inputs, spellings))
     add_outputs(op, raw, len(model.bias), model.metadata, estimator)
     return ir.Model(op.graph, ir_version=_IR_VERSION)
-
-
-def _spelling_warnings(model: CatBoostModel, spellings: Mapping[int, Spelling], given: WrapSpec) -> Iterator[str]:
-    for at, feature in model.categories.items():
-        if getattr(given.kinds.get(feature.name), "default", None) is None and spellings[at].maybe_gaps:
-            yield (
-                f"feature {feature.name!r}: a missing value counts as {_gap(spellings[at].gap)}, and the model knows "
-                f"{' and '.join(map(repr, spellings[at].maybe_gaps))}; "
-                "if training filled gaps with that, give it as the feature's default in a spec"
-            )
-        if spellings[at].has_unfound_codes:
-            yield (
-                f"feature {feature.name!r}: training spelt whole numbers as floats, and not all could be found; "
-                'have clients send such a value as a string, as in "250000.0"'
-            )
-
-
-def _describe(name: str, kind: AnyKind) -> str:
-    return f"{name}: category, {_gap(getattr(kind, 'default', None))} when missing"
-
-
-def _gap(fill: str | None) -> str:
-    return "unseen" if fill is None else repr(fill)

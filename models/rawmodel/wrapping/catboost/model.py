@@ -105,3 +105,10 @@ class CatBoostModel:
     scale: float
     bias: NDArray[np.float64]
     metadata: dict[str, str]
+
+    @property
+    def names(self) -> list[str]:
+        """The features', in the order of training's columns."""
+        return [
+            each.name for each in sorted([*self.numbers.values(), *self.categories.values()], key=lambda x: x.column)
+        ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,23 +14,28 @@ from rawmodel.wrapping.catboost.seen import seen_hashes
 from rawserve.signature.hashing import Hashing
 
 HASHING = Hashing(function="city64", buckets=2**32)
-_GAP_RANKS = (("nan", "NaN", "<NA>", "__missing__"), ("", "null", "NULL", "missing", "Missing", "MISSING"))
-"""The surest first. Beside a spelling of an earlier rank, a later one is a value."""
-_GAPS = (*_GAP_RANKS[0], *_GAP_RANKS[1], "None")
-_MAYBE_GAPS = ("NA", "N/A", "n/a", "none", "unknown", "Unknown", "UNKNOWN", "?", "-1", "-999")
+_SURE_GAPS = ("nan", "NaN", "NaT", "<NA>", "__missing__", "<missing>", "__NA__", "_NA_")
+_LIKELY_GAPS = ("null", "NULL", "missing", "Missing", "MISSING")
+_LONE_GAPS = ("", "None")
+"""Often a value, as of a house with no garage, so each is the fill only if the model knows no other candidate."""
+_MAYBE_GAPS = (
+    "NA", "N/A", "n/a", "none", "unknown", "Unknown", "UNKNOWN", "UNK", "other", "Other", "?",
+    "-1", "-1.0", "-999", "-999.0",
+)  # fmt: skip
 """Each is as likely to be a value of its own."""
 _WORDS = (("false", "true"), ("False", "True"), ("FALSE", "TRUE"))
-_BOOLEANS = (*_WORDS, ("0", "1"))
+_BOOLEANS = (*_WORDS, ("0", "1"), ("0.0", "1.0"))
 _MOST_BOOLEAN_VALUES = 3
-_CODES, _LEAST_CODE_SHARE = range(-1000, 100_000), 0.01
+_CODES, _SMALL_CODES, _LEAST_CODE_SHARE = range(-1000, 1_000_000), 10_000, 0.01
 
 
 class Spelling(NamedTuple):
-    """One feature's: the category for a missing value, others that may have been, and what other spellings mean.
+    """One feature's hashes, its fill for gaps, other candidates for that, and what other spellings mean.
 
     `has_unfound_codes` says that whole numbers were spelt as `12.0`, and that `aliases` may not have them all.
     """
 
+    seen: NDArray[np.int64]
     gap: str | None
     maybe_gaps: list[str]
     aliases: dict[str, str]
@@ -47,44 +52,48 @@ def find_spellings(model: CatBoostModel) -> dict[int, Spelling]:
 
 
 def _spelling(seen: NDArray[np.int64]) -> Spelling:
-    gaps, codes = _known([*_GAPS, *_MAYBE_GAPS], seen), _code_aliases(seen)
-    gap = _surest_gap(gaps)
-    return Spelling(
-        gap,
-        [] if gap in _GAP_RANKS[0] else [text for text in gaps if text != gap],
-        codes | _boolean_aliases(seen),
-        bool(codes) and len(codes) + (gap is not None) < len(seen),
-    )
+    ranks = [_known(texts, seen) for texts in (_SURE_GAPS, _LIKELY_GAPS, (*_LONE_GAPS, *_MAYBE_GAPS))]
+    surest: list[str] = next(filter(None, ranks), [])
+    gap, codes = surest[0] if len(surest) == 1 and surest[0] not in _MAYBE_GAPS else None, _code_aliases(seen)
+    rivals = [text for text in chain(*ranks) if text != gap and not (gap in _SURE_GAPS and text in _MAYBE_GAPS)]
+    has_unfound_codes = bool(codes) and len(codes) + (gap is not None) < len(seen)
+    return Spelling(seen, gap, rivals, codes | _boolean_aliases(seen), has_unfound_codes)
 
 
 def _known(texts: Sequence[str], seen: NDArray[np.int64]) -> list[str]:
     return list(compress(texts, np.isin(hashes_of(texts), seen)))
 
 
-def _surest_gap(known: list[str]) -> str | None:
-    """`None` is often a value, as of a house with no garage, so it counts only where nothing else may be the gap."""
-    surest = next(filter(None, ([text for text in rank if text in known] for rank in _GAP_RANKS)), known)
-    return surest[0] if len(surest) == 1 and surest[0] in _GAPS else None
-
-
 def _boolean_aliases(seen: NDArray[np.int64]) -> dict[str, str]:
-    pairs = [pair for pair in _BOOLEANS if _known(pair, seen)]
-    if len(pairs) != 1 or len(seen) > _MOST_BOOLEAN_VALUES:
-        return {}
-    return {word: own for words in _WORDS for word, own in zip(words, pairs[0], strict=True) if word != own}
+    """Among many values, only a whole pair of words is true and false."""
+    for pair in _BOOLEANS:
+        known = _known(pair, seen)
+        if (known and len(seen) <= _MOST_BOOLEAN_VALUES) or (len(known) == 2 and pair in _WORDS):
+            return _unseen({word: own for words in _WORDS for word, own in zip(words, pair, strict=True)}, seen)
+    return {}
+
+
+def _unseen(aliases: dict[str, str], seen: NDArray[np.int64]) -> dict[str, str]:
+    """A spelling that the model has seen is a value of its own."""
+    return dict(compress(aliases.items(), ~np.isin(hashes_of(aliases), seen)))
 
 
 @cache
-def _float_code_hashes() -> NDArray[np.int64]:
-    return hashes_of(f"{code}.0" for code in _CODES)
+def _float_codes() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Their hashes in order, and the code of each."""
+    hashes = hashes_of(f"{code}.0" for code in _CODES)
+    return hashes[order := hashes.argsort()], order + _CODES.start
 
 
 def _code_aliases(seen: NDArray[np.int64]) -> dict[str, str]:
     """One gap makes a data frame's whole numbers floats, so that training has `12.0` where a request has `12`.
 
-    Among many values a few hashes match by chance, which are far less than `_LEAST_CODE_SHARE` of them.
+    One value in 4,000 matches some code by chance, so a few among many, or one large code alone, prove nothing.
     """
-    codes = [str(_CODES[at]) for at in np.flatnonzero(np.isin(_float_code_hashes(), seen)).tolist()]
-    if len(codes) <= _LEAST_CODE_SHARE * len(seen):
+    hashes, codes = _float_codes()
+    spans = zip(hashes.searchsorted(seen).tolist(), hashes.searchsorted(seen, "right").tolist(), strict=True)
+    found = [codes[at] for start, end in spans for at in range(start, end)]  # Two codes may have one hash.
+    is_lone = len(found) == 1 and found[0] >= _SMALL_CODES and len(seen) > 2
+    if is_lone or len(found) <= _LEAST_CODE_SHARE * len(seen):
         return {}
-    return {code: f"{code}.0" for code, has in zip(codes, np.isin(hashes_of(codes), seen), strict=True) if not has}
+    return _unseen({str(code): f"{code}.0" for code in found}, seen)

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from catboost import CatBoostClassifier, CatBoostRegressor
+from catboost import CatBoostClassifier, CatBoostRegressor, Pool
 
 import rawmodel as rm
 import rawserve
 from rawmodel.wrapping.catboost.cbm import read_cbm
 from rawmodel.wrapping.catboost.seen import seen_hashes
-from rawmodel.wrapping.catboost.spellings import hashes_of
+from rawmodel.wrapping.catboost.spellings import find_spellings, hashes_of
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.model import Model
 from tests.models.commands import run, succeed
@@ -24,6 +24,13 @@ from tests.stock import assert_portable
 TRAIN, SIGNAL = make_frame(0)
 OTHERS, _ = make_frame(1, spread=2)
 GAPPY = OTHERS.assign(colour=OTHERS["colour"].where(OTHERS["colour"] != "a"))
+SPELLINGS = {
+    "bool": bool,
+    "str": str,
+    "int": int,
+    "lower": lambda flag: str(flag).lower(),
+    "float": lambda flag: str(float(flag)),
+}
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +130,7 @@ def test_a_spec_makes_the_model_s_numbers_of_booleans_codes_and_times(tmp_path):
 
 
 @pytest.mark.parametrize("one_hot", [2, 0])
-@pytest.mark.parametrize("spell", [bool, str, int, lambda flag: str(flag).lower()], ids=["bool", "str", "int", "lower"])
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
 def test_a_boolean_category_means_what_it_did_in_training(spell, one_hot, tmp_path):
     flags = TRAIN.assign(plan=TRAIN["plan"] == "pro")
     spelt = flags.assign(plan=flags["plan"].map(spell))
@@ -133,8 +140,53 @@ def test_a_boolean_category_means_what_it_did_in_training(spell, one_hot, tmp_pa
         assert_same(file.predict(as_rows(frame)), model, spelt)
 
 
+def test_true_and_false_keep_their_meaning_among_other_answers(tmp_path):
+    def spelt(frame, yes, no):
+        return frame.assign(colour=frame["colour"].map(lambda x: {"a": yes, "b": no}.get(x, x)))
+
+    model = fit(CatBoostRegressor, spelt(TRAIN, "True", "False"), SIGNAL)
+    answers = wrapped(model, tmp_path).predict(as_rows(spelt(OTHERS, True, False)))
+    assert_same(answers, model, spelt(OTHERS, "True", "False"))
+
+
+@pytest.mark.parametrize("source", ["frame", "csv", "iterator", "array"])
+def test_a_number_that_the_checked_rows_have_as_booleans_takes_them(source, tmp_path):
+    frame = TRAIN[["user", "age"]].assign(member=TRAIN["plan"] == "pro")
+    model = fit(CatBoostRegressor, frame, SIGNAL + frame["member"], nan_mode="Max")
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    rows = {"frame": frame, "csv": path, "iterator": iter(as_rows(frame)), "array": frame.to_numpy()}[source]
+    rm.wrap(model, None, tmp_path / "m.onnx", check=rows, against=model.predict(frame))
+    file = rawserve.load(tmp_path / "m.onnx", device="cpu")
+    numbers = frame.assign(member=frame["member"].astype(float).where(frame["age"] > 2))
+    for sent in (frame, numbers):
+        assert_same(file.predict(as_rows(sent)), model, sent)
+
+
+def test_a_default_that_the_model_has_never_seen_is_warned_of(classifier, tmp_path):
+    with pytest.warns(UserWarning, match="'city': the model has never seen its default 'Osloo'"):
+        wrapped(classifier, tmp_path, {"features": {"city": {"kind": "category", "default": "Osloo"}}})
+
+
+def test_a_failed_check_names_the_likely_fill(tmp_path):
+    scores = (model := filled_with("other")).predict(GAPPY.fillna({"colour": "other"}))
+    hint = "gaps in 'colour' were filled with 'other'"
+    with pytest.warns(UserWarning, match="knows 'other'"), pytest.raises(rm.ExportError, match=hint):
+        rm.wrap(model, None, tmp_path / "m.onnx", check=GAPPY[:30], against=scores[:30])
+
+
+def test_a_spec_may_only_choose_the_outputs(classifier, tmp_path):
+    labels = wrapped(classifier, tmp_path, {"outputs": ["label"]}).predict(as_rows(OTHERS))
+    assert labels == classifier.predict(OTHERS).tolist()
+
+
+def test_checked_rows_that_have_no_raw_values_or_too_few_are_refused(classifier, tmp_path):
+    for rows, cause in (Pool(TRAIN, cat_features=CATEGORIES), "is a Pool"), (np.zeros((2, 3)), "has 3 columns"):
+        with pytest.raises(rm.SpecError, match=cause):
+            rm.wrap(classifier, None, tmp_path / "m.onnx", check=rows, against=[0, 1])
+
+
 def test_whole_numbers_that_a_gap_made_floats_in_training_are_found(tmp_path):
-    train, others = (each.assign(user=each["age"].where(each["age"] != 3) * 700) for each in (TRAIN, OTHERS))
+    train, others = (each.assign(user=each["age"].where(each["age"] != 3) * 700 + 250_000) for each in (TRAIN, OTHERS))
     model = fit(CatBoostRegressor, train.assign(user=train["user"].map(str)), SIGNAL + train["user"].fillna(1) % 3)
     file, spelt = wrapped(model, tmp_path), others.assign(user=others["user"].map(str))
     for frame in (others, others.astype({"user": "Int64"}), spelt):
@@ -145,6 +197,15 @@ def test_float_spelt_numbers_too_large_to_find_are_warned_of(tmp_path):
     model = fit(CatBoostRegressor, TRAIN.assign(user=(10 ** TRAIN["age"]).map(str)), SIGNAL + TRAIN["age"] % 2)
     with pytest.warns(UserWarning, match="'user': training spelt whole numbers as floats"):
         wrapped(model, tmp_path)
+
+
+def test_a_string_that_shares_a_large_code_s_hash_is_no_sign_of_floats(tmp_path):
+    texts = [f"shop {at}" for at in range(30_000)]
+    twin = texts[np.isin(hashes_of(texts), hashes_of(f"{code}.0" for code in range(10**5, 10**6))).argmax()]
+    filled_with(twin).save_model(str(tmp_path / "m.cbm"))
+    spelling = find_spellings(read_cbm(tmp_path / "m.cbm"))[CATEGORIES.index("colour")]
+    assert twin != texts[0]
+    assert (spelling.aliases, spelling.has_unfound_codes) == ({}, False)
 
 
 def test_the_word_true_stays_a_word_among_other_categories(tmp_path):
