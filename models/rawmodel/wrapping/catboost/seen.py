@@ -1,7 +1,6 @@
 """The hashes of the categories that a model has seen, solved for from its tables' keys."""
 
 from functools import cache
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,8 +32,8 @@ def seen_hashes(model: CatBoostModel) -> dict[int, Hashes]:
 
     def hashes(feature: int) -> Hashes:
         columns = (rows(each)[:, each.index(feature)] for each in sorted(tables, key=len) if feature in each)
-        matched = (each.category for each in model.matches if each.feature == feature)
-        return np.unique(np.fromiter(chain(next(filter(len, columns), ()), matched), np.int64))
+        matched = np.array([each.category for each in model.matches if each.feature == feature], np.int64)
+        return np.union1d(matched, next((each for each in columns if len(each)), matched))
 
     return {feature: hashes(feature) for feature in model.categories}
 
