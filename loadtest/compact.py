@@ -19,14 +19,15 @@ from loadtest.processes import Running, running
 from loadtest.ranking import OURS, Bench, command_for, rate_line
 
 TABLE_BYTES, CHECK_ROWS = 400_000_000, 4000
-WIDTHS = (64, 16)
-"""A narrower table has more keys, of which each worker has its own hash table."""
+TABLES = {"Hashed ids": (64, False), "1.6 million keys": (64, True), "6.3 million keys": (16, True)}
+"""Each one's width, and whether it has a vocabulary, of which each worker makes its own hash table."""
 
 
-def _export(path: Path, width: int, seed: int) -> None:
+def _export(path: Path, width: int, has_keys: bool, seed: int) -> None:
     torch.manual_seed(seed)
-    keys = range(0, TABLE_BYTES // (4 * width) * 7919, 7919)
-    rm.export(workload.ClickModel(rm.Spec({"item": rm.Id(dim=width)}).fit({"item": key} for key in keys)), path)
+    size = TABLE_BYTES // (4 * width)
+    spec = rm.Spec({"item": rm.Id(dim=width) if has_keys else rm.Id(dim=width, hash="murmur3_32", buckets=size)})
+    rm.export(workload.ClickModel(spec.fit({"item": key * 7919} for key in range(size if has_keys else 1))), path)
 
 
 def _settle(server: Running, loads: int) -> None:
@@ -51,12 +52,12 @@ def _rest_and_peak(folder: Path, workers: int) -> tuple[float, float]:
 
 
 def memory(bench: Bench) -> Iterator[str]:
-    for width in WIDTHS:
+    for name, (width, has_keys) in TABLES.items():
         for seed in (1, 2):
-            _export(bench.folder / f"{seed}.onnx", width, seed)
+            _export(bench.folder / f"{seed}.onnx", width, has_keys, seed)
         (one, one_peak), (four, four_peak) = (_rest_and_peak(bench.folder, workers) for workers in (1, 4))
         size = (bench.folder / "1.onnx").stat().st_size / 1e6
-        title = f"Tables of width {width}, in a file of {size:,.0f} MB"
+        title = f"{name}, in a file of {size:,.0f} MB"
         yield f"| {title}: four workers against one | {four:,.0f} against {one:,.0f} MB | 500 MB more |"
         yield f"| The same, at the peak of a reload | {four_peak:,.0f} against {one_peak:,.0f} MB | |"
 
