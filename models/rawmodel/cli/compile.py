@@ -30,7 +30,10 @@ def compile_model(
     delimiter: Delimiter = None,
     no_quotes: NoQuotes = False,
 ) -> None:
-    """Make a model faster or smaller: run a context once, keep the items in the file, or use fewer bits."""
+    """Make a model faster or smaller: run a context once, keep the items in the file, or use fewer bits.
+
+    With --standalone, write a file that needs no rawserve.
+    """
     from rawmodel.compiling.pipeline import Options, compile_file
 
     check_output(out, model, *catalogue or (), *check or ())

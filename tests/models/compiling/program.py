@@ -21,6 +21,9 @@ class Program:
         self.session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
     def __call__(self, rows):
+        return self.session.run(None, self.feed(rows))[0]
+
+    def feed(self, rows):
         feed = {}
         for each in self.described["inputs"]:
             name, values = each["name"], [row.get(each["feature"]) for row in rows]
@@ -31,7 +34,7 @@ class Program:
             else:
                 values = [each.get("missing") if own is None else own for own in values]
             feed[name] = np.array(values, self._types[name])
-        return self.session.run(None, feed)[0]
+        return feed
 
     def replay(self):
         assert self.described["examples"]

@@ -144,7 +144,8 @@ def test_the_examples_have_strings_that_another_locale_or_encoding_would_get_wro
 
 def test_it_prints_the_missing_values_and_what_may_still_differ(folder):
     printed = (folder / "printed.txt").read_text()
-    assert 'for a missing value, feed "" to title, body, town, site, words\n' in printed
+    assert 'for a missing value, feed "" to title, body, words\n' in printed
+    assert 'for a missing value, feed "<missing>" to town, site\n' in printed
     assert "words may differ on a string that is not in NFC\n" in printed
     assert "words does differ on 'e\\u0301te\\u0301'\n" in printed
     assert "town does differ" not in printed
@@ -277,6 +278,11 @@ def test_it_runs_on_the_result_of_the_other_passes(shop, items, tmp_path):
     )
     np.testing.assert_allclose(Program(tmp_path / "m.onnx")(rows), expected, atol=1e-5)
     assert sorted(each.name for each in tmp_path.iterdir()) == ["m.examples.json", "m.onnx"]
+    program = Program(tmp_path / "m.onnx")
+    assert program.described["context"] == {"name": "__context", "features": ["user", "seen"]}
+    feed = {"user": [3], "seen__values": [5, 6], "seen__offsets": [0, 2], "item": [4, 9], "__context": [0, 0]}
+    feed = program.feed(rows) | {name: np.array(values) for name, values in feed.items()}
+    np.testing.assert_allclose(program.session.run(None, feed)[0], expected, atol=1e-5)
 
 
 @pytest.mark.scores

@@ -16,11 +16,13 @@ SUFFIX = ".examples.json"
 
 def examples_json(manifest: Manifest, fed: Sequence[Feature], check: StockCheck, batches: Sequence[list[Row]]) -> bytes:
     """NaN is written as null."""
-    document = {
+    document: dict[str, Any] = {
         "inputs": [each for pair in zip(manifest.features, fed, strict=True) for each in _inputs(*pair)],
         "outputs": [_output(each, manifest) for each in manifest.outputs],
         "examples": [_example(manifest, check, rows) for rows in batches],
     }
+    if manifest.context:
+        document["context"] = {"name": manifest.context.tensor, "features": manifest.context.features}
     return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
 
 
@@ -28,7 +30,7 @@ def telling_rows(name: str, rows: Sequence[Row]) -> list[Row]:
     """Of a feature's awkward rows, one that another locale would get wrong, and one that Java's UTF-8 would."""
     texts = [(row, str(row[name])) for row in rows]
     astral = [row for row, text in texts if max(text, default="") > "\uffff"]
-    cased = [row for row, text in texts if not text.isascii() and text != text.lower() and row not in astral]
+    cased = [row for row, text in texts if any("\x7f" < each <= "\uffff" and each.isupper() for each in text)]
     return cased[-1:] + astral[-1:]
 
 

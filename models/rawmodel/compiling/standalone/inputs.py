@@ -64,9 +64,6 @@ def _missing_key(feature: Id | Category, keys: Sequence[str]) -> str | int:
     """It must outlast a new training, which the manifest's `missing`, a key that one vocabulary lacks, does not."""
     if isinstance(feature, Id):
         return INT64_MIN if feature.dtype == "int64" else feature.missing
-    with suppress(InputError):
-        if _collated(feature, "") == _collated(feature, None):
-            return ""
     return next(key for depth in count(1) if (key := f"{'<' * depth}missing{'>' * depth}") not in keys)
 
 

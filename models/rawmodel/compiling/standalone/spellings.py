@@ -85,9 +85,11 @@ def may_differ(feature: Feature, text: str) -> bool:
     return (composes(feature) and not is_composed) or (lowers(feature) and any(map(text.__contains__, "\u0130\u03a3")))
 
 
-def what_is_left(feature: Feature, has_keys: bool) -> Iterator[str]:
+def what_is_left(feature: Feature, keys: Collection[str]) -> Iterator[str]:
     """The strings for which the file may give another answer, in words."""
     if composes(feature):
-        yield "a string that is in neither NFC nor NFD" if has_keys else "a string that is not in NFC"
-    if lowers(feature):
-        yield "a few rare uses of \u0130 and \u03a3" if has_keys else "\u0130, and \u03a3 at the end of a word"
+        yield "a string that is in neither NFC nor NFD" if keys else "a string that is not in NFC"
+    if lowers(feature) and not keys:
+        yield "\u0130, and \u03a3 at the end of a word"
+    elif lowers(feature) and any(each in key for key in keys for each in (_LOWER_DOTTED_I, _FINAL_SIGMA, _SIGMA)):
+        yield "a few rare uses of \u0130 and \u03a3"

@@ -53,6 +53,8 @@ def write_standalone(
         agreeing, differing = _try_awkward_rows(source, check, keys, batches[0][0])
         for line in (*_missing_values(fed), *_differences(source.signature.features, keys, differing)):
             say(f"  {line}")
+        if context := source.manifest.context:
+            say(f"  the input {context.tensor} is optional; with it, feed {', '.join(context.features)} once a request")
         if rows is not None:
             count, difference = check.on_rows(chunks_with(rows, list(source.signature.positions), dialect))
             say(f"check: in stock ONNX Runtime, {count:,} rows differ by {difference:.1e} at most")
@@ -160,7 +162,7 @@ def _missing_values(fed: Sequence[Feature]) -> Iterator[str]:
 def _differences(features: Sequence[Feature], keys: Keys, differing: Mapping[str, Any]) -> Iterator[str]:
     names = defaultdict(list)
     for feature in features:
-        for words in what_is_left(feature, bool(keys.get(feature.name))):
+        for words in what_is_left(feature, keys.get(feature.name, ())):
             names[words].append(feature.name)
     yield from (f"{', '.join(each)} may differ on {words}" for words, each in names.items())
     yield from (f"{name} does differ on {value!a}" for name, value in differing.items())
