@@ -17,6 +17,7 @@ from rawmodel.readers.cleaning import chunks_with, clean_chunk
 from rawmodel.readers.dialect import DEFAULT_ENCODING, Dialect
 from rawmodel.wrapping import TOLERANCE
 from rawmodel.wrapping.cleaning import Cleaner
+from rawmodel.wrapping.coverage import Coverage
 from rawmodel.wrapping.kinds import Keyed, Text
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.mismatch_report import explain
@@ -67,7 +68,7 @@ class Check:
         """Returns the number of rows and lines about what was shown, or raises `MismatchError`. Fills `sample`."""
         against = {_position(name, model.manifest.outputs): scores for name, scores in self.against.items()}
         columns = [scores for scores in against.values() if isinstance(scores, str)]
-        tally = _Tally(model, self.tolerance)
+        tally = _Tally(model, layout, self.tolerance)
         for chunk in chunks_with(self.rows, [*model.signature.positions, *columns], Dialect(self.encoding)):
             try:
                 tally.add(chunk, {position: _scores(scores, chunk, tally.rows) for position, scores in against.items()})
@@ -125,7 +126,7 @@ def _scores(scores: Any, chunk: Chunk, start: int) -> list[Any]:
 class _Tally:
     """Counts the rows, and keeps the worst and some that match. The memory that it takes does not grow with them."""
 
-    def __init__(self, model: Model, tolerance: float) -> None:
+    def __init__(self, model: Model, layout: Layout, tolerance: float) -> None:
         self.rows = self.differing = 0
         self.largest, self.scores_vary = 0.0, False
         self._first: Scores = {}
@@ -133,6 +134,7 @@ class _Tally:
         self._worst: list[tuple[float, int, Case]] = []
         self._model, self._tolerance = model, tolerance
         self._cleaner = Cleaner(model.signature.features)
+        self._coverage = Coverage(layout, self._cleaner.signature)
         self._unknown, self._missing = Counter[str](), Counter[str]()
 
     def add(self, chunk: Chunk, scores: Mapping[int, list[Any]]) -> None:
@@ -149,6 +151,7 @@ class _Tally:
             self.differing += apart > self._tolerance
             if self._wants(apart):
                 self._keep(apart, Case(chunk.place(index), self._cleaner.row(sent, index), theirs, ours))
+        self._coverage.add(sent)
 
     def worst(self) -> list[Case]:
         return [case for *_, case in sorted(self._worst, reverse=True)]
@@ -159,7 +162,8 @@ class _Tally:
         ]
         tried = {each.name for each in self._model.signature.features if each.choices or self._unknown[each.name]}
         gaps = [f"an unknown {name!r}" for name in self._model.manifest.counted if name not in tried]
-        return ", ".join(gaps + [f"a missing {each.name!r}" for each in optional if not self._missing[each.name]])
+        gaps += [f"a missing {each.name!r}" for each in optional if not self._missing[each.name]]
+        return ", ".join([*gaps, *self._coverage.untried()])
 
     def _note_variety(self, theirs: Scores) -> None:
         first = self._first = self._first or theirs

@@ -1,15 +1,17 @@
 """Warnings about a spec: what may be meant, but is more often a mistake."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
 from rawmodel.wrapping.cleaning import lost_keys
-from rawmodel.wrapping.kinds import Keyed, KeyList, Text
+from rawmodel.wrapping.kinds import Datetime, Keyed, KeyList, OneNumber, Text
 from rawmodel.wrapping.layout import Layout
 from rawmodel.wrapping.vocabularies import KeyRows
 from rawserve.signature.errors import show
 from rawserve.signature.features import Feature
 
+_LARGEST_LOG, _FIRST_DAYS = math.log(2**64), 10**5
 _SPECIAL_KEY = re.compile(r"([<\[_]+\w+[>\]_]+)?")
 """Such as `<pad>`, `[UNK]` or the empty string with which Keras pads, which name a row rather than a value."""
 
@@ -19,6 +21,19 @@ def spec_warnings(layout: Layout, features: Sequence[Feature]) -> Iterator[str]:
         for name in layout.spec.sharing(feature.name):
             if isinstance(kind := layout.kinds[name], Keyed):
                 yield from (f"feature {name!r}: {each}" for each in _key_warnings(layout, name, feature, kind))
+            elif isinstance(kind, OneNumber) and (warning := _edge_warning(kind)):
+                yield f"feature {name!r}: {warning}"
+
+
+def _edge_warning(kind: OneNumber) -> str | None:
+    if not kind.edges:
+        return None
+    highest = max(edge * kind.scale + kind.shift for edge in kind.edges)
+    if kind.log1p and highest > _LARGEST_LOG:
+        return f"the edges come after log1p, so no likely value reaches {highest:g}; leave out log1p to bin raw values"
+    if isinstance(kind, Datetime) and kind.part == "unix_time" and not kind.log1p and abs(highest) < _FIRST_DAYS:
+        return "the edges are seconds since 1970, and all in its first days; give the part that they are of"
+    return None
 
 
 def _key_warnings(layout: Layout, name: str, feature: Feature, kind: Keyed) -> Iterator[str]:
@@ -32,7 +47,7 @@ def _key_warnings(layout: Layout, name: str, feature: Feature, kind: Keyed) -> I
         keys = [] if known.aliases else list(known.rows)  # A boolean has other spellings, which cleaning keeps.
         if lost := [key for key in lost_keys(feature, keys) if not _is_special(key)]:
             cause = f"the tokeniser {kind.tokeniser}" if isinstance(kind, Text) else "tidy, lower or missing_values"
-            yield f"{cause} keeps every value from {len(lost):,} key(s), such as {show(lost[0])}"
+            yield f"{len(lost):,} key(s) can never match after {cause}, such as {show(lost[0])}"
         if warning := _row_warning(layout, name, kind, known):
             yield warning
 

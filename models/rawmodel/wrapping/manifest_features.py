@@ -37,8 +37,8 @@ def _feature(layout: Layout, name: str, required: Collection[str]) -> Any:
     if isinstance(kind, OneKey | Number):
         fields["column"] = all(feed.form == "packed" and len(feed.parts) == 1 for feed in feeds)
     is_sent_as_number = isinstance(kind, Numeric) and not isinstance(kind, Datetime)
-    if is_sent_as_number and any(each.log1p and each.limits[0] < -1 for each in kinds):
-        fields["bounds"] = (Bounds(low=-1),)
+    if is_sent_as_number and any(each.log1p and each.limits[0] <= -1 for each in kinds):
+        fields["bounds"] = (Bounds(low=math.nextafter(-1, 0)),)
     if isinstance(kind, Vector):
         is_strict = any(use.choices for each in readers for use in layout.uses_of(each))
         fields["required"] = not fields["dtype"].startswith("float") or is_strict
@@ -61,7 +61,7 @@ def _with_choices(layout: Layout, name: str, feature: Any) -> Any:
         return feature
     lost = set(lost_keys(feature, keys))
     if len(lost) == len(keys):
-        raise SpecError(f"feature {name!r}: tidy, lower or missing_values keeps every value from its keys")
+        raise SpecError(f"feature {name!r}: after tidy, lower or missing_values, no value is one of its keys")
     if not (taken := set(feature.choices or keys).intersection(keys) - lost):
         raise SpecError(f"feature {name!r}: no value is in all the vocabularies of its source; give an unknown_row")
     return msgspec.structs.replace(feature, choices=tuple(key for key in keys if key in taken))

@@ -1,7 +1,7 @@
 """Why rows differ from the user's scores: what the worst ones share, and which change of the spec would mend them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,9 @@ def _hints(original: Original, layout: Layout, cases: Sequence[Case]) -> Iterato
         }
         if "unknown" in traits and "known" not in traits:
             yield f"{name!r} is never in its vocabulary; are the keys spelt as the values are?"
+        for trait, option in (("case", "lower"), ("tidied", "tidy")):
+            if trait in traits:
+                yield f"{name!r} has values that {option}: true would make keys of; did your code do that?"
     if any(output.shape[-1:] > (1,) for output in original.outputs):
         yield "One score beside class probabilities must be the last class's probability."
     if original.warning:
@@ -102,9 +105,15 @@ def _traits(kind: AnyKind, value: Any) -> Iterator[str]:
             "unknown": lambda key: kind.known and key not in kind.known.rows,
             "known": lambda key: kind.known and key in kind.known.rows,
             "negative, or 2^63 or more": lambda key: not kind.strings and key < 0,
+            "a key only in lower case": lambda key: _is_key_after(str.lower, kind, key),
+            "a key only once tidied": lambda key: _is_key_after(str.strip, kind, key),
             "not ASCII": lambda key: kind.strings and not key.isascii(),
         }
         yield from (f"{verb} {trait}" for trait, test in tests.items() if any(map(test, keys)))
+
+
+def _is_key_after(clean: Callable[[str], str], kind: Keyed, key: Any) -> bool:
+    return bool(kind.strings and kind.known and key not in kind.known.rows and clean(key) in kind.known.rows)
 
 
 def _show_value(kind: AnyKind, value: Any) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rawmodel.errors import SpecError, nearest
-from rawmodel.wrapping.kinds import AnyKind, Keyed, OneKey
+from rawmodel.wrapping.kinds import AnyKind, Datetime, Keyed, OneKey, OneNumber
 
 _READING = ("tidy", "lower", "missing_values", "separator", "tokeniser", "max_length", "overflow", "size", "weights")
 """The options by which a request's value is read, which happens once."""
@@ -25,7 +25,7 @@ def with_source_options(entry: Mapping[str, Any], sent: Mapping[str, AnyKind]) -
     for option in entry:
         if option in shared or (option == "default" and isinstance(source, OneKey)):
             raise SpecError(f"{option} says how a request's value is read, so give it to the source {name!r}")
-    return {**entry, **shared, "kind": source.kind}
+    return {**_inherited(entry, source), **entry, **shared, "kind": source.kind}
 
 
 def check_gap(kind: AnyKind, sent: Mapping[str, AnyKind]) -> None:
@@ -43,6 +43,17 @@ def following_sources(kinds: Mapping[str, AnyKind]) -> dict[str, AnyKind]:
         name: replace(kind, **_shared_options(kinds[kind.source])) if kind.source else kind
         for name, kind in kinds.items()
     }
+
+
+def _inherited(entry: Mapping[str, Any], source: AnyKind) -> dict[str, Any]:
+    """The options that say which number is meant, and that an entry has from its source unless it gives its own."""
+    if not isinstance(source, OneNumber):
+        return {}
+    options = {option: getattr(source, option) for option in source.chosen("part", "utc_offset", "default")}
+    is_another_part = isinstance(source, Datetime) and entry.get("part", source.part) != source.part
+    if is_another_part or entry.get("unknown_row") is not None:
+        options.pop("default", None)
+    return options
 
 
 def _shared_options(source: AnyKind) -> dict[str, Any]:

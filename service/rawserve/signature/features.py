@@ -26,9 +26,12 @@ _MOST_ITEM_VALUES = 2**24
 
 
 class Bounds(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a graph can take at one place of a row: an index from `low` to `high`, NaN or not, and any `choices`."""
+    """What a graph can take at one place of a row: an index from `low` to `high`, NaN or not, and any `choices`.
 
-    low: int | None = None
+    A `low` with a fraction is the least number that has a logarithm in a wrapped file.
+    """
+
+    low: int | float | None = None
     high: int | None = None
     takes_nan: bool = True
     choices: tuple[str | int | float, ...] = ()

@@ -1,6 +1,7 @@
 """The error message for each code with which the core refuses input."""
 
 import difflib
+import math
 import re
 from typing import Any
 
@@ -123,8 +124,8 @@ def _may_be_column(path: list[str | int]) -> bool:
 
 
 def _outside_table(value: float, low: float, high: float) -> InputError:
-    if low < 0 and high == float("inf"):  # No table has these bounds, and a wrapped file's `log1p` does.
-        return InputError(f"{show(value)} is too small; the model takes numbers from {low:.0f} up")
+    if math.isfinite(low) and low % 1:  # No table has such a bound, and a wrapped file's `log1p` does.
+        return InputError(f"{show(value)} is too small; the model takes numbers above {low:.0f}")
     wanted = f"from {low:.0f} up" if high == float("inf") else f"in {low:.0f}..{high:.0f}"
     return InputError(f"{show(value)} is outside the table that it indexes; send an index {wanted}")
 

@@ -75,7 +75,7 @@ def test_words_that_the_tokeniser_never_gives_are_warned_of_and_a_closed_vocabul
     spec = {"features": {"x": {"kind": "text", "vocabulary": ["yes", "no", "don't"], "first_row": 0, "padding_row": 3}}}
     with pytest.warns(UserWarning, match="tokeniser|unverified") as caught:
         rm.wrap(parse(echo("int64[B, 2] x")), spec, tmp_path / "m.onnx")
-    assert "the tokeniser words-1 keeps every value from 1 key(s)" in str(caught[0].message)
+    assert "1 key(s) can never match after the tokeniser words-1" in str(caught[0].message)
     model = rawserve.load(tmp_path / "m.onnx", device="cpu")
     assert model.predict({"x": "No"}) == [[1, 3]]
     with pytest.raises(rawserve.InputError, match='"y"'):
@@ -154,8 +154,34 @@ def test_a_number_is_clipped_then_logged_then_scaled_and_keeps_its_gap(tmp_path)
 def test_a_number_with_no_logarithm_is_refused_by_name(tmp_path):
     model = wrap(tmp_path, echo("float[B, 2] x"), {"x": {"kind": "number_list", "log1p": True}})
     assert model.predict([{"x": [math.e - 1]}]) == [[1, 0]]
-    with pytest.raises(rawserve.InputError, match=r"x.*-2.* is too small; the model takes numbers from -1 up"):
-        model.predict([{"x": [3, -2]}])
+    for value in (-2, -1):
+        with pytest.raises(rawserve.InputError, match=rf"x.*{value}.* is too small; the model takes numbers above -1"):
+            model.predict([{"x": [3, value]}])
+
+
+def test_an_entry_has_its_sources_part_offset_and_default_unless_it_gives_its_own(tmp_path):
+    features = {
+        "at": {"kind": "datetime", "part": "hour", "utc_offset": 9, "default": 12},
+        "weekday": {"source": "at", "part": "weekday", "default": 0},
+        "shift": {"source": "at", "edges": [6, 12, 18]},
+        "utc": {"source": "at", "utc_offset": 0},
+        "price": {"kind": "number", "default": 20},
+        "band": {"source": "price", "edges": [10, 100]},
+        "own": {"source": "price", "edges": [10], "unknown_row": 7},
+    }
+    model = wrap(tmp_path, echo("float[B, 7] x"), features, {"x": list(features)})
+    rows = [{"at": "2024-03-04T20:00:00Z", "price": 5}, {}]
+    assert model.predict(rows) == [[5, 1, 0, 20, 5, 0, 0], [12, 0, 2, 12, 20, 1, 7]]
+
+
+@pytest.mark.parametrize(
+    ("entry", "warning"),
+    [({"kind": "number", "log1p": True}, "edges come after log1p"), ({"kind": "datetime"}, "seconds since 1970")],
+)
+def test_edges_that_were_meant_for_another_number_are_warned_of(tmp_path, entry, warning):
+    with pytest.warns(UserWarning, match=f"{warning}|unverified") as caught:
+        rm.wrap(parse(table(3)), {"features": {"x": entry | {"edges": [10, 100]}}}, tmp_path / "m.onnx")
+    assert warning in str(caught[0].message)
 
 
 def test_one_value_feeds_two_vocabularies_and_buckets(tmp_path):
@@ -266,7 +292,7 @@ SPEC = """
 features:
   query: {kind: text, tokeniser: keras, vocabulary: [dont, stop, now], max_length: 3, overflow: keep_first}
   at:    {kind: datetime, part: hour, utc_offset: 2}
-  month: {source: at, part: month, shift: 1}
+  month: {source: at, part: month, utc_offset: 0, shift: 1}
   age:   {kind: number, edges: [18, 30, 65], closed: right, first_row: 1, unknown_row: 0}
   price: {kind: number, log1p: true}
   stock: {kind: number, clip: [0, 9]}
@@ -303,6 +329,39 @@ def test_a_spec_with_every_step_matches_in_every_form(tmp_path, rows):
         np.testing.assert_allclose(np.ravel(found), [row["score"] for row in rows], atol=1e-5)
     assert_portable(tmp_path / "out.onnx")
     assert place(tmp_path / "out.onnx", tmp_path, requests=[(None, None)] * 2).trace.syncs == 0
+
+
+def test_the_check_names_the_steps_that_no_row_tried(tmp_path):
+    spec = """
+features:
+  query: {kind: text, vocabulary: [a], max_length: 2, overflow: keep_last}
+  seen:  {kind: id_list, buckets: 9, max_length: 2, overflow: keep_first}
+  at:    {kind: datetime, part: day, utc_offset: 2}
+  year:  {source: at, part: year}
+  age:   {kind: number, edges: [18, 30, 65]}
+  stock: {kind: number, clip: [0, 9]}
+inputs:
+  x: [query, seen, at, year, age, stock]
+"""
+    graph = "g (float[B, 8] x) => (float[B] y) <int64 last = {7}> { y = Gather<axis = 1>(x, last) }"
+    usual = {"query": "a b", "seen": [1, 2], "at": "2025-01-01", "age": 20, "stock": 1, "score": 1}
+    few = [usual, usual | {"at": "2025-01-02", "age": 70, "stock": -4, "score": 0}]
+    assert check(tmp_path, few, spec, graph=graph).stdout.partition("no row has it: ")[2].splitlines()[0] == (
+        "a missing 'at', a missing 'age', a value of 'query' longer than 2, a value of 'seen' longer than 2, "
+        "a value of 'age' on an edge, a value of 'stock' above 9, a value of 'at' at a second time of day, "
+        "a second year of 'year', a value of 'age' in 2 of its bins"
+    )
+    more = {"query": "a b c", "seen": [1, 2, 3], "at": "2026-01-01T05:00", "age": 30, "stock": 10, "score": 9}
+    result = check(tmp_path, [*few, more, usual | {"age": 3}, usual | {"at": None, "age": None}], spec, graph=graph)
+    assert (result.exit_code, "not checked" in result.stdout) == (0, False)
+
+
+def test_the_check_points_to_a_forgotten_lower(tmp_path):
+    rows = [{"x": "Oslo", "score": 1}, {"x": "lima", "score": 2}, {"x": "pune", "score": 0}]
+    result = check(
+        tmp_path, rows, "features: {x: {kind: category, vocabulary: [oslo, lima]}}", graph=echo("float[B] x")
+    )
+    assert "'x' has values that lower: true would make keys of" in result.stderr
 
 
 MISTAKES = [

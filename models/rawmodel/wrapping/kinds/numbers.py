@@ -21,7 +21,11 @@ Limits = Annotated[
 ]
 Edges = Annotated[
     tuple[Real, ...],
-    msgspec.Meta(min_length=1, max_length=1024, description="a list of 1 to 1,024 finite numbers between the bins"),
+    msgspec.Meta(
+        min_length=1,
+        max_length=1024,
+        description="1 to 1,024 finite numbers between the bins, so without the first and the last of pd.cut's",
+    ),
 ]
 Hours = Annotated[float, msgspec.Meta(ge=-24, le=24, description="a number of hours from -24 to 24")]
 TimePart = Literal["unix_time", "year", "month", "day", "day_of_year", "weekday", "hour", "minute"]
@@ -155,10 +159,11 @@ class OneNumber(Numeric):
 
     def encode(self, values: Sequence[Any]) -> NDArray[Any]:
         numbers = super().encode([self.gap if value is None else value for value in values])
-        if not self.edges:
-            return numbers
-        is_past = np.less if self.closed == "right" else np.less_equal
-        return np.where(np.isnan(numbers), self.unknown, self.first + is_past(self.thresholds, numbers[:, None]).sum(1))
+        return np.where(np.isnan(numbers), self.unknown, self.first + self.bin_of(numbers)) if self.edges else numbers
+
+    def bin_of(self, numbers: NDArray[np.float64]) -> NDArray[np.intp]:
+        """From 0, for numbers that have had their arithmetic."""
+        return np.searchsorted(np.sort(self.thresholds), numbers, "left" if self.closed == "right" else "right")
 
 
 class Number(common.Number, OneNumber): ...
@@ -190,9 +195,11 @@ class Datetime(common.Datetime, OneNumber):
         ends = self.transform(np.array([*_PART_RANGES.get(self.part, (-math.inf, math.inf)), self.gap]))
         return np.nanmin(ends), np.nanmax(ends)
 
+    def part_of(self, seconds: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.asarray(getattr(Calendar(seconds + self.offset_seconds, divmod), self.part)())
+
     def encode(self, values: Sequence[Any]) -> NDArray[Any]:
-        seconds = np.array([value or 0 for value in values], np.int64) + self.offset_seconds
-        parts = getattr(Calendar(seconds, divmod), self.part)().tolist()
+        parts = self.part_of(np.array([value or 0 for value in values], np.int64)).tolist()
         return super().encode([None if value is None else part for value, part in zip(values, parts, strict=True)])
 
 
