@@ -1,5 +1,6 @@
 """`compile --standalone`: the file is fed by hand, as the manual says, and must answer as rawserve does."""
 
+import itertools
 import json
 import math
 import random
@@ -135,9 +136,16 @@ def test_the_file_is_plain_and_its_examples_replay_without_our_code(folder):
     np.testing.assert_allclose(in_stock_runtime(folder / "plain.onnx", rows), expected, atol=1e-5)
 
 
+def test_the_examples_have_strings_that_another_locale_or_encoding_would_get_wrong(folder):
+    titles = "".join(Program(folder / "plain.onnx").described["examples"][-1]["inputs"]["title"]["values"])
+    assert "👍" in titles
+    assert any(each.isupper() and "\x80" < each < "\uffff" for each in titles)
+
+
 def test_it_prints_the_missing_values_and_what_may_still_differ(folder):
     printed = (folder / "printed.txt").read_text()
-    assert 'for a missing value, feed "" to title, body, town, site, words\n' in printed
+    assert 'for a missing value, feed "" to title, body, words\n' in printed
+    assert 'for a missing value, feed "<missing>" to town, site\n' in printed
     assert "words may differ on a string that is not in NFC\n" in printed
     assert "words does differ on 'e\\u0301te\\u0301'\n" in printed
     assert "town does differ" not in printed
@@ -180,6 +188,20 @@ def test_keras_tokens_lose_their_punctuation_in_the_graph(tmp_path, cleaning):
         assert program(batch).tolist() == model.predict(batch)
 
 
+def test_keras_tokens_go_into_a_bag_beside_other_features(tmp_path):
+    text = rm.Text(dim=2, tokeniser="keras", vocabulary=["dont", "stop"])
+    features = rm.Spec({"user": rm.Id(dim=2), "x": text}).fit(rows := [{"user": 1, "x": "Don't STOP!"}, {"user": 2}])
+    rm.export(Encodings(features), path := tmp_path / "model.onnx")
+    np.testing.assert_allclose(standalone(path)(rows), rawserve.load(path, device="cpu").predict(rows), atol=1e-5)
+
+
+def test_the_file_has_the_repairs_that_the_service_makes_at_load(tmp_path):
+    folder = Path(__file__).parents[2] / "fixtures/release-2/svms"
+    stored = json.loads((folder / "answers.json").read_text())
+    rm.compile(folder / "one-vs-rest.onnx", out := tmp_path / "alone.onnx", standalone=True)
+    assert Program(out)([{"X": row} for row in stored["X"]]).tolist() == stored["one-vs-rest"]["labels"]
+
+
 def test_a_step_with_no_operator_is_refused_by_feature(tmp_path):
     features = {"a": {"kind": "category", "hash": "fingerprint64", "buckets": 9}}
     features["b"] = {"kind": "id", "hash": "md5", "buckets": 9}
@@ -205,16 +227,46 @@ def test_the_graph_fails_by_name_on_what_the_service_refuses(tmp_path):
             program([good, good | {name: value}])
 
 
+def test_the_graph_fails_by_name_on_a_programs_likely_mistakes(tmp_path):
+    features = {"at": {"kind": "datetime", "part": "year", "default": 0}, "user": {"kind": "id"}}
+    features["tags"] = {"kind": "id_list", "buckets": 9, "max_length": 2}
+    program = standalone(wrap(tmp_path, echo("int64[B, 4] x"), features, {"x": list(features)}).path)
+    good = {"at": [1_700_000_000, -(2**63)], "user": [4, 5], "tags__values": [6, 7, 8], "tags__offsets": [0, 2, 3]}
+
+    def answer(**changes):
+        return program.session.run(None, {name: np.array(x) for name, x in (good | changes).items()})[0].tolist()
+
+    assert answer() == [[2023, 4, 6, 7], [0, 5, 8, 0]]
+    for changes, message in [
+        ({"at": [1_700_000_000_000, 0]}, "at is not in seconds"),
+        ({"at": [-300_000_000_000, 0]}, "at is not in seconds"),
+        ({"user": [4, -(2**63)]}, "user is missing"),
+        *(({"tags__offsets": offsets}, "tags has offsets that") for offsets in ([0, 2, 2], [1, 2, 3], [0, 4, 3])),
+    ]:
+        with pytest.raises(Exception, match=f"feature {message}"):
+            answer(**changes)
+
+
+def test_a_capital_sigma_finds_the_key_that_unicode_lowers_it_to(tmp_path):
+    words = [
+        "".join(letters) for size in (1, 2, 3, 4) for letters in itertools.product("\u0394\u03a3.'- 1", repeat=size)
+    ]
+    for keys in ({word.lower() for word in words}, {"".join(map(str.lower, word)) for word in words}):
+        features = {"x": {"kind": "category", "lower": True, "vocabulary": sorted(keys)}}
+        model, rows = wrap(tmp_path, echo("int64[B] x"), features), [{"x": word} for word in words]
+        assert standalone(model.path)(rows).tolist() == model.predict(rows)
+
+
 def test_a_missing_value_is_told_from_every_other_where_the_model_tells_them_apart(tmp_path):
     features = {
-        "a": {"kind": "category", "vocabulary": ["", "None"], "default": "None"},
+        "a": {"kind": "category", "vocabulary": ["", "None", "<missing>"], "default": "None"},
         "b": {"kind": "category", "hash": "murmur3_32", "buckets": 9, "first_row": 1},
         "c": {"kind": "id", "hash": "murmur3_32", "buckets": 9, "first_row": 1},
     }
     model = wrap(tmp_path, echo("int64[B, 3] x"), features, {"x": list(features)})
-    program, rows = standalone(model.path), [{}, {"a": "", "b": "", "c": 0}]
-    assert [each["missing"] for each in program.described["inputs"]] == ["<missing>", "<missing>", -(2**63)]
-    assert program(rows).tolist() == [[2, 0, 0], [1, 1, bucket("murmur3_32", "0", 9) + 1]]
+    program, rows = standalone(model.path), [{}, {"a": "", "b": "", "c": 0}, {"a": "<missing>"}]
+    assert [each["missing"] for each in program.described["inputs"]] == ["<<missing>>", "<missing>", -(2**63)]
+    assert program(rows).tolist() == [[2, 0, 0], [1, 1, bucket("murmur3_32", "0", 9) + 1], [3, 0, 0]]
 
 
 def test_it_runs_on_the_result_of_the_other_passes(shop, items, tmp_path):
@@ -226,6 +278,11 @@ def test_it_runs_on_the_result_of_the_other_passes(shop, items, tmp_path):
     )
     np.testing.assert_allclose(Program(tmp_path / "m.onnx")(rows), expected, atol=1e-5)
     assert sorted(each.name for each in tmp_path.iterdir()) == ["m.examples.json", "m.onnx"]
+    program = Program(tmp_path / "m.onnx")
+    assert program.described["context"] == {"name": "__context", "features": ["user", "seen"]}
+    feed = {"user": [3], "seen__values": [5, 6], "seen__offsets": [0, 2], "item": [4, 9], "__context": [0, 0]}
+    feed = program.feed(rows) | {name: np.array(values) for name, values in feed.items()}
+    np.testing.assert_allclose(program.session.run(None, feed)[0], expected, atol=1e-5)
 
 
 @pytest.mark.scores
