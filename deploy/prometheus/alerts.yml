@@ -5,8 +5,23 @@ groups:
       - record: rawserve:distribution_rows:30m
         expr: sum by (model, version, name, bin) (increase(rawserve_distribution_total[30m]))
 
-      - record: rawserve:distribution_batches:30m
-        expr: sum by (model, version) (increase(rawserve_distribution_batches_total[30m]))
+      # The rows of one request are often alike, as a user's candidates are, so a batch counts as one draw. Where a few
+      # batches hold most of the rows there are fewer: this is Kish's effective sample size.
+      - record: rawserve:distribution_draws:30m
+        expr: |
+          max without (name) (sum without (bin) (rawserve:distribution_rows:30m)) ^ 2
+            / sum by (model, version) (increase(rawserve_distribution_squared_rows_total[30m]))
+
+      - record: rawserve:distribution_value_draws:30m
+        expr: |
+          sum without (bin) (rawserve:distribution_rows:30m{bin!="missing"})
+            / sum without (bin) (rawserve:distribution_rows:30m)
+            * on (model, version) group_left rawserve:distribution_draws:30m
+
+      - record: rawserve:draws:10m
+        expr: |
+          sum by (model) (increase(rawserve_batch_rows_sum[10m])) ^ 2
+            / sum by (model) (increase(rawserve_batch_squared_rows_total[10m]))
 
       # Shares are of the values, since missing ones have their own alert. Where one version has stood for two files,
       # the window holds the bins of both, and has no shares.
@@ -45,12 +60,12 @@ groups:
             / on (model) group_left sum by (model) (rate(rawserve_batch_rows_sum[10m]))
 
       # Four standard errors of the difference between a rate of the last 10 minutes and that of the earlier six hours.
-      # The rows of one request are often alike, as a user's candidates are, so a batch counts as one draw.
       - record: rawserve:rate_margin:10m
         expr: |
           2 * sqrt(
-            1 / sum by (model) (increase(rawserve_batch_rows_count[10m]))
-            + 1 / sum by (model) (increase(rawserve_batch_rows_count[6h] offset 30m))
+            1 / rawserve:draws:10m
+            + sum by (model) (increase(rawserve_batch_squared_rows_total[6h] offset 30m))
+              / sum by (model) (increase(rawserve_batch_rows_sum[6h] offset 30m)) ^ 2
           )
 
       - alert: RawserveDown
@@ -184,7 +199,11 @@ groups:
             )
           ) * on (model, feature) group_left sqrt(1 - rawserve:missing_rate:10m)
           > on (model, version) group_left () (
-            2 / sqrt(sum by (model, version) (increase(rawserve_version_requests_total{status="200"}[10m])))
+            2 / sqrt(
+              sum by (model, version) (increase(rawserve_version_requests_total{status="200"}[10m]))
+                * on (model) group_left rawserve:draws:10m
+                / on (model) group_left sum by (model) (increase(rawserve_batch_rows_count[10m]))
+            )
             and max by (model, version) (rawserve_traffic_share) > 0
           )
         for: 5m
@@ -216,7 +235,7 @@ groups:
                 - max by (model, version, name) (rawserve_distribution_baseline{bin="missing"})
               ) > on (model, version) group_left () (
                 0.1 + 2 * sqrt(
-                  1 / rawserve:distribution_batches:30m
+                  1 / rawserve:distribution_draws:30m
                   + 1 / max by (model, version) (rawserve_distribution_baseline_rows)
                 )
               ),
@@ -228,13 +247,13 @@ groups:
         annotations:
           summary: "The missing rate of {{ $labels.feature }} in {{ $labels.model }} rose by over 10 points."
 
-      # The draws are the batches, times the share of the rows that have a value.
+      # The second half is for a rare flag that is stuck, whose PSI stays low.
       - alert: RawserveDrift
         expr: |
-          rawserve:distribution_psi:30m > 0.25 + 50 / (
-            sum without (bin) (rawserve:distribution_rows:30m{bin!="missing"})
-              / sum without (bin) (rawserve:distribution_rows:30m)
-              * on (model, version) group_left rawserve:distribution_batches:30m
+          rawserve:distribution_psi:30m > 0.25 + 50 / rawserve:distribution_value_draws:30m
+          or rawserve:distribution_psi:30m and (
+            sum without (bin) (1 - rawserve:distribution_share:baseline and rawserve:distribution_share:30m == 1)
+              > 0.02 + 25 / rawserve:distribution_value_draws:30m
           )
         for: 10m
         labels: { severity: warning }

@@ -107,6 +107,7 @@ tests:
     input_series:
       - { series: 'rawserve_batch_rows_count{model="m"}', values: 0+1000x90 }
       - { series: 'rawserve_batch_rows_sum{model="m"}', values: 0+1000x90 }
+      - { series: 'rawserve_batch_squared_rows_total{model="m"}', values: 0+1000x90 }
       - { series: 'rawserve_feature_missing_total{model="m", feature="country"}', values: 0+0x90 }
       - { series: 'rawserve_feature_missing_total{model="m", feature="user"}', values: 0+0x90 }
       - { series: 'rawserve_feature_missing_total{model="m", feature="rare"}', values: 0+998x90 }
@@ -189,7 +190,7 @@ tests:
   - name: values that leave their bins alert, but not steady ones, a few rows, or many rows of a few requests
     interval: 1m
     input_series:
-      - { series: 'rawserve_distribution_batches_total{model="m", version="1"}', values: 0+100x40 }
+      - { series: 'rawserve_distribution_squared_rows_total{model="m", version="1"}', values: 0+100x40 }
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="moved", bin="00"}', values: 0.4+0x40 }
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="moved", bin="01"}', values: 0.4+0x40 }
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="moved", bin="missing"}', values: 0.2+0x40 }
@@ -204,7 +205,7 @@ tests:
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="rare", bin="01"}', values: 0.5+0x40 }
       - { series: 'rawserve_distribution_total{model="m", version="1", name="rare", bin="00"}', values: 0+0x40 }
       - { series: 'rawserve_distribution_total{model="m", version="1", name="rare", bin="01"}', values: 0+5x40 }
-      - { series: 'rawserve_distribution_batches_total{model="ranker", version="1"}', values: 0+0x20 3+0x19 }
+      - { series: 'rawserve_distribution_squared_rows_total{model="ranker", version="1"}', values: 0+0x20 750000+0x19 }
       - { series: 'rawserve_distribution_baseline{model="ranker", version="1", name="age", bin="00"}', values: 0.5+0x40 }
       - { series: 'rawserve_distribution_baseline{model="ranker", version="1", name="age", bin="01"}', values: 0.5+0x40 }
       - { series: 'rawserve_distribution_total{model="ranker", version="1", name="age", bin="00"}', values: 0+0x40 }
@@ -227,6 +228,7 @@ tests:
     input_series:
       - { series: 'rawserve_batch_rows_count{model="m"}', values: 0+1000x100 }
       - { series: 'rawserve_batch_rows_sum{model="m"}', values: 0+1000x100 }
+      - { series: 'rawserve_batch_squared_rows_total{model="m"}', values: 0+1000x100 }
       - { series: 'rawserve_feature_missing_total{model="m", feature="dropped"}', values: 0+0x80 1000+1000x19 }
       - { series: 'rawserve_feature_values_total{model="m", feature="dropped"}', values: 0+1000x80 80000+0x19 }
       - { series: 'rawserve_feature_missing_total{model="m", feature="list"}', values: 0+100x80 8300+300x19 }
@@ -237,6 +239,7 @@ tests:
       - { series: 'rawserve_feature_values_total{model="m", feature="new"}', values: _x50 0+300x50 }
       - { series: 'rawserve_batch_rows_count{model="quiet"}', values: 0+5x100 }
       - { series: 'rawserve_batch_rows_sum{model="quiet"}', values: 0+5x100 }
+      - { series: 'rawserve_batch_squared_rows_total{model="quiet"}', values: 0+5x100 }
       - { series: 'rawserve_feature_missing_total{model="quiet", feature="dropped"}', values: 0+0x80 5+5x19 }
       - { series: 'rawserve_feature_values_total{model="quiet", feature="dropped"}', values: 0+5x80 400+0x19 }
     alert_rule_test:
@@ -252,9 +255,9 @@ tests:
   - name: a number that has been missing from the start alerts, but not by the chance of a small baseline
     interval: 1m
     input_series:
-      - { series: 'rawserve_distribution_batches_total{model="m", version="1"}', values: 0+100x20 }
+      - { series: 'rawserve_distribution_squared_rows_total{model="m", version="1"}', values: 0+100x20 }
       - { series: 'rawserve_distribution_baseline_rows{model="m", version="1"}', values: 5000+0x20 }
-      - { series: 'rawserve_distribution_batches_total{model="small", version="1"}', values: 0+1000x20 }
+      - { series: 'rawserve_distribution_squared_rows_total{model="small", version="1"}', values: 0+1000x20 }
       - { series: 'rawserve_distribution_baseline_rows{model="small", version="1"}', values: 100+0x20 }
       - { series: 'rawserve_distribution_baseline{model="small", version="1", name="price", bin="00"}', values: 0.6+0x20 }
       - { series: 'rawserve_distribution_baseline{model="small", version="1", name="price", bin="missing"}', values: 0.4+0x20 }
@@ -277,6 +280,7 @@ tests:
     input_series:
       - { series: 'rawserve_batch_rows_count{model="m"}', values: 0+1000x15 }
       - { series: 'rawserve_batch_rows_sum{model="m"}', values: 0+100000x15 }
+      - { series: 'rawserve_batch_squared_rows_total{model="m"}', values: 0+10000000x15 }
       - { series: 'rawserve_feature_missing_total{model="m", feature="item"}', values: 0+0x15 }
       - { series: 'rawserve_feature_missing_total{model="m", feature="user"}', values: 0+0x15 }
       - { series: 'rawserve_feature_missing_total{model="m", feature="coupon"}', values: 0+99000x15 }
@@ -312,11 +316,13 @@ tests:
     input_series:
       - { series: 'rawserve_batch_rows_count{model="m"}', values: 0 1+0x59 1001+1000x29 }
       - { series: 'rawserve_batch_rows_sum{model="m"}', values: 0 1+0x59 1001+1000x29 }
+      - { series: 'rawserve_batch_squared_rows_total{model="m"}', values: 0 1+0x59 1001+1000x29 }
       - { series: 'rawserve_feature_values_total{model="m", feature="user"}', values: 0 1+0x59 701+700x29 }
       - { series: 'rawserve_feature_missing_total{model="m", feature="user"}', values: 0+0x60 300+300x29 }
       - { series: 'rawserve_feature_unknown_total{model="m", feature="user"}', values: 0+0x60 200+200x29 }
       - { series: 'rawserve_batch_rows_count{model="ranker"}', values: 0+1x90 }
       - { series: 'rawserve_batch_rows_sum{model="ranker"}', values: 0+500x90 }
+      - { series: 'rawserve_batch_squared_rows_total{model="ranker"}', values: 0+250000x90 }
       - { series: 'rawserve_feature_values_total{model="ranker", feature="user"}', values: 0+500x90 }
       - { series: 'rawserve_feature_missing_total{model="ranker", feature="user"}', values: 0+0x90 }
       - { series: 'rawserve_feature_unknown_total{model="ranker", feature="user"}', values: 0+0x60 150+150x29 }
@@ -327,7 +333,7 @@ tests:
   - name: a number that one large request alone has is no drift
     interval: 1m
     input_series:
-      - { series: 'rawserve_distribution_batches_total{model="m", version="1"}', values: 0+20x25 }
+      - { series: 'rawserve_distribution_squared_rows_total{model="m", version="1"}', values: 0+5000000x25 }
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="age", bin="00"}', values: 0.001+0x25 }
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="age", bin="01"}', values: 0.001+0x25 }
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="age", bin="missing"}', values: 0.998+0x25 }
@@ -340,7 +346,7 @@ tests:
   - name: a file that replaces another under one version is compared once the old bins have left the window
     interval: 1m
     input_series:
-      - { series: 'rawserve_distribution_batches_total{model="m", version="1"}', values: 0+1000x80 }
+      - { series: 'rawserve_distribution_squared_rows_total{model="m", version="1"}', values: 0+1000x80 }
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="x", bin="below 1"}', values: 0.5+0x30 stale }
       - { series: 'rawserve_distribution_total{model="m", version="1", name="x", bin="below 1"}', values: 0+500x30 stale }
       - { series: 'rawserve_distribution_baseline{model="m", version="1", name="x", bin="1 or more"}', values: 0.5+0x30 stale }
@@ -355,3 +361,44 @@ tests:
         exp_samples: [{ labels: 'rawserve:distribution_psi:30m{model="m", version="1", name="x"}', value: 0 }]
     alert_rule_test:
       - { alertname: RawserveDrift, eval_time: 45m, exp_alerts: [] }
+
+  - name: one huge request among many small ones is no drift, and no jump in missing values
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_distribution_squared_rows_total{model="m", version="1"}', values: 0+500x5 25003000+500x24 }
+      - { series: 'rawserve_distribution_baseline_rows{model="m", version="1"}', values: 5000+0x30 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="age", bin="00"}', values: 0.5+0x30 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="age", bin="00"}', values: 0+50x30 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="age", bin="01"}', values: 0.5+0x30 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="age", bin="01"}', values: 0+50x5 5300+50x24 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="opt", bin="00"}', values: 1+0x30 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="opt", bin="00"}', values: 0+100x30 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="opt", bin="missing"}', values: 0+0x30 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="opt", bin="missing"}', values: 0+0x5 5000+0x24 }
+    alert_rule_test:
+      - { alertname: RawserveDrift, eval_time: 30m, exp_alerts: [] }
+      - { alertname: RawserveMissingRateJumped, eval_time: 30m, exp_alerts: [] }
+
+  - name: a rare flag that is stuck alerts, but not one that is rarer than before, nor in a few rows
+    interval: 1m
+    input_series:
+      - { series: 'rawserve_distribution_squared_rows_total{model="m", version="1"}', values: 0+200x30 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="stuck", bin="00"}', values: 0.96+0x30 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="stuck", bin="00"}', values: 0+200x30 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="stuck", bin="01"}', values: 0.04+0x30 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="stuck", bin="01"}', values: 0+0x30 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="rarer", bin="00"}', values: 0.96+0x30 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="rarer", bin="00"}', values: 0+198x30 }
+      - { series: 'rawserve_distribution_baseline{model="m", version="1", name="rarer", bin="01"}', values: 0.04+0x30 }
+      - { series: 'rawserve_distribution_total{model="m", version="1", name="rarer", bin="01"}', values: 0+2x30 }
+      - { series: 'rawserve_distribution_squared_rows_total{model="quiet", version="1"}', values: 0+15x30 }
+      - { series: 'rawserve_distribution_baseline{model="quiet", version="1", name="stuck", bin="00"}', values: 0.96+0x30 }
+      - { series: 'rawserve_distribution_total{model="quiet", version="1", name="stuck", bin="00"}', values: 0+15x30 }
+      - { series: 'rawserve_distribution_baseline{model="quiet", version="1", name="stuck", bin="01"}', values: 0.04+0x30 }
+      - { series: 'rawserve_distribution_total{model="quiet", version="1", name="stuck", bin="01"}', values: 0+0x30 }
+    alert_rule_test:
+      - alertname: RawserveDrift
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, model: m, version: "1", name: stuck }
+            exp_annotations: { summary: stuck has drifted from the baseline of version 1 of m. }

@@ -32,6 +32,8 @@ _SCORE_NOISE = 1e-5
 """Scores this close are one value, since another device or batch may round them another way."""
 _RECENT_SECONDS = range(631_152_000, 2_208_988_800)
 """From 1990 to 2040."""
+_CYCLES = range(24), range(1, 25), range(7), range(1, 8), range(1, 32), range(1, 13)
+"""Hours, weekdays, days of the month and months."""
 _PERCENTILES = (np.arange(100) + 0.5) / 100
 
 Floats = NDArray[np.float64]
@@ -74,7 +76,7 @@ def with_baseline(manifest: Manifest, model: Model, sample: RowSample, without: 
     if len(rows) >= LEAST_ROWS:
         numbers = NumberColumns(manifest).features
         features = [name for name in baseline.distributions or numbers if name in numbers and name not in without]
-        baseline = Baseline(len(rows), _distributions(model, rows, features))
+        baseline = Baseline(len(rows), baseline.distributions | _distributions(model, rows, features))
     return msgspec.structs.replace(manifest, baseline=baseline if baseline.distributions else msgspec.UNSET)
 
 
@@ -95,8 +97,12 @@ def _distributions(model: Model, rows: Columns, features: list[str]) -> dict[str
 
 
 def _are_times(values: NDArray[Any]) -> bool:
-    """Whether numbers are times since 1970, or dates in digits. Those always move, however fresh the model."""
-    low, high = np.quantile(values[np.isfinite(values)], [0.01, 0.99], method="nearest").tolist()
+    """Whether numbers are times since 1970, dates in digits, or a part such as the hour. Those always move."""
+    values = values[np.isfinite(values)]
+    distinct, counts = np.unique(values, return_counts=True)
+    if counts.min() * 10 >= counts.mean() and any(np.array_equal(distinct, cycle) for cycle in _CYCLES):
+        return True
+    low, high = np.quantile(values, [0.01, 0.99], method="nearest").tolist()
     are_in_one_unit = low < high < 4 * low
     return are_in_one_unit and all((read_seconds(f"{end:.0f}") or 0) in _RECENT_SECONDS for end in (low, high))
 

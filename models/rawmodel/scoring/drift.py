@@ -10,7 +10,7 @@ from rawserve.artifact.drift import (
     bin_titles,
     has_drifted,
     missing_has_jumped,
-    stability_index,
+    stability_terms,
 )
 from rawserve.artifact.manifest import MOST_BINS, Manifest
 from rawserve.artifact.predictions import Arrays
@@ -39,8 +39,9 @@ class Drift:
             if values < LEAST_VALUES:
                 continue
             shares = counts[: len(baseline.shares)] / values
-            if has_drifted(index := stability_index(shares, baseline.shares), values):
-                at = int(np.argmax(shares - baseline.shares))
+            if has_drifted(shares, baseline.shares, values):
+                terms = stability_terms(shares, baseline.shares)
+                index, at = terms.sum(), int(terms.argmax())
                 yield (
                     f"{show(name)} has drifted (PSI {index:.2f}): {shares[at]:.0%} of its values are "
                     f"{list(bin_titles(baseline.edges))[at]}, against {baseline.shares[at]:.0%} in the baseline"

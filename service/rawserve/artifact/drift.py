@@ -22,6 +22,7 @@ LEAST_VALUES = 200
 _LEAST_SHARE = 0.001
 """An empty bin counts as this share, since its logarithm would be infinite."""
 _DRIFTED, _CHANCE = 0.25, 50
+_STUCK, _STUCK_CHANCE = 0.02, 25
 _MISSING_RISE, _MISSING_CHANCE = 0.1, 2
 
 Counts = NDArray[np.int64]
@@ -100,15 +101,23 @@ def bin_titles(edges: tuple[float, ...]) -> Iterator[str]:
     yield f"{spelt[-1]} or more"
 
 
-def stability_index(shares: ArrayLike, baseline: ArrayLike) -> float:
-    """The population stability index (PSI) of two sets of shares of the same bins."""
+def stability_terms(shares: ArrayLike, baseline: ArrayLike) -> NDArray[np.float64]:
+    """What each bin adds to the population stability index (PSI)."""
     now, then = np.maximum(shares, _LEAST_SHARE), np.maximum(baseline, _LEAST_SHARE)
-    return float(((now - then) * np.log(now / then)).sum())
+    return np.asarray((now - then) * np.log(now / then))
 
 
-def has_drifted(index: float, draws: int) -> bool:
-    """Whether a PSI is more than chance gives for so many independent draws."""
-    return index > _DRIFTED + _CHANCE / draws
+def stability_index(shares: ArrayLike, baseline: ArrayLike) -> float:
+    return float(stability_terms(shares, baseline).sum())
+
+
+def has_drifted(shares: NDArray[np.float64], baseline: tuple[float, ...], draws: int) -> bool:
+    """Whether they differ by more than chance gives for so many independent draws.
+
+    A rare flag that is stuck has a low PSI, so values that are all in one bin have a test of their own.
+    """
+    is_stuck = shares.max() == 1 and 1 - baseline[shares.argmax()] > _STUCK + _STUCK_CHANCE / draws
+    return is_stuck or stability_index(shares, baseline) > _DRIFTED + _CHANCE / draws
 
 
 def missing_has_jumped(share: float, rows: int, usual: float, usual_rows: int) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
+from rawserve.artifact.compatibility import breaking_changes
 from rawserve.artifact.drift import OUTPUT_PREFIX, baseline_of, bin_shares, bin_titles, stability_index
 from rawserve.artifact.manifest import Baseline, Distribution, Manifest
 from rawserve.signature.errors import show
@@ -26,8 +27,13 @@ def baseline_cells(baseline: Baseline) -> Iterator[list[str]]:
 
 
 def score_shifts(old: Manifest, new: Manifest) -> list[ScoreShift]:
-    """Outputs are paired by name, but a reply does not name a model's only output."""
-    before, after = _scores(old), _scores(new)
+    """Outputs are paired by name, but a reply does not name a model's only output.
+
+    One that is gone, or has another meaning, is not compared.
+    """
+    changed = {change.name for change in breaking_changes(old, new)}
+    before = {name: each for name, each in _scores(old).items() if OUTPUT_PREFIX + name not in changed}
+    after = _scores(new)
     if len(old.outputs) == len(new.outputs) == 1:
         before = dict(zip(after, before.values(), strict=False))
     return [

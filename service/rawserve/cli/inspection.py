@@ -53,6 +53,8 @@ def render(description: dict[str, Any], baseline: Baseline | None) -> Iterator[s
     if baseline:
         yield f"\nbaseline, from {baseline.rows:,} rows"
         yield from _table(list(baseline_cells(baseline)))
+    else:
+        yield "\nbaseline: none, so its numbers and scores are not watched for drift"
     yield f"\nexample\n  {json.dumps(description['example'])}"
 
 

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 import rawmodel as rm
 import rawserve
 from rawmodel.graph.baseline import MOST_ROWS, RowSample, _distribution
-from rawserve.artifact.drift import bin_shares, missing_has_jumped, stability_index
+from rawserve.artifact.drift import bin_shares, has_drifted, missing_has_jumped, stability_index
 from rawserve.artifact.manifest import stored_manifest
 from rawserve.signature.batch import Signature
 from rawserve.signature.features import Number
@@ -145,6 +145,9 @@ def test_compile_keeps_what_is_still_true_or_takes_the_check(exported, tmp_path)
     assert distributions(tmp_path / "kept.onnx") == {
         name: each for name, each in distributions(exported).items() if name != "price"
     }
+    gaps = [{"age": 30 if at < 50 else None, "item": at % 40} for at in range(150)]
+    rm.compile(exported, tmp_path / "sparse.onnx", check=gaps, **options)
+    assert distributions(tmp_path / "sparse.onnx")["age"] == distributions(exported)["age"]
     rows = [{"age": 100 + at, "item": at % 40} for at in range(400)]
     rm.compile(exported, path := tmp_path / "checked.onnx", check=iter(rows), **options)
     found = distributions(path)
@@ -182,7 +185,13 @@ def test_a_few_rows_give_no_baseline(tmp_path):
 def test_numbers_that_are_times_get_no_distribution(tmp_path):
     steps = np.arange(200)
     times = {"seconds": 1.7e9 + 3600 * steps, "milliseconds": 1.7e12 + 1e6 * steps, "day": 20250301 + steps % 28}
-    others = {"x": steps, "year": 1990 + steps % 40, "revenue": np.geomspace(1e9, 1e12, 200)}
+    times |= {"hour": steps % 24, "weekday": steps % 7 + 1}
+    others = {
+        "x": steps,
+        "children": np.where(steps, steps % 6, 6),
+        "year": 1990 + steps % 40,
+        "revenue": np.geomspace(1e9, 1e12, 200),
+    }
     columns = others | times
     inputs = ", ".join(f"double[B] {name}" for name in columns)
     graph = save_graph(tmp_path / "m.onnx", f"g ({inputs}) => (double[B] y) {{ y = Neg(x) }}")
@@ -190,6 +199,11 @@ def test_numbers_that_are_times_get_no_distribution(tmp_path):
     spec = {"features": {name: {"kind": "number"} for name in columns}}
     rm.wrap(graph, spec, tmp_path / "w.onnx", check=rows, against=-steps)
     assert list(distributions(tmp_path / "w.onnx")) == [*others, "outputs.y"]
+
+
+@pytest.mark.parametrize(("ones", "rows", "expected"), [(0, 3000, True), (0, 300, False), (0.01, 3000, False)])
+def test_a_rare_flag_has_drifted_if_it_is_stuck_in_many_rows(ones, rows, expected):
+    assert has_drifted(np.array([1 - ones, ones]), (0.96, 0.04), rows) == expected
 
 
 def test_a_small_baseline_needs_a_larger_rise_in_missing_values():

@@ -10,7 +10,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import rawserve
-from rawserve.artifact.manifest import Baseline, Distribution, Manifest, Output, encode_manifest
+from rawserve.artifact.manifest import Baseline, Distribution, Label, Manifest, Output, encode_manifest
+from rawserve.cli.baselines import score_shifts
 from rawserve.serving.metrics.collector import Metrics
 from rawserve.serving.metrics.distributions import SamplingBudget
 from rawserve.serving.metrics.store import REGION_BYTES, CellStore
@@ -57,11 +58,13 @@ def test_a_version_and_its_shadow_count_each_row_in_its_bin(tmp_path):
         server.predict(ROWS)
         wait_for(lambda: server.metric("distribution_batches_total", version="2"))
         scrape = server.client.get("/metrics").text
+    assert sum_of(scrape, "batch_squared_rows_total") == len(ROWS) ** 2
     for version in "12":
         assert bins(scrape, "distribution_total", version=version, name="x") == X_BINS
         assert bins(scrape, "distribution_total", version=version, name="outputs.y") == Y_BINS
         assert list(bins(scrape, "distribution_baseline", version=version, name="x").values()) == [0.4, 0.2, 0.2, 0.2]
         assert sum_of(scrape, "distribution_baseline_rows", version=version) == 1000
+        assert sum_of(scrape, "distribution_squared_rows_total", version=version) == len(ROWS) ** 2
         halves = [sum_of(scrape, f"prediction_{half}_total", version=version) for half in ("positive", "negative")]
         assert halves == pytest.approx([6, 2e30])
 
@@ -150,4 +153,13 @@ def test_inspect_shows_the_baseline_and_how_far_the_scores_moved(command, tmp_pa
     (shift,) = json.loads(command("inspect", new, "--against", old, "--json")[1])["scores"]
     assert shift["psi"] == pytest.approx((0.5 - 0.9) * np.log(0.5 / 0.9) + (0.5 - 0.1) * np.log(0.5 / 0.1))
     plain = save_graph(tmp_path / "plain.onnx", GRAPH)
+    assert "baseline: none" in command("inspect", plain)[1]
     assert f"since {plain} has no baseline" in command("inspect", new, "--against", plain)[1]
+
+
+def test_scores_of_another_meaning_are_not_compared():
+    old, new = (
+        msgspec.structs.replace(manifest(scores=(0.5,)), label=Label(column="c", task="binary", classes=classes))
+        for classes in (("no", "yes"), ("yes", "no"))
+    )
+    assert [len(score_shifts(old, each)) for each in (old, new)] == [1, 0]

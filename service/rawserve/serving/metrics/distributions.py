@@ -53,6 +53,7 @@ class DistributionMetrics:
         self.counter = counter
         self._budget = budget
         self._batches = store.cells(slot.series("distribution_batches_total"))
+        self._squared_rows = store.cells(slot.series("distribution_squared_rows_total"))
         store.cells(slot.series("distribution_baseline_rows"))[0] = counter.baseline.rows
         self._counts = []
         for name, distribution in counter.baseline.distributions.items():
@@ -75,6 +76,7 @@ class DistributionMetrics:
 
     def add(self, counts: Counts) -> None:
         self._batches[0] += 1
+        self._squared_rows[0] += int(counts[0].sum()) ** 2
         for cells, own in zip(self._counts, counts.astype(np.float64), strict=True):
             cells += own
 

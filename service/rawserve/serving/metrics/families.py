@@ -48,6 +48,7 @@ FAMILIES = {
         "histogram", "Time that an answered request spent in a stage.", ("stage",), SECONDS
     ),
     "batch_rows": Family("histogram", "Rows in each batch that the model ran.", (), ROWS),
+    "batch_squared_rows_total": Family("counter", "The sum of each batch's rows squared."),
     "queue_rows": Family("gauge", "Rows that wait for a batch."),
     "feature_values_total": Family("counter", "Values scored; a list counts each of its values.", ("feature",)),
     "feature_unknown_total": Family("counter", "Values that the feature's vocabulary lacks.", ("feature",)),
@@ -65,6 +66,7 @@ FAMILIES = {
     "distribution_baseline": _by_version("gauge", "The bin's share of the baseline's rows.", "name", "bin"),
     "distribution_baseline_rows": _by_version("gauge", "Rows that the baseline was made from."),
     "distribution_batches_total": _by_version("counter", "Batches that were counted into the bins."),
+    "distribution_squared_rows_total": _by_version("counter", "The sum of each such batch's rows squared."),
     "shadow_difference": _by_version("summary", "A shadow's absolute difference from the answer, by row.", "output"),
     "shadow_skipped_total": _by_version("counter", "Rows that a shadow did not score.", "reason"),
     "schema_changed": _by_version("gauge", "1 if this breaks clients of the version before.", "feature"),

@@ -80,6 +80,7 @@ class VersionMetrics:
         self._own_times = self._tally([model.series("request_duration_seconds"), duration, decode, queue], SECONDS)
         self._shared_times = self._tally([collate, infer, encode], SECONDS)
         self._batch_rows = model.histogram("batch_rows")
+        self._squared_rows = model.cells("batch_squared_rows_total")
         kinds = "feature_values_total", "feature_missing_total"
         counts = [model.series(kind, feature.name) for kind in kinds for feature in manifest.features]
         self._features = self._tally(counts + [model.series("feature_unknown_total", at) for at in manifest.counted])
@@ -106,6 +107,7 @@ class VersionMetrics:
 
     def record_batch(self, batch: Batch, unknown: Sequence[int], arrays: Arrays) -> None:
         self._batch_rows.observe([(batch.rows,)])
+        self._squared_rows[0] += batch.rows**2
         self._features.add([*batch.present, *batch.missing, *unknown])
         self._lookups.add(self._looked_up(batch, unknown))
         self._predictions.summarise(self._with_halves(arrays))
