@@ -60,9 +60,12 @@ def set_weights_apart(
 
 def _table_names(model: Message) -> set[str]:
     """ONNX Runtime rearranges a layer's weights in a copy of its own, so only a table can be read in place."""
-    nodes = ModelView(model).graph.all_nodes()
-    readers = (node for node in nodes if node.operator.startswith("Gather") or node.domain == FUNCTION_DOMAIN)
-    return {name for node in readers for name in node.inputs}
+    names: set[str] = set()
+    for node in reversed(list(ModelView(model).graph.all_nodes())):
+        is_alias = node.operator == "Identity" and node.outputs[0] in names
+        if is_alias or node.operator.startswith("Gather") or node.domain == FUNCTION_DOMAIN:
+            names.update(node.inputs)
+    return names
 
 
 def _copy(spans: Sequence[Span], no_room: str, shared: SharedMemory | None, sha256: str | None = None) -> mmap:

@@ -12,12 +12,13 @@ import sys
 import weakref
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from mmap import ACCESS_READ, mmap
+from mmap import mmap
 
 from rawserve.artifact.errors import ModelError
 
 if sys.platform != "win32":
     import fcntl
+    from mmap import MAP_PRIVATE, PROT_READ
 
 _DIGEST_BYTES = 64
 
@@ -48,7 +49,8 @@ class SharedMemory:
 
 
 def _map(descriptor: int, sha256: str, content: Iterable[bytes]) -> mmap:
-    if not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS):
+    """Fills the piece, unless a worker has. Under `vm.memfd_noexec`, even an empty one has a seal of another kind."""
+    if not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE:
         with open(descriptor, "wb", closefd=False) as file:
             file.truncate(file.seek(0))  # Another worker may have failed half way.
             digest = hashlib.sha256()
@@ -58,7 +60,8 @@ def _map(descriptor: int, sha256: str, content: Iterable[bytes]) -> mmap:
         if digest.hexdigest() != sha256:
             raise ModelError("it changed while it was loading")
         fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-    return mmap(descriptor, 0, access=ACCESS_READ)
+    # Older kernels refuse any shared mapping of a sealed file. A private, read-only one shares its pages too.
+    return mmap(descriptor, 0, MAP_PRIVATE, PROT_READ)
 
 
 class _Piece:

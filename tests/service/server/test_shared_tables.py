@@ -18,21 +18,27 @@ from rawmodel.graph import saving
 from tests.graphs import HEADER
 from tests.server import serve, wait_for
 
-ROWS, WIDTH = 100_000, 128
+ROWS, WIDTH = 8000, 1024
 TABLE_BYTES = 4 * ROWS * WIDTH
 
 
-def table(factor, rows=ROWS):
-    return np.arange(rows, dtype=np.float32)[:, None].repeat(WIDTH, 1) * factor
+def table(factor, rows=ROWS, width=WIDTH):
+    return np.arange(rows, dtype=np.float32)[:, None].repeat(width, 1) * factor
 
 
-def plain(path, factor, rows=ROWS, **options):
+def plain(path, factor, rows=ROWS, width=WIDTH, **options):
+    """An exporter may put an `Identity` between a table and its reader."""
     text = """g (int64[B] id) => (float[B] y) <int64[1] one = {1}> {
-        embedded = Gather(table, id)
+        alias = Identity(table)
+        embedded = Gather(alias, id)
         y = ReduceMax<keepdims = 0>(embedded, one) }"""
     model = onnx.parser.parse_model(HEADER + text)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(table(factor, rows), "table"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table(factor, rows, width), "table"))
     onnx.save(model, path, **options)
+
+
+def narrow(path, factor):
+    plain(path, factor, width=4)
 
 
 def plain_with_data(path, factor):
@@ -58,11 +64,11 @@ def ours_with_data(path, factor):
         ours(path, factor)
 
 
-def add_version(folder, save, number):
+def add_version(folder, save, number, name="m"):
     (draft := folder.parent / "draft").mkdir()
     save(draft / "model.onnx", number)
-    (folder / "m").mkdir(parents=True, exist_ok=True)
-    draft.rename(folder / f"m/{number}")
+    (folder / name).mkdir(parents=True, exist_ok=True)
+    draft.rename(folder / name / str(number))
 
 
 def copies(pid):
@@ -76,32 +82,31 @@ def private_bytes(pid):
     return int(line.split()[1]) * 1024
 
 
-def answers(server):
-    return server.predict([{"id": 1}, {"id": ROWS - 1}])
+def answers(server, path="/predict"):
+    return server.predict([{"id": 1}, {"id": ROWS - 1}], path)
 
 
-@pytest.fixture(scope="module")
-def bare_worker_bytes():
-    with serve("--workers", 2) as server:
-        server.wait_for_workers(2)
-        return max(map(private_bytes, server.worker_pids()))
-
-
-@pytest.mark.parametrize("save", [plain, plain_with_data, ours, ours_with_data])
-def test_workers_read_one_copy_which_no_change_on_disk_harms(tmp_path, save, bare_worker_bytes):
-    add_version(folder := tmp_path / "models", save, 1)
+def test_workers_read_one_copy_of_every_kind_of_file_which_no_change_on_disk_harms(tmp_path):
+    kinds = dict(enumerate([plain, plain_with_data, ours, ours_with_data], 1))
+    add_version(folder := tmp_path / "models", narrow, 1)
     with serve(folder, "--workers", 2, "--poll-s", 0) as server:
         server.wait_for_workers(2)
-        first, second = map(copies, pids := server.worker_pids())
-        assert (len(first), first) == (1, second)
-        wait_for(lambda: max(map(private_bytes, pids)) < bare_worker_bytes + TABLE_BYTES / 2, 10)
-        for file in (folder / "m/1").iterdir():
-            file.write_bytes(bytes(file.stat().st_size // 2))
-        assert answers(server) == [1, ROWS - 1]
+        bare = {pid: private_bytes(pid) for pid in server.worker_pids()}
+        for factor, save in kinds.items():
+            add_version(folder, save, factor, save.__name__)
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: all(server.log.count(f"serving {save.__name__} version") == 2 for save in kinds.values()))
+        first, second = map(copies, bare)
+        assert (len(first), first) == (1 + len(kinds), second)
+        wait_for(lambda: all(private_bytes(pid) < before + TABLE_BYTES * 0.75 for pid, before in bare.items()), 10)
+        for file in folder.glob("*/*/*"):
+            os.truncate(file, 0)
+        for factor, save in kinds.items():
+            assert answers(server, f"/models/{save.__name__}/predict") == [factor, factor * (ROWS - 1)]
 
 
 def test_a_new_worker_joins_the_copy_a_reload_frees_it_and_none_outlives_the_service(tmp_path):
-    add_version(folder := tmp_path / "models", plain, 1)
+    add_version(folder := tmp_path / "models", narrow, 1)
     with serve(folder, "--workers", 2, "--poll-s", 0.02) as server:
         server.wait_for_workers(2)
         supervisor, (killed, _) = server.process.pid, server.worker_pids()
@@ -122,7 +127,7 @@ def test_a_new_worker_joins_the_copy_a_reload_frees_it_and_none_outlives_the_ser
         assert copies(supervisor) == first
         shutil.rmtree(folder / "same")
 
-        add_version(folder, plain, 2)
+        add_version(folder, narrow, 2)
         wait_for(lambda: not first & set().union(*map(copies, [supervisor, *workers])))
         assert (len(copies(supervisor)), answers(server)) == (1, [2, 2 * (ROWS - 1)])
         processes = list(map(psutil.Process, workers))
