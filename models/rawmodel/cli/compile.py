@@ -31,7 +31,8 @@ def compile_model(
     no_quotes: NoQuotes = False,
 ) -> None:
     """Make a model faster or smaller: run a context once, keep the items in the file, or use fewer bits."""
-    from rawmodel.compiling.pipeline import Options, compile_file
+    from rawmodel.compiling.options import Options
+    from rawmodel.compiling.pipeline import compile_file
 
     check_output(out, model, *catalogue or (), *check or ())
     dialect = make_dialect(encoding, delimiter, columns, no_quotes)

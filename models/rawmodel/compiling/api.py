@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rawmodel.compiling.pipeline import Options, compile_file
+from rawmodel.compiling.options import Options
+from rawmodel.compiling.pipeline import compile_file
 from rawmodel.errors import SpecError
 
 

@@ -5,9 +5,9 @@ alone, since it would copy every table several times.
 """
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -15,14 +15,17 @@ from numpy.typing import NDArray
 from onnx_ir.passes.common import NameFixPass
 from onnxruntime import quantization
 
+from rawmodel.compiling.calibration import Range, find_ranges
 from rawmodel.compiling.calls import array_of
 from rawmodel.compiling.draft import Draft
-from rawmodel.compiling.trials import PartRunner
-from rawmodel.errors import SpecError
+from rawmodel.compiling.finiteness import is_always_finite
+from rawmodel.drafts import writing_temporary
+from rawmodel.errors import ExportError, SpecError
 from rawserve._core import Columns
 from rawserve.artifact.rewriting.builder import Builder
 from rawserve.artifact.rewriting.edits import inputs_of, replace
 from rawserve.artifact.workload import NETWORK_KEY
+from rawserve.signature.errors import InputError
 
 _LEAST_WIDTH = 16
 """A layer with fewer inputs or outputs gains nothing. It is often the last, whose error goes straight to the score."""
@@ -48,8 +51,8 @@ class NetworkPass:
         draft.remove_unused()
         if not (layers := list(filter(None, map(_as_layer, draft.graph)))):
             raise SpecError(f"the model has no linear layer of {_LEAST_WIDTH} by {_LEAST_WIDTH} or more for int8")
-        quantised = _quantise(_side_by_side(draft, layers), _Calibration(draft, layers, samples))
-        _splice(draft, layers, quantised.graph)
+        ranges = _calibrate(draft, layers, samples)
+        _splice(draft, layers, ranges, _quantise(_side_by_side(draft, layers, ranges), ranges).graph)
         draft.model.metadata_props[NETWORK_KEY] = "int8"
         shapes = ", ".join("{} by {}".format(*layer.weights.shape) for layer in layers)
         return [f"{len(layers)} layer(s) are int8, calibrated on {sum(map(len, samples)):,} rows: {shapes}"]
@@ -70,11 +73,25 @@ def _as_layer(node: ir.Node) -> _Layer | None:
     return _Layer(node, weights, added=added)
 
 
-def _side_by_side(draft: Draft, layers: Sequence[_Layer]) -> ir.Model:
+def _calibrate(draft: Draft, layers: Sequence[_Layer], samples: Sequence[Columns]) -> list[Range]:
+    """A layer that another feeds is not evened, since its input never leaves 8 bits."""
+    ranges = find_ranges(draft, [(each.input, len(each.weights)) for each in layers], samples)
+    fed = {_layer_after(each.node, layers) for each in layers}
+    for layer, (ends, _) in zip(layers, ranges, strict=True):
+        if not ends.any():
+            raise InputError(
+                f"the check gives the layer {layer.node.name!r} no number but 0, so it cannot set that layer's range; "
+                "give rows like those that you serve, with known ids and lists that are not empty"
+            )
+    return [own if layer.node in fed else own.evened() for layer, own in zip(layers, ranges, strict=True)]
+
+
+def _side_by_side(draft: Draft, layers: Sequence[_Layer], ranges: Sequence[Range]) -> ir.Model:
     """A `Gemm` for each layer, with an input and an output of its own."""
     graph = ir.Graph([], [], nodes=[], opset_imports={"": draft.graph.opset_imports[""]}, name="layers")
     op = Builder(graph)
-    for at, (_, weights, bias, _) in enumerate(layers):
+    for at, ((_, given, bias, _), (_, factors)) in enumerate(zip(layers, ranges, strict=True)):
+        weights = given if factors is None else given / factors[:, None]
         graph.inputs.append(rows := ir.val(f"layer_{at}", ir.DataType.FLOAT, [None, len(weights)]))
         stored = [op.initializer(f"layer_{at}_weights", np.ascontiguousarray(weights))]
         stored += [] if bias is None else [op.initializer(f"layer_{at}_bias", bias)]
@@ -86,27 +103,23 @@ def _side_by_side(draft: Draft, layers: Sequence[_Layer]) -> ir.Model:
     return ir.Model(graph, ir_version=draft.model.ir_version, metadata_props=metadata)
 
 
-class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
-    """What reaches each layer, a batch at a time."""
+class _Ends(quantization.CalibrationDataReader):  # type: ignore[misc]
+    """The quantiser looks only for each input's range, so it gets one batch, of a row at each end."""
 
-    def __init__(self, draft: Draft, layers: Sequence[_Layer], samples: Sequence[Columns]) -> None:
-        runner, signature = PartRunner(draft, [layer.input for layer in layers]), draft.manifest.signature()
-        self._layers = layers
-        self._batches: Iterator[dict[ir.Value, Any]] = (runner.run(signature.collate(each).tensors) for each in samples)
+    def __init__(self, ranges: Sequence[Range]) -> None:
+        self._batches = iter([{f"layer_{at}": each.ends for at, each in enumerate(ranges)}])
 
-    def get_next(self) -> dict[str, NDArray[Any]] | None:
-        if (found := next(self._batches, None)) is None:
-            return None
-        return {f"layer_{at}": found[each.input].reshape(-1, len(each.weights)) for at, each in enumerate(self._layers)}
+    def get_next(self) -> dict[str, NDArray[np.float32]] | None:
+        return next(self._batches, None)
 
 
-def _quantise(layers: ir.Model, calibration: _Calibration) -> ir.Model:
-    with tempfile.TemporaryDirectory() as folder:
+def _quantise(layers: ir.Model, ranges: Sequence[Range]) -> ir.Model:
+    with writing_temporary("the network's layers", ExportError), tempfile.TemporaryDirectory() as folder:
         ir.save(layers, before := Path(folder, "float.onnx"))
         quantization.quantize_static(
             before,
             after := Path(folder, "int8.onnx"),
-            calibration,
+            _Ends(ranges),
             op_types_to_quantize=["Gemm"],
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
@@ -119,18 +132,20 @@ def _quantise(layers: ir.Model, calibration: _Calibration) -> ir.Model:
         return ir.load(after)
 
 
-def _feeds_a_layer(node: ir.Node, layers: Sequence[_Layer]) -> bool:
-    """Through a `Relu`, and nothing else. Its result then stays in 8 bits."""
+def _layer_after(node: ir.Node, layers: Sequence[_Layer]) -> ir.Node | None:
+    """The one that it feeds through a `Relu`, if it feeds nothing else. Its result then stays in 8 bits."""
     path = [node]
     while (
         len(path) < 3 and len(users := (value := path[-1].outputs[0]).consumers()) == 1 and not value.is_graph_output()
     ):
         path += users
-    return len(path) == 3 and path[1].op_type == "Relu" and any(path[2] is layer.node for layer in layers)
+    is_chain = len(path) == 3 and path[1].op_type == "Relu" and any(path[2] is layer.node for layer in layers)
+    return path[2] if is_chain else None
 
 
-def _splice(draft: Draft, layers: Sequence[_Layer], part: ir.Graph) -> None:
+def _splice(draft: Draft, layers: Sequence[_Layer], ranges: Sequence[Range], part: ir.Graph) -> None:
     """Moves the part's nodes and weights into the draft, in place of the layers."""
+    guarded = {layer.node for layer in layers if not is_always_finite(layer.input)}
     op, ends = Builder(draft.graph), list(zip(part.inputs, part.outputs, strict=True))
     nodes, stored = list(part), list(part.initializers.values())
     part.inputs.clear()
@@ -141,16 +156,19 @@ def _splice(draft: Draft, layers: Sequence[_Layer], part: ir.Graph) -> None:
         value.name = draft.free_name(str(value.name))
         draft.graph.register_initializer(value)
     draft.graph.extend(nodes)
-    chained = {layer.node for layer in layers if _feeds_a_layer(layer.node, layers)}
-    for layer, (rows, result) in zip(layers, ends, strict=True):
+    chained = {layer.node for layer in layers if _layer_after(layer.node, layers) is not None} - guarded
+    for layer, (_, factors), (rows, result) in zip(layers, ranges, ends, strict=True):
         given, (inputs, outputs) = layer.input, layer.weights.shape
         is_matrix = layer.node.op_type == "Gemm" or len(given.shape or ()) == 2
-        ir.convenience.replace_all_uses_with(rows, given if is_matrix else op("Reshape", given, [-1, inputs]))
+        matrix = given if is_matrix else op("Reshape", given, [-1, inputs])
+        ir.convenience.replace_all_uses_with(rows, matrix if factors is None else op("Mul", matrix, factors))
         if not is_matrix:
             shape = op("Concat", op("Slice", op("Shape", given), [0], [-1]), [outputs], axis=0)
             result = op("Reshape", result, shape, **({"allowzero": 1} if draft.graph.opset_imports[""] > 13 else {}))
         elif layer.node not in chained:  # Or ONNX Runtime would fuse it with its activation, and run both in float32.
             result = op("Reshape", result, [-1, outputs])
+        if layer.node in guarded:  # Quantising turns NaN into a number, and so a failure into a wrong answer.
+            result = op("Add", result, op("Mul", op("ReduceSum", given, [-1]), np.zeros((), np.float32)))
         replace(layer.node, op("Add", result, inputs_of(layer.node)[2]) if layer.added else result)
     draft.graph.sort()
     NameFixPass()(draft.model)

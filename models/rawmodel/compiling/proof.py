@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rawmodel.errors import ExportError
 from rawmodel.scoring.scorecard import Scorecard
+from rawmodel.scoring.unknowns import UnknownValues
 from rawserve._core import Columns
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.model import Model
@@ -52,7 +53,8 @@ class Proof:
         self._manifest, self._costs = exact.manifest, dict[str, float]()
         floats = [each for each in exact.manifest.outputs if each.dtype.startswith("float")]
         self._outputs = [each.name for each in floats or exact.manifest.outputs]
-        self._exact = self._latest = self._run(exact)
+        self._exact = self._latest = self._run(exact, unknowns := UnknownValues(exact))
+        self._doubts = list(unknowns.warnings())
         for name in self._outputs:
             if floats and not np.isfinite(_flat(self._exact[name])).all():
                 raise InputError(f"the model's output {name!r} is not finite for some rows of the check")
@@ -75,23 +77,30 @@ class Proof:
         for output in self._manifest.outputs:
             if output.name in self._outputs:
                 yield f"  {output.name}: error {self._error(output.name, self._exact):.3g}{self._best_tenth(output)}"
-        for when, answers in (("before", self._exact), ("after", self._latest)):
-            if score := self._score(answers):
-                yield f"  {when}, {score}"
+        yield from self._scores()
+        for doubt in self._doubts:
+            yield "  warning: the check may not be like your traffic, since " + doubt.replace("\n", "\n  ")
 
-    def require(self, tolerance: float) -> None:
+    def require(self, tolerance: float, tables: str | None) -> None:
+        """`tables` is the type that they were given."""
         error, output = max((self._error(name, self._exact), name) for name in self._outputs)
         if error > tolerance:
             costliest = max(self._costs, key=self._costs.__getitem__)
             raise ExportError(
                 f"output {output!r} has an error of {error:.3g}, past the tolerance of {tolerance:g}, so nothing was "
                 f"written; --{costliest} cost most ({self._costs[costliest]:.3g}), so leave it out"
-                + (", or try float16" if costliest == "tables" else "")
+                + (", or try float16" if (costliest, tables) == ("tables", "int8") else "")
             )
 
-    def _run(self, model: Model) -> _Answers:
-        batches = [model.run(model.signature.collate_for_session(each.columns)).arrays for each in self._judged]
-        return {output.name: [arrays[at] for arrays in batches] for at, output in enumerate(model.manifest.outputs)}
+    def _run(self, model: Model, unknowns: UnknownValues | None = None) -> _Answers:
+        answers: _Answers = {output.name: [] for output in model.manifest.outputs}
+        for rows in self._judged:
+            result = model.run(batch := model.signature.collate_for_session(rows.columns))
+            for batches, array in zip(answers.values(), result.arrays, strict=True):
+                batches.append(array)
+            if unknowns is not None:
+                unknowns.add(batch, result.unknown)
+        return answers
 
     def _error(self, output: str, against: _Answers) -> float:
         """For a model whose outputs are all labels, it is the share of them that changed."""
@@ -109,12 +118,17 @@ class Proof:
         before, after = (np.argsort(-each, kind="stable")[: len(each) // 10] for each in scores)
         return f"; {len(np.intersect1d(before, after)):,} of the best {len(before):,} rows stay in the best tenth"
 
-    def _score(self, answers: _Answers) -> str | None:
-        if self._manifest.label is None or (scorecard := Scorecard(self._manifest.label)).output not in answers:
-            return None
-        for batch, array in zip(self._judged, answers[scorecard.output], strict=True):
-            scorecard.add(batch.labels, array)
-        return scorecard.summary()
+    def _scores(self) -> Iterator[str]:
+        if (label := self._manifest.label) is None:
+            return
+        for when, answers in (("before", self._exact), ("after", self._latest)):
+            if (scorecard := Scorecard(label)).output not in answers:
+                return
+            for batch, array in zip(self._judged, answers[scorecard.output], strict=True):
+                scorecard.add(batch.labels, array)
+            if summary := scorecard.summary():
+                yield f"  {when}, {summary}"
+        yield from (f"  warning: {warning}" for warning in scorecard.warnings())
 
 
 def _batches(

@@ -23,10 +23,10 @@ _LARGEST = {"float16": float(np.finfo(np.float16).max), "int8": 127 * SCALE_BASE
 
 
 class _Readers(NamedTuple):
-    """The nodes that gather from a table, those that put a row of zeros after it first, and any others."""
+    """The nodes that gather from a table, those that hand it on as it is or with a row of zeros, and any others."""
 
     gathers: list[ir.Node]
-    paddings: list[ir.Node]
+    relays: list[ir.Node]
     others: list[ir.Node]
 
 
@@ -83,14 +83,16 @@ def _find_readers(model: ir.Model, table: ir.Value, found: _Readers) -> None:
             _find_readers(model, model.functions[node.op_identifier()].inputs[0], found)
         elif position == 0 and node.op_type == "Gather" and not node.attributes.get_int("axis", 0):
             found.gathers.append(node)
-        elif position == 0 and _adds_zeros(node):
-            found.paddings.append(node)
+        elif position == 0 and _hands_on(node) and not node.outputs[0].is_graph_output():
+            found.relays.append(node)
             _find_readers(model, node.outputs[0], found)
         else:
             found.others.append(node)
 
 
-def _adds_zeros(node: ir.Node) -> bool:
+def _hands_on(node: ir.Node) -> bool:
+    if node.op_type == "Identity":
+        return True
     if node.op_type != "Concat" or len(node.inputs) != 2 or node.attributes.get_int("axis"):
         return False
     return (added := array_of(node.inputs[1])) is not None and len(added) == 1 and not added.any()
@@ -99,9 +101,10 @@ def _adds_zeros(node: ir.Node) -> bool:
 def _replace(table: ir.Value, smaller: NDArray[Any], readers: _Readers, width: int) -> None:
     table.const_value = ir.tensor(smaller, name=table.name)
     table.type, table.shape = ir.TensorType(stored := table.const_value.dtype), ir.Shape(smaller.shape)
-    for node in readers.paddings:
+    for node in readers.relays:
         assert node.graph is not None
-        node.replace_input_with(1, BodyBuilder(node.graph).constant(np.zeros_like(smaller[:1])))
+        if node.op_type == "Concat":
+            node.replace_input_with(1, BodyBuilder(node.graph).constant(np.zeros_like(smaller[:1])))
         node.outputs[0].type = node.outputs[0].shape = None
     for node in readers.gathers:
         graph = node.graph

@@ -111,8 +111,7 @@ class Scorer:
         """Empty if the source has no label."""
         if self._scorecard is None or self._scorecard.label.column not in self._columns:
             return []
-        label = self._scorecard.label
-        return chunk.plain_values(label.column) if label.task == "regression" else chunk.column(label.column).values()
+        return self._scorecard.labels_of(chunk)
 
     def _score_chunk(self, chunk: Chunk) -> Iterator[Arrays]:
         """The outputs in the rows' order, for at most a batch's rows at a time, since they may be wide."""

@@ -7,18 +7,25 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
+import pyarrow
 import pytest
 import torch
 
 import rawmodel as rm
 import rawserve
-from rawmodel.compiling import network, tables
+from rawmodel.compiling import calibration, network, tables
+from rawmodel.compiling.draft import Draft
 from rawmodel.errors import ExportError
 from rawserve.artifact.workload import reason_for_cpu
 from rawserve.signature.errors import InputError
+from rawserve.signature.reader import Reader
 from tests.forms import FORMS, load_on_cuda, open_as
+from tests.graphs import HEADER
 from tests.models.commands import succeed
+from tests.models.compiling.program import Program
+from tests.models.compiling.sources import trained
 from tests.placement import place
 from tests.stock import assert_portable
 
@@ -37,6 +44,13 @@ def make_rows(count, seed):
 
 
 ROWS = make_rows(400, 1)
+TABLE = np.vstack([np.zeros(16), np.random.default_rng(0).normal(size=(99, 16))]).astype(np.float32)
+WRAPPED_ROWS = [{"id": 101 + at % 99, "x": 1 + at / 200} for at in range(200)]
+BOTH = {"tables": "int8", "network": "int8"}
+
+
+def as_stream(rows):
+    return pyarrow.Table.from_pylist(rows).to_reader()
 
 
 class Ranker(torch.nn.Module):
@@ -61,6 +75,12 @@ def ranker(tmp_path_factory):
     torch.manual_seed(0)
     rm.export(Ranker(), path := tmp_path_factory.mktemp("ranker") / "ranker.onnx")
     return path
+
+
+@pytest.fixture(scope="module")
+def with_int8_network(ranker):
+    """The file, and the lines that were printed."""
+    return (out := ranker.with_name("network.onnx")), rm.compile(ranker, out, network="int8", check=ROWS)
 
 
 def error_of(found, expected):
@@ -100,6 +120,7 @@ def test_all_the_options_go_together_and_shrink_the_catalogue(ranker, tmp_path):
     rm.compile(ranker, out := tmp_path / "out.onnx", tables="int8", network="int8", **options)
     stored = {each.name: each.data_type for each in onnx.load(out).graph.initializer}
     assert stored["catalogue"] == onnx.TensorProto.INT8
+    assert "ReduceSum" not in {node.op_type for node in onnx.load(out).graph.node}, "no layer needs a guard against NaN"
     user = {name: ROWS[0][name] for name in CONTEXT}
     expected = rawserve.load(ranker, device="cpu").predict(items, context=user)
     for form in FORMS:
@@ -107,14 +128,15 @@ def test_all_the_options_go_together_and_shrink_the_catalogue(ranker, tmp_path):
     assert_portable(out, check, tolerance=0.01)
 
 
-def test_an_int8_network_runs_in_integers_and_keeps_its_rows_apart(ranker, tmp_path):
-    lines = rm.compile(ranker, out := tmp_path / "out.onnx", network="int8", check=ROWS)
+def test_an_int8_network_runs_in_integers_and_keeps_its_rows_apart(ranker, with_int8_network, tmp_path):
+    out, lines = with_int8_network
     assert "calibrated on 200 rows" in lines[1]
     assert "on 200 rows that did not calibrate it" in lines[2]
     model, rows = rawserve.load(out, device="cpu"), make_rows(200, 2)
     (options := onnxruntime.SessionOptions()).optimized_model_filepath = str(fused := tmp_path / "fused.onnx")
     onnxruntime.InferenceSession(out, options, ["CPUExecutionProvider"])
-    assert [node.op_type for node in onnx.load(fused).graph.node].count("QGemm") == 2
+    operators = [node.op_type for node in onnx.load(fused).graph.node]
+    assert (operators.count("QGemm"), operators.count("QuantizeLinear")) == (2, 1)
     assert error_of(found := model.predict(rows), rawserve.load(ranker, device="cpu").predict(rows)) < 0.1
     assert [model.predict([row])[0] for row in rows] == pytest.approx(found, abs=1e-6)
     weights = [each for each in onnx.load(out).graph.initializer if each.data_type == onnx.TensorProto.INT8]
@@ -135,6 +157,24 @@ def test_layers_inside_sequences_and_wrapped_models_lose_little(source, tmp_path
     assert_portable(out, rows, tolerance=0.05)
 
 
+@pytest.mark.parametrize(("options", "as_check"), [({"tables": "float16"}, iter), (BOTH, as_stream)])
+def test_a_standalone_file_may_have_fewer_bits_and_a_check_that_can_be_read_once(ranker, tmp_path, options, as_check):
+    lines = rm.compile(ranker, out := tmp_path / "out.onnx", standalone=True, check=as_check(ROWS), **options)
+    assert printed(lines, r"in stock ONNX Runtime, (\d+) rows") == len(ROWS)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.examples.json", "out.onnx"]
+    assert out.stat().st_size < 0.75 * ranker.stat().st_size
+    (program := Program(out)).replay()
+    assert 0 < error_of(program(ROWS), rawserve.load(ranker, device="cpu").predict(ROWS)) < 0.1
+
+
+def test_the_baseline_is_of_the_scores_that_the_smaller_file_gives(with_int8_network):
+    model = rawserve.load(with_int8_network[0], device="cpu")
+    baseline, scores = model.manifest.baseline, np.sort(model.predict(ROWS))
+    assert (baseline.rows, set(baseline.distributions)) == (len(ROWS), {"price", "outputs.score"})
+    gaps = np.abs(scores.reshape(100, 4) - np.array(baseline.distributions["outputs.score"].percentiles)[:, None])
+    assert gaps.min(1).max() < 1e-6
+
+
 def test_past_the_tolerance_nothing_is_written_and_the_costliest_pass_is_named(ranker, tmp_path):
     (out := tmp_path / "out.onnx").write_bytes(b"older")
     with pytest.raises(ExportError, match=r"past the tolerance of 0\.001.*--network cost most"):
@@ -152,36 +192,84 @@ def test_past_the_tolerance_nothing_is_written_and_the_costliest_pass_is_named(r
         ({"tables": "int8", "check": []}, "0 row.*needs 100"),
         ({"tables": "int8", "check": ROWS[:1] * 100}, "the same answer"),
         ({"tables": "int8", "check": ROWS, "tolerance": float("nan")}, "more than 0"),
+        ({"tables": "float16", "check": ROWS, "tolerance": 1e-9}, "--tables cost most .*, so leave it out$"),
+        ({"tables": "int8", "check": ROWS, "tolerance": 1e-9}, "or try float16$"),
         ({"context": ["user"], "tolerance": 0.1}, "is for --tables and --network"),
     ],
 )
 def test_bad_options_are_named(ranker, tmp_path, options, words):
-    with pytest.raises((rm.SpecError, InputError), match=words):
+    with pytest.raises((rm.SpecError, InputError, ExportError), match=words):
         rm.compile(ranker, tmp_path / "out.onnx", **options)
     assert not list(tmp_path.iterdir())
 
 
+def wrapped(folder, nodes, table=TABLE):
+    """A graph of `id` and `x`, in which `h` goes through a layer. The table is read behind an `Identity`."""
+    text = f"""g (int64[B] id, float[B] x) => (float[B] y) <int64[1] one = {{1}}> {{
+        alias = Identity(table) embedded = Gather(alias, id) column = Unsqueeze(x, one) {nodes}
+        inner = MatMul(h, weights) bent = Tanh(inner) y = ReduceSum<keepdims = 0>(bent, one) }}"""
+    model = onnx.parser.parse_model(HEADER + text)
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (table, TABLE[1:17] / 4), ("table", "weights")))
+    onnx.save(model, plain := folder / "plain.onnx")
+    vocabulary = {"vocabulary": {100 + at: at for at in range(1, len(table))}, "unknown_row": 0}
+    features = {"id": {"kind": "id", **vocabulary}, "x": {"kind": "number", "default": 1}}
+    with pytest.warns(UserWarning, match="unverified"):
+        rm.wrap(plain, {"features": features}, path := folder / "wrapped.onnx")
+    return path
+
+
 def test_a_table_that_the_type_cannot_hold_stays_as_it_is(tmp_path):
-    (model := Ranker()).encoder.table("user").weight.detach()[7, 0] = 1e6
-    rm.export(model, path := tmp_path / "model.onnx")
-    lines = rm.compile(path, tmp_path / "out.onnx", tables="float16", check=ROWS)
+    path = wrapped(tmp_path, "h = Add(embedded, column)", np.vstack([TABLE, TABLE[-1] * 1e6]))
+    lines = rm.compile(path, tmp_path / "out.onnx", tables="float16", check=WRAPPED_ROWS)
     assert sum("holds a number that float16 cannot" in line for line in lines) == 1
 
 
+def test_a_row_that_the_model_fails_on_gets_no_number_from_an_int8_network(tmp_path):
+    path = wrapped(tmp_path, "logarithm = Log(column) h = Add(embedded, logarithm)")
+    lines = rm.compile(path, out := tmp_path / "out.onnx", check=WRAPPED_ROWS, **BOTH)
+    assert "1 table(s)" in lines[1]
+    exact, smaller = (rawserve.load(each, device="cpu") for each in (path, out))
+    assert 0 < error_of(smaller.predict(WRAPPED_ROWS), exact.predict(WRAPPED_ROWS)) < 0.05
+    for model in (exact, smaller):
+        with pytest.raises(rawserve.ModelError, match="not finite"):
+            model.predict([{"id": 105, "x": -1}])
+
+
+def test_one_large_column_does_not_cost_the_others_their_precision(tmp_path, monkeypatch):
+    path = wrapped(tmp_path, "h = Mul(embedded, column)", TABLE * np.float32([40, *[1] * 15]) / 16)
+
+    def error():
+        lines = rm.compile(path, tmp_path / "out.onnx", network="int8", check=WRAPPED_ROWS, tolerance=1)
+        return printed(lines, r"y: error ([\d.e-]+)")
+
+    evened = error()
+    monkeypatch.setattr(calibration, "_UNEVEN", np.inf)
+    assert evened < error() / 2
+
+
+def test_a_check_of_unknown_ids_calibrates_nothing_and_is_doubted(tmp_path):
+    path, rows = wrapped(tmp_path, "h = Mul(embedded, column)"), [{"id": at, "x": 1} for at in range(-300, 0)]
+    lines = rm.compile(path, tmp_path / "out.onnx", tables="int8", check=rows + WRAPPED_ROWS[:100])
+    assert "75% of the values of 'id' are unknown" in lines[-1].replace('"', "'")
+    draft = Draft(path, manifest := rawserve.load(path, device="cpu").manifest)
+    with pytest.raises(InputError, match="no number but 0"):
+        network.NetworkPass().apply(draft, [Reader(manifest.signature()).read_rows(rows)])
+
+
 def test_rows_with_the_label_give_the_score_before_and_after(tmp_path):
-    rows = [row | {"click": int(row["item"] % 2 == 0)} for row in make_rows(1500, 3)]
-    (data := tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    succeed("train", data, "--label", "click", "--out", model := tmp_path / "model.onnx")
+    rows = trained(model := tmp_path / "model.onnx") * 3
+    label, labels = rawserve.load(model).manifest.label, np.arange(len(rows)) % 7 < 3
+    labelled = [row | {label.column: label.classes[int(each)]} for row, each in zip(rows, labels, strict=True)]
+    labelled.append(rows[0] | {label.column: "maybe"})
+    (data := tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in labelled))
     output = succeed(
         "compile", model, "--tables", "int8", "--check", data, "--out", out := tmp_path / "out.onnx"
     ).output
-    labels = np.array([row["click"] for row in rows], bool)
+    assert "the score leaves out 1 row(s)" in output
     for when, path in (("before", model), ("after", out)):
-        scores = np.array(rawserve.load(path).predict(rows, ignore_unknown=True))
-        auc = np.mean(scores[labels, None] > scores[~labels])
-        assert printed([output], rf"{when}, against .click. on 1,500 row\(s\): AUC ([\d.]+)") == pytest.approx(
-            auc, abs=1e-3
-        )
+        scores = np.array(rawserve.load(path).predict(rows))
+        auc = np.mean(np.sign(np.round(scores[labels, None] - scores[~labels], 6)) + 1) / 2
+        assert printed([output], rf"{when}, against .+ on 120 row\(s\): AUC ([\d.]+)") == pytest.approx(auc, abs=1e-3)
 
 
 def test_int8_tables_are_widened_on_the_gpu_with_no_wait(ranker, tmp_path):
