@@ -42,7 +42,7 @@ def compile(
             inputs and their outputs go beside it, in `NAME.examples.json`.
         check: Rows of your own, as requests to the new file would have them, in any form that `catalogue` takes.
         tolerance: The most that `tables` and `network` may cost: an output's root mean square error, as a share of its
-            standard deviation. By default it is 0.1.
+            standard deviation, or the share of labels that change. By default it is 0.1.
 
     Returns:
         The lines that `rawmodel compile` prints: each pass's effect on size, time and error.
@@ -50,7 +50,7 @@ def compile(
     Raises:
         SpecError: If the options do not fit the model.
         InputError: If the catalogue or the check holds a bad value, a key is missing or repeated, or the check has too
-            few rows.
+            few different rows.
         ExportError: If the new file would give other answers.
 
     Examples:

@@ -1,6 +1,6 @@
 """The range that 8 bits must cover at each layer's input, from the user's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rawmodel.compiling.draft import Draft
 from rawmodel.compiling.trials import PartRunner
-from rawserve._core import Columns
+from rawserve.signature.features import Tensors
 
 _UNEVEN = 8
 """Columns that differ by less than this factor gain too little to pay for a multiplication."""
@@ -32,12 +32,11 @@ class Range(NamedTuple):
         return self if excess.max() < _UNEVEN else Range(self.ends * (factors := excess**-0.5), factors)
 
 
-def find_ranges(draft: Draft, inputs: Sequence[tuple[ir.Value, int]], samples: Sequence[Columns]) -> list[Range]:
+def find_ranges(draft: Draft, inputs: Sequence[tuple[ir.Value, int]], batches: Iterable[Tensors]) -> list[Range]:
     """`inputs` are values, each with the size of its last axis."""
-    runner, signature = PartRunner(draft, [value for value, _ in inputs]), draft.manifest.signature()
+    runner = PartRunner(draft, [value for value, _ in inputs])
     ranges = [Range(np.zeros((2, width), np.float32)) for _, width in inputs]
-    for sample in samples:
-        found = runner.run(signature.collate(sample).tensors)
+    for found in map(runner.run, batches):
         for (value, width), (ends, _) in zip(inputs, ranges, strict=True):
             rows = np.vstack([ends, np.nan_to_num(found[value].reshape(-1, width), posinf=0, neginf=0)])
             ends[:] = rows.min(axis=0), rows.max(axis=0)

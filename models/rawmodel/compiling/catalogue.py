@@ -18,7 +18,8 @@ from rawmodel.graph.embeddings import TablePlace, embed
 from rawmodel.graph.lookups import look_up
 from rawserve._core import Columns
 from rawserve.artifact.errors import ModelError
-from rawserve.artifact.manifest import CATALOGUE_KEY, Catalogue
+from rawserve.artifact.manifest import CATALOGUE_KEY, Catalogue, Manifest
+from rawserve.artifact.parameters import rankable
 from rawserve.artifact.rewriting.builder import Builder
 from rawserve.signature.cutting import BatchLimits, Piece, cut
 from rawserve.signature.features import Tensors
@@ -58,7 +59,8 @@ class CataloguePass:
         return [
             f"{len(items):,} items take {stored_bytes / len(items):,.0f} bytes each, for {', '.join(names)}",
             f"columns that it did not use: {', '.join(items.unused) or 'none'}",
-            f"requests send {items.key.name}, and still send: {', '.join(left) or 'nothing else'}",
+            f"requests send {items.key.name} ({items.key.kind}), and still send: {', '.join(left) or 'nothing else'}",
+            _can_retrieve(draft.manifest),
         ]
 
     def _pays(self, inputs: int, outputs: int) -> bool:
@@ -75,6 +77,12 @@ class CataloguePass:
             validation_unknown_rates={at: x for at, x in manifest.validation_unknown_rates.items() if at not in names},
             training_missing_rates={at: x for at, x in manifest.training_missing_rates.items() if at not in names},
         )
+
+
+def _can_retrieve(manifest: Manifest) -> str:
+    if others := manifest.per_item_features():
+        return f"it cannot retrieve, since neither the context nor the catalogue has {', '.join(others)}"
+    return "it can retrieve" if rankable(manifest.outputs) else "it cannot retrieve, since no output is a score"
 
 
 def _remove_features(draft: Draft, inputs: Sequence[ir.Value]) -> None:

@@ -38,8 +38,10 @@ class Items:
     def __init__(
         self, source: Any, key: str, features: Sequence[AnyFeature], dialect: Dialect, spool: IO[bytes]
     ) -> None:
+        if hasattr(source, "iloc") and key in source.index.names and key not in source.columns:
+            source = source.reset_index(key)
         source, by_name = source if is_stored(source) else list(source), {each.name: each for each in features}
-        columns, holds_ids = _survey(source, key, list(by_name), dialect)
+        columns, holds_ids, has_cells = _survey(source, key, list(by_name), dialect)
         own = [each for each in features if each.name in columns]
         if not own:
             raise SpecError(f"no column of the catalogue is a feature; the model's are {', '.join(map(show, by_name))}")
@@ -48,6 +50,8 @@ class Items:
         self._spool, self._spans, self._firsts, self._places = spool, list[tuple[int, int]](), [0], list[Chunk]()
         is_closed = any(each.required for each in own)
         feature = _key_feature(key, by_name.get(key), holds_ids)
+        if has_cells and isinstance(feature, Category):  # A text file's cells are tidied, so a request's key must be.
+            feature = msgspec.structs.replace(feature, tidy=True)
         self._read(source, feature, dialect, is_closed)
         self._refuse_repeats(feature)
         taken = set(self.keys.tolist())
@@ -125,18 +129,18 @@ def check_weights(features: Sequence[AnyFeature], names: set[str], where: str) -
             )
 
 
-def _survey(source: Any, key: str, features: list[str], dialect: Dialect) -> tuple[dict[str, None], bool]:
-    """The catalogue's columns, and whether all its keys are integers."""
-    columns, holds_ids, origin = dict[str, None](), True, "the catalogue"
+def _survey(source: Any, key: str, features: list[str], dialect: Dialect) -> tuple[dict[str, None], bool, bool]:
+    """The catalogue's columns, whether all its keys are integers, and whether any is a cell of a text file."""
+    columns, holds_ids, has_cells, origin = dict[str, None](), True, False, "the catalogue"
     for chunk in iter_chunks(source, [key, *features], dialect, only={key}):
-        columns, origin = columns | dict.fromkeys(chunk.names), chunk.origin
+        columns, has_cells, origin = columns | dict.fromkeys(chunk.names), has_cells or chunk.untyped, chunk.origin
         if holds_ids and key not in features:
             holds_ids = all(_is_id(value, chunk.untyped) for value in chunk.column(key).values() if value is not None)
     if not columns:
         raise InputError("the catalogue has no rows")
     if key not in columns:
         raise no_such_column(key, columns, origin)
-    return columns, holds_ids
+    return columns, holds_ids, has_cells
 
 
 def _is_id(value: Any, is_cell: bool) -> bool:
@@ -150,7 +154,10 @@ def _key_feature(name: str, feature: AnyFeature | None, holds_ids: bool) -> Id |
     if feature is None:
         return (Id if holds_ids else Category)(name=name, tensor=name)
     if not isinstance(feature, Id | Category):
-        raise SpecError(f"the key {name!r} is a feature of the kind {feature.kind}; a key must be an id or a category")
+        raise SpecError(
+            f"the key {name!r} is a feature of the kind {feature.kind}; a key must be an id or a category, so copy "
+            "its column under another name and make that the key, or train it with `kind: id`"
+        )
     cleaning: dict[str, Any] = {option: getattr(feature, option) for option in ("tidy", "lower", "missing_values")}
     return type(feature)(name=name, tensor=feature.tensor, **cleaning)
 

@@ -5,7 +5,7 @@ alone, since it would copy every table several times.
 """
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from rawmodel.compiling.calibration import Range, find_ranges
 from rawmodel.compiling.calls import array_of
 from rawmodel.compiling.draft import Draft
 from rawmodel.compiling.finiteness import is_always_finite
+from rawmodel.compiling.items import Items
+from rawmodel.compiling.shortlists import with_every_key
 from rawmodel.drafts import writing_temporary
 from rawmodel.errors import ExportError, SpecError
 from rawserve._core import Columns
@@ -26,6 +28,7 @@ from rawserve.artifact.rewriting.builder import Builder
 from rawserve.artifact.rewriting.edits import inputs_of, replace
 from rawserve.artifact.workload import NETWORK_KEY
 from rawserve.signature.errors import InputError
+from rawserve.signature.features import Tensors
 
 _LEAST_WIDTH = 16
 """A layer with fewer inputs or outputs gains nothing. It is often the last, whose error goes straight to the score."""
@@ -45,17 +48,29 @@ class _Layer(NamedTuple):
 
 
 class NetworkPass:
+    """It also calibrates on each of the `items`, since a retrieval scores those that no log holds yet."""
+
     name = "network"
+
+    def __init__(self, items: Items | None) -> None:
+        self._items = items
 
     def apply(self, draft: Draft, samples: Sequence[Columns]) -> list[str]:
         draft.remove_unused()
         if not (layers := list(filter(None, map(_as_layer, draft.graph)))):
             raise SpecError(f"the model has no linear layer of {_LEAST_WIDTH} by {_LEAST_WIDTH} or more for int8")
-        ranges = _calibrate(draft, layers, samples)
+        ranges = _calibrate(draft, layers, self._batches(draft, samples))
         _splice(draft, layers, ranges, _quantise(_side_by_side(draft, layers, ranges), ranges).graph)
         draft.model.metadata_props[NETWORK_KEY] = "int8"
         shapes = ", ".join("{} by {}".format(*layer.weights.shape) for layer in layers)
         return [f"{len(layers)} layer(s) are int8, calibrated on {sum(map(len, samples)):,} rows: {shapes}"]
+
+    def _batches(self, draft: Draft, samples: Sequence[Columns]) -> Iterator[Tensors]:
+        signature = draft.manifest.signature()
+        yield from (batches := [signature.collate(each).tensors for each in samples])
+        if self._items:
+            (key,) = draft.inputs_of(self._items.key.name)
+            yield from with_every_key(batches, str(key.name), self._items.keys)
 
 
 def _as_layer(node: ir.Node) -> _Layer | None:
@@ -73,9 +88,9 @@ def _as_layer(node: ir.Node) -> _Layer | None:
     return _Layer(node, weights, added=added)
 
 
-def _calibrate(draft: Draft, layers: Sequence[_Layer], samples: Sequence[Columns]) -> list[Range]:
+def _calibrate(draft: Draft, layers: Sequence[_Layer], batches: Iterator[Tensors]) -> list[Range]:
     """A layer that another feeds is not evened, since its input never leaves 8 bits."""
-    ranges = find_ranges(draft, [(each.input, len(each.weights)) for each in layers], samples)
+    ranges = find_ranges(draft, [(each.input, len(each.weights)) for each in layers], batches)
     fed = {_layer_after(each.node, layers) for each in layers}
     for layer, (ends, _) in zip(layers, ranges, strict=True):
         if not ends.any():

@@ -14,6 +14,7 @@ import msgspec
 from rawmodel.compiling.catalogue import CataloguePass
 from rawmodel.compiling.check import Check
 from rawmodel.compiling.context import ContextPass
+from rawmodel.compiling.coverage import doubts_about
 from rawmodel.compiling.items import Items
 from rawmodel.compiling.network import NetworkPass
 from rawmodel.compiling.options import Options, check_options, check_overlap
@@ -57,7 +58,9 @@ def _run_passes(path: Path, out: Path, options: Options, say: Callable[[str], No
     check_options(source, options)
     with ExitStack() as stack:
         items = _read_catalogue(source, options, stack)
-        exact, lossy = list(_exact_passes(options, items)), list(_lossy_passes(options))
+        for doubt in doubts_about(items, source) if items else ():
+            say(f"warning: in the catalogue, {doubt}")
+        exact, lossy = list(_exact_passes(options, items)), list(_lossy_passes(options, items))
         final = stack.enter_context(replacing_model(out))
         # Beside the result, since the system's temporary folder may be too small for a model.
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=final.parent)))
@@ -115,12 +118,12 @@ def _exact_passes(options: Options, items: Items | None) -> Iterator[Pass]:
         yield CataloguePass(items)
 
 
-def _lossy_passes(options: Options) -> Iterator[Pass]:
+def _lossy_passes(options: Options, items: Items | None) -> Iterator[Pass]:
     """The network comes last, so that it is calibrated on what it will get."""
     if options.tables:
         yield TablesPass(options.tables)
     if options.network:
-        yield NetworkPass()
+        yield NetworkPass(items)
 
 
 def _lose_precision(

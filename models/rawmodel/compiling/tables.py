@@ -52,7 +52,7 @@ class TablesPass:
                     f"{stays}, because the {readers.others[0].op_type} node {readers.others[0].name!r} reads it"
                 )
             elif not max(array.max(), -array.min()) <= _LARGEST[self._stored]:
-                lines.append(f"{stays}, because it holds a number that {self._stored} cannot")
+                lines.append(f"{stays}, because it holds NaN, or a number too large for {self._stored}")
             else:
                 _replace(table, smaller := self._convert(array), readers, array.shape[1])
                 before, after, count = before + array.nbytes, after + smaller.nbytes, count + 1

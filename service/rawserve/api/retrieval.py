@@ -33,7 +33,7 @@ def add_retrieval_routes(router: APIRouter, service: Service) -> None:
         watcher = asyncio.create_task(watch_client(request.receive, job))
         try:
             with service.counting_failure(job):
-                check_query(request.scope["query_string"])
+                check_query(request.scope["query_string"], Query._fields)
                 if (encoding := job.headers.get(CONTENT_ENCODING, b"")) or len(body) >= LARGE_BYTES:
                     query = await asyncio.to_thread(_read_query, body, encoding, service.settings)
                 else:

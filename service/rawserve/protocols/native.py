@@ -1,5 +1,6 @@
 """The service's own protocol, `POST /predict`, which TF Serving's differs from only a little."""
 
+from collections.abc import Collection
 from functools import partial
 from urllib.parse import unquote
 
@@ -11,9 +12,10 @@ from rawserve.serving.versions import ModelVersion
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.refusals import PARAMETER_NAMES
 
+_IN_THE_BODY = "it goes in the body"
 _MISPLACED_IN_A_QUERY = {
     **dict.fromkeys(PARAMETER_NAMES, 'it goes in the body\'s "parameters"'),
-    **dict.fromkeys(("context", "parameters"), "it goes in the body"),
+    **dict.fromkeys(("context", "parameters"), _IN_THE_BODY),
     **dict.fromkeys(("model", "model_name", "version", "model_version"), "name it in the path"),
 }
 
@@ -43,8 +45,12 @@ class NativeDecoder:
         return self._reader.sent_rows(body, self._tensorflow, wanted)
 
 
-def check_query(query: bytes) -> None:
-    """Nothing reads a prediction's query string. Gateways add keys of their own, so only ours are refused there."""
+def check_query(query: bytes, body_keys: Collection[str] = ()) -> None:
+    """Nothing reads a prediction's query string. Gateways add keys of their own, so only ours are refused there.
+
+    `body_keys` are those that this route takes at the top of its body.
+    """
     for pair in query.split(b"&"):
-        if remedy := _MISPLACED_IN_A_QUERY.get((key := unquote(pair.partition(b"=")[0])).lower()):
+        name = (key := unquote(pair.partition(b"=")[0])).lower()
+        if remedy := _IN_THE_BODY if name in body_keys else _MISPLACED_IN_A_QUERY.get(name):
             raise InputError(f"{show(key)} is not read here; {remedy}", "the query string")

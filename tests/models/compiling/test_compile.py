@@ -31,8 +31,9 @@ def test_command_reads_any_data_file_and_says_what_requests_send(shop, items, tm
     (rows := tmp_path / "rows.jsonl").write_text(json.dumps(USER | {"item": 5}))
     flags = ["--context=user,seen", f"--catalogue={file}", "--key=item", f"--check={rows}", f"--out={out}"]
     done = CliRunner().invoke(rawmodel.cli.app, ["compile", str(shop), *flags], catch_exceptions=False)
-    for words in ("300 items take 32 bytes", "did not use: stock", "still send: user, seen", "check: 1 rows"):
+    for words in ("300 items take 32 bytes", "did not use: stock", "still send: user, seen", "it can retrieve"):
         assert words in done.output
+    assert ("check: 1 rows" in done.output, "warning" in done.output) == (True, False)
     found = load(out).predict([{"item": item["item"]} for item in items], context=USER)
     assert found == pytest.approx(load(shop).predict(items, context=USER), abs=1e-5)
     assert out.stat().st_size < shop.stat().st_size - 300 * 64 * 2, "the items' table is still there"
@@ -64,6 +65,23 @@ def test_keys_are_compared_clean_and_come_back_as_they_were_spelt(shop, items, t
     assert load(out).retrieve(USER, top_k=5, exclude=sent[:1])["items"] == spelt[1:]
 
 
+def test_a_key_of_a_text_file_is_found_as_that_file_spelt_it(shop, tmp_path):
+    (file := tmp_path / "items.csv").write_text("sku,item\n1.0,3\n2.0,50\n3.5,9\n")
+    rm.compile(shop, out := tmp_path / "out.onnx", context=[*USER, "brand", "title"], catalogue=file, key="sku")
+    assert load(out).retrieve(USER, top_k=3, exclude=["2.0", "3.5"])["items"] == ["1.0"]
+    assert load(out).predict([{"sku": "1.0"}, {"sku": "2"}]) == pytest.approx(
+        load(shop).predict([{"item": 3}, {"item": 50}]), abs=1e-5
+    )
+
+
+def test_a_catalogue_that_the_model_mostly_does_not_know_gets_a_warning(shop, items, tmp_path):
+    frame = pd.DataFrame(items).assign(brand=["A", "new", "new", "new"] * 75).set_index("item")
+    lines = rm.compile(shop, tmp_path / "out.onnx", catalogue=frame, key="item")
+    (warning,) = (line for line in lines if line.startswith("warning"))
+    assert '75% of the values of "brand" are unknown' in warning
+    assert lines[-1].endswith("neither the context nor the catalogue has user, seen")
+
+
 def test_unknown_key_is_refused_if_an_items_feature_is_required(tmp_path):
     spec = {"features": {"x": {"kind": "number"}}}
     rm.wrap(save_doubling(tmp_path), spec, wrapped := tmp_path / "wrapped.onnx")
@@ -92,6 +110,7 @@ def save_doubling(folder):
         ({"context": ["brand"], "catalogue": [{"item": 1, "brand": "A"}], "key": "item"}, "'brand' is in both"),
         ({"catalogue": [{"sku": 1, "stock": 2}], "key": "sku"}, "no column of the catalogue is a feature"),
         ({"catalogue": [{"item": 1}], "key": "itme"}, "itme"),
+        ({"catalogue": [{"item": at, "brand": None} for at in (1, 2)], "key": "item"}, "brand.*empty in every row"),
         ({"catalogue": [], "key": "item"}, "no rows"),
         ({"catalogue": [{"item": 1}, {"brand": "A"}], "key": "item"}, "row 2.*the key is missing"),
         (

@@ -15,7 +15,7 @@ import torch
 
 import rawmodel as rm
 import rawserve
-from rawmodel.compiling import calibration, network, tables
+from rawmodel.compiling import calibration, network, proof, tables
 from rawmodel.compiling.draft import Draft
 from rawmodel.errors import ExportError
 from rawserve.artifact.workload import reason_for_cpu
@@ -149,6 +149,7 @@ def test_layers_inside_sequences_and_wrapped_models_lose_little(source, tmp_path
     (model, rows), out = source, tmp_path / "out.onnx"
     monkeypatch.setattr(tables, "_LEAST_NUMBERS", 1)
     monkeypatch.setattr(network, "_LEAST_WIDTH", 4)
+    monkeypatch.setattr(proof, "_LEAST_DIFFERENT_ANSWERS", 2)
     options = {"tables": "int8", "check": [dict.fromkeys(model.signature.positions) | row for row in rows] * 5}
     has_tables = "lightgbm" not in model.path.parent.name
     has_layers = has_tables and not model.path.parent.name.startswith(("wrapped_sequence", "every_kind"))
@@ -190,7 +191,8 @@ def test_past_the_tolerance_nothing_is_written_and_the_costliest_pass_is_named(r
         ({"network": "float16", "check": ROWS}, "must be int8"),
         ({"network": "int8", "check": ROWS[:199]}, "199 row.*needs 200"),
         ({"tables": "int8", "check": []}, "0 row.*needs 100"),
-        ({"tables": "int8", "check": ROWS[:1] * 100}, "the same answer"),
+        ({"tables": "int8", "check": ROWS[:1] * 100}, "get 1 different answer"),
+        ({"network": "int8", "check": ROWS[:2] * 150}, "get 2 different answer"),
         ({"tables": "int8", "check": ROWS, "tolerance": float("nan")}, "more than 0"),
         ({"tables": "float16", "check": ROWS, "tolerance": 1e-9}, "--tables cost most .*, so leave it out$"),
         ({"tables": "int8", "check": ROWS, "tolerance": 1e-9}, "or try float16$"),
@@ -203,11 +205,12 @@ def test_bad_options_are_named(ranker, tmp_path, options, words):
     assert not list(tmp_path.iterdir())
 
 
-def wrapped(folder, nodes, table=TABLE):
+def wrapped(folder, nodes, table=TABLE, outputs="float[B] y"):
     """A graph of `id` and `x`, in which `h` goes through a layer. The table is read behind an `Identity`."""
-    text = f"""g (int64[B] id, float[B] x) => (float[B] y) <int64[1] one = {{1}}> {{
+    text = f"""g (int64[B] id, float[B] x) => ({outputs}) <int64[1] one = {{1}}> {{
         alias = Identity(table) embedded = Gather(alias, id) column = Unsqueeze(x, one) {nodes}
-        inner = MatMul(h, weights) bent = Tanh(inner) y = ReduceSum<keepdims = 0>(bent, one) }}"""
+        inner = MatMul(h, weights) best = ArgMax<axis = 1, keepdims = 0>(inner)
+        bent = Tanh(inner) y = ReduceSum<keepdims = 0>(bent, one) }}"""
     model = onnx.parser.parse_model(HEADER + text)
     model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (table, TABLE[1:17] / 4), ("table", "weights")))
     onnx.save(model, plain := folder / "plain.onnx")
@@ -221,7 +224,7 @@ def wrapped(folder, nodes, table=TABLE):
 def test_a_table_that_the_type_cannot_hold_stays_as_it_is(tmp_path):
     path = wrapped(tmp_path, "h = Add(embedded, column)", np.vstack([TABLE, TABLE[-1] * 1e6]))
     lines = rm.compile(path, tmp_path / "out.onnx", tables="float16", check=WRAPPED_ROWS)
-    assert sum("holds a number that float16 cannot" in line for line in lines) == 1
+    assert sum("too large for float16" in line for line in lines) == 1
 
 
 def test_a_row_that_the_model_fails_on_gets_no_number_from_an_int8_network(tmp_path):
@@ -247,16 +250,44 @@ def test_one_large_column_does_not_cost_the_others_their_precision(tmp_path, mon
     assert evened < error() / 2
 
 
+def test_an_output_of_labels_is_held_to_the_tolerance_beside_one_of_scores(tmp_path):
+    path = wrapped(tmp_path, "h = Add(embedded, column) z = Neg(x)", outputs="float[B] z, int64[B] best")
+    rows = [row | {"x": 1000 * row["x"] * (at % 9 == 0) + at / 999} for at, row in enumerate(WRAPPED_ROWS)]
+    with pytest.raises(ExportError, match="output 'best' has an error"):
+        rm.compile(path, tmp_path / "out.onnx", network="int8", check=rows)
+
+
+def test_an_int8_network_covers_the_items_that_the_check_lacks(tmp_path):
+    path = wrapped(tmp_path, "h = Mul(embedded, column)", TABLE * np.float32([0.1] * 97 + [0.5] * 3)[:, None])
+    items, check = [{"id": at} for at in range(101, 200)], [row for row in WRAPPED_ROWS * 2 if row["id"] < 197]
+    rm.compile(
+        path, out := tmp_path / "out.onnx", context=["x"], catalogue=items, key="id", network="int8", check=check
+    )
+    found, expected = (
+        rawserve.load(each, device="cpu").predict(items[-3:], context={"x": 1.5}) for each in (out, path)
+    )
+    assert found == pytest.approx(expected, abs=0.05)
+
+
+def test_the_error_within_a_request_counts_where_the_context_sets_most_of_the_score(tmp_path):
+    path = wrapped(tmp_path, "h = Add(embedded, column)", TABLE * np.float32([1] * 17 + [0.01] * 83)[:, None])
+    options = {"network": "int8", "check": [{"id": 117 + at % 83, "x": at / 200} for at in range(400)]}
+    rm.compile(path, tmp_path / "out.onnx", **options)
+    with pytest.raises(ExportError, match=r"error of [\d.]+ within a request"):
+        rm.compile(path, tmp_path / "out.onnx", context=["x"], **options)
+
+
 def test_a_check_of_unknown_ids_calibrates_nothing_and_is_doubted(tmp_path):
     path, rows = wrapped(tmp_path, "h = Mul(embedded, column)"), [{"id": at, "x": 1} for at in range(-300, 0)]
     lines = rm.compile(path, tmp_path / "out.onnx", tables="int8", check=rows + WRAPPED_ROWS[:100])
     assert "75% of the values of 'id' are unknown" in lines[-1].replace('"', "'")
     draft = Draft(path, manifest := rawserve.load(path, device="cpu").manifest)
     with pytest.raises(InputError, match="no number but 0"):
-        network.NetworkPass().apply(draft, [Reader(manifest.signature()).read_rows(rows)])
+        network.NetworkPass(None).apply(draft, [Reader(manifest.signature()).read_rows(rows)])
 
 
-def test_rows_with_the_label_give_the_score_before_and_after(tmp_path):
+def test_rows_with_the_label_give_the_score_before_and_after(tmp_path, monkeypatch):
+    monkeypatch.setattr(proof, "_LEAST_DIFFERENT_ANSWERS", 2)
     rows = trained(model := tmp_path / "model.onnx") * 3
     label, labels = rawserve.load(model).manifest.label, np.arange(len(rows)) % 7 < 3
     labelled = [row | {label.column: label.classes[int(each)]} for row, each in zip(rows, labels, strict=True)]

@@ -73,6 +73,7 @@ def test_requests_that_share_batches_or_are_split_get_their_own_users_answers(se
         ("/retrieve", {}, 400, "top_k: is missing"),
         ("/retrieve", {"top_k": 0}, 400, "top_k"),
         ("/retrieve", {"top_k": 10**6}, 413, "--max-request-rows"),
+        ("/retrieve?exclude=5", {"top_k": 1}, 400, '"exclude" is not read here; it goes in the body'),
         ("/retrieve", [1], 400, "not an object"),
         ("/retrieve", {"top_k": 1, "exlude": []}, 400, '"exclude"'),
         ("/retrieve", {"top_k": 1, "exclude": 5}, 400, "exclude: 5 is not a list"),

@@ -128,7 +128,7 @@ class Registry:
         if name is None:
             raise UnknownModelError(
                 f"several models are served ({', '.join(self.names)}); "
-                "post to /models/NAME/predict, or set --default-model"
+                "post to /models/NAME/predict or /models/NAME/retrieve, or set --default-model"
             )
         if name not in self.names:
             raise UnknownModelError(f"no model is named {show(name)}; the models are {', '.join(self.names)}")
