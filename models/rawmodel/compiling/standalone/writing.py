@@ -13,7 +13,7 @@ from onnx_ir.passes import common as passes
 from rawmodel.compiling.draft import Draft
 from rawmodel.compiling.standalone import examples
 from rawmodel.compiling.standalone.check import StockCheck
-from rawmodel.compiling.standalone.inputs import check_features, fed_features
+from rawmodel.compiling.standalone.inputs import Keys, check_features, fed_features
 from rawmodel.compiling.standalone.nodes import FeatureNodes
 from rawmodel.compiling.standalone.operators import JOINING_OPSET, Operators
 from rawmodel.compiling.standalone.rows import awkward_rows, ordinary_batches
@@ -24,15 +24,14 @@ from rawmodel.graph.saving import remove_manifest, save
 from rawmodel.readers.cleaning import chunks_with
 from rawmodel.readers.dialect import Dialect
 from rawserve.artifact.devices import choose_device
-from rawserve.artifact.manifest import FORMAT, FUNCTION_DOMAIN
+from rawserve.artifact.manifest import FORMAT, FUNCTION_DOMAIN, PRIVATE_PREFIX
 from rawserve.artifact.model import Model
+from rawserve.artifact.repairs.apply import repaired
 from rawserve.signature.errors import show
 from rawserve.signature.features import Category, Feature, Id
 from rawserve.signature.samples import Row
 
 _EXAMPLE_BATCHES, _AWKWARD_EXAMPLES = 3, 8
-Keys = Mapping[str, Sequence[str]]
-"""By feature, the strings that the model knows."""
 
 
 def write_standalone(
@@ -54,6 +53,8 @@ def write_standalone(
         agreeing, differing = _try_awkward_rows(source, check, keys, batches[0][0])
         for line in (*_missing_values(fed), *_differences(source.signature.features, keys, differing)):
             say(f"  {line}")
+        if context := source.manifest.context:
+            say(f"  the input {context.tensor} is optional; with it, feed {', '.join(context.features)} once a request")
         if rows is not None:
             count, difference = check.on_rows(chunks_with(rows, list(source.signature.positions), dialect))
             say(f"check: in stock ONNX Runtime, {count:,} rows differ by {difference:.1e} at most")
@@ -79,13 +80,13 @@ def _write(source: Model, final: Path, out: Path) -> tuple[list[Feature], Keys]:
     if joining := next(filter(is_keras_text, features), None):
         model = _with_joining_opset(model, joining)
     graph, op, by_name = model.graph, Operators(model.graph), {each.name: each for each in model.graph.inputs}
-    fed = fed_features(features, taken=(str(each.name) for each in graph.outputs))
     olds = [[by_name[name] for name in each.tensor_shapes] for each in features]
     keys = {
         each.name: list(dict.fromkeys([*keys_of(inputs[0]), *map(str, each.choices or ())]))
         for each, inputs in zip(features, olds, strict=True)
         if each.tensor_dtype == "string"
     }
+    fed = fed_features(features, keys, taken=(str(each.name) for each in graph.outputs))
     optional = [each for each in graph.inputs if each.is_initializer()]
     graph.inputs.clear()
     for feature, own, old_inputs in zip(features, fed, olds, strict=True):
@@ -96,19 +97,36 @@ def _write(source: Model, final: Path, out: Path) -> tuple[list[Feature], Keys]:
     graph.sort()
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
+    _name_subgraphs_apart(graph)
     remove_manifest(final, save(model, source.manifest, final, out))
     return fed, keys
 
 
 def _without_service_parts(source: Model) -> ir.Model:
     """It counts no unknown values and has no functions. Only a declared context keeps its optional input."""
-    draft = Draft(source.path.resolve(), source.manifest)
+    draft = Draft(_as_it_is_run(source.path.resolve()), source.manifest)
     draft.counted.clear()
     draft.drop_spreads(source.signature.positions)
     draft.finish()
     passes.InlinePass()(draft.model)
     draft.model.opset_imports.pop(FUNCTION_DOMAIN, None)
     return draft.model
+
+
+def _as_it_is_run(path: Path) -> ir.Model:
+    """With the repairs that the service makes at load, since nothing else will."""
+    if isinstance(graph := repaired(path), Path):
+        return ir.load(graph)
+    model = ir.from_proto(onnx.load_from_string(graph))
+    ir.external_data.set_base_dir(model.graph, path.parent)
+    return model
+
+
+def _name_subgraphs_apart(graph: ir.Graph) -> None:
+    """`NameFixPass` lets one reuse the name of a later value, which ONNX Runtime may sort before it and then refuse."""
+    for at, inner in enumerate(graph.subgraphs()):
+        for value in {*inner.inputs, *inner.initializers.values(), *(each for node in inner for each in node.outputs)}:
+            value.name = value.name and f"{PRIVATE_PREFIX}{at}_{value.name}"
 
 
 def _with_joining_opset(model: ir.Model, feature: Feature) -> ir.Model:
@@ -124,12 +142,11 @@ def _with_joining_opset(model: ir.Model, feature: Feature) -> ir.Model:
 
 
 def _try_awkward_rows(source: Model, check: StockCheck, keys: Keys, base: Row) -> tuple[list[Row], dict[str, Any]]:
-    """A few rows that agree and would not in another locale, and for each feature a value that differs."""
+    """A few rows that agree here and may not elsewhere, and for each feature a value that differs."""
     features, agreeing, differing = source.signature.features, list[Row](), dict[str, Any]()
     for feature in features:
         same, others = check.on_awkward_rows(feature, awkward_rows(features, feature, keys.get(feature.name, ()), base))
-        cased = (row for row in same if not (text := str(row[feature.name])).isascii() and text != text.lower())
-        agreeing += list(cased)[-2:]
+        agreeing += examples.telling_rows(feature.name, same)
         differing |= {feature.name: others[0][feature.name]} if others else {}
     return agreeing[:_AWKWARD_EXAMPLES], differing
 
@@ -145,7 +162,7 @@ def _missing_values(fed: Sequence[Feature]) -> Iterator[str]:
 def _differences(features: Sequence[Feature], keys: Keys, differing: Mapping[str, Any]) -> Iterator[str]:
     names = defaultdict(list)
     for feature in features:
-        for words in what_is_left(feature, bool(keys.get(feature.name))):
+        for words in what_is_left(feature, keys.get(feature.name, ())):
             names[words].append(feature.name)
     yield from (f"{', '.join(each)} may differ on {words}" for words, each in names.items())
     yield from (f"{name} does differ on {value!a}" for name, value in differing.items())
