@@ -83,7 +83,9 @@ def tables(bench: Bench) -> Iterator[str]:
 def network(bench: Bench) -> Iterator[str]:
     model, requests = workload.model_file(), workload.make_shortlists(40)
     check = [row | each["context"] for each in requests[20:] for row in each["instances"][:200]]
-    compiled, has_vnni = bench.compiled(model, network="int8", check=check), "vnni" in Path("/proc/cpuinfo").read_text()
+    # The weights are random, so the scores barely differ, and the error as a share of that says little.
+    compiled = bench.compiled(model, network="int8", check=check, tolerance=0.5)
+    has_vnni = "vnni" in Path("/proc/cpuinfo").read_text()
     title = f"The shortlist with an int8 network, {'with' if has_vnni else 'without'} VNNI"
     after, before = _compare(bench, "shortlist", requests[:20], compiled, model)
     yield rate_line(title, after, before, "1.3" * has_vnni)

@@ -51,7 +51,11 @@ impl Pool {
         let bags = lists[0].len();
         ensure!(lists.iter().all(|list| list.len() == bags), "its lists have different numbers of bags");
         let rows = if spread.is_empty() { bags } else { spread.len() / count };
-        ensure!(rows >= bags && spread.len() % count == 0, "the spread has {} entries for {bags} bags", spread.len());
+        ensure!(
+            rows >= bags && spread.len().is_multiple_of(count),
+            "the spread has {} entries for {bags} bags",
+            spread.len()
+        );
 
         let outputs = (0..count).map(|_| call.unwritten_output::<f32>(&[rows as i64, table.width as i64]));
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
