@@ -34,7 +34,8 @@ def compile_model(
 
     With --standalone, write a file that needs no rawserve.
     """
-    from rawmodel.compiling.pipeline import Options, compile_file
+    from rawmodel.compiling.options import Options
+    from rawmodel.compiling.pipeline import compile_file
 
     check_output(out, model, *catalogue or (), *check or ())
     dialect = make_dialect(encoding, delimiter, columns, no_quotes)
