@@ -2,7 +2,7 @@
 
 python models/recipes/daily_retraining.py ml-latest-small work
 
-It fills the new folder `work`, and prints the AUC that the service reaches on each period's latest 15%.
+It fills the new folder `work`, and prints the AUC that the service reaches on the start of each next period.
 The data is GroupLens's ml-latest-small, for non-commercial use: https://grouplens.org/datasets/movielens/
 """
 
@@ -86,15 +86,15 @@ def area_under_curve(scores: list[float], rows: list[Row]) -> float:
 
 
 def main(folder: str, work: str) -> None:
-    every = periods(Path(folder), PERIODS)
+    every = periods(Path(folder), PERIODS + 1)
     Path(work).mkdir()
     retrain(every[0], Path(work), 1)
     with serving(Path(work, "models")) as port:
-        for version, rows in enumerate(every, 1):
+        for version, rows in enumerate(every[:-1], 1):
             if version > 1:
                 retrain(rows, Path(work), version)
-            latest = rows[-round(len(rows) * 0.15) :]
-            print(f"version {version} over HTTP: AUC {area_under_curve(ask(port, latest, version), latest):.4f}\n")
+            later = every[version][: round(len(rows) * 0.15)]
+            print(f"version {version} over HTTP: AUC {area_under_curve(ask(port, later, version), later):.4f}\n")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """What a later run needs to go on from this one, as one zip file with no pickle.
 
 It has the members of saved features (`features/archive.py`), and `checkpoint.json`. That holds the format, the label,
-the training settings, the ignored and weight columns, each feature's share of missing values, and the name of each
-parameter's .npy member.
+the training settings, the ignored and weight columns, each feature's share of missing values, the latest time that
+it has learnt, and the name of each parameter's .npy member.
 """
 
 import zipfile
@@ -20,6 +20,7 @@ from rawmodel.features.profiling.labels import LabelProfile, Target
 from rawmodel.features.spec import Features
 from rawmodel.training.network import Network
 from rawmodel.training.settings import Settings
+from rawmodel.training.splitting.labelled import Moment
 from rawmodel.training.tasks import task_for
 from rawserve.artifact.manifest import Label
 from rawserve.signature.errors import InputError, show
@@ -44,13 +45,15 @@ class _Header(msgspec.Struct):
     ignored: list[str] = []
     weight: str | None = None
     missing_rates: dict[str, float] = {}
+    latest: Moment | None = None
 
 
 class Checkpoint(NamedTuple):
     """A trained network, and how it was trained.
 
     `ignored` are the columns that were no features, and `weight` is the one that `--weight` named. `missing_rates`
-    are the shares of the training rows that lacked each feature; older checkpoints have none.
+    are the shares of the training rows that lacked each feature; older checkpoints have none. `latest` is the time
+    of the last row that a run with `--split-by` has taught it.
     """
 
     network: Network
@@ -58,6 +61,7 @@ class Checkpoint(NamedTuple):
     ignored: list[str]
     weight: str | None
     missing_rates: dict[str, float]
+    latest: Moment | None
 
     @property
     def features(self) -> Features:
@@ -87,9 +91,10 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         stored.write_members(features.contents(), archive)
         named = checkpoint.network.named_parameters()
         members = {name: stored.write_array(each.detach().numpy(), archive) for name, each in named}
-        scaling = target.mean, target.deviation, target.skewed
-        columns = checkpoint.ignored, checkpoint.weight, checkpoint.missing_rates
-        header = _Header(FORMAT, target.label, *scaling, checkpoint.settings, members, *columns)
+        columns = checkpoint.ignored, checkpoint.weight, checkpoint.missing_rates, checkpoint.latest
+        header = _Header(
+            FORMAT, target.label, target.mean, target.deviation, target.skewed, checkpoint.settings, members, *columns
+        )
         archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
 
@@ -111,4 +116,6 @@ def _read(archive: zipfile.ZipFile) -> Checkpoint:
         if (saved.shape, saved.dtype) != (parameter.shape, parameter.dtype):
             raise ValueError(f"{name} is {list(saved.shape)}, not {list(parameter.shape)}")
         parameter.data = saved
-    return Checkpoint(network.eval(), header.training, header.ignored, header.weight, header.missing_rates)
+    return Checkpoint(
+        network.eval(), header.training, header.ignored, header.weight, header.missing_rates, header.latest
+    )

@@ -37,10 +37,17 @@ def split_notes(split: Split, plan: Plan) -> Iterator[str]:
     if split.is_random and split.has_copies:
         share = split.repeats.repeated_share
         yield f"{share:.0%} of the rows are copies of others, so a row and its copies stay on one side of the split"
+    if split.skipped_rows and plan.start:
+        yield (
+            f"skipped {split.skipped_rows:,} row(s) with {show(dataset.data.split_by)} up to {plan.start.latest}, "
+            "which the checkpoint has learnt"
+        )
+    if split.has_one_time:
+        yield f"the new rows all have one {show(dataset.data.split_by)}, so random ones are held out"
     if split.timeless_rows:
         yield f"{split.timeless_rows:,} row(s) have no {show(dataset.data.split_by)}, and are trained on"
     share = split.held_out_rows / (split.held_out_rows + split.training_rows)
-    if dataset.data.split_by and not VALIDATION_SHARE / 2 < share < VALIDATION_SHARE * 2:
+    if split.cut and not VALIDATION_SHARE / 2 < share < VALIDATION_SHARE * 2:
         yield f"{share:.0%} of the rows are held out, since those of one {show(dataset.data.split_by)} stay together"
 
 

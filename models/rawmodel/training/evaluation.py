@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rawmodel.features.batch import Batch
+from rawmodel.graph.export import BaselineRows
 from rawmodel.training.metrics import Bin, calibration
 from rawmodel.training.network import Network, Sums
 from rawmodel.training.splitting.blocks import Block
@@ -45,11 +46,18 @@ class Validation:
         values: Tensor = self._batch[name]
         return values
 
+    @torch.no_grad()
     def logits(self, changed: Mapping[str, Tensor] | None = None) -> Tensor:
         """With other values for the `changed` features."""
         batch = Batch({name: self._batch[name] for name in self._batch} | dict(changed or {}))
         parts = torch.split(torch.arange(batch.rows), self._batch_rows)
         return torch.cat([self._network.logits(batch.take(part).to(self._device)).cpu() for part in parts])
+
+    def baseline(self) -> BaselineRows:
+        """The rows in proportion to their weights, and what the network now answers for them."""
+        positions = self.block.resample()
+        outputs = self._network.task.outputs(self.logits()[torch.from_numpy(positions)])
+        return BaselineRows(self.block.rows.take(positions), {name: each.numpy() for name, each in outputs.items()})
 
     def evaluate(self) -> Evaluation:
         task, truth, logits = self._network.task, self.truth, self.logits()

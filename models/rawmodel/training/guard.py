@@ -1,11 +1,13 @@
 """Keeps a run that goes on from a checkpoint from replacing a good model with a worse one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
+from rawmodel.features.kinds import Category, Id, Number
 from rawmodel.features.tallies import Statistics, signed_log
 from rawmodel.gaps import describe_lack
 from rawmodel.training.evaluation import Validation
@@ -27,6 +29,12 @@ _FACTORS = np.logspace(-12, 12, 961)
 _LEAST_FACTOR, _MOST_MISFIT, _QUANTILES = 2, 0.5, 500
 _UNIT_RISE = 0.01
 """A share of the checkpoint's loss. It is small, since the values themselves are most of the evidence."""
+_ENDINGS = (1, 1 / 2, 1 / 4, 1 / 8)
+"""The last shares of the validation rows that are judged alone."""
+_MOST_TIMES_USUAL = 4
+_LEAST_SURPRISE = 15
+"""A total loss. That of rows with no click is about the number of clicks that the checkpoint expected."""
+_MANY_VALUES, _BURST_SHARE, _BURST_GROWTH = 30, 0.1, 3
 
 
 def find_lacking(training: SplitSummary, usual: Mapping[str, float]) -> str | None:
@@ -42,6 +50,14 @@ class Comparison(NamedTuple):
     old: Floats
     new: Floats
     constant: Floats
+
+    def take(self, positions: NDArray[np.int64]) -> "Comparison":
+        return Comparison(self.block.take(positions), *(losses[positions] for losses in self[1:]))
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size, which is below the number of rows where their weights differ."""
+        return 1 / float(self._shares @ self._shares or np.inf)
 
     def mean(self, values: Floats) -> float:
         return float(self._shares @ values)
@@ -63,8 +79,7 @@ class Comparison(NamedTuple):
 
     @property
     def _has_enough_rows(self) -> bool:
-        """By Kish's effective sample size, which is below the number of rows where their weights differ."""
-        return bool(0 < self._shares @ self._shares < 1 / (_LEAST_ROWS - 0.5))
+        return self.effective_rows > _LEAST_ROWS - 0.5
 
     def _residuals(self, values: Floats) -> Floats:
         return self._shares * (values - self.mean(values))
@@ -87,6 +102,43 @@ def find_regression(training: Comparison, validation: Comparison) -> str | None:
             f"{old:.4g}, and that of a constant answer is {constant:.4g}"
         )
     return None
+
+
+def find_bad_ending(training: Comparison, ending: Comparison) -> str | None:
+    """Says how the last rows are unlike the rest, or None. The `constant` of both is that of the training rows.
+
+    The rows' own constant would know the hour, and so beat a sound checkpoint wherever nights differ from days.
+    """
+    usual, old = training.mean(training.constant), ending.mean(ending.old)
+    # Where one row in n has most of the loss, as a rare click does, this is about n.
+    rarity = training.mean(training.constant**2) / (usual**2 or 1)
+    labels = np.unique(ending.block.targets[ending.block.weights > 0])
+    is_unexpected = ending.effective_rows >= _LEAST_ROWS * rarity and ending.effective_rows * old > _LEAST_SURPRISE
+    if is_unexpected and len(labels) == 1 < len(np.unique(training.block.targets)):
+        return "have one and the same label"
+    for constant in (ending.constant, np.full_like(ending.old, _MOST_TIMES_USUAL * usual)):
+        scale = max(ending.mean(constant), usual)
+        is_proved = ending.lower_bound(ending.old - constant) > _SMALL_RISE * scale
+        if is_proved and old - ending.mean(constant) > _LARGE_RISE * scale:
+            before = training.mean(training.old)
+            return f"contradict the checkpoint, whose loss on them is {old:.4g}, and {before:.4g} on the training rows"
+    return None
+
+
+def outside_bursts(ending: Block, training: Block, positions: Iterable[int]) -> NDArray[np.int64]:
+    """The rows that are left without those of a user, or an item, who suddenly fills much of the log.
+
+    However many they are, they show only that this one is unusual. `positions` are the features to look at.
+    """
+    is_left = np.ones(len(ending.rows), bool)
+    for position in positions:
+        usual, own = (each.rows.fingerprints(position) for each in (training, ending))
+        values, counts = np.unique(own, return_counts=True)
+        if counts.max() >= _BURST_SHARE * len(own) and len(np.unique(usual)) >= _MANY_VALUES:
+            for value in values[counts >= _BURST_SHARE * len(own)]:
+                if (own == value).mean() > _BURST_GROWTH * (usual == value).mean():
+                    is_left &= own != value
+    return np.flatnonzero(is_left)
 
 
 def unit_factor(values: Floats, first: Statistics) -> float | None:
@@ -112,29 +164,34 @@ def _scale(rows: Comparison) -> float:
 
 
 class Guard:
-    """Compares `network`, as training changes it, with what it is now: the checkpoint.
+    """Compares new rows, and the networks that have learnt them, with the `checkpoint`.
 
-    `sample` is a block of the training rows. `earlier` are the checkpoint's scores on the validation rows.
+    `sample` is a block of the training rows, and `task` is theirs. `earlier` are the checkpoint's scores on the
+    validation rows.
     """
 
-    def __init__(self, network: Network, sample: Validation, validation: Validation, held_out: SplitSummary) -> None:
-        self._network, self._sample, self._validation = network, sample, validation
-        task, logits = network.task, validation.logits()
-        self.earlier = task.scores(logits, validation.truth)
-        self._on_sample = _start_comparison(task, sample, sample.logits(), task.prior())
-        self._on_validation = _start_comparison(task, validation, logits, held_out.task(rescale=False).prior())
+    def __init__(
+        self, checkpoint: Network, sample: Block, validation: Block, task: Task, held_out: SplitSummary
+    ) -> None:
+        self._features, self._task = checkpoint.encoder.features, task
+        self._sample, late = _ready(checkpoint, sample), _ready(checkpoint, validation)
+        logits = late.logits()
+        self.earlier = task.scores(logits, late.truth)
+        self._on_sample = _start_comparison(task, self._sample, self._sample.logits(), task.prior())
+        self._on_validation = _start_comparison(task, late, logits, held_out.task(rescale=False).prior())
+        self._on_ending = _start_comparison(task, late, logits, task.prior())
 
     def find_changed_unit(self) -> str | None:
-        """Names a number that the checkpoint reads better at its old size. It must be asked before training.
+        """Names a number that the checkpoint reads better at its old size.
 
         A model that learns the new unit scores well on these rows, and badly on requests. Where values have truly
         grown, or the checkpoint has learnt their new unit, scaling them back does not help it.
         """
         rows = self._on_sample
-        for name, first in self._network.encoder.features.statistics.items():
+        for name, first in self._features.statistics.items():
             values = self._sample.values(name)
             if factor := unit_factor(values.double().numpy(), first):
-                restored = _losses(self._network.task, self._sample, self._sample.logits({name: values / factor}))
+                restored = _losses(self._task, self._sample, self._sample.logits({name: values / factor}))
                 if rows.lower_bound(rows.old - restored) > _UNIT_RISE * rows.mean(rows.old):
                     return (
                         f"{show(name)} seems to have another unit: its values are about {float(f'{factor:.2g}'):g} "
@@ -143,35 +200,48 @@ class Guard:
                     )
         return None
 
-    def find_regression(self) -> str | None:
-        return find_regression(self._compare_on_sample(), self._compare_on_validation())
+    def find_regression(self, network: Network) -> str | None:
+        return find_regression(self._on_sample, self._compare(network, self._on_validation))
 
-    def needs_damping(self) -> bool:
-        """Whether the network has changed more than the validation rows can vouch for."""
-        return not is_shown_safe(self._compare_on_validation()) and not self._is_near_checkpoint()
+    def find_bad_ending(self, split_by: str) -> str | None:
+        """The latest rows are learnt after the score is measured, so only the checkpoint can vouch for them."""
+        kinds = enumerate(self._features.spec.kinds.items())
+        keyed = [at for at, (name, kind) in kinds if isinstance(kind, Id | Category | Number) and name != split_by]
+        order = self._on_ending.block.times.argsort(kind="stable")
+        for share in _ENDINGS:
+            ending = self._on_ending.take(order[int(len(order) * (1 - share)) :])
+            ending = ending.take(outside_bursts(ending.block, self._on_sample.block, keyed))
+            if fault := find_bad_ending(self._on_sample, ending):
+                return f"{len(ending.old):,} of the latest rows {fault}: their labels may be late or broken"
+        return None
 
-    def damp(self, start: Network) -> float:
+    def is_unproved(self, network: Network) -> bool:
+        """Whether the validation rows are too few to vouch for the network."""
+        return not is_shown_safe(self._compare(network, self._on_validation))
+
+    def damp(self, network: Network, start: Network) -> float:
         """Moves the weights back towards those of `start` until the answers are near its own. Returns the share kept.
 
         The distance is taken on the training rows, where it is largest.
         """
         halvings = 0
-        while halvings < _MOST_HALVINGS and not self._is_near_checkpoint():
-            for own, first in zip(self._network.parameters(), start.parameters(), strict=True):
+        while halvings < _MOST_HALVINGS and not self._is_near_checkpoint(network):
+            for own, first in zip(network.parameters(), start.parameters(), strict=True):
                 own.lerp_(first.detach().to(own.device), 0.5)
             halvings += 1
         return 0.5**halvings
 
-    def _is_near_checkpoint(self) -> bool:
-        rows = self._compare_on_sample()
+    def _is_near_checkpoint(self, network: Network) -> bool:
+        rows = self._compare(network, self._on_sample)
         return rows.mean(abs(rows.new - rows.old)) <= _SMALL_RISE * rows.mean(rows.old)
 
-    def _compare_on_sample(self) -> Comparison:
-        return self._on_sample._replace(new=_losses(self._network.task, self._sample, self._sample.logits()))
+    def _compare(self, network: Network, start: Comparison) -> Comparison:
+        rows = _ready(network, start.block)
+        return start._replace(new=_losses(self._task, rows, rows.logits()))
 
-    def _compare_on_validation(self) -> Comparison:
-        rows = self._validation
-        return self._on_validation._replace(new=_losses(self._network.task, rows, rows.logits()))
+
+def _ready(network: Network, block: Block) -> Validation:
+    return Validation(network, block, network.linear.weight.device)
 
 
 def _start_comparison(task: Task, rows: Validation, logits: Tensor, prior: Tensor) -> Comparison:

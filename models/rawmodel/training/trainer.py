@@ -1,7 +1,7 @@
 """Trains a network on a labelled file: splits it, fits, stops early, then trains again on every row."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from rawmodel.features.spec import Features
-from rawmodel.graph.export import export_model
+from rawmodel.graph.export import BaselineRows, export_model
 from rawmodel.nn.growth import carry_weights
 from rawmodel.training import diagnostics, guard
 from rawmodel.training.checkpoint import Checkpoint
@@ -20,6 +20,7 @@ from rawmodel.training.run_log import RunLog
 from rawmodel.training.schedule import Round, Schedule, make_schedule
 from rawmodel.training.splitting.blocks import Block, temporary_spool
 from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE
+from rawmodel.training.splitting.labelled import Moment
 from rawmodel.training.splitting.sides import SplitSummary
 from rawmodel.training.splitting.split import BLOCK_ROWS, Split
 from rawmodel.training.tasks import Score, Task
@@ -33,9 +34,10 @@ from rawserve.signature.errors import InputError, show
 class Trained:
     """The result of a run: the network, and what its summary and report show.
 
-    `evaluation` and `curve` are from before the validation rows joined the training, if they did (`refit`).
+    `evaluation`, `curve` and `baseline` are from before the validation rows joined the training, if they did (`refit`).
 
-    `earlier` are the checkpoint's scores on the same rows. `cut` is the time from which rows were held out.
+    `earlier` are the checkpoint's scores on the same rows. `cut` is the time from which rows were held out, and
+    `latest` that of the last row which the network has learnt.
     """
 
     plan: Plan
@@ -48,7 +50,8 @@ class Trained:
     refit: bool
     earlier: list[Score]
     cut: str | None
-    validation_rows: Block
+    latest: Moment | None
+    baseline: BaselineRows
 
     @property
     def features(self) -> Features:
@@ -58,7 +61,12 @@ class Trained:
     def checkpoint(self) -> Checkpoint:
         plan = self.plan
         return Checkpoint(
-            self.network, plan.settings, plan.ignored, plan.dataset.data.weight, self.training.missing_rates
+            self.network,
+            plan.settings,
+            plan.ignored,
+            plan.dataset.data.weight,
+            self.training.missing_rates,
+            self.latest,
         )
 
     def save(self, path: Path) -> None:
@@ -71,60 +79,78 @@ class Trained:
             training_missing_rates=self.training.missing_rates,
             class_outputs={"label": label.classes} if self.network.task.has_label_output else {},
             ignored=self.plan.ignored,
-            baseline_rows=self.validation_rows.resampled(),
+            baseline_rows=self.baseline,
             not_in_baseline=[split_by] if split_by else [],  # Time always moves.
         )
 
 
 def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
-    dataset, signature, learnt = plan.dataset, plan.spec.reader().signature, plan.start.features if plan.start else None
+    start, signature = plan.start, plan.spec.reader().signature
+    learnt, latest = (start.features, start.latest) if start else (None, None)
     with temporary_spool() as spool, _repeatable(plan.seed, workers.device):
-        split = Split(dataset, plan.validation_file, signature, plan.target, spool, plan.seed)
+        split = Split(plan.dataset, plan.validation_file, signature, plan.target, spool, plan.seed, latest)
         keys = learnt and list(map(len, learnt.vocabularies.values()))
-        workers.check_same((plan.target.counts, split.digest, plan.settings, keys), dataset.data.name)
+        workers.check_same((plan.target.counts, split.digest, plan.settings, keys), plan.dataset.data.name)
         training, held_out = (
             SplitSummary(each, signature, plan.target) for each in (split.training(), [split.validation])
         )
-        _check_sides(plan, training, held_out)
-        if plan.start:
-            _refuse(guard.find_lacking(training, plan.start.missing_rates), plan, log)
-        log.note(*diagnostics.split_notes(split, plan))
-        log.warn(*diagnostics.data_warnings(split, plan, training, held_out))
-        log.note(*diagnostics.drift_notes(learnt, split.validation.rows) if learnt else ())
+        _check_rows(plan, split, training, held_out, log)
         log.progress(_describe_sides(split, training, held_out, workers))
         task = training.task(rescale=learnt is None)
         schedule = make_schedule(training.rows, split.blocks, plan.settings, workers.size, resumed=learnt is not None)
-        loop = TrainLoop(
-            _start(plan, task, split, split.training()), split.training(), spool, workers, schedule, learnt
-        )
-        validation = Validation(loop.averaged, split.validation, workers.device)
-        checks = None
-        if learnt:
-            sample = Validation(loop.averaged, next(split.training()), workers.device)
-            checks = guard.Guard(loop.averaged, sample, validation, held_out)
-            _refuse(workers.from_leader(checks.find_changed_unit()), plan, log)
-        curve, kept = _train_rounds(loop, validation, schedule, workers, log)
+        checks = start and guard.Guard(start.network, next(split.training()), split.validation, task, held_out)
         if checks:
-            _refuse(workers.from_leader(checks.find_regression()), plan, log)
-        is_damped = False
-        if checks and not plan.force and (is_damped := workers.from_leader(checks.needs_damping())):
-            share = checks.damp(_start(plan, task, split, split.training()))
+            _refuse(workers.from_leader(checks.find_changed_unit()), plan, log)
+
+        def begin(blocks: Callable[[], Iterable[Block]]) -> TrainLoop:
+            return TrainLoop(_start(plan, task, split, blocks()), blocks(), spool, workers, schedule, learnt)
+
+        def damp(network: Network, blocks: Iterable[Block]) -> float:
+            return checks.damp(network, _start(plan, task, split, blocks)) if checks else 1
+
+        loop = begin(split.training)
+        validation = Validation(loop.averaged, split.validation, workers.device)
+        curve, kept = _train_rounds(loop, validation, schedule, workers, log)
+        share = 1.0
+        if checks:
+            _refuse(workers.from_leader(checks.find_regression(loop.averaged)), plan, log)
+            if plan.dataset.data.split_by:
+                _refuse(workers.from_leader(checks.find_bad_ending(plan.dataset.data.split_by)), plan, log)
+        is_unproved = bool(checks and not plan.force and workers.from_leader(checks.is_unproved(loop.averaged)))
+        if is_unproved:
+            share = damp(loop.averaged, split.training())
+        evaluation, baseline = validation.evaluate(), validation.baseline()
+        log.warn(*diagnostics.result_warnings(evaluation, split))
+        total = split.training_rows + split.held_out_rows
+        # Past this size, random validation rows are too small a share to be worth a second run. The latest never are.
+        if refit := not plan.validation_file and (not split.is_random or total * VALIDATION_SHARE <= BLOCK_ROWS):
+            log.progress(f"training again for as long, on all {total:,} rows")
+            del loop, validation
+            loop = begin(split.mixed)
+            loop.run(math.ceil(kept.epochs * total / schedule.batch_rows))
+            share = damp(loop.averaged, split.mixed()) if is_unproved else share
+        if share < 1:
             log.warn(
                 f"{held_out.rows:,} validation row(s) are too few to show that the new model is no worse, so it keeps "
                 f"only {100 * share:.2g}% of its change from the checkpoint; were rows lost? --force keeps it all"
             )
-        evaluation = validation.evaluate()
-        log.warn(*diagnostics.result_warnings(evaluation, split))
-        # Past this size the validation rows are too small a share to be worth a second run.
-        total = sum(plan.target.counts)
-        if refit := split.is_random and not is_damped and total * VALIDATION_SHARE <= BLOCK_ROWS:
-            log.progress(f"training again for as long, on all {total:,} rows")
-            loop = TrainLoop(_start(plan, task, split, split.mixed()), split.mixed(), spool, workers, schedule, learnt)
-            loop.run(math.ceil(kept.epochs * total / schedule.batch_rows))
-    earlier = checks.earlier if checks else []
+    earlier, latest = checks.earlier if checks else [], split.latest or latest
     return Trained(
-        plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut, split.validation
+        plan, loop.result(), evaluation, curve, kept, training, held_out, refit, earlier, split.cut, latest, baseline
     )
+
+
+def _check_rows(plan: Plan, split: Split, training: SplitSummary, held_out: SplitSummary, log: RunLog) -> None:
+    """All that can be said before training."""
+    if plan.start and split.is_all_learnt:
+        learnt = f"the checkpoint has learnt the rows with {show(plan.dataset.data.split_by)} up to {plan.start.latest}"
+        _refuse(f"{learnt}, and none of these is later", plan, log)
+    _check_sides(plan, training, held_out)
+    if plan.start:
+        _refuse(guard.find_lacking(training, plan.start.missing_rates), plan, log)
+    log.note(*diagnostics.split_notes(split, plan))
+    log.warn(*diagnostics.data_warnings(split, plan, training, held_out))
+    log.note(*diagnostics.drift_notes(plan.start.features, split.validation.rows) if plan.start else ())
 
 
 def _describe_sides(split: Split, training: SplitSummary, validation: SplitSummary, workers: Workers) -> str:

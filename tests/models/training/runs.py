@@ -55,9 +55,9 @@ def fit(folder, rows, **options):
 
 
 def clicks(count, seed=0, users=range(50)):
-    """One an hour. Each user and each item has a taste, which is the same for every seed."""
+    """One an hour, and later for a higher seed. Each user and each item has a taste, the same for every seed."""
     tastes, random = np.random.default_rng(0).normal(size=(2, 1000)) * 1.5, np.random.default_rng(seed)
-    times = np.datetime64("2025-01-01T00:00:00") + np.arange(count) * 3600
+    times = np.datetime64("2025-01-01T00:00:00") + (seed * 10_000 + np.arange(count)) * 3600
     drawn = zip(times, random.choice(users, count).tolist(), random.integers(30, size=count).tolist(), strict=True)
     return [
         {

@@ -45,11 +45,14 @@ def spoilt_day(task):
 
 
 @pytest.mark.parametrize("task", LABELS)
-def test_a_day_of_bad_labels_is_refused_and_a_sound_one_is_not(tmp_path, task):
+def test_bad_labels_in_most_of_a_day_or_at_its_end_are_refused_and_a_sound_day_is_not(tmp_path, task):
     path = start(tmp_path, task)
     assert "checkpoint" not in fit(tmp_path, day(1, task), init=path, split_by="time").said
     with pytest.raises(InputError, match=r"clearly worse than the checkpoint.*--force"):
         fit(tmp_path, spoilt_day(task), init=path, split_by="time")
+    rows = [row | {"y": SPOILT[task](row["y"])} if at >= 0.92 * ROWS else row for at, row in enumerate(day(1, task))]
+    with pytest.raises(InputError, match=r"of the latest rows .* late or broken.*--force"):
+        fit(tmp_path, rows, init=path, split_by="time")
 
 
 def test_the_command_keeps_every_file_of_the_last_run(tmp_path, checkpoint):
@@ -123,6 +126,22 @@ def test_a_rise_in_the_loss_of_one_burst_of_rows_proves_less_than_one_throughout
     burst, throughout = (sound._replace(new=ones + rises) for rises in (times < 150, times % 7 == 0))
     assert guard.find_regression(sound, burst) is None
     assert "clearly worse" in guard.find_regression(sound, throughout)
+
+
+def rare_clicks(count, rate, expected):
+    """The checkpoint answers `expected` for every row, and the constant is 2%."""
+    labels = (np.arange(1, count + 1) * rate % 1 < rate).astype(float)
+    old, constant = (-np.log(np.where(labels, each, 1 - each)) for each in (expected, 0.02))
+    return guard.Comparison(Block(None, labels, np.ones(count), np.arange(count)), old, old, constant)
+
+
+@pytest.mark.parametrize(
+    ("count", "rate", "expected", "is_bad"),
+    [(2000, 0, 0.02, True), (200, 0, 0.02, False), (2000, 0, 0.001, False), (20_000, 0.005, 0.02, False)],
+)
+def test_an_ending_with_no_click_is_bad_only_if_many_were_expected(count, rate, expected, is_bad):
+    fault = guard.find_bad_ending(rare_clicks(5000, 0.02, 0.02), rare_clicks(count, rate, expected))
+    assert bool(fault) == is_bad
 
 
 def test_a_few_heavy_rows_among_many_are_too_little_evidence():

@@ -50,6 +50,37 @@ def test_going_on_learns_new_users_and_keeps_those_who_stay_away(tmp_path, first
     assert area(run, range(50, 100)) > area(first[0], range(50, 100)) + 0.05
 
 
+def test_rows_that_the_checkpoint_has_learnt_are_skipped(tmp_path, first):
+    learnt, new = clicks(2000)[1500:], clicks(400, 1)
+    run = fit(tmp_path, [row | {"item": "again"} for row in learnt] + new, init=first[1], split_by="time")
+    assert f'skipped 500 row(s) with "time" up to {learnt[-1]["time"]}Z' in run.said
+    assert (run.trained.training.rows, run.trained.validation.rows) == (340, 60)
+    assert "again" not in list(run.trained.features.vocabularies["item"])
+    assert str(read_checkpoint(save(run, tmp_path / "a.ckpt")).latest) == f"{new[-1]['time']}Z"
+    assert fit(tmp_path, new, init=first[1]).trained.latest == first[0].trained.latest
+
+
+def test_rows_that_are_all_learnt_are_refused_and_force_sets_the_time_back(tmp_path, first):
+    rows = clicks(300)
+    with pytest.raises(InputError, match=r'has learnt the rows with "time" up to 2025-03-25T07:00:00Z.*--force'):
+        fit(tmp_path, rows, init=first[1], split_by="time")
+    trained = fit(tmp_path, rows, init=first[1], split_by="time", force=True).trained
+    assert (trained.training.rows, str(trained.latest)) == (255, f"{rows[-1]['time']}Z")
+
+
+def test_a_log_with_only_dates_goes_on_with_its_one_new_day(tmp_path):
+    rows = [row | {"time": at // 400} for at, row in enumerate(clicks(1200))]
+    path = save(fit(tmp_path, rows[:800], spec=SHORT, split_by="time", exclude=["time"]), tmp_path / "a.ckpt")
+    run = fit(tmp_path, rows[400:], init=path, split_by="time")
+    assert run.trained.training.rows + run.trained.validation.rows == 400
+    assert (run.trained.latest.value, "random ones are held out" in run.said) == (2, True)
+
+
+def test_the_time_of_another_column_skips_nothing(tmp_path, first):
+    rows = [row | {"serial": at} for at, row in enumerate(clicks(200, 1))]
+    assert fit(tmp_path, rows, init=first[1], split_by="serial").trained.training.rows == 170
+
+
 def test_ignored_columns_stay_ignored_and_a_new_one_is_named(tmp_path):
     rows = [row | {"request": 1} for row in clicks(60)]
     path = save(fit(tmp_path, rows, spec=SHORT, exclude=["request"]), tmp_path / "a.ckpt")
@@ -70,6 +101,7 @@ def test_a_forgotten_weight_is_refused(tmp_path):
 def test_a_change_of_spelling_or_unit_is_noted(tmp_path):
     rows = [row | {"price": 5.5 + at % 40} for at, row in enumerate(clicks(300))]
     path = save(fit(tmp_path, rows, spec=SHORT, split_by="time"), tmp_path / "a.ckpt")
+    rows = [row | {"time": later["time"]} for row, later in zip(rows, clicks(300, 1), strict=True)]
     assert fit(tmp_path, rows, init=path, split_by="time").log.notes == []
     changed = [row | {"price": row["price"] * 100, "item": row["item"].upper()} for row in rows]
     spelling, unit = fit(tmp_path, changed, init=path, split_by="time").log.notes

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
+import rawserve
 from rawmodel.training.splitting import split as splitting
 from rawserve import InputError
+from rawserve.artifact.manifest import stored_manifest
 from tests.models.training.runs import clicks, fit
 
 BRIEF = "training: {epochs: 0.1}"
@@ -21,15 +23,20 @@ TIMES = {
 
 
 @pytest.mark.parametrize("spelling", TIMES)
-def test_the_latest_rows_are_held_out_and_teach_nothing(tmp_path, spelling):
+def test_the_latest_rows_teach_the_file_but_not_the_model_that_is_scored(tmp_path, spelling):
     rows = [row | {"time": TIMES[spelling](at, row), "price": at % 7 + 0.5} for at, row in enumerate(clicks(200))]
     rows[170:] = [row | {"item": "late", "price": 1e9} for row in rows[170:]]
     run = fit(tmp_path, rows[1::2] + rows[::2], spec=BRIEF, split_by="time")
-    features, late = run.trained.features, rows[170:]
-    assert (run.trained.validation.rows, run.trained.refit, "time" in features.spec.kinds) == (30, False, True)
-    assert "late" not in list(features.vocabularies["item"])
-    assert max(features.statistics["price"].edges) < 7
-    assert run.scores["log loss"].value == pytest.approx(log_loss([row["y"] for row in late], run.answers(late)))
+    trained, late = run.trained, rows[170:]
+    assert (trained.validation.rows, trained.evaluation.unknown_rates["item"]) == (30, 1)
+    assert "late" in list(trained.features.vocabularies["item"])
+    assert "time" in trained.features.spec.kinds
+    other = [row | {"y": 1 - row["y"]} if row in late else row for row in rows]
+    flipped = fit(tmp_path, other[1::2] + other[::2], spec=BRIEF, split_by="time").trained
+    scores = trained.baseline.outputs["score"]
+    np.testing.assert_array_equal(flipped.baseline.outputs["score"], scores)
+    labels = [row["y"] for row in late[1::2] + late[::2]]
+    assert run.scores["log loss"].value == pytest.approx(log_loss(labels, scores))
 
 
 def test_rows_of_one_time_stay_together_and_those_with_none_are_trained_on(tmp_path):
@@ -40,10 +47,21 @@ def test_rows_of_one_time_stay_together_and_those_with_none_are_trained_on(tmp_p
     assert "33% of the rows are held out" in run.said
 
 
-def test_a_large_validation_side_is_sampled_and_never_trained_on(tmp_path, monkeypatch):
+def test_a_large_validation_side_is_scored_on_a_sample_and_learnt_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(splitting, "BLOCK_ROWS", 25)
-    trained = fit(tmp_path, clicks(2000), spec=BRIEF, split_by="time").trained
+    rows = [row | {"user": at} for at, row in enumerate(clicks(2000))]
+    trained = fit(tmp_path, rows, spec=f"{BRIEF}\nfeatures: {{user: {{kind: id}}}}", split_by="time").trained
     assert (trained.training.rows, trained.validation.rows) == (1700, pytest.approx(100, abs=25))
+    assert sorted(trained.features.vocabularies["user"]) == list(range(2000))
+
+
+def test_the_file_knows_the_last_days_items_and_its_baseline_does_not(tmp_path):
+    rows = [{"day": day, "item": f"i{day}-{at % 10}", "y": at % 2} for day in range(20) for at in range(100)]
+    fit(tmp_path, rows, spec=SHORT, split_by="day", exclude=["day"]).trained.save(path := tmp_path / "m.onnx")
+    never, always = rawserve.load(path).predict([{"item": "i19-0"}, {"item": "i19-1"}])
+    assert always - never > 0.3
+    percentiles = stored_manifest(path).baseline.distributions["outputs.score"].percentiles
+    assert percentiles == pytest.approx([0.5] * 100, abs=0.1)
 
 
 def test_a_validation_file_is_scored_by_weight_against_the_training_rows_constant(tmp_path):
@@ -52,6 +70,7 @@ def test_a_validation_file_is_scored_by_weight_against_the_training_rows_constan
     labels, weights = ([row[name] for row in apart] for name in "yw")
     constant = np.average([row["y"] for row in rows], weights=[row["w"] for row in rows])
     assert (run.trained.training.rows, run.trained.plan.ignored) == (600, ["w"])
+    assert not run.trained.refit
     assert run.scores["AUC"].value == pytest.approx(roc_auc_score(labels, run.answers(apart), sample_weight=weights))
     assert run.scores["log loss"].baseline == pytest.approx(log_loss(labels, [constant] * 300, sample_weight=weights))
 

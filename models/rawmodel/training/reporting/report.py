@@ -79,7 +79,7 @@ def _body(trained: Trained, log: RunLog, model_name: str) -> Iterator[str]:
 def _describe(trained: Trained) -> Iterator[str]:
     plan, data = trained.plan, trained.plan.dataset.data
     yield f"T{describe_task(plan.target.label)[1:]}."
-    chosen = f"with {show(data.split_by)} from {trained.cut} on" if data.split_by else "chosen at random"
+    chosen = f"with {show(data.split_by)} from {trained.cut} on" if trained.cut else "chosen at random"
     chosen = f"from {plan.validation_file.data.name}" if plan.validation_file else chosen
     start = ", going on from a checkpoint" * (plan.start is not None)
     yield f"Trained on {trained.training.rows:,} rows of {data.name}{start}, for {trained.kept.epochs:.1f} epochs."

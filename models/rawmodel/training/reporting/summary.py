@@ -46,3 +46,5 @@ def print_result(trained: Trained) -> None:
     for score, earlier in zip_longest(trained.evaluation.scores, trained.earlier):
         before = f"; the checkpoint {earlier.value:.4g}" if earlier else ""
         print(f"validation {score.name} {score.value:.4g} (constant baseline {score.baseline:.4g}{before})")
+    if trained.refit:
+        print("these scores are from before the model learnt the validation rows; the file has learnt them too")

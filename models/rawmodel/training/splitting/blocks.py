@@ -32,11 +32,11 @@ class Block(NamedTuple):
     def take(self, positions: NDArray[np.int64]) -> "Block":
         return Block(self.rows.take(positions), *(numbers[positions] for numbers in self[1:]))
 
-    def resampled(self) -> Columns:
-        """The rows in proportion to their weights, and as many as they are worth. Of equal weights, each comes once."""
+    def resample(self) -> NDArray[np.int64]:
+        """Positions in proportion to the weights, as many as the rows are worth. Of equal weights, each comes once."""
         weights = self.weights / self.weights.max()
         draws = round(weights.sum() ** 2 / np.square(weights).sum())
-        return self.rows.take(np.searchsorted(weights.cumsum(), (np.arange(draws) + 0.5) * weights.sum() / draws))
+        return np.asarray(np.searchsorted(weights.cumsum(), (np.arange(draws) + 0.5) * weights.sum() / draws))
 
     def dump(self) -> tuple[bytes, bytes]:
         return self.rows.dump(), np.stack(self[1:]).tobytes()

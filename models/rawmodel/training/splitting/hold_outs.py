@@ -29,6 +29,10 @@ class HoldOut(NamedTuple):
 NOTHING = HoldOut(lambda block: np.zeros(len(block.rows), bool), 0)
 
 
+def at_random(share: float, random: np.random.Generator) -> HoldOut:
+    return HoldOut(lambda block: random.random(len(block.rows)) < share, share)
+
+
 def by_class(counts: tuple[int, ...], share: float, random: np.random.Generator) -> HoldOut:
     """Draws exactly each class's share in one pass. A class always keeps a row for training."""
     left, wanted = list(counts), [min(max(round(count * share), 1), count - 1) for count in counts]

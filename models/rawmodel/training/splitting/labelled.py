@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 
 from rawmodel.features.profiling.columns import GAP_MARKS
@@ -13,6 +14,19 @@ from rawmodel.training.splitting.blocks import Block, Floats
 from rawserve.signature.batch import Signature
 from rawserve.signature.errors import InputError, show
 from rawserve.signature.features import NO_TIME, Datetime, Number
+
+
+class Moment(msgspec.Struct, frozen=True):
+    """A value of the `--split-by` column: seconds since 1970 if `is_datetime`, or else a plain number."""
+
+    column: str
+    is_datetime: bool
+    value: float
+
+    def __str__(self) -> str:
+        if self.is_datetime:
+            return f"{np.datetime64(int(self.value), 's')}Z"
+        return np.format_float_positional(self.value, trim="-")
 
 
 def read_labelled(
@@ -40,11 +54,10 @@ def read_labelled(
             yield block if is_labelled.all() else block.take(np.flatnonzero(is_labelled))
 
 
-def spell_time(time: float, dataset: DatasetProfile, signature: Signature) -> str:
+def moment(time: float, dataset: DatasetProfile, signature: Signature) -> Moment:
     """One of a block's `times`."""
-    if isinstance(_time_feature(dataset, str(dataset.data.split_by), signature), Datetime):
-        return f"{np.datetime64(int(time), 's')}Z"
-    return np.format_float_positional(time, trim="-")
+    column = str(dataset.data.split_by)
+    return Moment(column, isinstance(_time_feature(dataset, column, signature), Datetime), time)
 
 
 def _number(name: str) -> Number:
