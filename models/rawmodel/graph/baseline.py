@@ -1,10 +1,10 @@
 """A saved model's baseline, from real rows: how its number features and its scores are distributed."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -37,6 +37,13 @@ _CYCLES = range(24), range(1, 25), range(7), range(1, 8), range(1, 32), range(1,
 _PERCENTILES = (np.arange(100) + 0.5) / 100
 
 Floats = NDArray[np.float64]
+
+
+class BaselineRows(NamedTuple):
+    """Rows for the baseline of drift, and each output for them from before the model had learnt them."""
+
+    rows: Columns
+    outputs: Mapping[str, NDArray[Any]]
 
 
 class RowSample:
@@ -78,6 +85,17 @@ def with_baseline(manifest: Manifest, model: Model, sample: RowSample, without: 
         features = [name for name in baseline.distributions or numbers if name in numbers and name not in without]
         baseline = Baseline(len(rows), baseline.distributions | _distributions(model, rows, features))
     return msgspec.structs.replace(manifest, baseline=baseline if baseline.distributions else msgspec.UNSET)
+
+
+def with_scores(manifest: Manifest, outputs: Mapping[str, NDArray[Any]]) -> Manifest:
+    """A model is surer of the rows that it has learnt than it will be of requests, so its own scores would mislead."""
+    if not manifest.baseline:
+        return manifest
+    found = dict(manifest.baseline.distributions)
+    for name, array in outputs.items():
+        if OUTPUT_PREFIX + name in found and (own := _distribution(array.reshape(len(array), -1)[:, -1], True)):
+            found[OUTPUT_PREFIX + name] = own
+    return msgspec.structs.replace(manifest, baseline=msgspec.structs.replace(manifest.baseline, distributions=found))
 
 
 def _distributions(model: Model, rows: Columns, features: list[str]) -> dict[str, Distribution]:

@@ -3,18 +3,17 @@
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import msgspec
 import onnx
 import onnx_ir as ir
 import torch
-from numpy.typing import NDArray
 
 from rawmodel.drafts import writing
 from rawmodel.errors import ExportError
 from rawmodel.features.spec import Features
-from rawmodel.graph.baseline import RowSample, _distribution, with_baseline
+from rawmodel.graph.baseline import BaselineRows, RowSample, with_baseline, with_scores
 from rawmodel.graph.failures import explaining_failures
 from rawmodel.graph.lowering import lower
 from rawmodel.graph.modules import evaluating_on_cpu, unwrapped
@@ -23,18 +22,10 @@ from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.graph.tracer import trace_model
 from rawserve._core import Columns
 from rawserve.artifact.devices import choose_device
-from rawserve.artifact.drift import OUTPUT_PREFIX
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import FORMAT, Label, Manifest, Output
 from rawserve.artifact.model import Model
 from rawserve.signature.elements import ELEMENTS, ElementName
-
-
-class BaselineRows(NamedTuple):
-    """Rows for the baseline of drift, and each output for them from before the model had learnt them."""
-
-    rows: Columns
-    outputs: Mapping[str, NDArray[Any]]
 
 
 def export(
@@ -134,24 +125,13 @@ def export_model(
             sample = RowSample(saved.signature)
             sample.add(rows if baseline_rows is None else baseline_rows.rows)
             final = with_baseline(final, saved, sample, not_in_baseline)
-            final = _with_scores(final, baseline_rows.outputs) if baseline_rows else final
+            final = with_scores(final, baseline_rows.outputs) if baseline_rows else final
             del parity, saved
         except (ModelError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             cause = str(error).removeprefix(f"{draft}: ")
             raise ExportError(f"the exported graph does not run: {cause}") from None
         with writing(target, ExportError):
             replace_manifest(draft, manifest, final)
-
-
-def _with_scores(manifest: Manifest, outputs: Mapping[str, NDArray[Any]]) -> Manifest:
-    """A model is surer of the rows that it has learnt than it will be of requests, so its own scores would mislead."""
-    if not manifest.baseline:
-        return manifest
-    found = dict(manifest.baseline.distributions)
-    for name, array in outputs.items():
-        if OUTPUT_PREFIX + name in found and (own := _distribution(array.reshape(len(array), -1)[:, -1], True)):
-            found[OUTPUT_PREFIX + name] = own
-    return msgspec.structs.replace(manifest, baseline=msgspec.structs.replace(manifest.baseline, distributions=found))
 
 
 def _marked(feature: Any, thousands_points: Collection[str]) -> Any:

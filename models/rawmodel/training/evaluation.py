@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rawmodel.features.batch import Batch
-from rawmodel.graph.export import BaselineRows
+from rawmodel.graph.baseline import BaselineRows
 from rawmodel.training.metrics import Bin, calibration
 from rawmodel.training.network import Network, Sums
 from rawmodel.training.splitting.blocks import Block

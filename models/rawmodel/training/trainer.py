@@ -9,7 +9,8 @@ from pathlib import Path
 import torch
 
 from rawmodel.features.spec import Features
-from rawmodel.graph.export import BaselineRows, export_model
+from rawmodel.graph.baseline import BaselineRows
+from rawmodel.graph.export import export_model
 from rawmodel.nn.growth import carry_weights
 from rawmodel.training import diagnostics, guard
 from rawmodel.training.checkpoint import Checkpoint
