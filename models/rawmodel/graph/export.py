@@ -20,7 +20,6 @@ from rawmodel.graph.modules import evaluating_on_cpu, unwrapped
 from rawmodel.graph.parity import Parity
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.graph.tracer import trace_model
-from rawserve._core import Columns
 from rawserve.artifact.devices import choose_device
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import FORMAT, Label, Manifest, Output

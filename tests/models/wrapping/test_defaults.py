@@ -56,7 +56,7 @@ def test_file_says_whether_it_was_checked(tmp_path):
     unchecked = describe(wrap(tmp_path, SCALAR, {"x": {"kind": "id"}}))
     checked = describe(wrap(tmp_path, SCALAR, {"x": {"kind": "id"}}, check=[{"x": 1}, {"x": 3}], against=[10, 30]))
     assert (unchecked["checked_rows"], checked["checked_rows"]) == (0, 2)
-    assert ["unverified" in "".join(render(each)) for each in (unchecked, checked)] == [True, False]
+    assert ["unverified" in "".join(render(each, None)) for each in (unchecked, checked)] == [True, False]
 
 
 class Bags(torch.nn.Module):

@@ -23,7 +23,7 @@ def output(name="y", dtype="float32", shape=()):
 def changes(old, new, old_outputs=(), new_outputs=(), ignored=((), ())):
     sides = zip((old, new), (old_outputs, new_outputs), ignored, strict=True)
     manifests = [
-        SimpleNamespace(features=features, outputs=outputs, ignored=names, label=None)
+        SimpleNamespace(features=features, outputs=outputs, ignored=names, label=None, catalogue=None)
         for features, outputs, names in sides
     ]
     return list(map(str, breaking_changes(*manifests)))

@@ -73,7 +73,7 @@ def test_graph_that_cannot_be_batched_is_refused_at_load(load, graph, reason):
 @pytest.mark.parametrize(
     "change",
     [
-        {"format": 3},
+        {"format": 4},
         {"spreads": [{"tensor": "s", "features": [], "new_option": 1}]},
         {"features": [{"kind": "image", "name": "x", "tensor": "x"}]},
         {"features": [{"kind": "text", "name": "x", "tensor": "x", "tokeniser": "words-9"}]},
