@@ -121,10 +121,10 @@ def fit_features(mixed: bool = False) -> rm.Features:
 def model_file(rebuild: bool = False, mixed: bool = False) -> Path:
     path = FOLDER / ("mixed.onnx" if mixed else "clicks.onnx")
     manifest = None if rebuild else stored_manifest(path)
-    if manifest is None or manifest.format != FORMAT:
+    if manifest is None or manifest.format != FORMAT or not manifest.baseline:
         FOLDER.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(0)
-        rm.export(ClickModel(fit_features(mixed)), path)
+        rm.export(ClickModel(fit_features(mixed)), path, examples=make_rows(2000, seed=2))
     return path
 
 
