@@ -81,10 +81,12 @@ def _run_passes(path: Path, out: Path, options: Options, say: Callable[[str], No
             check = Check(source, options.context, items, most=math.inf)  # Made-up rows now only have to run.
             leeway = _lose_precision(runner, lossy, held, check, options, say)
 
+        manifest = runner.manifest
+        del runner, chunks  # Both hold the last file's tables, which are about to be loaded again.
         stock = open_on_cpu(final, kernels=False)
         check.on_made_up_rows(stock)
-        probed = msgspec.structs.replace(runner.manifest, probe=check.probe(stock, leeway))
-        replace_manifest(final, runner.manifest, with_baseline(probed, stock, sample))
+        probed = msgspec.structs.replace(manifest, probe=check.probe(stock, leeway))
+        replace_manifest(final, manifest, with_baseline(probed, stock, sample))
 
 
 def _read_catalogue(source: Model, options: Options, stack: ExitStack) -> Items | None:
