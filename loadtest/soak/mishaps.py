@@ -42,18 +42,22 @@ class Mishaps:
         self._end_worker(signal.SIGSTOP)
 
     def fill_disk(self) -> None:
-        """The workers can write no byte of their log, and the copy of a new version is cut short.
+        """The workers can write no byte of their log, and the copy of a new version is cut short until there is room.
 
-        A limit on the size of files stands in for the disk, since mounting one needs root.
+        A limit on the size of files stands in for the disk, since mounting one needs root. Unlike a full disk, it also
+        holds for the memory that the workers share, so no model can load under it.
         """
         workers, before = [self.pids(worker)[-1] for worker in (0, 1)], metric(self._url, "lost_log_lines_total")
         usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+        def make_room() -> None:
+            wait_for("lost log lines to be counted", lambda: metric(self._url, "lost_log_lines_total") > before)
+            for pid in workers:
+                resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
+
         for pid in workers:
             resource.prlimit(pid, resource.RLIMIT_FSIZE, (1, usual[1]))
-        self._releases.half_write()
-        wait_for("lost log lines to be counted", lambda: metric(self._url, "lost_log_lines_total") > before)
-        for pid in workers:
-            resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
+        self._releases.half_write(make_room)
 
     def _end_worker(self, number: int) -> None:
         pid, began = self.pids(0)[-1], time.monotonic()

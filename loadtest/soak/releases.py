@@ -80,11 +80,12 @@ class Releases:
         self._remove(new)
         (self._folder / "soak/rollout.toml").unlink()
 
-    def half_write(self) -> None:
+    def half_write(self, meanwhile: Callable[[], object] = lambda: None) -> None:
         self._newest += 1
         content = model_bytes(self._newest)
         cut = self._random.randrange(1, len(content) // 2)
         self._refuse(self._newest, content[:cut])
+        meanwhile()
         with self._file(self._newest).open("ab", buffering=0) as file:
             self._take_over(lambda: file.write(content[cut:]))
 
