@@ -219,6 +219,9 @@ class Encoder(torch.nn.Module):
             raise TypeError(f"decode takes integer rows, such as `topk(...).indices`, not {rows.dtype}")
         return owner.decode(rows.long())
 
+    def known_indices(self, name: str, batch: Batch) -> Tensor:
+        return cast(TableLayer, self._layer(name)).known_indices(batch[name])
+
     def _owner(self, name: str) -> TableLayer | None:
         if name not in self.widths:
             raise KeyError(f"{name!r} is not a feature; {nearest(name, self.widths)}")

@@ -136,15 +136,22 @@ class TableLayer(Layer):
     def _embed(self, indices: Tensor) -> Tensor:
         return _clip(self.embedding(indices), self.kind.max_norm)
 
-    def _indices(self, keys: Tensor, value: Tensor | Ragged, dropout: float) -> Tensor:
+    def known_indices(self, value: Tensor) -> Tensor:
+        """Those that stay as the vocabulary grows: 0 for every unknown value, even with `unknown_buckets`."""
+        return self._remap(value, value)
+
+    def _remap(self, keys: Tensor, value: Tensor | Ragged) -> Tensor:
         if self._buckets:
             return _bucket(keys, self._buckets, self.kind.unsigned)
-        indices = keys
-        if (lookup := self.owner.lookup) is not None:
-            trace = active_trace()
-            indices = trace.remap(keys, lookup.pairs, trace.source(self.name, value)) if trace else lookup(keys)
-        if isinstance(self.kind, kinds.Keyed) and self.kind.freeze:
-            return indices  # Index 0 cannot learn, so there is no reason to send it values.
+        if (lookup := self.owner.lookup) is None:
+            return keys
+        trace = active_trace()
+        return trace.remap(keys, lookup.pairs, trace.source(self.name, value)) if trace else lookup(keys)
+
+    def _indices(self, keys: Tensor, value: Tensor | Ragged, dropout: float) -> Tensor:
+        indices = self._remap(keys, value)
+        if self._buckets or (isinstance(self.kind, kinds.Keyed) and self.kind.freeze):
+            return indices  # No index learns to stand for unknown values, so there is no reason to hide any.
         indices = _drop(indices, dropout)
         if not self._unknown_buckets:
             return indices
@@ -214,10 +221,11 @@ class NumberLayer(TableLayer):
         return torch.cat(parts, 2).flatten(1)
 
     def forward(self, value: Tensor, dropout: float) -> Tensor:
-        """The code's embedding. Fractions, NaN and huge values all become a key that no vocabulary has."""
-        limit = float(kinds.CODE_LIMIT)
-        codes = torch.where(value == value.floor(), value, limit).clamp(-limit, limit).long()
-        return self._embed(self._indices(codes, value, dropout))
+        """The code's embedding."""
+        return self._embed(self._indices(_codes(value), value, dropout))
+
+    def known_indices(self, value: Tensor) -> Tensor:
+        return self._remap(_codes(value), value)
 
 
 class DatetimeLayer(TableLayer):
@@ -228,6 +236,12 @@ class DatetimeLayer(TableLayer):
         parts = (keys.masked_fill(missing, -1) for keys in calendar_keys(value.masked_fill(missing, 0), _divide))
         hour, weekday, month = (self._embed(self._indices(keys, keys, dropout)) for keys in parts)
         return hour + weekday + month
+
+
+def _codes(numbers: Tensor) -> Tensor:
+    """Fractions, NaN and huge values all become a key that no vocabulary has."""
+    limit = float(kinds.CODE_LIMIT)
+    return torch.where(numbers == numbers.floor(), numbers, limit).clamp(-limit, limit).long()
 
 
 def _divide(numbers: Tensor, by: int) -> tuple[Tensor, Tensor]:

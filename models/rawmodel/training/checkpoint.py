@@ -2,7 +2,8 @@
 
 It has the members of saved features (`features/archive.py`), and `checkpoint.json`. That holds the format, the label,
 the training settings, the ignored and weight columns, each feature's share of missing values, the latest time that
-it has learnt, and the name of each parameter's .npy member.
+it has learnt, and the name of each parameter's .npy member. Format 2 adds `statistics`: the crosses and outcomes
+of the target statistics, and the members with their keys and sums. A network that has none is written in format 1.
 """
 
 import zipfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import torch
 
 from rawmodel.drafts import atomic_write, writing
@@ -21,12 +23,23 @@ from rawmodel.features.spec import Features
 from rawmodel.training.network import Network
 from rawmodel.training.settings import Settings
 from rawmodel.training.splitting.labelled import Moment
+from rawmodel.training.statistics.counts import Counts, Cross, Outcomes
+from rawmodel.training.statistics.selection import has_statistics
 from rawmodel.training.tasks import task_for
 from rawserve.artifact.manifest import Label
 from rawserve.signature.errors import InputError, show
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "checkpoint.json"
+
+
+class _Statistics(msgspec.Struct):
+    """`Counts`, with the names of members in place of its arrays."""
+
+    crosses: tuple[Cross, ...]
+    outcomes: Outcomes
+    keys: str
+    sums: str
 
 
 class _Header(msgspec.Struct):
@@ -46,6 +59,7 @@ class _Header(msgspec.Struct):
     weight: str | None = None
     missing_rates: dict[str, float] = {}
     latest: Moment | None = None
+    statistics: _Statistics | None = None
 
 
 class Checkpoint(NamedTuple):
@@ -66,6 +80,14 @@ class Checkpoint(NamedTuple):
     @property
     def features(self) -> Features:
         return self.network.encoder.features
+
+    @property
+    def counts(self) -> Counts | None:
+        return self.network.statistics.counts if self.network.statistics else None
+
+    @property
+    def pairs(self) -> list[Cross]:
+        return [cross for cross in self.counts.crosses if len(cross) > 1] if self.counts else []
 
     def target(self, labels: LabelProfile, origin: str) -> Target:
         """The target of new rows, whose classes keep their numbers, and whose values keep their scale."""
@@ -93,8 +115,11 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         members = {name: stored.write_array(each.detach().numpy(), archive) for name, each in named}
         columns = checkpoint.ignored, checkpoint.weight, checkpoint.missing_rates, checkpoint.latest
         header = _Header(
-            FORMAT, target.label, target.mean, target.deviation, target.skewed, checkpoint.settings, members, *columns
+            1, target.label, target.mean, target.deviation, target.skewed, checkpoint.settings, members, *columns
         )
+        if counts := checkpoint.counts:
+            keys, sums = (stored.write_array(each, archive) for each in (counts.keys, counts.sums))
+            header.format, header.statistics = FORMAT, _Statistics(counts.crosses, counts.outcomes, keys, sums)
         archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
 
@@ -104,13 +129,23 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return stored.read_stored(path, _read, "`rawmodel train --checkpoint`")
 
 
+def _read_counts(entry: _Statistics, features: Features, archive: zipfile.ZipFile) -> Counts:
+    keys, sums = (stored.read_array(name, archive) for name in (entry.keys, entry.sums))
+    if keys.dtype != np.int64 or sums.shape != (len(keys), 1 + len(entry.outcomes.means)):
+        raise ValueError(f"the target statistics have {list(keys.shape)} keys, and {list(sums.shape)} sums")
+    if not all(has_statistics(features.spec.kinds[name]) for cross in entry.crosses for name in cross):
+        raise ValueError("the target statistics name a feature that can have none")
+    return Counts(entry.crosses, entry.outcomes, keys, sums)
+
+
 def _read(archive: zipfile.ZipFile) -> Checkpoint:
     header = stored.read_header(archive, _HEADER, _Header, FORMAT)
     features = Features.from_contents(stored.read_members(archive))
     classes = max(len(header.label.classes), 1)
     target = Target(header.label, (0,) * classes, header.mean, header.deviation, header.skewed)
     task = task_for(target, torch.full([classes], 1 / classes))  # Its prior only fills a bias, which is then loaded.
-    network = Network(features, task, header.training.hidden)
+    counts = _read_counts(header.statistics, features, archive) if header.statistics else None
+    network = Network(features, task, header.training.hidden, counts)
     for name, parameter in network.named_parameters():
         saved = torch.from_numpy(stored.read_array(header.parameters[name], archive))
         if (saved.shape, saved.dtype) != (parameter.shape, parameter.dtype):

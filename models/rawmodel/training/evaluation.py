@@ -9,7 +9,7 @@ from torch import Tensor
 from rawmodel.features.batch import Batch
 from rawmodel.graph.export import BaselineRows
 from rawmodel.training.metrics import Bin, calibration
-from rawmodel.training.network import Network, Sums
+from rawmodel.training.network import Network
 from rawmodel.training.splitting.blocks import Block
 from rawmodel.training.tasks import Score, Truth
 from rawmodel.training.train_loop import collate
@@ -39,7 +39,7 @@ class Validation:
     def __init__(self, network: Network, block: Block, device: torch.device) -> None:
         self._network, self.block, self._device = network, block, device
         self._batch, self.truth = collate(network.encoder.features, block)
-        self._batch_rows = min(max(_BATCH_NUMBERS // network.encoder.width, 64), _BATCH_ROWS)
+        self._batch_rows = min(max(_BATCH_NUMBERS // network.width, 64), _BATCH_ROWS)
 
     def values(self, name: str) -> Tensor:
         """Of a feature that is no list."""
@@ -74,20 +74,16 @@ class Validation:
         )
 
     def _importances(self) -> dict[str, float]:
-        """Only the shuffled feature's share of the network's sums changes, so the cost is linear in the features."""
+        """The rows are put in random order, so that each can take its neighbour's value."""
         network, device = self._network, self._device
         order = torch.randperm(self._batch.rows, generator=torch.Generator().manual_seed(0))[:_SHUFFLED_ROWS]
         rises: dict[str, float] = {}
         for part in order.tensor_split(-(-len(order) // self._batch_rows)):
             truth = Truth(*(each[part].to(device) for each in self.truth))
-            sums = network.sums(encoded := network.encoder(self._batch.take(part).to(device)))
-            before = network.task.losses(network.combine(sums), truth.targets)
-            for name, share in network.shares(encoded):
-                # The rows are in random order, so each takes its neighbour's value.
-                moved = Sums(
-                    *(whole - own + own.roll(own.shape[1:].numel()) for whole, own in zip(sums, share, strict=True))
-                )
-                after = network.task.losses(network.combine(moved), truth.targets)
+            batch = self._batch.take(part).to(device)
+            before = network.task.losses(network.logits(batch), truth.targets)
+            for name, logits in network.shuffled_logits(batch):
+                after = network.task.losses(logits, truth.targets)
                 rises[name] = rises.get(name, 0) + float(((after - before) * truth.weights).sum())
         total = float(self.truth.weights[order].sum()) or 1
         return {name: rise / total for name, rise in rises.items()}

@@ -220,14 +220,13 @@ class Guard:
         return not is_shown_safe(self._compare(network, self._on_validation))
 
     def damp(self, network: Network, start: Network) -> float:
-        """Moves the weights back towards those of `start` until the answers are near its own. Returns the share kept.
+        """Moves the network back towards `start` until the answers are near its own. Returns the share kept.
 
         The distance is taken on the training rows, where it is largest.
         """
         halvings = 0
         while halvings < _MOST_HALVINGS and not self._is_near_checkpoint(network):
-            for own, first in zip(network.parameters(), start.parameters(), strict=True):
-                own.lerp_(first.detach().to(own.device), 0.5)
+            network.move_halfway(start)
             halvings += 1
         return 0.5**halvings
 

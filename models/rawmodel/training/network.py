@@ -1,6 +1,6 @@
 """The default network: a linear term, hidden layers, and pairwise interactions between features."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, compress, pairwise
 from typing import NamedTuple
 
@@ -10,11 +10,15 @@ from torch import Tensor, nn
 from rawmodel.features.batch import Batch
 from rawmodel.features.kinds import Keyed
 from rawmodel.features.spec import Features
-from rawmodel.nn.encoder import Encoded, Encoder
+from rawmodel.nn.encoder import Encoder
+from rawmodel.training.statistics.counts import Counts
+from rawmodel.training.statistics.layer import TargetStatistics
 from rawmodel.training.tasks import Task
 
 _FACTORS = 16
 _DROPOUT = 0.2
+OUT_OF_FOLD = "statistics"
+"""The column in which a training batch brings its rows' target statistics, since the totals hold their own labels."""
 
 
 class Sums(NamedTuple):
@@ -34,13 +38,15 @@ class Network(nn.Module):
     Checkpoints store its parameters by name.
     """
 
-    def __init__(self, features: Features, task: Task, hidden: Sequence[int]) -> None:
+    def __init__(self, features: Features, task: Task, hidden: Sequence[int], counts: Counts | None = None) -> None:
         super().__init__()
         self.task = task
         # Hiding a value teaches the other features to stand in for it. A lone feature has none, and only loses data.
         unknown_dropout = 0.2 if len(features.spec.kinds) > 1 else 0.1
         self.encoder = Encoder(features, unknown_dropout=unknown_dropout, init_std=0.01)
-        prior, width = task.prior(), self.encoder.width
+        self.statistics = TargetStatistics(counts) if counts else None
+        prior, width = task.prior(), self.encoder.width + (self.statistics.width if self.statistics else 0)
+        self.width = width
         self.linear = nn.Linear(width, len(prior))
         self.entry = nn.Linear(width, hidden[0]) if hidden else None
         self.hidden = nn.Sequential()
@@ -67,24 +73,59 @@ class Network(nn.Module):
         return self.task.outputs(self.logits(batch))
 
     def logits(self, batch: Batch) -> Tensor:
-        return self.combine(self.sums(self.encoder(batch)))
+        return self.combine(self.sums(self._inputs(batch)))
 
-    def sums(self, encoded: Encoded) -> Sums:
-        joined, zero = encoded.concat(), self._zero
-        sums = Sums(self.linear(joined), self.entry(joined) if self.entry else zero, zero, zero)
+    def shuffled_logits(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
+        """For each feature, the logits if every row took its value from the row before.
+
+        Only that feature's share of the sums changes, so the cost is linear in the features.
+        """
+        sums, statistics = self.sums(inputs := self._inputs(batch)), self.statistics
+        widths = {name: width for name, width in self.encoder.widths.items() if width}
+        for (name, width), start in zip(widths.items(), accumulate(widths.values(), initial=0), strict=False):
+            own = inputs[:, start : start + width]
+            moved = self._changed(sums, start, own, own.roll(1, 0), name in self._paired)
+            if statistics and name in statistics.columns:
+                indices, at = statistics.read(self.encoder, batch), statistics.columns.index(name)
+                indices[at] = indices[at].roll(1)
+                moved = self._changed(moved, self.encoder.width, inputs[:, self.encoder.width :], statistics(indices))
+            yield name, self.combine(moved)
+
+    def move_halfway(self, start: "Network") -> None:
+        """Halves what it has learnt since it was `start`."""
+        for own, first in zip(self.parameters(), start.parameters(), strict=True):
+            own.lerp_(first.detach().to(own.device), 0.5)
+        if self.statistics and start.statistics:
+            counts = self.statistics.counts.halfway_to(start.statistics.counts)
+            self.statistics = TargetStatistics(counts).to(self.linear.weight.device)
+
+    def sums(self, inputs: Tensor) -> Sums:
+        zero = self._zero
+        sums = Sums(self.linear(inputs), self.entry(inputs) if self.entry else zero, zero, zero)
         if not self._paired:
             return sums
-        factors = self._factors(joined)
+        factors = self._factors(inputs)
         return sums._replace(factors=factors.sum(1), squares=factors.square().sum(1))
 
-    def shares(self, encoded: Mapping[str, Tensor]) -> Iterator[tuple[str, Sums]]:
-        """What each feature adds to the `sums`."""
-        starts = accumulate((each.shape[1] for each in encoded.values()), initial=0)
-        for (name, own), start in zip(encoded.items(), starts, strict=False):
-            columns = slice(start, start + own.shape[1])
-            hidden = own @ self.entry.weight[:, columns].T if self.entry else self._zero
-            factors = own[:, -_FACTORS:] if name in self._paired else self._zero
-            yield name, Sums(own @ self.linear.weight[:, columns].T, hidden, factors, factors.square())
+    def _inputs(self, batch: Batch) -> Tensor:
+        """The features' encodings side by side, and then the target statistics."""
+        encoded, statistics = self.encoder(batch), self.statistics
+        if statistics is None:
+            joined: Tensor = encoded.concat()
+            return joined
+        if self.training:
+            return torch.cat([*encoded.values(), statistics.hide_some(batch.columns[OUT_OF_FOLD])], 1)
+        return torch.cat([*encoded.values(), statistics(statistics.read(self.encoder, batch))], 1)
+
+    def _changed(self, sums: Sums, start: int, old: Tensor, new: Tensor, is_paired: bool = False) -> Sums:
+        """The sums, if the inputs from `start` on were `new`."""
+        columns, change = slice(start, start + old.shape[1]), new - old
+        hidden = sums.hidden + change @ self.entry.weight[:, columns].T if self.entry else sums.hidden
+        sums = sums._replace(linear=sums.linear + change @ self.linear.weight[:, columns].T, hidden=hidden)
+        if not is_paired:
+            return sums
+        old, new = old[:, -_FACTORS:], new[:, -_FACTORS:]
+        return sums._replace(factors=sums.factors + new - old, squares=sums.squares + new.square() - old.square())
 
     def _factors(self, joined: Tensor) -> Tensor:
         """The last columns of each paired feature. One split, since export's time goes with the slices squared."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rawmodel.errors import SpecError
+from rawmodel.errors import SpecError, nearest
 from rawmodel.features.kinds import Bag, Series
 from rawmodel.features.profiling.dataset import DatasetProfile, TrainingData
 from rawmodel.features.profiling.labels import Target, TaskName
@@ -16,6 +16,7 @@ from rawmodel.readers.parts import find_parts
 from rawmodel.training.checkpoint import Checkpoint, read_checkpoint
 from rawmodel.training.run_log import RunLog
 from rawmodel.training.settings import Settings, read_settings
+from rawmodel.training.statistics.selection import has_statistics
 from rawserve.signature.errors import InputError, show
 
 
@@ -73,6 +74,7 @@ def make_plan(data: TrainingData, flags: TrainFlags, log: RunLog) -> Plan:
         inferred, notes = dataset.infer()
         log.note(*notes)
         spec = Spec.from_dict(inferred)
+    _check_pairs(settings, spec, flags.spec)
     log.warn(*dataset.warnings())
     if skipped := dataset.rows - sum(target.counts):
         log.report(f"skipped {skipped:,} row(s) with no label")
@@ -123,6 +125,22 @@ def _read_spec(path: Path | None, data: TrainingData, base: Settings) -> tuple[S
         raise SpecError(f"{path}: {error}") from None
 
 
+def _check_pairs(settings: Settings, spec: Spec, path: Path | None) -> None:
+    place, seen = f"{path}: training: pairs", set[frozenset[str]]()
+    if settings.pairs and not settings.target_statistics:
+        raise SpecError(f"{place} need target_statistics; turn those on, or give pairs: []")
+    for pair in settings.pairs or ():
+        for name in pair:
+            if name not in spec.kinds:
+                raise SpecError(f"{place}: {name!r} is not a feature; {nearest(name, spec.kinds)}")
+            if not has_statistics(spec.kinds[name]):
+                cause = f"{name!r} has the kind {spec.kinds[name].kind}"
+                raise SpecError(f"{place}: {cause}; a pair takes ids, categories and numbers with codes")
+        if len(set(pair)) < len(pair) or frozenset(pair) in seen:
+            raise SpecError(f"{place}: {list(pair)} repeats a feature or a pair; remove it")
+        seen.add(frozenset(pair))
+
+
 def _check_start(
     start: Checkpoint, spec: Spec | None, settings: Settings, data: TrainingData, flags: TrainFlags
 ) -> None:
@@ -142,6 +160,10 @@ def _check_start(
         difference = f"differs in the feature {show(changed[0])}"
     elif settings.hidden != start.settings.hidden:
         difference = f"has hidden: {list(start.settings.hidden)}"
+    elif not settings.target_statistics and start.network.statistics:
+        difference = "has target statistics"
+    elif settings.pairs is not None and set(map(frozenset, settings.pairs)) != set(map(frozenset, start.pairs)):
+        difference = f"has pairs: {list(map(list, start.pairs))}"
     else:
         return
     raise InputError(f"{difference}; to change that, train without --init", str(flags.init))

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from rawmodel.errors import SpecError, nearest
-from rawmodel.features.options import convert_option
+from rawmodel.features.options import Flag, convert_option
 
 _Epochs = Annotated[float, msgspec.Meta(gt=0, le=10_000, description="a number above 0, up to 10000")]
 _BatchRows = Annotated[int, msgspec.Meta(ge=1, le=32_768, description="a whole number from 1 to 32768")]
@@ -15,18 +15,27 @@ _Widths = Annotated[
     tuple[Annotated[int, msgspec.Meta(ge=1, le=8192)], ...],
     msgspec.Meta(max_length=16, description="a list of up to 16 widths from 1 to 8192, such as [256, 64]"),
 ]
+_Pairs = Annotated[
+    tuple[Annotated[tuple[str, ...], msgspec.Meta(min_length=2, max_length=4)], ...],
+    msgspec.Meta(
+        max_length=64, description="a list of up to 64 pairs of features, or threes or fours, such as [[user, genre]]"
+    ),
+]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The options of a run that a spec file may set.
 
-    With no `epochs`, training stops early. With no `batch_rows`, the number of rows sets it.
+    With no `epochs`, training stops early. With no `batch_rows`, the number of rows sets it. With no `pairs`, the
+    run chooses those that get target statistics.
     """
 
     epochs: _Epochs | None = None
     batch_rows: _BatchRows | None = None
     learning_rate: _Rate = 0.003
     hidden: _Widths = (64,)
+    target_statistics: Flag = True
+    pairs: _Pairs | None = None
 
 
 def read_settings(entry: object, base: Settings) -> Settings:

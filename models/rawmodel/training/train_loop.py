@@ -12,9 +12,10 @@ from torch import nn
 from rawmodel.features.batch import Batch
 from rawmodel.features.spec import Features
 from rawmodel.nn.layers import NumberLayer, TableLayer
-from rawmodel.training.network import Network
+from rawmodel.training.network import OUT_OF_FOLD, Network
 from rawmodel.training.schedule import Schedule
 from rawmodel.training.splitting.blocks import Block, Spool
+from rawmodel.training.statistics.counting import OutOfFold
 from rawmodel.training.tables import TableOptimiser, log_kept
 from rawmodel.training.tasks import Truth
 from rawmodel.training.workers import Workers
@@ -27,7 +28,8 @@ _AVERAGED_ROUNDS = 3
 class TrainLoop:
     """Trains `network`. `averaged` is the one to evaluate or keep.
 
-    `learnt` are the features of the checkpoint that the network comes from, if it does.
+    `learnt` are the features of the checkpoint that the network comes from, if it does. `counted` has the target
+    statistics of these blocks, if the network reads any.
     """
 
     def __init__(
@@ -38,11 +40,15 @@ class TrainLoop:
         workers: Workers,
         schedule: Schedule,
         learnt: Features | None = None,
+        counted: OutOfFold | None = None,
     ) -> None:
         self._workers, self._spool, self._schedule = workers, spool, schedule
         self._offsets, rows, weight = list[int](), 0, 0.0
         for block in blocks:
-            self._offsets.append(spool.put(collate(network.encoder.features, block)))
+            batch, truth = collate(network.encoder.features, block)
+            if counted:
+                batch.columns[OUT_OF_FOLD] = counted.values(block, batch)
+            self._offsets.append(spool.put((batch, truth)))
             rows, weight = rows + len(block.rows), weight + float(block.weights.sum())
         self._batch_weight = schedule.batch_rows * weight / rows
         self._network = network.to(workers.device).train()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -18,16 +19,22 @@ from rawmodel.training.network import Network
 from rawmodel.training.planning import Plan
 from rawmodel.training.run_log import RunLog
 from rawmodel.training.schedule import Round, Schedule, make_schedule
-from rawmodel.training.splitting.blocks import Block, temporary_spool
+from rawmodel.training.splitting.blocks import Block, join_blocks, temporary_spool
 from rawmodel.training.splitting.hold_outs import VALIDATION_SHARE
 from rawmodel.training.splitting.labelled import Moment
 from rawmodel.training.splitting.sides import SplitSummary
 from rawmodel.training.splitting.split import BLOCK_ROWS, Split
+from rawmodel.training.statistics.counting import OutOfFold
+from rawmodel.training.statistics.counts import Counts, Outcomes
+from rawmodel.training.statistics.folds import Folds
+from rawmodel.training.statistics.selection import choose_crosses
 from rawmodel.training.tasks import Score, Task
 from rawmodel.training.train_loop import TrainLoop
 from rawmodel.training.workers import Workers
 from rawserve.artifact.errors import ModelError
 from rawserve.signature.errors import InputError, show
+
+_SAMPLED_BLOCKS = 2
 
 
 @dataclass(frozen=True)
@@ -102,11 +109,18 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
         if checks:
             _refuse(workers.from_leader(checks.find_changed_unit()), plan, log)
 
-        def begin(blocks: Callable[[], Iterable[Block]]) -> TrainLoop:
-            return TrainLoop(_start(plan, task, split, blocks()), blocks(), spool, workers, schedule, learnt)
+        counts = start.counts if start else workers.from_leader(_choose_statistics(plan, task, split))
+
+        def begin(blocks: Callable[[], Iterator[Block]]) -> TrainLoop:
+            network, counted = _start(plan, task, counts, split, blocks()), None
+            if network.statistics:
+                folds = Folds.fit(split, next(blocks()), len(plan.spec.kinds), plan.seed)
+                counted = OutOfFold(network, network.statistics, blocks(), folds)
+                network.statistics = counted.totals
+            return TrainLoop(network, blocks(), spool, workers, schedule, learnt, counted)
 
         def damp(network: Network, blocks: Iterable[Block]) -> float:
-            return checks.damp(network, _start(plan, task, split, blocks)) if checks else 1
+            return checks.damp(network, _start(plan, task, counts, split, blocks)) if checks else 1
 
         loop = begin(split.training)
         validation = Validation(loop.averaged, split.validation, workers.device)
@@ -182,12 +196,21 @@ def _refuse(fault: str | None, plan: Plan, log: RunLog) -> None:
         log.warn(fault)
 
 
-def _start(plan: Plan, task: Task, split: Split, blocks: Iterable[Block]) -> Network:
-    """A network whose features are fitted on these rows, or grown by them."""
-    rows = (block.rows for block in blocks)
+def _choose_statistics(plan: Plan, task: Task, split: Split) -> Counts | None:
+    if not plan.settings.target_statistics:
+        return None
+    sample = join_blocks(plan.spec.reader().signature, list(islice(split.training(), _SAMPLED_BLOCKS)))
+    outcomes, folds = Outcomes.fit(task, sample), Folds.fit(split, sample, len(plan.spec.kinds), plan.seed)
+    crosses = choose_crosses(plan.spec, sample, task, outcomes, folds, plan.settings.pairs)
+    return Counts.empty(crosses, outcomes) if crosses else None
+
+
+def _start(plan: Plan, task: Task, counts: Counts | None, split: Split, blocks: Iterable[Block]) -> Network:
+    """A network whose features are fitted on these rows, or grown by them. Its `counts` are not."""
+    rows, hidden = (block.rows for block in blocks), plan.settings.hidden
     if plan.start is None:
-        return Network(plan.spec.fit_clean(rows, split.thousands_points), task, plan.settings.hidden)
-    network = Network(plan.start.features.extend_clean(rows, split.thousands_points), task, plan.settings.hidden)
+        return Network(plan.spec.fit_clean(rows, split.thousands_points), task, hidden, counts)
+    network = Network(plan.start.features.extend_clean(rows, split.thousands_points), task, hidden, counts)
     carry_weights(plan.start.network, network)
     return network
 

@@ -157,8 +157,8 @@ def test_a_damaged_or_newer_checkpoint_is_refused(tmp_path, first):
     with pytest.raises(InputError, match="is a model; --init takes"):
         read_checkpoint(FIXTURES / "format-2.onnx")
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("checkpoint.json", '{"format": 2}')
-    with pytest.raises(SpecError, match=r"newer release.*format 2"):
+        archive.writestr("checkpoint.json", '{"format": 3}')
+    with pytest.raises(SpecError, match=r"newer release.*format 3"):
         read_checkpoint(path)
 
 

@@ -2,10 +2,8 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-import torch
 
 from rawmodel.training.metrics import calibration
-from rawmodel.training.network import Sums
 from rawmodel.training.reporting.report import write_report
 from tests.models.training.runs import clicks, fit
 
@@ -51,15 +49,6 @@ def test_the_page_has_every_score_feature_and_note_as_text_and_loads_nothing(run
 def test_features_that_decide_the_label_matter_most(run):
     found = run.trained.evaluation.importances
     assert min(found["user"], found["item"]) > 5 * max(abs(found["time"]), abs(found[ODD]))
-
-
-def test_swapping_a_features_share_is_swapping_its_values(run):
-    network, rows = run.trained.network, clicks(20, 1)
-    swapped = [row | {"user": other["user"]} for row, other in zip(rows, reversed(rows), strict=True)]
-    encoded = network.encoder(run.trained.features.collate(rows))
-    pairs = zip(network.sums(encoded), dict(network.shares(encoded))["user"], strict=True)
-    found = network.combine(Sums(*(whole - own + own.flip(0) for whole, own in pairs)))
-    torch.testing.assert_close(found, network.logits(run.trained.features.collate(swapped)))
 
 
 def test_calibration_bins_hold_equal_weight():

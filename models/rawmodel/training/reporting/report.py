@@ -74,6 +74,13 @@ def _body(trained: Trained, log: RunLog, model_name: str) -> Iterator[str]:
     yield _tag("p", hint, "hint")
     if trained.plan.ignored:
         yield _tag("p", f"Left out, and ignored in requests: {', '.join(trained.plan.ignored)}")
+    if statistics := trained.network.statistics:
+        yield _tag("h2", "Target statistics")
+        crosses = zip(statistics.counts.crosses, statistics.sizes(), strict=True)
+        yield _table(["Features", "Keys"], ([escape(" & ".join(each)), f"{size:,}"] for each, size in crosses))
+        yield _tag(
+            "p", "For each value, or combination of values, the model also knows the labels that it has had.", "hint"
+        )
 
 
 def _describe(trained: Trained) -> Iterator[str]:

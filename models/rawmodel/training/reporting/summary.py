@@ -43,6 +43,10 @@ def print_result(trained: Trained) -> None:
     with console.capture() as drawn:
         console.print(table)
     echo(f"\n{drawn.get()}")
+    if statistics := trained.network.statistics:
+        pairs, keys = len(trained.checkpoint.pairs), len(statistics.counts.keys)
+        columns = len(statistics.counts.crosses) - pairs
+        print(f"target statistics of {columns} feature(s) and {pairs} combination(s), with {keys:,} keys")
     for score, earlier in zip_longest(trained.evaluation.scores, trained.earlier):
         before = f"; the checkpoint {earlier.value:.4g}" if earlier else ""
         print(f"validation {score.name} {score.value:.4g} (constant baseline {score.baseline:.4g}{before})")
