@@ -1,35 +1,41 @@
 """How training spelt gaps, booleans and whole numbers. A model has no strings, but shows which hashes it has seen."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.readers.values import hash_values
-from rawmodel.wrapping.catboost.model import CatBoostModel, Combination
-from rawmodel.wrapping.catboost.statistics import condition_sums, feature_weights, normal_keys
+from rawmodel.wrapping.catboost.model import CatBoostModel
+from rawmodel.wrapping.catboost.seen import seen_hashes
 from rawserve.signature.hashing import Hashing
 
 HASHING = Hashing(function="city64", buckets=2**32)
-_GAP_RANKS = (("nan", "NaN", "<NA>", "__missing__"), ("", "null", "NULL", "missing", "Missing", "MISSING"), ("None",))
-"""The surest first. Beside a spelling of an earlier rank, a later one is a value."""
-_GAPS = tuple(text for rank in _GAP_RANKS for text in rank)
-_MAYBE_GAPS = ("NA", "N/A", "n/a", "none", "unknown", "Unknown", "UNKNOWN", "?", "-1", "-999")
+_SURE_GAPS = ("nan", "NaN", "NaT", "<NA>", "__missing__", "<missing>", "__NA__", "_NA_")
+_LIKELY_GAPS = ("null", "NULL", "missing", "Missing", "MISSING")
+_LONE_GAPS = ("", "None")
+"""Often a value, as of a house with no garage, so each is the fill only if the model knows no other candidate."""
+_MAYBE_GAPS = (
+    "NA", "N/A", "n/a", "none", "unknown", "Unknown", "UNKNOWN", "UNK", "other", "Other", "?",
+    "-1", "-1.0", "-999", "-999.0",
+)  # fmt: skip
 """Each is as likely to be a value of its own."""
 _WORDS = (("false", "true"), ("False", "True"), ("FALSE", "TRUE"))
-_BOOLEANS = (*_WORDS, ("0", "1"))
-_MOST_BOOLEAN_VALUES, _MOST_CONDITIONS = 3, 4
-_CODES, _LEAST_CODE_SHARE = range(-1000, 100_000), 0.01
+_BOOLEANS = (*_WORDS, ("0", "1"), ("0.0", "1.0"))
+_MOST_BOOLEAN_VALUES = 3
+_CODES, _SMALL_CODES, _LEAST_CODE_SHARE = range(-1000, 1_000_000), 10_000, 0.01
 
 
 class Spelling(NamedTuple):
-    """One feature's: the category for a missing value, others that may have been, and what other spellings mean.
+    """One feature's hashes, its fill for gaps, other candidates for that, and what other spellings mean.
 
     `has_unfound_codes` says that whole numbers were spelt as `12.0`, and that `aliases` may not have them all.
     """
 
+    seen: NDArray[np.int64]
     gap: str | None
     maybe_gaps: list[str]
     aliases: dict[str, str]
@@ -42,74 +48,52 @@ def hashes_of(texts: Iterable[str]) -> NDArray[np.int64]:
 
 
 def find_spellings(model: CatBoostModel) -> dict[int, Spelling]:
-    tables = {each.combination: normal_keys(each) for each in model.statistics}
-    tables = {each: keys for each, keys in tables.items() if len(each.conditions) <= _MOST_CONDITIONS}
-    seen = {feature: _stored_hashes(model, tables, feature) for feature in model.categories}
-    texts = [*_GAPS, *_MAYBE_GAPS, *(text for pair in _BOOLEANS for text in pair)]
-    hashes, spellings = hashes_of(texts), {}
-    for feature, own in seen.items():
-        is_known = np.isin(hashes, own) if len(own) else _seen_in_pairs(hashes, feature, tables, seen)
-        known = [text for text, has in zip(texts, is_known, strict=True) if has]
-        surest = next(filter(None, ([text for text in rank if text in known] for rank in _GAP_RANKS)), [])
-        gap, codes = surest[0] if len(surest) == 1 else None, _code_aliases(own)
-        spellings[feature] = Spelling(
-            gap,
-            [] if gap is not None else [text for text in known if text in (*_GAPS, *_MAYBE_GAPS)],
-            codes | _boolean_aliases(known, len(own)),
-            bool(codes) and len(codes) + (gap is not None) < len(own),
-        )
-    return spellings
+    return {feature: _spelling(seen) for feature, seen in seen_hashes(model).items()}
 
 
-def _boolean_aliases(known: list[str], values: int) -> dict[str, str]:
-    pairs = [pair for pair in _BOOLEANS if not set(pair).isdisjoint(known)]
-    if len(pairs) != 1 or values > _MOST_BOOLEAN_VALUES:
-        return {}
-    return {word: own for words in _WORDS for word, own in zip(words, pairs[0], strict=True) if word != own}
+def _spelling(seen: NDArray[np.int64]) -> Spelling:
+    ranks = [_known(texts, seen) for texts in (_SURE_GAPS, _LIKELY_GAPS, (*_LONE_GAPS, *_MAYBE_GAPS))]
+    surest: list[str] = next(filter(None, ranks), [])
+    gap, codes = surest[0] if len(surest) == 1 and surest[0] not in _MAYBE_GAPS else None, _code_aliases(seen)
+    rivals = [text for text in chain(*ranks) if text != gap and not (gap in _SURE_GAPS and text in _MAYBE_GAPS)]
+    has_unfound_codes = bool(codes) and len(codes) + (gap is not None) < len(seen)
+    return Spelling(seen, gap, rivals, codes | _boolean_aliases(seen), has_unfound_codes)
+
+
+def _known(texts: Sequence[str], seen: NDArray[np.int64]) -> list[str]:
+    return list(compress(texts, np.isin(hashes_of(texts), seen)))
+
+
+def _boolean_aliases(seen: NDArray[np.int64]) -> dict[str, str]:
+    """Among many values, only a whole pair of words is true and false."""
+    for pair in _BOOLEANS:
+        known = _known(pair, seen)
+        if (known and len(seen) <= _MOST_BOOLEAN_VALUES) or (len(known) == 2 and pair in _WORDS):
+            return _unseen({word: own for words in _WORDS for word, own in zip(words, pair, strict=True)}, seen)
+    return {}
+
+
+def _unseen(aliases: dict[str, str], seen: NDArray[np.int64]) -> dict[str, str]:
+    """A spelling that the model has seen is a value of its own."""
+    return dict(compress(aliases.items(), ~np.isin(hashes_of(aliases), seen)))
 
 
 @cache
-def _float_code_hashes() -> NDArray[np.int64]:
-    return hashes_of(f"{code}.0" for code in _CODES)
+def _float_codes() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Their hashes in order, and the code of each."""
+    hashes = hashes_of(f"{code}.0" for code in _CODES)
+    return hashes[order := hashes.argsort()], order + _CODES.start
 
 
 def _code_aliases(seen: NDArray[np.int64]) -> dict[str, str]:
     """One gap makes a data frame's whole numbers floats, so that training has `12.0` where a request has `12`.
 
-    Among many values a few hashes match by chance, which are far less than `_LEAST_CODE_SHARE` of them.
+    One value in 4,000 matches some code by chance, so a few among many, or one large code alone, prove nothing.
     """
-    codes = [str(_CODES[at]) for at in np.flatnonzero(np.isin(_float_code_hashes(), seen)).tolist()]
-    if len(codes) <= _LEAST_CODE_SHARE * len(seen):
+    hashes, codes = _float_codes()
+    spans = zip(hashes.searchsorted(seen).tolist(), hashes.searchsorted(seen, "right").tolist(), strict=True)
+    found = [codes[at] for start, end in spans for at in range(start, end)]  # Two codes may have one hash.
+    is_lone = len(found) == 1 and found[0] >= _SMALL_CODES and len(seen) > 2
+    if is_lone or len(found) <= _LEAST_CODE_SHARE * len(seen):
         return {}
-    return {code: f"{code}.0" for code, has in zip(codes, np.isin(hashes_of(codes), seen), strict=True) if not has}
-
-
-def _stored_hashes(
-    model: CatBoostModel, tables: dict[Combination, NDArray[np.uint64]], feature: int
-) -> NDArray[np.int64]:
-    """Those of its one-hot splits, and those that can be solved for in a table where it is the only category."""
-    found = [np.array([each.category for each in model.matches if each.feature == feature], np.int64)]
-    for combination, keys in tables.items():
-        if combination.features == (feature,):
-            inverse = np.uint64(pow(int(feature_weights(1)[0]), -1, 2**64))
-            solved = ((keys[:, None] - condition_sums(range(len(combination.conditions)))) * inverse).view(np.int64)
-            found.append(solved[solved == solved.astype(np.int32)])
-    return np.unique(np.concatenate(found))
-
-
-def _seen_in_pairs(
-    hashes: NDArray[np.int64],
-    feature: int,
-    tables: dict[Combination, NDArray[np.uint64]],
-    seen: dict[int, NDArray[np.int64]],
-) -> NDArray[np.bool_]:
-    """For a feature that has no table of its own: which hashes make a stored key with some value of another feature."""
-    is_known = np.zeros(len(hashes), bool)
-    for combination, keys in tables.items():
-        if len(combination.features) == 2 and feature in combination.features:
-            weights = dict(zip(combination.features, feature_weights(2), strict=True))
-            own = hashes.view(np.uint64)[:, None] * weights.pop(feature)
-            other, weight = weights.popitem()
-            for added in condition_sums(range(len(combination.conditions))):
-                is_known |= np.isin(own + seen[other].view(np.uint64) * weight + added, keys).any(axis=1)
-    return is_known
+    return _unseen({str(code): f"{code}.0" for code in found}, seen)
