@@ -105,7 +105,8 @@ class Network(nn.Module):
         if not self._paired:
             return sums
         factors = self._factors(inputs)
-        return sums._replace(factors=factors.sum(1), squares=factors.square().sum(1))
+        # `square` would export as `Pow`, which takes several times as long.
+        return sums._replace(factors=factors.sum(1), squares=(factors * factors).sum(1))
 
     def _inputs(self, batch: Batch) -> Tensor:
         """The features' encodings side by side, and then the target statistics."""

@@ -16,9 +16,9 @@ _Widths = Annotated[
     msgspec.Meta(max_length=16, description="a list of up to 16 widths from 1 to 8192, such as [256, 64]"),
 ]
 _Pairs = Annotated[
-    tuple[Annotated[tuple[str, ...], msgspec.Meta(min_length=2, max_length=4)], ...],
+    tuple[Annotated[tuple[str, ...], msgspec.Meta(min_length=2, max_length=3)], ...],
     msgspec.Meta(
-        max_length=64, description="a list of up to 64 pairs of features, or threes or fours, such as [[user, genre]]"
+        max_length=64, description="a list of up to 64 pairs or triples of features, such as [[user, genre]]"
     ),
 ]
 

@@ -10,7 +10,7 @@ from rawmodel.training.splitting.blocks import Block, Floats
 from rawmodel.training.tasks import Task
 
 Cross = tuple[str, ...]
-"""The name of one feature, or the names of two to four whose values are taken together."""
+"""The name of one feature, or the names of two or three whose values are taken together."""
 
 _MOST_CLASSES = 8
 _PRIOR_ROWS = 5

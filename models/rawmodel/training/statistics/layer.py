@@ -11,7 +11,7 @@ from rawmodel.training.statistics.counts import Counts
 
 MOST_CROSSES = 128
 # Odd numbers with well-mixed bits, times `MOST_CROSSES`. Checkpoints store keys, so these must never change.
-_MULTIPLIERS = (0x1E37_79B9_7F4A_7C80, 0x3F58_476D_1CE4_E580, 0x14D0_49BB_1331_1180, 0x56E8_FEB8_6659_FD80)
+_MULTIPLIERS = (0x1E37_79B9_7F4A_7C80, 0x3F58_476D_1CE4_E580, 0x14D0_49BB_1331_1180)
 _DROPOUT = 0.03
 
 

@@ -14,8 +14,8 @@ from rawmodel.training.statistics.folds import Folds
 from rawmodel.training.tasks import Task
 
 _LEAST_ROWS = 1000
-_MOST_COLUMNS, _MOST_PAIRS = 24, 16
-_MOST_MEMBERS, _MOST_CANDIDATES = 4, 64
+_MOST_COLUMNS, _MOST_PAIRS = 24, 12
+_MOST_MEMBERS, _MOST_CANDIDATES = 3, 64
 _MOST_OUTCOMES = 3
 _LEAST_VALUES, _LEAST_PAIR_VALUES = 32, 256
 """With fewer, each has rows enough for the embeddings to learn it."""
