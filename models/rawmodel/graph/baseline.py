@@ -1,18 +1,19 @@
 """A saved model's baseline, from real rows: how its number features and its scores are distributed."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rawmodel.readers.dates import read_seconds
 from rawserve._core import Columns
 from rawserve.artifact.classifier_outputs import with_roles
-from rawserve.artifact.drift import OUTPUT_PREFIX, BinCounter, NumberColumns, bin_shares
+from rawserve.artifact.drift import OUTPUT_PREFIX, NumberColumns, baseline_of, bin_shares
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.graph_view import open_view
 from rawserve.artifact.manifest import COMPILED_FORMAT, MOST_BINS, Baseline, Distribution, Manifest
@@ -29,9 +30,20 @@ _LEAST_BIN_ROWS = 20
 _SHUFFLED_ROWS = 256
 _SCORE_NOISE = 1e-5
 """Scores this close are one value, since another device or batch may round them another way."""
+_RECENT_SECONDS = range(631_152_000, 2_208_988_800)
+"""From 1990 to 2040."""
+_CYCLES = range(24), range(1, 25), range(7), range(1, 8), range(1, 32), range(1, 13)
+"""Hours, weekdays, days of the month and months."""
 _PERCENTILES = (np.arange(100) + 0.5) / 100
 
 Floats = NDArray[np.float64]
+
+
+class BaselineRows(NamedTuple):
+    """Rows for the baseline of drift, and each output for them from before the model had learnt them."""
+
+    rows: Columns
+    outputs: Mapping[str, NDArray[Any]]
 
 
 class RowSample:
@@ -51,12 +63,6 @@ class RowSample:
         if self._held > 2 * MOST_ROWS:
             self._thin()
 
-    def watch(self, chunks: Iterable[Columns]) -> Iterator[Columns]:
-        """Adds the chunks as they pass."""
-        for chunk in chunks:
-            self.add(chunk)
-            yield chunk
-
     def rows(self) -> Columns:
         self._thin()
         return self._parts[0]
@@ -71,19 +77,29 @@ class RowSample:
 def with_baseline(manifest: Manifest, model: Model, sample: RowSample, without: Collection[str] = ()) -> Manifest:
     """The manifest of `model`, with a baseline from the sample. With too few rows, it keeps what fits of its own.
 
-    The features in `without` get no distribution.
+    The features in `without` get no distribution, and nor do those that its own baseline left out.
     """
-    rows = sample.rows()
-    if len(rows) < LEAST_ROWS:
-        total, found = manifest.baseline.rows if manifest.baseline else 0, BinCounter(manifest).distributions
-    else:
-        total, found = len(rows), _distributions(model, rows, without)
-    return msgspec.structs.replace(manifest, baseline=Baseline(total, found) if found else msgspec.UNSET)
+    rows, baseline = sample.rows(), baseline_of(manifest)
+    if len(rows) >= LEAST_ROWS:
+        numbers = NumberColumns(manifest).features
+        features = [name for name in baseline.distributions or numbers if name in numbers and name not in without]
+        baseline = Baseline(len(rows), baseline.distributions | _distributions(model, rows, features))
+    return msgspec.structs.replace(manifest, baseline=baseline if baseline.distributions else msgspec.UNSET)
 
 
-def _distributions(model: Model, rows: Columns, without: Collection[str]) -> dict[str, Distribution]:
+def with_scores(manifest: Manifest, outputs: Mapping[str, NDArray[Any]]) -> Manifest:
+    """A model is surer of the rows that it has learnt than it will be of requests, so its own scores would mislead."""
+    if not manifest.baseline:
+        return manifest
+    found = dict(manifest.baseline.distributions)
+    for name, array in outputs.items():
+        if OUTPUT_PREFIX + name in found and (own := _distribution(array.reshape(len(array), -1)[:, -1], True)):
+            found[OUTPUT_PREFIX + name] = own
+    return msgspec.structs.replace(manifest, baseline=msgspec.structs.replace(manifest.baseline, distributions=found))
+
+
+def _distributions(model: Model, rows: Columns, features: list[str]) -> dict[str, Distribution]:
     columns, scores = NumberColumns(model.manifest), _scores(model)
-    features = [name for name in columns.features if name not in without]
     parts: dict[str, list[NDArray[Any]]] = {name: [] for name in (*features, *scores)}
     for piece in cut(rows, model.batch_limits(BatchLimits())):
         batch = model.signature.collate(piece.columns)
@@ -91,10 +107,22 @@ def _distributions(model: Model, rows: Columns, without: Collection[str]) -> dic
         for name, values in parts.items():
             values.append(columns.values(name, batch, arrays))
     found = {name: _distribution(np.concatenate(values), name in scores) for name, values in parts.items()}
-    if len(features := [name for name in features if found[name]]) > _MOST_FEATURES:
+    features = [name for name in features if found[name] and not _are_times(np.concatenate(parts[name]))]
+    if len(features) > _MOST_FEATURES:
         strongest = sorted(features, key=_effects(model, rows, features).__getitem__, reverse=True)[:_MOST_FEATURES]
         features = [name for name in features if name in strongest]
     return {name: distribution for name in (*features, *scores) if (distribution := found[name])}
+
+
+def _are_times(values: NDArray[Any]) -> bool:
+    """Whether numbers are times since 1970, dates in digits, or a part such as the hour. Those always move."""
+    values = values[np.isfinite(values)]
+    distinct, counts = np.unique(values, return_counts=True)
+    if counts.min() * 10 >= counts.mean() and any(np.array_equal(distinct, cycle) for cycle in _CYCLES):
+        return True
+    low, high = np.quantile(values, [0.01, 0.99], method="nearest").tolist()
+    are_in_one_unit = low < high < 4 * low
+    return are_in_one_unit and all((read_seconds(f"{end:.0f}") or 0) in _RECENT_SECONDS for end in (low, high))
 
 
 def _scores(model: Model) -> list[str]:

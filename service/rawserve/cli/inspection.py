@@ -13,7 +13,7 @@ from rawserve.cli.baselines import baseline_cells
 _OPTIONS = ("shape", "tokeniser", "max_length", "separator", "tidy", "lower", "padded", "required")
 
 
-def render(description: dict[str, Any], baseline: Baseline | None = None) -> Iterator[str]:
+def render(description: dict[str, Any], baseline: Baseline | None) -> Iterator[str]:
     yield (
         f"manifest   format {description['format']}" if description["format"] else "manifest   none (a plain ONNX file)"
     )
@@ -53,6 +53,8 @@ def render(description: dict[str, Any], baseline: Baseline | None = None) -> Ite
     if baseline:
         yield f"\nbaseline, from {baseline.rows:,} rows"
         yield from _table(list(baseline_cells(baseline)))
+    else:
+        yield "\nbaseline: none, so its numbers and scores are not watched for drift"
     yield f"\nexample\n  {json.dumps(description['example'])}"
 
 

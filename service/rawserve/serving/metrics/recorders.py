@@ -13,7 +13,7 @@ from rawserve.artifact.manifest import Manifest
 from rawserve.artifact.parameters import single_numbers
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.jobs import Job
-from rawserve.serving.metrics.distributions import DistributionMetrics, SamplingBudget
+from rawserve.serving.metrics.distributions import DistributionMetrics, SamplingBudget, hide_others
 from rawserve.serving.metrics.families import FAMILIES, SECONDS, STAGES, USUAL_STATUSES, series_of
 from rawserve.serving.metrics.store import Cells, CellStore, Series
 from rawserve.serving.metrics.version_slots import VersionSlot
@@ -80,6 +80,7 @@ class VersionMetrics:
         self._own_times = self._tally([model.series("request_duration_seconds"), duration, decode, queue], SECONDS)
         self._shared_times = self._tally([collate, infer, encode], SECONDS)
         self._batch_rows = model.histogram("batch_rows")
+        self._squared_rows = model.cells("batch_squared_rows_total")
         kinds = "feature_values_total", "feature_missing_total"
         counts = [model.series(kind, feature.name) for kind in kinds for feature in manifest.features]
         self._features = self._tally(counts + [model.series("feature_unknown_total", at) for at in manifest.counted])
@@ -94,7 +95,9 @@ class VersionMetrics:
         kinds = "version_feature_values_total", "version_feature_unknown_total"
         self._lookups = self._tally([slot.series(kind, name) for kind in kinds for name in manifest.counted])
         self._distributions = None
-        if (counter := BinCounter(manifest)).distributions:
+        counter = BinCounter(manifest)
+        hide_others(model.store, slot, counter.baseline.distributions)
+        if counter.baseline.distributions:
             self._distributions = DistributionMetrics(model.store, slot, counter, SamplingBudget(budgets, monotonic()))
         self._gauges: list[Cells] = []
         self._schema_changes: list[Cells] = []
@@ -104,6 +107,7 @@ class VersionMetrics:
 
     def record_batch(self, batch: Batch, unknown: Sequence[int], arrays: Arrays) -> None:
         self._batch_rows.observe([(batch.rows,)])
+        self._squared_rows[0] += batch.rows**2
         self._features.add([*batch.present, *batch.missing, *unknown])
         self._lookups.add(self._looked_up(batch, unknown))
         self._predictions.summarise(self._with_halves(arrays))
