@@ -19,7 +19,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core proto docs test test-scores test-oldest image-test deploy-test lint bench bench-bodies bench-catboost bench-compact bench-csv bench-drift bench-graph bench-gpu bench-ranking bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
+.PHONY: serve install core proto docs test test-scores test-oldest image-test deploy-test lint bench bench-accuracy bench-bodies bench-catboost bench-compact bench-csv bench-drift bench-graph bench-gpu bench-ranking bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -75,6 +75,10 @@ lint: install
 bench: install .venv-peers/installed
 	$(INSTALL) -p .venv -e ".[bench]"
 	$(BIN)/python -m loadtest.compare $(ARGS)
+
+# ARGS starts with the two folders that docs/training-results.md describes.
+bench-accuracy: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m loadtest.accuracy $(ARGS)
 
 bench-bodies: install
 	$(BIN)/python -m loadtest.worst $(ARGS)

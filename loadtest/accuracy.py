@@ -46,7 +46,7 @@ def labelled(frame: Any, column: str, is_positive: Callable[[Any], Any]) -> Any:
 
 
 def strings(frame: Any) -> list[str]:
-    return [name for name in frame if pd.api.types.is_string_dtype(frame[name])]
+    return [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
 
 
 def from_recipe(script: str, function: str, *arguments: object) -> Any:
@@ -105,8 +105,18 @@ def bank(data: Path, tables: Path) -> Table:
     return every_fifth(frame, strings(frame))
 
 
-SETS = {each.__name__: each for each in (movielens, tate, sentences, access, census, flights, lectures, bank)}
-SETS[BY_TIME] = movielens_by_time
+def exams(data: Path, tables: Path) -> Table:
+    pupils = pd.read_csv(tables / "Chem97.csv")[["lea", "school", "gender", "age", "gcsescore", "score"]]
+    return every_fifth(labelled(pupils, "score", lambda score: score >= 8), ["lea", "school", "gender"])
+
+
+def strikes(data: Path, tables: Path) -> Table:
+    reports = pd.read_csv(tables / "birds.csv").drop(columns=["rownames", "operator", "remarks", "date"])
+    return every_fifth(frame := labelled(reports, "effect", pd.notna), strings(frame))
+
+
+_NOT_BY_TIME = movielens, tate, sentences, access, census, flights, lectures, bank, exams, strikes
+SETS = {each.__name__: each for each in _NOT_BY_TIME} | {BY_TIME: movielens_by_time}
 
 
 def ours(table: Table, folder: Path) -> tuple[float, float]:

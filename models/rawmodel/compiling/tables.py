@@ -18,6 +18,8 @@ from rawserve.artifact.rewriting.table_types import SCALE_BASE, to_floats
 TABLE_TYPES = ("float16", "int8")
 _LEAST_WIDTH, _LEAST_NUMBERS = 4, 1024
 """A narrower table holds biases or statistics, whose every digit counts. A smaller one would save nothing."""
+_STATISTICS = "statistics.target_statistics"
+"""The table in which `train` stores its target statistics, which stay exact at any width."""
 _CHUNK_NUMBERS = 2**22
 _LARGEST = {"float16": float(np.finfo(np.float16).max), "int8": 127 * SCALE_BASE**127}
 
@@ -47,7 +49,9 @@ class TablesPass:
             if not readers.gathers or array.shape[1] < _LEAST_WIDTH or array.size < _LEAST_NUMBERS:
                 continue
             stays = f"{table.name!r} stays float32 ({array.nbytes / 1e6:,.2f} MB)"
-            if readers.others:
+            if _STATISTICS in (table.name or ""):
+                lines.append(f"{stays}, because it holds the target statistics")
+            elif readers.others:
                 lines.append(
                     f"{stays}, because the {readers.others[0].op_type} node {readers.others[0].name!r} reads it"
                 )

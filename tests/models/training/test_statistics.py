@@ -39,7 +39,13 @@ def visits(count, seed=0, task="binary", users=range(40)):
     tastes, random = np.random.default_rng(0).normal(size=(80, 25)) * 2, np.random.default_rng(seed)
     drawn = random.choice(users, count), *random.integers(25, size=(2, count)), random.normal(size=count)
     return [
-        {"time": seed * 10**5 + at + 0.5, "user": 2**63 + 1 + user, "shop": f"s{shop}", "door": door, "price": at % 9 / 4}
+        {
+            "time": seed * 10**5 + at + 0.5,
+            "user": 2**63 + 1 + user,
+            "shop": f"s{shop}",
+            "door": door,
+            "price": at % 9 / 4,
+        }
         | {"y": LABELS[task](float(tastes[user, shop] + user % 2 - 0.5 + noise / 2))}
         for at, (user, shop, door, noise) in enumerate(zip(*(each.tolist() for each in drawn), strict=True))
     ]
