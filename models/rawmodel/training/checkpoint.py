@@ -3,7 +3,8 @@
 It has the members of saved features (`features/archive.py`), and `checkpoint.json`. That holds the format, the label,
 the training settings, the ignored and weight columns, each feature's share of missing values, the latest time that
 it has learnt, and the name of each parameter's .npy member. Format 2 adds `statistics`: the crosses and outcomes
-of the target statistics, and the members with their keys and sums. A network that has none is written in format 1.
+of the target statistics, and the members with their keys, sums and sketch of the rows. A network that has none is
+written in format 1.
 """
 
 import zipfile
@@ -25,6 +26,7 @@ from rawmodel.training.settings import Settings
 from rawmodel.training.splitting.labelled import Moment
 from rawmodel.training.statistics.counts import Counts, Cross, Outcomes
 from rawmodel.training.statistics.selection import has_statistics
+from rawmodel.training.statistics.sketch import RowSketch
 from rawmodel.training.tasks import task_for
 from rawserve.artifact.manifest import Label
 from rawserve.signature.errors import InputError, show
@@ -40,6 +42,7 @@ class _Statistics(msgspec.Struct):
     outcomes: Outcomes
     keys: str
     sums: str
+    sketch: tuple[str, str]
 
 
 class _Header(msgspec.Struct):
@@ -118,8 +121,13 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
             1, target.label, target.mean, target.deviation, target.skewed, checkpoint.settings, members, *columns
         )
         if counts := checkpoint.counts:
-            keys, sums = (stored.write_array(each, archive) for each in (counts.keys, counts.sums))
-            header.format, header.statistics = FORMAT, _Statistics(counts.crosses, counts.outcomes, keys, sums)
+            keys, sums, hashes, rows = (
+                stored.write_array(each, archive) for each in (counts.keys, counts.sums, *counts.sketch)
+            )
+            header.format, header.statistics = (
+                FORMAT,
+                _Statistics(counts.crosses, counts.outcomes, keys, sums, (hashes, rows)),
+            )
         archive.writestr(zipfile.ZipInfo(_HEADER), msgspec.json.encode(header))
 
 
@@ -130,12 +138,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def _read_counts(entry: _Statistics, features: Features, archive: zipfile.ZipFile) -> Counts:
-    keys, sums = (stored.read_array(name, archive) for name in (entry.keys, entry.sums))
+    keys, sums, hashes, rows = (stored.read_array(name, archive) for name in (entry.keys, entry.sums, *entry.sketch))
     if keys.dtype != np.int64 or sums.shape != (len(keys), 1 + len(entry.outcomes.means)):
         raise ValueError(f"the target statistics have {list(keys.shape)} keys, and {list(sums.shape)} sums")
     if not all(has_statistics(features.spec.kinds[name]) for cross in entry.crosses for name in cross):
         raise ValueError("the target statistics name a feature that can have none")
-    return Counts(entry.crosses, entry.outcomes, keys, sums)
+    return Counts(entry.crosses, entry.outcomes, keys, sums, RowSketch(hashes, rows))
 
 
 def _read(archive: zipfile.ZipFile) -> Checkpoint:

@@ -40,7 +40,7 @@ def split_notes(split: Split, plan: Plan) -> Iterator[str]:
     if split.skipped_rows and plan.start:
         yield (
             f"skipped {split.skipped_rows:,} row(s) with {show(dataset.data.split_by)} up to {plan.start.latest}, "
-            "which the checkpoint has learnt"
+            "the checkpoint's latest time"
         )
     if split.has_one_time:
         yield f"the new rows all have one {show(dataset.data.split_by)}, so random ones are held out"

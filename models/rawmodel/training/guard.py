@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rawmodel.features.kinds import Category, Id, Number
 from rawmodel.features.tallies import Statistics, signed_log
 from rawmodel.gaps import describe_lack
 from rawmodel.training.evaluation import Validation
 from rawmodel.training.network import Network
 from rawmodel.training.splitting.blocks import Block, Floats
 from rawmodel.training.splitting.sides import SplitSummary
+from rawmodel.training.statistics.selection import has_statistics
+from rawmodel.training.statistics.sketch import RowSketch
 from rawmodel.training.tasks import Task
+from rawserve._core import Columns
 from rawserve.signature.errors import show
 
 # Rises of the loss, as shares of a constant answer's. That is about all that a model can gain.
@@ -41,6 +43,15 @@ def find_lacking(training: SplitSummary, usual: Mapping[str, float]) -> str | No
     """Names the features that these rows lack. `usual` are the checkpoint's shares of missing values."""
     lacks = {name: describe_lack(count, training.rows, usual.get(name)) for name, count in training.missing.items()}
     return "; ".join(f"{show(name)} {lack}" for name, lack in lacks.items() if lack) or None
+
+
+def find_repeats(counted: RowSketch, blocks: Iterable[Block], features: int) -> str | None:
+    if not (share := counted.repeated_share(blocks, features)):
+        return None
+    return (
+        f"the checkpoint seems to have learnt about {share:.0%} of these rows, and its target statistics would give "
+        "their labels away; give it new rows alone, or train without --init"
+    )
 
 
 class Comparison(NamedTuple):
@@ -125,17 +136,18 @@ def find_bad_ending(training: Comparison, ending: Comparison) -> str | None:
     return None
 
 
-def outside_bursts(ending: Block, training: Block, positions: Iterable[int]) -> NDArray[np.int64]:
+def outside_bursts(ending: Block, training: Block, positions: Iterable[int], empty: Columns) -> NDArray[np.int64]:
     """The rows that are left without those of a user, or an item, who suddenly fills much of the log.
 
     However many they are, they show only that this one is unusual. `positions` are the features to look at.
+    The values of the `empty` row are nobody's, and many of them are a sign of a fault.
     """
     is_left = np.ones(len(ending.rows), bool)
     for position in positions:
         usual, own = (each.rows.fingerprints(position) for each in (training, ending))
         values, counts = np.unique(own, return_counts=True)
         if counts.max() >= _BURST_SHARE * len(own) and len(np.unique(usual)) >= _MANY_VALUES:
-            for value in values[counts >= _BURST_SHARE * len(own)]:
+            for value in np.setdiff1d(values[counts >= _BURST_SHARE * len(own)], empty.fingerprints(position)):
                 if (own == value).mean() > _BURST_GROWTH * (usual == value).mean():
                     is_left &= own != value
     return np.flatnonzero(is_left)
@@ -206,11 +218,12 @@ class Guard:
     def find_bad_ending(self, split_by: str) -> str | None:
         """The latest rows are learnt after the score is measured, so only the checkpoint can vouch for them."""
         kinds = enumerate(self._features.spec.kinds.items())
-        keyed = [at for at, (name, kind) in kinds if isinstance(kind, Id | Category | Number) and name != split_by]
+        keyed = [at for at, (name, kind) in kinds if has_statistics(kind) and name != split_by]
+        empty = self._features.spec.reader().read_rows([{}])
         order = self._on_ending.block.times.argsort(kind="stable")
         for share in _ENDINGS:
             ending = self._on_ending.take(order[int(len(order) * (1 - share)) :])
-            ending = ending.take(outside_bursts(ending.block, self._on_sample.block, keyed))
+            ending = ending.take(outside_bursts(ending.block, self._on_sample.block, keyed, empty))
             if fault := find_bad_ending(self._on_sample, ending):
                 return f"{len(ending.old):,} of the latest rows {fault}: their labels may be late or broken"
         return None

@@ -86,7 +86,7 @@ class Network(nn.Module):
             own = inputs[:, start : start + width]
             moved = self._changed(sums, start, own, own.roll(1, 0), name in self._paired)
             if statistics and name in statistics.columns:
-                indices, at = statistics.read(self.encoder, batch), statistics.columns.index(name)
+                indices, at = statistics.indices(self.encoder, batch), statistics.columns.index(name)
                 indices[at] = indices[at].roll(1)
                 moved = self._changed(moved, self.encoder.width, inputs[:, self.encoder.width :], statistics(indices))
             yield name, self.combine(moved)
@@ -116,7 +116,7 @@ class Network(nn.Module):
             return joined
         if self.training:
             return torch.cat([*encoded.values(), statistics.hide_some(batch.columns[OUT_OF_FOLD])], 1)
-        return torch.cat([*encoded.values(), statistics(statistics.read(self.encoder, batch))], 1)
+        return torch.cat([*encoded.values(), statistics(statistics.indices(self.encoder, batch))], 1)
 
     def _changed(self, sums: Sums, start: int, old: Tensor, new: Tensor, is_paired: bool = False) -> Sums:
         """The sums, if the inputs from `start` on were `new`."""

@@ -163,6 +163,8 @@ def _check_rows(plan: Plan, split: Split, training: SplitSummary, held_out: Spli
     _check_sides(plan, training, held_out)
     if plan.start:
         _refuse(guard.find_lacking(training, plan.start.missing_rates), plan, log)
+    if plan.start and plan.start.counts and not split.are_later:
+        _refuse(guard.find_repeats(plan.start.counts.sketch, split.training(), len(plan.spec.kinds)), plan, log)
     log.note(*diagnostics.split_notes(split, plan))
     log.warn(*diagnostics.data_warnings(split, plan, training, held_out))
     log.note(*diagnostics.drift_notes(plan.start.features, split.validation.rows) if plan.start else ())

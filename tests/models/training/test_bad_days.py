@@ -144,6 +144,20 @@ def test_an_ending_with_no_click_is_bad_only_if_many_were_expected(count, rate, 
     assert bool(fault) == is_bad
 
 
+@pytest.mark.parametrize("fault", ["a number that moves in steps", "a failed join"])
+def test_bad_last_hours_are_not_excused_as_a_burst(tmp_path, fault):
+    def day(seed):
+        return [row | {"warmth": seed + np.sin(at // 60)} for at, row in enumerate(clicks(3000, seed))]
+
+    spec = "training: {epochs: 2, batch_rows: 200, learning_rate: 0.01}"
+    options = {"split_by": "time", "exclude": ["time", *["warmth"] * (fault == "a failed join")]}
+    write_checkpoint(fit(tmp_path, day(1), spec=spec, **options).trained.checkpoint, path := tmp_path / "a.ckpt")
+    broken = {"y": 0, "item": None} if fault == "a failed join" else {"y": 0}
+    rows = [row | broken if at >= 2820 else row for at, row in enumerate(day(2))]
+    with pytest.raises(InputError, match="their labels may be late or broken"):
+        fit(tmp_path, rows, init=path, split_by="time")
+
+
 def test_a_few_heavy_rows_among_many_are_too_little_evidence():
     ones = np.ones(1000)
     even, uneven = (Block(None, ones, weights, ones) for weights in (ones, np.where(np.arange(1000) < 5, 1e4, 1)))

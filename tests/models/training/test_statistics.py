@@ -58,7 +58,7 @@ def crosses(run):
 def stored_sums(network, rows):
     """Of the last cross."""
     layer = network.statistics
-    places = layer.lookup(layer.keys(layer.read(network.encoder, network.encoder.features.collate(rows))))[-1]
+    places = layer.lookup(layer.keys(layer.indices(network.encoder, network.encoder.features.collate(rows))))[-1]
     return np.pad(layer.counts.sums, ((1, 0), (0, 0)))[places.numpy()]
 
 
@@ -134,6 +134,37 @@ def test_with_a_split_by_time_no_later_label_reaches_a_rows_statistics(tmp_path,
     before, after = (inputs_in_training(tmp_path, monkeypatch, each, split_by="time") for each in (rows, later))
     assert len(before) == 680
     assert min(time for time in before if before[time] != after[time]) > rows[other]["time"]
+
+
+def test_a_log_that_is_nearly_all_one_date_ships_a_file_as_good_as_its_score(tmp_path):
+    rows = [row | {"time": int(at >= 2800)} for at, row in enumerate(visits(3000))]
+    run, (later, labels) = fit(tmp_path, rows, spec=SHORT, split_by="time", exclude=["time"]), requests_with_labels()
+    assert {"user", "shop"} in crosses(run)
+    assert area_under_curve(run.answers(later), labels) > run.scores["AUC"].value - 0.03
+
+
+def requests_with_labels():
+    rows = visits(1000, 3)
+    return rows, np.array([row["y"] for row in rows], bool)
+
+
+def test_noise_in_many_columns_gets_no_statistics(tmp_path):
+    drawn = np.random.default_rng(0).integers(40, size=(3000, 17)).tolist()
+    rows = [{f"c{at}": f"v{value}" for at, value in enumerate(row[1:])} | {"y": row[0] % 2} for row in drawn]
+    assert fit(tmp_path, rows, spec="training: {epochs: 0.1}").trained.network.statistics is None
+
+
+@pytest.mark.parametrize("new_rows", [0, 2000])
+def test_going_on_refuses_rows_that_were_counted(tmp_path, trained, new_rows):
+    with pytest.raises(InputError, match=r"seems to have learnt about \d+% of these rows"):
+        fit(tmp_path, visits(4000) + visits(new_rows, 1), init=trained[1] / "model.ckpt")
+
+
+def test_going_on_takes_new_rows_that_are_alike_by_nature(tmp_path):
+    options = {"spec": NAMED, "exclude": ["time", "door", "price"]}
+    write_checkpoint(fit(tmp_path, visits(2000), **options).trained.checkpoint, path := tmp_path / "a.ckpt")
+    counts = fit(tmp_path, visits(2000, 1), init=path).trained.checkpoint.counts
+    assert counts.sketch.rows.sum() == 4000
 
 
 def test_copies_of_a_row_do_not_tell_it_its_label(tmp_path, monkeypatch):
@@ -229,8 +260,8 @@ def test_every_form_of_the_file_gives_the_networks_answers(trained):
     assert_portable(path, rows := requests())
     for form in FORMS:
         np.testing.assert_allclose(open_as(path, form).predict(rows), run.answers(rows), atol=1e-5)
-    later = visits(1000, 3)
-    assert area_under_curve(run.answers(later), np.array([row["y"] for row in later], bool)) > 0.85
+    later, labels = requests_with_labels()
+    assert area_under_curve(run.answers(later), labels) > 0.85
 
 
 SHOPS = [{"shop": f"s{at}", "door": at} for at in range(25)]

@@ -33,6 +33,7 @@ class Split:
 
     Rows up to the time `learnt` are skipped, unless no row is later: then `is_all_learnt`, and none are. If the later
     rows all have one time, as in a log that has only the date, then `has_one_time`, and random ones are held out.
+    `are_later` says that every row which is left is known to be later than `learnt`.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Split:
         self._most_validation_rows = BLOCK_ROWS * (4 if len(target.counts) <= 2 else 1)
         self.is_random = not (validation_file or dataset.data.split_by)
         self.digest = self.training_rows = self.held_out_rows = self.timeless_rows = self.skipped_rows = 0
-        self.is_all_learnt = self.has_one_time = False
+        self.is_all_learnt = self.has_one_time = self.are_later = False
         self.latest: Moment | None = None
         self.thousands_points: set[str] = set()
         total = sum(target.counts)
@@ -116,6 +117,7 @@ class Split:
             self.latest = moment(float(last_two[-1]), dataset, self._signature)
             if last_two[-1] <= after:
                 self.is_all_learnt, self.skipped_rows = True, 0
+            self.are_later = bool(is_comparable) and not self.timeless_rows and not self.is_all_learnt
             self.has_one_time = bool(is_comparable and (last_two > after).sum() == 1)
         return offsets, after
 

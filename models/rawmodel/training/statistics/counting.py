@@ -27,12 +27,14 @@ class OutOfFold:
         self._encoder, self._folds = network.encoder, folds
         outcomes, most = earlier.counts.outcomes, MOST_SUMS // earlier.counts.sums.shape[1]
         keys, rows = earlier.counts.keys, earlier.counts.sums[:, 0]
+        sketch, features = earlier.counts.sketch, len(self._encoder.features.spec.kinds)
         with temporary_spool() as spool:
             offsets = []
             for block in blocks:
-                indices = earlier.read(self._encoder, self._encoder.features.collate_clean(block.rows))
+                indices = earlier.indices(self._encoder, self._encoder.features.collate_clean(block.rows))
                 offsets.append(spool.put((indices.int(), folds.of(block), outcomes.amounts(block, network.task))))
-                # Rows count once here: a weight may tell the label, which must not decide whether a key is kept.
+                sketch = sketch.add(block, features)
+                # These rows count once: a weight may tell the label, which must not decide whether a key is kept.
                 keys, rows = _add(keys, rows, earlier.keys(indices)[earlier.are_known(indices)].numpy())
                 if len(keys) > 2 * most:
                     keys, rows = _most_frequent(keys, rows, most)
@@ -44,14 +46,14 @@ class OutOfFold:
                 places = (finder.lookup(finder.keys(indices.long())).numpy() + own * sums.shape[2]).ravel()
                 for total, amount in zip(sums, amounts.T, strict=True):
                     np.add.at(total.reshape(-1), places, np.tile(amount, len(start.crosses)))
-        self.totals = TargetStatistics(start._replace(sums=start.sums + sums.sum(1)[:, 1:].T))
+        self.totals = TargetStatistics(start._replace(sums=start.sums + sums.sum(1)[:, 1:].T, sketch=sketch))
         self._tables = torch.zeros(*sums.shape[1:], outcomes.width, dtype=torch.float16)
         for table, seen in zip(self._tables, folds.sees, strict=True):
             table[1:] = torch.from_numpy(outcomes.encode(start.sums + (seen @ sums)[:, 1:].T))
 
     def values(self, block: Block, batch: Batch) -> Tensor:
         """[B, crosses, numbers], for one of the blocks that were counted. They wait on disk, so they are float16."""
-        places = self.totals.lookup(self.totals.keys(self.totals.read(self._encoder, batch)))
+        places = self.totals.lookup(self.totals.keys(self.totals.indices(self._encoder, batch)))
         return self._tables[torch.from_numpy(self._folds.of(block))[:, None], places.T]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawmodel.training.splitting.blocks import Block, Floats
+from rawmodel.training.statistics.sketch import RowSketch
 from rawmodel.training.tasks import Task
 
 Cross = tuple[str, ...]
@@ -69,16 +70,20 @@ class Outcomes(msgspec.Struct, frozen=True):
 
 
 class Counts(NamedTuple):
-    """The `sums` of the rows' amounts for each of the `keys`, which are sorted, and tell their cross and its values."""
+    """The `sums` of the rows' amounts for each of the `keys`, which are sorted, and tell their cross and its values.
+
+    `sketch` is of the rows that were counted.
+    """
 
     crosses: tuple[Cross, ...]
     outcomes: Outcomes
     keys: NDArray[np.int64]
     sums: Floats
+    sketch: RowSketch
 
     @classmethod
     def empty(cls, crosses: tuple[Cross, ...], outcomes: Outcomes) -> "Counts":
-        return cls(crosses, outcomes, np.zeros(0, np.int64), np.zeros((0, 1 + len(outcomes.means))))
+        return cls(crosses, outcomes, np.zeros(0, np.int64), np.zeros((0, 1 + len(outcomes.means))), RowSketch())
 
     def for_keys(self, keys: NDArray[np.int64]) -> "Counts":
         """With zeros for the keys that are new."""

@@ -15,30 +15,37 @@ _FOLDS = 10
 class Folds(NamedTuple):
     """Random folds that see each other, or with `edges`, periods of time that see only the earlier ones.
 
-    `copies` is the number of features, if rows with equal ones must share a fold.
+    Where rows are copies of each other, those that are equal in all `hashed_features` share a fold. Otherwise it is 0.
     """
 
     edges: Floats | None
-    copies: int
+    hashed_features: int
     seed: int
 
     @classmethod
     def fit(cls, split: Split, sample: Block, features: int, seed: int) -> "Folds":
         times = np.sort(sample.times[~np.isnan(sample.times)])
-        is_ordered = split.cut is not None and len(times) and times[0] < times[-1]
-        edges = np.union1d(times[np.arange(1, _FOLDS) * len(times) // _FOLDS], []) if is_ordered else None
-        return cls(edges, features * split.has_copies, seed)
+        edges = times[np.arange(1, _FOLDS) * len(times) // _FOLDS] if split.cut and len(times) else None
+        return cls(edges, features if split.has_copies else 0, seed)
 
     @property
     def sees(self) -> Floats:
         """1 where the fold of that row sees the fold of that column."""
-        return 1 - np.eye(_FOLDS) if self.edges is None else np.tri(len(self.edges) + 1, k=-1)
+        return 1 - np.eye(_FOLDS) if self.edges is None else np.tri(_FOLDS, k=-1)
 
     def of(self, block: Block) -> NDArray[np.int64]:
-        """The same each time. Rows of one time stay together, and those with none come last."""
-        if self.edges is not None:
-            return np.searchsorted(self.edges, block.times, "right")
-        if self.copies:
-            hashes = mix(fingerprint(block.rows, self.copies)) >> np.uint64(32)
-            return hashes.astype(np.int64) % _FOLDS
-        return np.random.default_rng([self.seed, len(block.rows), *b"folds"]).integers(_FOLDS, size=len(block.rows))
+        """The same each time for one block, whole and in the same order.
+
+        Rows with no time come last. A time that spans several periods, as a date may, is shared out between them.
+        """
+        if self.hashed_features:
+            draws = (mix(fingerprint(block.rows, self.hashed_features)) >> np.uint64(32)).astype(np.int64)
+        else:
+            draws = np.random.default_rng([self.seed, len(block.rows), *b"folds"]).integers(2**32, size=len(block.rows))
+        if self.edges is None:
+            return draws % _FOLDS
+        first, last = (
+            np.searchsorted(self.edges, block.times, "left"),
+            np.searchsorted(self.edges, block.times, "right"),
+        )
+        return first + draws % (last - first + 1)

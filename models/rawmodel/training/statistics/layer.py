@@ -24,7 +24,7 @@ class TargetStatistics(nn.Module):
 
     members: Tensor
     multipliers: Tensor
-    numbers: Tensor
+    cross_numbers: Tensor
     target_statistics: Tensor
 
     def __init__(self, counts: Counts) -> None:
@@ -38,22 +38,22 @@ class TargetStatistics(nn.Module):
         multipliers = [[[_MULTIPLIERS[at] * (at < len(cross))] for cross in crosses] for at in places]
         self.register_buffer("members", torch.tensor(members))
         self.register_buffer("multipliers", torch.tensor(multipliers))
-        self.register_buffer("numbers", torch.arange(len(crosses))[:, None])
+        self.register_buffer("cross_numbers", torch.arange(len(crosses))[:, None])
         table = np.pad(counts.outcomes.encode(counts.sums), ((1, 0), (0, 0)))
         self.register_buffer("target_statistics", torch.from_numpy(table))  # `compile` knows it by this name.
 
     def forward(self, indices: Tensor) -> Tensor:
-        """From `read`'s result, to [B, width]."""
+        """From the columns' indices, to [B, width]."""
         places = self.lookup(self.keys(indices)).T
         return nn.functional.embedding(places, self.target_statistics).reshape(-1, self.width)
 
-    def read(self, encoder: Encoder, batch: Batch) -> Tensor:
+    def indices(self, encoder: Encoder, batch: Batch) -> Tensor:
         """Each column's indices, [columns, B]."""
         return torch.cat([encoder.known_indices(name, batch) for name in self.columns]).view(len(self.columns), -1)
 
     def keys(self, indices: Tensor) -> Tensor:
         """[crosses, B]."""
-        keys = self.numbers
+        keys = self.cross_numbers
         for members, multipliers in zip(self.members, self.multipliers, strict=True):
             keys = keys + indices.index_select(0, members) * multipliers
         return keys
@@ -69,5 +69,5 @@ class TargetStatistics(nn.Module):
 
     def sizes(self) -> list[int]:
         """How many keys each cross has."""
-        sizes: list[int] = np.bincount(self.counts.keys % MOST_CROSSES, minlength=len(self.numbers)).tolist()
+        sizes: list[int] = np.bincount(self.counts.keys % MOST_CROSSES, minlength=len(self.cross_numbers)).tolist()
         return sizes

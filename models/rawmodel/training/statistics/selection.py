@@ -21,6 +21,8 @@ _LEAST_VALUES, _LEAST_PAIR_VALUES = 32, 256
 """With fewer, each has rows enough for the embeddings to learn it."""
 _LEAST_SCORE = 10.0
 """A chi-squared of one degree of freedom, which chance reaches in the right direction about once in 1,300."""
+_LEAST_LATER_SCORE = 3.0
+"""The bar falls to this once some pairs have passed it. Where pairs matter, many weak ones add up."""
 _LEAST_GAIN = 5e-4
 """A share of the outcomes' variance. With many rows, what is too small to matter is still significant."""
 _NEWTON_STEPS = 6
@@ -57,6 +59,7 @@ class _Sample:
 
     def __init__(self, block: Block, task: Task, outcomes: Outcomes, folds: Folds) -> None:
         self._counted, self._folds, self._sees = outcomes, folds.of(block), folds.sees
+        self.see_each_other = folds.edges is None
         self._amounts = outcomes.amounts(block, task).T
         weights = self._amounts[0]
         self.outcomes = self._amounts[1 : 1 + _MOST_OUTCOMES] / np.where(weights > 0, weights, 1)
@@ -76,6 +79,8 @@ class _ScoreTest:
 
     def __init__(self, rows: _Sample, inputs: Sequence[NDArray[np.float32]]) -> None:
         self.least = max(_LEAST_SCORE + 3 * (len(rows.outcomes) - 1), _LEAST_GAIN * rows.weights.sum())
+        # Two rows that see each other's labels add the same product twice, which doubles the variance of the sum.
+        self._inflation = 2 if rows.see_each_other else 1
         self._roots, self._bases, residuals = [], [], []
         for number, outcome in enumerate(rows.outcomes):
             design = np.stack([np.ones_like(outcome), *(each[number] for each in inputs)], 1)
@@ -99,7 +104,8 @@ class _ScoreTest:
     def scores(self, candidates: NDArray[np.float32]) -> Floats:
         """A statistic that points away from the label only echoes its folds, and scores nothing."""
         along = np.einsum("ocr,or->oc", candidates, self._residuals).clip(0)
-        return np.asarray((along**2 / (np.einsum("ocr,ocr->oc", candidates, candidates) + 1e-3)).sum(0), np.float64)
+        variances = self._inflation * np.einsum("ocr,ocr->oc", candidates, candidates) + 1e-3
+        return np.asarray((along**2 / variances).sum(0), np.float64)
 
     def accept(self, candidates: NDArray[np.float32], chosen: int) -> None:
         """Makes the chosen one an input, and takes it out of all the candidates."""
@@ -131,8 +137,9 @@ def _choose_pairs(rows: _Sample, columns: dict[str, Codes]) -> list[Cross]:
             if len(names) > 2 * _MOST_CANDIDATES:
                 kept = np.argsort(-test.scores(candidates), kind="stable")[:_MOST_CANDIDATES]
                 names, candidates = [names[at] for at in kept], candidates[:, kept]
-        # The more that were found, the less likely it is that a weak one is chance.
-        if not names or (scores := test.scores(candidates)).max() <= test.least / (1 + len(chosen)) ** 2:
+        if not names or (scores := test.scores(candidates)).max() <= max(
+            test.least / (1 + len(chosen)) ** 2, _LEAST_LATER_SCORE
+        ):
             break
         chosen.append(best := names[scores.argmax()])
         test.accept(candidates, int(scores.argmax()))
