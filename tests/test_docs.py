@@ -110,6 +110,7 @@ def inputs(tmp_path_factory):
     """The files that the manual takes its reader to have."""
     folder = tmp_path_factory.mktemp("inputs")
     runpy.run_path(str(ROOT / "models/recipes/demo.py"))["write_csv"](folder / "clicks.csv", 200)
+    shutil.copy(folder / "clicks.csv", folder / "later.csv")
     write_log(folder / "monday.csv", "2025-03-03")
     write_log(folder / "tuesday.csv", "2025-03-04")
     (folder / "rows.jsonl").write_text(f"{json.dumps({'country': 'DE', 'clicked': [17, 99]})}\n" * 20)

@@ -50,7 +50,7 @@ def find_repeats(counted: RowSketch, blocks: Iterable[Block], features: int) -> 
         return None
     return (
         f"the checkpoint seems to have learnt about {share:.0%} of these rows, and its target statistics would give "
-        "their labels away; give it new rows alone, or train without --init"
+        "their labels away, so --init needs new rows alone"
     )
 
 

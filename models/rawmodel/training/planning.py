@@ -108,6 +108,8 @@ def _read_spec(path: Path | None, data: TrainingData, base: Settings) -> tuple[S
         return None, base
     try:
         document = read_spec_file(path)
+        if isinstance(document, dict) and (stray := [key for key in document if key in Settings.__struct_fields__]):
+            raise SpecError(f"{stray[0]} is a training setting; put it under the key training")
         if isinstance(document, dict) and document.keys() == {"training"}:
             return None, read_settings(document["training"], base)
         kinds = {
@@ -163,7 +165,7 @@ def _check_start(
     elif not settings.target_statistics and start.network.statistics:
         difference = "has target statistics"
     elif settings.pairs is not None and set(map(frozenset, settings.pairs)) != set(map(frozenset, start.pairs)):
-        difference = f"has pairs: {list(map(list, start.pairs))}"
+        difference = f"was trained with pairs: {list(map(list, start.pairs))}"
     else:
         return
     raise InputError(f"{difference}; to change that, train without --init", str(flags.init))

@@ -17,7 +17,9 @@ _Widths = Annotated[
 ]
 _Pairs = Annotated[
     tuple[Annotated[tuple[str, ...], msgspec.Meta(min_length=2, max_length=3)], ...],
-    msgspec.Meta(max_length=64, description="a list of up to 64 pairs or triples of features, such as [[user, genre]]"),
+    msgspec.Meta(
+        max_length=64, description="a list of up to 64 pairs or triples of features, such as [[user, genre]] or []"
+    ),
 ]
 
 

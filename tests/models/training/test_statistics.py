@@ -287,6 +287,11 @@ def test_a_compiled_file_keeps_the_answers_and_the_float32_table(tmp_path, train
     np.testing.assert_array_equal(onnx.numpy_helper.to_array(table), run.trained.network.statistics.target_statistics)
 
 
+def test_a_setting_outside_training_is_sent_there(tmp_path):
+    with pytest.raises(SpecError, match="target_statistics is a training setting; put it under the key training"):
+        plan(tmp_path, visits(100), spec="target_statistics: false")
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -303,7 +308,9 @@ def test_a_bad_pair_is_named(tmp_path, settings, message):
         plan(tmp_path, visits(100), spec=f"training: {{{settings}}}")
 
 
-@pytest.mark.parametrize(("settings", "message"), [("pairs: []", "pairs: "), ("target_statistics: false", "target")])
+@pytest.mark.parametrize(
+    ("settings", "message"), [("pairs: []", "was trained with pairs"), ("target_statistics: false", "has target")]
+)
 def test_going_on_cannot_change_the_statistics(tmp_path, trained, settings, message):
-    with pytest.raises(InputError, match=f"model.ckpt: has {message}.* without --init"):
+    with pytest.raises(InputError, match=f"model.ckpt: {message}.* without --init"):
         plan(tmp_path, visits(100), init=trained[1] / "model.ckpt", spec=f"training: {{{settings}}}")

@@ -17,7 +17,7 @@ _LEAST_ROWS = 1000
 _MOST_COLUMNS, _MOST_PAIRS = 24, 12
 _MOST_MEMBERS, _MOST_CANDIDATES = 3, 64
 _MOST_OUTCOMES = 3
-_LEAST_VALUES, _LEAST_PAIR_VALUES = 32, 256
+_LEAST_VALUES = 32
 """With fewer, each has rows enough for the embeddings to learn it."""
 _LEAST_SCORE = 10.0
 """A chi-squared of one degree of freedom, which chance reaches in the right direction about once in 1,300."""
@@ -128,9 +128,7 @@ def _choose_pairs(rows: _Sample, columns: dict[str, Codes]) -> list[Cross]:
             others = {name: own for name, own in others.items() if frozenset([*parent, name]) not in tried}
             tried.update(frozenset([*parent, name]) for name in others)
             base = reduce(_joined, map(columns.__getitem__, parent))
-            joined = {
-                name: both for name, own in others.items() if (both := _joined(base, own)).max() >= _LEAST_PAIR_VALUES
-            }
+            joined = {name: both for name, own in others.items() if (both := _joined(base, own)).max() >= _LEAST_VALUES}
             if joined:
                 names += [(*parent, name) for name in joined]
                 candidates = np.hstack([candidates, test.residualise(list(map(rows.log_odds, joined.values())))])
