@@ -35,7 +35,8 @@ class Outcomes(msgspec.Struct, frozen=True):
     def fit(cls, task: Task, sample: Block) -> "Outcomes":
         unit, shares = float(sample.weights.mean()) or 1.0, task.shares.numpy()
         if task.target.label.task == "regression":
-            classes, means = [], [_squash(sample.targets, task) @ sample.weights / unit / len(sample.rows)]
+            classes = list[int]()
+            means = np.array([_squash(sample.targets, task) @ sample.weights / unit / len(sample.rows)])
         else:
             classes = [1] if len(shares) == 2 else np.argsort(-shares, kind="stable")[:_MOST_CLASSES].tolist()
             means = shares[classes]
@@ -56,7 +57,7 @@ class Outcomes(msgspec.Struct, frozen=True):
         """Of each outcome, against those of all rows. Few rows move them little."""
         means, rows, hits = np.array(self.means), sums[:, :1], sums[:, 1:]
         misses = np.maximum(rows - hits, 0)
-        return np.log1p(hits / (_PRIOR_ROWS * means)) - np.log1p(misses / (_PRIOR_ROWS * (1 - means)))
+        return np.asarray(np.log1p(hits / (_PRIOR_ROWS * means)) - np.log1p(misses / (_PRIOR_ROWS * (1 - means))))
 
     def encode(self, sums: Floats) -> NDArray[np.float32]:
         """The network's inputs for each key. They are zeros for a key with no rows, and so for an unknown one."""
@@ -100,5 +101,5 @@ def _squash(values: Floats, task: Task) -> Floats:
     """Into the range from 0 to 1, so that one extreme row cannot decide its key's mean."""
     target = task.target
     if target.skewed:
-        return 1 - 1 / (1 + np.maximum(values / target.mean, 0))
-    return 0.5 + np.tanh((values - target.mean) / target.deviation / 2) / 2
+        return np.asarray(1 - 1 / (1 + np.maximum(values / target.mean, 0)))
+    return np.asarray(0.5 + np.tanh((values - target.mean) / target.deviation / 2) / 2)
