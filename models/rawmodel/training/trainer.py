@@ -116,7 +116,7 @@ def train(plan: Plan, workers: Workers, log: RunLog) -> Trained:
             network, counted = _start(plan, task, counts, split, blocks()), None
             if network.statistics:
                 folds = Folds.fit(split, next(blocks()), len(plan.spec.kinds), plan.seed)
-                counted = OutOfFold(network, network.statistics, blocks(), folds)
+                counted = OutOfFold(network.encoder, network.task, network.statistics, blocks(), folds)
                 network.statistics = counted.totals
             return TrainLoop(network, blocks(), spool, workers, schedule, learnt, counted)
 

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rawmodel.features.batch import Batch
-from rawmodel.training.network import Network
+from rawmodel.nn.encoder import Encoder
 from rawmodel.training.splitting.blocks import Block, Floats, temporary_spool
 from rawmodel.training.statistics.folds import Folds
 from rawmodel.training.statistics.layer import MOST_CROSSES, TargetStatistics
+from rawmodel.training.tasks import Task
 
 MOST_SUMS = 2**20
 """A key has one for its rows, and one for each outcome. Past this, the rarest keys are left out."""
@@ -23,8 +24,10 @@ class OutOfFold:
     Both start from `earlier`, which the network has had so far.
     """
 
-    def __init__(self, network: Network, earlier: TargetStatistics, blocks: Iterable[Block], folds: Folds) -> None:
-        self._encoder, self._folds = network.encoder, folds
+    def __init__(
+        self, encoder: Encoder, task: Task, earlier: TargetStatistics, blocks: Iterable[Block], folds: Folds
+    ) -> None:
+        self._encoder, self._folds = encoder, folds
         outcomes, most = earlier.counts.outcomes, MOST_SUMS // earlier.counts.sums.shape[1]
         keys, rows = earlier.counts.keys, earlier.counts.sums[:, 0]
         sketch, features = earlier.counts.sketch, len(self._encoder.features.spec.kinds)
@@ -32,7 +35,7 @@ class OutOfFold:
             offsets = []
             for block in blocks:
                 indices = earlier.indices(self._encoder, self._encoder.features.collate_clean(block.rows))
-                offsets.append(spool.put((indices.int(), folds.of(block), outcomes.amounts(block, network.task))))
+                offsets.append(spool.put((indices.int(), folds.of(block), outcomes.amounts(block, task))))
                 sketch = sketch.add(block, features)
                 # These rows count once: a weight may tell the label, which must not decide whether a key is kept.
                 keys, rows = _add(keys, rows, earlier.keys(indices)[earlier.are_known(indices)].numpy())
