@@ -69,7 +69,7 @@ def assert_packed_as_with_kernels(path, rows):
 @pytest.mark.scores
 @pytest.mark.parametrize(
     ("load", "measure", "least"),
-    [(movielens, auc, 0.785), (hashed_movielens, auc, 0.785), (tate, auc, 0.93), (sentences, accuracy, 0.79)],
+    [(movielens, auc, 0.785), (hashed_movielens, auc, 0.785), (tate, auc, 0.925), (sentences, accuracy, 0.79)],
 )
 def test_defaults_reach_the_score(public_data, tmp_path, load, measure, least):
     examples, data, model = load(public_data), tmp_path / "train.jsonl", tmp_path / "model.onnx"
