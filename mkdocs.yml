@@ -21,6 +21,8 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true }
 
+hooks: [tools/api_page.py]
+
 plugins:
   - search
   - mkdocstrings:
