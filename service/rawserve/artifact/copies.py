@@ -20,6 +20,8 @@ _CHUNK_BYTES = 2**24
 _ALIGNMENT_BYTES = 64
 """The kernels are quickest on a table that starts on a cache line."""
 _LEAST_WEIGHT_BYTES = 2**16
+_MOST_COPIED_NETWORK_BYTES = 2**25
+"""ONNX Runtime needs three times a graph's size to load it from memory, and little more than once from a file."""
 _WEIGHTS_FILE = "rawserve.weights"
 
 
@@ -56,6 +58,15 @@ def set_weights_apart(
             }
             return spliced(model.span, edits), {_WEIGHTS_FILE: _copy(spans, no_room, shared)}
     return None, {}
+
+
+def has_large_network(path: Path) -> bool:
+    """Whether its graph, even with the tables set apart, holds too many weights to be copied for an edit."""
+    with suppress(ValueError, IndexError, RecursionError), open_model(path) as model:
+        tables, found = _table_names(model), initializers_from(model, _LEAST_WEIGHT_BYTES)
+        layers = (values for tensor, values in found if tensor.string(TensorField.NAME) not in tables)
+        return sum(values.end - values.start for values in layers) > _MOST_COPIED_NETWORK_BYTES
+    return False
 
 
 def _table_names(model: Message) -> set[str]:

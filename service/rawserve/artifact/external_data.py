@@ -3,13 +3,15 @@
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from mmap import mmap
 from pathlib import Path
 from typing import NamedTuple
 
 from rawserve.artifact.copies import copy_file, set_weights_apart
+from rawserve.artifact.counted_indices import expose_indices
+from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import ModelError
 from rawserve.artifact.manifest import DataFile, stored_manifest
 from rawserve.artifact.protobuf import data_locations, open_model
@@ -38,10 +40,11 @@ class ForeignData(NamedTuple):
 
 
 class PrivateCopy(NamedTuple):
-    """The model to open, and what stands in for its data files."""
+    """The model to open, what stands in for its data files, and the names of any `indices` that it now outputs."""
 
     graph: Path | bytes
     weights: Weights
+    indices: Sequence[str] = ()
 
 
 def find_data(path: Path) -> ForeignData:
@@ -55,7 +58,9 @@ def find_data(path: Path) -> ForeignData:
 
 
 @contextmanager
-def private_copy(path: Path, is_mapped: bool, shared: SharedMemory | None) -> Iterator[PrivateCopy]:
+def private_copy(
+    path: Path, device: Device, is_mapped: bool = False, shared: SharedMemory | None = None, with_indices: bool = False
+) -> Iterator[PrivateCopy]:
     """ONNX Runtime takes only the main graph's weights from memory. For any others, it maps a copy that has no name."""
     files, is_nested = find_data(path)
     folders = path.parent.resolve(), path.resolve().parent
@@ -69,9 +74,15 @@ def private_copy(path: Path, is_mapped: bool, shared: SharedMemory | None) -> It
         yield PrivateCopy(path, Weights())
         return
     if not is_nested:
-        graph, contents = set_weights_apart(path, shared, only_tables=True) if shared else (None, {})
+        on_cpu = device.card is None
+        shared = shared if on_cpu else None
+        # Adding outputs copies the graph, so its tables leave it first. The CPU then reads them where they are.
+        apart, contents = set_weights_apart(path, shared, only_tables=True) if shared or with_indices else (None, {})
+        in_place = shared is not None or (on_cpu and bool(contents) and not files)
+        graph, indices = expose_indices(apart or path) if with_indices else (apart or path, [])
+        del apart
         contents |= {name: copy_file(file, shared) for name, file in files.items()}
-        yield PrivateCopy(graph or path, Weights(contents, path.parent, in_place=shared is not None))
+        yield PrivateCopy(graph, Weights(contents, path.parent, in_place), indices)
         return
     with tempfile.TemporaryDirectory(prefix="rawserve-", ignore_cleanup_errors=True) as folder:
         for name, file in {**files, path.name: path}.items():

@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 from rawserve._core import Columns
 from rawserve.artifact.checksum import verify_checksum
 from rawserve.artifact.classifier_outputs import conversions, with_roles
+from rawserve.artifact.copies import has_large_network
+from rawserve.artifact.counted_indices import expose_indices
 from rawserve.artifact.devices import Device
 from rawserve.artifact.errors import SQUEEZE_HINT, ModelError, RowAxisError, about_file
-from rawserve.artifact.external_data import Weights, open_data
+from rawserve.artifact.explanations import Explanation, explain_rows
+from rawserve.artifact.external_data import Weights, open_data, private_copy
 from rawserve.artifact.graph_view import open_view
 from rawserve.artifact.interface import check_interface, infer_manifest, takes_one_row
 from rawserve.artifact.manifest import (
@@ -25,18 +28,18 @@ from rawserve.artifact.manifest import (
     decode_manifest,
     stored_manifest,
 )
-from rawserve.artifact.parameters import Explanation, read_parameters
+from rawserve.artifact.parameters import read_parameters
 from rawserve.artifact.pipeline import FORM_WORDS, Form, Pipeline
 from rawserve.artifact.predictions import Arrays, by_row, find_non_finite, in_order, no_rows
 from rawserve.artifact.protobuf import metadata, open_model
 from rawserve.artifact.python_rows import Request, Row, Rows, read_python
 from rawserve.artifact.restrictions import restrict
 from rawserve.artifact.retrieval import Keys, Query, Retrieval
-from rawserve.artifact.session import RUN_OPTIONS, open_session, run_error, runtime_message, start_session
+from rawserve.artifact.session import RUN_OPTIONS, run_error, runtime_message, start_session
 from rawserve.artifact.shared_memory import SharedMemory
 from rawserve.artifact.workload import has_int8_network, size_decides_time
 from rawserve.signature.batch import Batch
-from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
+from rawserve.signature.cutting import BatchLimits, cut
 from rawserve.signature.features import Scalar
 from rawserve.signature.reader import Reader
 
@@ -44,11 +47,13 @@ from rawserve.signature.reader import Reader
 class Result(msgspec.Struct):
     """What one batch gave.
 
-    `unknown` has a count for each of the manifest's `counted` features, without the missing values.
+    `unknown` has a count for each of the manifest's `counted` features, without the missing values. `explained`
+    has an entry for each row, if that was asked for.
     """
 
     arrays: Arrays
     unknown: list[int]
+    explained: Sequence[Explanation] = ()
 
 
 class Model:
@@ -82,7 +87,10 @@ class Model:
             self._weights = data and open_data(real_path.parent, data, map_data, shared)
             wanted = stored.kernels if stored and kernels else ()
             if form == "file":
-                self._open_file(real_path if data else path, threads, wanted, map_data, shared)
+                with_indices = bool(stored and stored.format > 1 and stored.counted) and not has_large_network(
+                    real_path
+                )
+                self._open_file(real_path if data else path, threads, wanted, map_data, shared, with_indices)
             else:
                 self._open_pipeline(real_path, threads, kernels, shared if form == "host_tables" else None)
             if self.manifest.data != data or (wanted and self.manifest.kernels != wanted):
@@ -106,12 +114,21 @@ class Model:
         ]
 
     def _open_file(
-        self, path: Path, threads: int, kernels: Sequence[str], map_data: bool, shared: SharedMemory | None
+        self,
+        path: Path,
+        threads: int,
+        kernels: Sequence[str],
+        map_data: bool,
+        shared: SharedMemory | None,
+        with_indices: bool,
     ) -> None:
         if self._weights:
-            runtime, self.nodes, _ = start_session(path, self.device, threads, kernels, self._weights)
+            graph, self._indices = expose_indices(path) if with_indices else (path, [])
+            runtime, self.nodes, _ = start_session(graph, self.device, threads, kernels, self._weights)
         else:
-            runtime, self.nodes, self._weights = open_session(path, self.device, threads, kernels, map_data, shared)
+            with private_copy(path, self.device, map_data, shared, with_indices) as (graph, weights, indices):
+                runtime, self.nodes, self._weights = start_session(graph, self.device, threads, kernels, weights)
+            self._indices = list(indices)
         self.kernels = [node.operator for node in self.nodes if node.operator in kernels]
         inputs, outputs = runtime.get_inputs(), runtime.get_outputs()
         text = runtime.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
@@ -136,6 +153,7 @@ class Model:
         pipeline = Pipeline(plan, self._weights or Weights(plan.contents), self.device, threads)
         self.manifest, self.has_manifest = plan.manifest, True
         self.nodes, self.kernels, self._run_session = pipeline.nodes, pipeline.kernels, pipeline.run
+        self._indices = pipeline.indices
 
     def _read_graph(self, path: Path) -> None:
         """Completes the manifest with what only the graph says: the values that it can take, and its outputs' roles."""
@@ -201,7 +219,7 @@ class Model:
         """
         columns = self.read(Reader(self.signature, ignore_unknown=ignore_unknown), rows, context, {}).columns
         predictions: list[Any] = [None] * len(columns)
-        for positions, _, result in self._score(columns, BatchLimits()):
+        for positions, result in self._score(columns, BatchLimits()):
             for position, prediction in zip(
                 positions.tolist(), by_row(self.manifest.outputs, result.arrays), strict=True
             ):
@@ -242,9 +260,10 @@ class Model:
         """
         outputs, request = self.manifest.outputs, self.read(Reader(self.signature), rows, context, parameters)
         explains = request.parameters.explain
-        pieces = list(self._score(request.columns, ONE_ROW if explains else BatchLimits()))
-        answers, positions = [result.arrays for *_, result in pieces], [positions for positions, *_ in pieces]
-        explained = {at.item(): self.explain(batch, ran.unknown) for at, batch, ran in pieces} if explains else None
+        pieces = list(self._score(request.columns, BatchLimits(), explains))
+        answers, positions = [result.arrays for _, result in pieces], [positions for positions, _ in pieces]
+        pairs = (pair for at, result in pieces for pair in zip(at.tolist(), result.explained, strict=True))
+        explained = dict(pairs) if explains else None
         reply = request.reply(outputs, in_order(answers, positions) if pieces else no_rows(outputs), explained)
         return {**reply, "model": self.path.stem, "version": self.version}
 
@@ -279,39 +298,48 @@ class Model:
         may_grow = self.device.card is None and not self.rows_run_alone
         return Retrieval(self.manifest, self.keys, reader, query, self.batch_limits(limits), may_grow)
 
-    def explain(self, batch: Batch, unknown: Sequence[int]) -> Explanation:
-        """For a batch of one row, and the counts that running it gave."""
-        counts, features = dict(zip(self.manifest.counted, unknown, strict=True)), self.signature.positions
-        return {
-            "unknown": {name: counts[name] for name in features if counts.get(name)},
-            "missing": [name for name, position in features.items() if batch.missing[position]],
-        }
-
     @property
     def placement(self) -> str:
         """What runs where on a GPU, and why, in words."""
         return f"{FORM_WORDS[self.form]} ({self.form_reason})"
 
-    def batch_limits(self, wanted: BatchLimits) -> BatchLimits:
+    def batch_limits(self, wanted: BatchLimits, explains: bool = False) -> BatchLimits:
+        """Without the counted indices, as in format 1 or beside a large network, rows are explained one at a time."""
         if (largest := self.largest_batch) is not None:
             wanted = BatchLimits(min(wanted.max_rows, largest.max_rows), min(wanted.max_values, largest.max_values))
         if (catalogue := self.manifest.catalogue) and catalogue.most_values:
             wanted = replace(wanted, max_rows=max(min(wanted.max_rows, wanted.max_values // catalogue.most_values), 1))
-        return replace(wanted, max_rows=1) if self.rows_run_alone else wanted
+        is_alone = self.rows_run_alone or (explains and len(self._indices) != len(self.manifest.counted))
+        return replace(wanted, max_rows=1) if is_alone else wanted
 
-    def _score(self, columns: Columns, limits: BatchLimits) -> Iterator[tuple[NDArray[np.int64], Batch, Result]]:
-        for piece, positions in cut(columns, self.batch_limits(limits)):
-            result = self.run(batch := self.signature.collate_for_session(piece))
+    def _score(
+        self, columns: Columns, limits: BatchLimits, explains: bool = False
+    ) -> Iterator[tuple[NDArray[np.int64], Result]]:
+        for piece, positions in cut(columns, self.batch_limits(limits, explains)):
+            batch = self.signature.collate_for_session(piece)
+            result = self.explain(batch, piece) if explains else self.run(batch)
             if error := find_non_finite(self.manifest.outputs, result.arrays, positions):
                 raise error
-            yield positions, batch, result
+            yield positions, result
 
     def run(self, batch: Batch) -> Result:
         """Run one batch. Safe on any thread, and releases the GIL while the graph runs."""
+        return self._result(batch, self._fetch(self._fetched, batch))
+
+    def explain(self, batch: Batch, columns: Columns) -> Result:
+        """As `run`, with explanations. The batch is of these columns alone, within the limits for one that explains."""
+        arrays, first = self._fetch(self._fetched + self._indices, batch), len(self._fetched)
+        result = self._result(batch, arrays[:first])
+        result.explained = explain_rows(self.manifest, columns, batch, result.unknown, arrays[first:])
+        return result
+
+    def _fetch(self, names: list[str], batch: Batch) -> list[Any]:
         try:
-            arrays = self._run_session(self._fetched, batch.tensors, RUN_OPTIONS.get())
+            return self._run_session(names, batch.tensors, RUN_OPTIONS.get())  # type: ignore[no-any-return]
         except Exception as error:  # Its exceptions share no base class.
             raise self._failed_lookups.explain(error) or run_error(error) from None
+
+    def _result(self, batch: Batch, arrays: list[Any]) -> Result:
         unknown = arrays.pop().tolist() if self.manifest.counted else []
         for position, convert in self._conversions:
             arrays[position] = convert(arrays[position])

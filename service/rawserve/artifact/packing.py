@@ -141,10 +141,12 @@ class Bags:
 class CountUnknown:
     """Does the work of the function `Count`, for which a GPU would walk each list with one block of threads.
 
-    A feature is the name of indices that the host found, or a segment of `known`, which the GPU sends back.
+    A feature is the name of indices that the host found, or a segment of `known`, which the GPU sends back. Either is
+    0 for an unknown value, and is kept under the feature's name in `indices`.
     """
 
     name: str
+    indices: Sequence[str]
     features: Sequence[str | int]
     scalars: int
     repeats: str | None
@@ -156,6 +158,7 @@ class CountUnknown:
         repeats, at, counts = values.get(self.repeats or ""), 0, []
         for position, each in enumerate(self.features):
             found = values[each] if isinstance(each, str) else known[edges[each] : edges[each + 1]]
+            values[self.indices[position]] = found
             if repeats is None or position < self.scalars:
                 counts.append(found.size - np.count_nonzero(found))
             else:

@@ -3,12 +3,13 @@
 import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rawserve._core import Columns, top_rows
+from rawserve.artifact.explanations import Explanation
 from rawserve.artifact.manifest import Output
 from rawserve.artifact.predictions import Arrays
 from rawserve.signature.errors import InputError, show
@@ -18,13 +19,6 @@ from rawserve.signature.refusals import PARAMETER_NAMES
 MOST_EXPLAINED_ROWS = 100
 MOST_KEPT_FIELDS = 100
 _LISTING = ", ".join(PARAMETER_NAMES)
-
-
-class Explanation(TypedDict):
-    """One row's number of unknown values by feature, where it has any, and the features that it lacks."""
-
-    unknown: dict[str, int]
-    missing: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +31,7 @@ class Parameters:
     explain: bool = False
 
     def check_size(self, columns: Columns, limits: Limits) -> None:
-        """A row that is explained runs alone, so even a context that is pooled once counts for each."""
+        """Rows that are explained may have to run alone, so even a context that is pooled once counts for each."""
         if not self.explain:
             return
         if (rows := len(columns)) > MOST_EXPLAINED_ROWS:

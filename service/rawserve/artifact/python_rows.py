@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawserve._core import Columns
+from rawserve.artifact.explanations import Explanation
 from rawserve.artifact.manifest import Output
-from rawserve.artifact.parameters import Explanation, Parameters
+from rawserve.artifact.parameters import Parameters
 from rawserve.artifact.predictions import Arrays, by_row
 from rawserve.artifact.tables import is_instance, is_sequence, table_columns, to_core, to_python
 from rawserve.signature.batch import Signature

@@ -15,7 +15,6 @@ from rawserve.artifact.errors import ModelError, OutOfMemoryError
 from rawserve.artifact.external_data import Weights, private_copy
 from rawserve.artifact.repairs.apply import repaired
 from rawserve.artifact.resources import usable_cpus
-from rawserve.artifact.shared_memory import SharedMemory
 
 _NO_LIBRARIES = (
     "the CUDA provider did not start; NVIDIA's CUDA 13 libraries may be missing, which the `cuda` extra installs"
@@ -60,22 +59,15 @@ class RunStopper:
         self._options.terminate = True
 
 
-def open_session(
-    path: Path,
-    device: Device,
-    threads: int,
-    kernels: Sequence[str] = (),
-    map_data: bool = False,
-    shared: SharedMemory | None = None,
-) -> Session:
+def open_session(path: Path, device: Device, threads: int, kernels: Sequence[str] = ()) -> Session:
     """Loads a file that has no data file of ours into ONNX Runtime.
 
     `threads` of 0 takes one for each core that the process may use.
 
     On the CPU, the core's kernels take the place of the functions that `kernels` names.
     """
-    with private_copy(path, map_data, shared if device.card is None else None) as (graph, weights):
-        return start_session(graph, device, threads, kernels, weights)
+    with private_copy(path, device) as copy:
+        return start_session(copy.graph, device, threads, kernels, copy.weights)
 
 
 def start_session(

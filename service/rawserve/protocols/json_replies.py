@@ -6,8 +6,9 @@ import msgspec
 import numpy as np
 
 from rawserve._core import LARGE_BYTES, Kept, Template
+from rawserve.artifact.explanations import Explanation
 from rawserve.artifact.manifest import Output
-from rawserve.artifact.parameters import Explanation, Parameters
+from rawserve.artifact.parameters import Parameters
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.admission.reply_size import JSON_VALUE_BYTES
 from rawserve.serving.jobs import Body, Headers

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from rawserve._core import Columns
-from rawserve.artifact.parameters import Explanation
+from rawserve.artifact.explanations import Explanation
 from rawserve.artifact.predictions import Arrays
 from rawserve.serving.admission.budget import Reservation
 from rawserve.serving.errors import CLIENT_LEFT
@@ -48,7 +48,7 @@ class ResponseEncoder(Protocol):
 
     @property
     def explanations(self) -> dict[int, Explanation] | None:
-        """Unless it is None, each row runs alone, and its explanation is put here by its position before `encode`."""
+        """Unless it is None, the request shares no batch, and its rows' explanations are put here before `encode`."""
 
     def encode(self, arrays: Arrays, counts: Sequence[int]) -> list[Answer]:
         """An answer for each count, with that many of the next rows."""

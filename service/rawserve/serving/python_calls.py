@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from rawserve._core import Columns
-from rawserve.artifact.parameters import Explanation, read_parameters
+from rawserve.artifact.explanations import Explanation
+from rawserve.artifact.parameters import read_parameters
 from rawserve.artifact.predictions import Arrays
 from rawserve.artifact.python_rows import Request, Row, Rows, request_json
 from rawserve.serving.admission.reply_size import JSON_VALUE_BYTES

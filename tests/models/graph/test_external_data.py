@@ -75,6 +75,14 @@ def test_the_tables_go_to_one_declared_file_named_by_its_content(copied):
     assert_answers(path, expected)
 
 
+@pytest.mark.parametrize("map_data", [False, True])
+def test_its_rows_are_explained_in_one_batch(exported, map_data):
+    model = rawserve.load(exported[0] / "big.onnx", device="cpu", map_data=map_data)
+    with mock.patch.object(model, "explain", wraps=model.explain) as explain:
+        explained = model.answer(ROWS, explain=True)["explained"]
+    assert ([each["unknown"] for each in explained], explain.call_count) == ([{}, {}, {"item": 1}], 1)
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_keys_leave_too_if_they_must(tmp_path, device):
     expected = export(tmp_path / "big.onnx", 0, KEYS_LEAVE_TOO)

@@ -68,7 +68,8 @@ class Remap:
             else self._host.name_for_step(value)
             for value in counted
         ]
-        return CountUnknown(name, features, scalars, repeats, self._known, self._edges)
+        indices = [self._host.new_name("counted") for _ in counted]
+        return CountUnknown(name, indices, features, scalars, repeats, self._known, self._edges)
 
     def _segment_of(self, wanted: Indices) -> int:
         for at, each in enumerate(self._segments):

@@ -81,13 +81,13 @@ class Batcher:
         self.running_since: float | None = None
         self.failing_since: float | None = None
         self._outputs = model.manifest.outputs
-        self._explain = model.explain
         self._runner = Runner(model)
         self._policy = policy
         self._metrics = metrics
         self._spare_time = spare_time
         self._loop = asyncio.get_running_loop()
-        self._queue = Queue(policy.batch, metrics.queue_rows, policy.max_joined_rows)
+        explain_limits = model.batch_limits(policy.batch, explains=True)
+        self._queue = Queue(policy.batch, metrics.queue_rows, policy.max_joined_rows, explain_limits)
         self._running: deque[tuple[list[Job], Size]] = deque()
         self._wake: asyncio.Handle | None = None
         self._alarm: asyncio.Handle | None = None
@@ -300,8 +300,6 @@ class Batcher:
         split = part.split
         split.collate_s += run.collate_s
         split.infer_s += run.infer_s
-        if (explanations := split.whole.encoder.explanations) is not None and run.batch is not None:
-            explanations[part.positions.item()] = self._explain(run.batch, run.unknown)
         if isinstance(error := run.answers[0], Exception):
             self._refuse(split.whole, error)
         elif part.is_last and not split.whole.finished:

@@ -17,7 +17,7 @@ from rawserve.signature.cutting import ONE_ROW, BatchLimits, cut
 
 
 class SplitRequest:
-    """A request that runs a piece at a time, since it fits no batch or is to be explained.
+    """A request whose pieces are batches by themselves, since it fits no batch or is to be explained.
 
     As the pieces' encoder, it keeps their outputs, of which `reply` makes the whole's `arrays`.
     """
@@ -105,16 +105,23 @@ def request_of(job: Job) -> Job:
 class Queue:
     """Jobs in order of arrival. `rows`, `values` and `body_bytes` are totals; `gauge` has every version's rows.
 
-    Several jobs are joined up to `max_joined_rows`. One job is split only if it is past the `limits`.
+    Several jobs are joined up to `max_joined_rows`. One job is split only if it is past the `limits`. One that is to
+    be explained joins no other, and has `explain_limits` if those differ.
 
     Only the first of the `scans` is in line, as one row, so that together they delay other jobs no more than one does.
     """
 
-    def __init__(self, limits: BatchLimits, gauge: Cells, max_joined_rows: int | None = None) -> None:
+    def __init__(
+        self,
+        limits: BatchLimits,
+        gauge: Cells,
+        max_joined_rows: int | None = None,
+        explain_limits: BatchLimits | None = None,
+    ) -> None:
         self.max_joined_rows = min(max_joined_rows or limits.max_rows, limits.max_rows)
         self.rows = self.values = self.body_bytes = self._rows_in_gauge = 0
         self._gauge = gauge
-        self._limits = limits
+        self._limits, self._explain_limits = limits, explain_limits or limits
         self._jobs: dict[Job, SplitRequest | None] = {}
         self.scans: dict[Job, CatalogueScan] = {}
 
@@ -126,7 +133,7 @@ class Queue:
             self.scans[job] = scan
             if job is not next(iter(self.scans)):
                 return
-        self._jobs[job] = scan if job.encoder.explanations is None else SplitRequest(job, ONE_ROW)
+        self._jobs[job] = scan if job.encoder.explanations is None else SplitRequest(job, self._explain_limits)
         self.rows += job.rows
         self.values += job.values
         self.body_bytes += job.body_bytes

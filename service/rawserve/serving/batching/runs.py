@@ -123,7 +123,11 @@ class Runner:
     def _run(self, jobs: list[Job], collated: Collated | None = None) -> Run:
         collated = collated or self.collate(jobs)
         started, batch = monotonic(), collated.batch
-        result = self._model.run(batch)
+        if isinstance(part := jobs[0], Part) and (explanations := part.split.whole.encoder.explanations) is not None:
+            result = self._model.explain(batch, part.columns)
+            explanations.update(zip(part.positions.tolist(), result.explained, strict=True))
+        else:
+            result = self._model.run(batch)
         ran, arrays, self.fault = monotonic(), result.arrays, None
         if self._good_row is None:
             self._good_row = jobs[0].columns.take(np.zeros(1, np.int64))
