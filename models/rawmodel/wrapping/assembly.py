@@ -13,6 +13,7 @@ from rawmodel.errors import ExportError, SpecError
 from rawmodel.graph.baseline import RowSample, with_baseline
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.wrapping import trials
+from rawmodel.wrapping.category_splits import tabulate_category_splits
 from rawmodel.wrapping.check import Check
 from rawmodel.wrapping.diagnostics import spec_warnings
 from rawmodel.wrapping.kinds import Datetime, Keyed, ListKind, Numeric, OneNumber, Text
@@ -116,6 +117,7 @@ def _attach(
     graph, kept = model.graph, {output.tensor for output in original.outputs}
     for value in [each for each in graph.outputs if each.name not in kept]:
         graph.outputs.remove(value)
+    tabulate_category_splits(graph)
     nodes = PreprocessingNodes(model, layout, features, reads)
     graph.sort()
     passes.RemoveUnusedNodesPass()(model)

@@ -20,6 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import rawmodel as rm
 import rawserve
+from rawmodel.wrapping import category_splits
 from tests.models.commands import succeed
 from tests.models.wrapping.graphs import wrap
 from tests.stock import assert_portable
@@ -104,6 +105,41 @@ def test_xgboost_on_a_data_frame_once_its_feature_names_are_dropped(tmp_path, ta
     scores = scores_of(model, task, as_categories(HELD_OUT))
     model.get_booster().feature_names = None
     assert_wraps(tmp_path, onnxmltools.convert_xgboost(model, initial_types=INPUTS), scores)
+
+
+def comparisons_for_equality(path):
+    (trees,) = (node for node in onnx.load(path).graph.node if node.op_type.startswith("TreeEnsemble"))
+    return onnx.helper.get_node_attr_value(trees, "nodes_modes").count(b"BRANCH_EQ")
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+@pytest.mark.parametrize("limit", [None, ("_MOST_SPLITS", 7), ("_MOST_TABLE_BYTES", 60)])
+def test_a_split_on_categories_becomes_one_comparison_within_the_limits(tmp_path, monkeypatch, library, limit):
+    if limit:
+        monkeypatch.setattr(category_splits, *limit)
+    if library == "lightgbm":
+        model = lightgbm.LGBMRegressor(n_estimators=20, verbose=-1, min_data_per_group=10)
+        model.fit(as_codes(TRAIN), EFFECT, categorical_feature=[0, 1])
+    else:
+        model = xgboost.XGBRegressor(n_estimators=20, enable_categorical=True, feature_types=["c", "c", "q"])
+        model.fit(as_codes(TRAIN), EFFECT)
+    onnx.save(getattr(onnxmltools, f"convert_{library}")(model, initial_types=INPUTS), plain := tmp_path / "plain.onnx")
+    left = comparisons_for_equality(assert_wraps(tmp_path, onnx.load(plain), model.predict(as_codes(HELD_OUT))).path)
+    assert (left > 0) == bool(limit)
+    assert left < comparisons_for_equality(plain)
+
+
+def test_codes_that_clients_send_as_numbers_split_as_in_lightgbm(tmp_path):
+    model = lightgbm.LGBMRegressor(n_estimators=20, verbose=-1, min_data_per_group=10)
+    model.fit(as_codes(TRAIN), EFFECT, categorical_feature=[0, 1])
+    converted, numbers = (
+        onnxmltools.convert_lightgbm(model, initial_types=INPUTS),
+        {name: {"kind": "number"} for name in "abc"},
+    )
+    codes = np.array([[a, b, 40] for a in (0, -0.0, 3, 99, -1, np.nan) for b in (0, 5, np.nan)], np.float32)
+    wrapped = wrap(tmp_path, converted, numbers, {"x": list(numbers)})
+    found = wrapped.predict(pd.DataFrame(codes, columns=list(numbers)))
+    np.testing.assert_allclose(np.ravel(found), model.predict(codes), rtol=1e-5)
 
 
 def from_scikit_learn(model):

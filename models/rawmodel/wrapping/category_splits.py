@@ -1,0 +1,113 @@
+"""Makes a tree's split on a set of categories one comparison, where converters write one for each category.
+
+A table holds each category's side of every such split. Its row is appended to the trees' columns.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from rawserve.artifact.rewriting.builder import ML_DOMAIN, ML_OPSET, Builder
+from rawserve.artifact.rewriting.edits import inputs_of
+
+_MOST_SPLITS, _MOST_TABLE_BYTES = 8192, 2**26
+"""Each split adds a column to every row. Past these limits the deepest ones, which few rows reach, are left."""
+
+Nodes = dict[str, list[Any]]
+"""An ensemble's attributes that have an entry for each node, without their prefix."""
+
+
+class _Split(NamedTuple):
+    """`chain` has the positions of its comparisons, which share their true branch."""
+
+    depth: int
+    column: int
+    chain: list[int]
+
+
+def tabulate_category_splits(graph: ir.Graph) -> None:
+    op = Builder(graph)
+    for ensemble in list(graph):
+        if ensemble.op_type in ("TreeEnsembleClassifier", "TreeEnsembleRegressor"):
+            columns = inputs_of(ensemble)[0]
+            is_matrix = columns.shape is not None and len(columns.shape) == 2 and isinstance(columns.shape[1], int)
+            has_tensors = any(name.startswith("nodes_") and name.endswith("_as_tensor") for name in ensemble.attributes)
+            if is_matrix and columns.dtype == ir.DataType.FLOAT and not has_tensors:
+                _rewrite(op, ensemble, columns)
+
+
+def _rewrite(op: Builder, ensemble: ir.Node, columns: Any) -> None:
+    stored = {name: each for name, each in ensemble.attributes.items() if name.startswith("nodes_") and each.value}
+    nodes: Nodes = {name.removeprefix("nodes_"): list(each.value) for name, each in stored.items()}
+    by_column = _within_limits(nodes, sorted(_splits(nodes)))
+    if not any(len(split.chain) > 1 for splits in by_column.values() for split in splits):
+        return
+    parts, width, dropped = [columns], columns.shape[1], set[int]()
+    for column, splits in by_column.items():
+        parts.append(_sides(op, op("Gather", columns, column, axis=1), nodes, splits))
+        for _, _, (first, *rest) in splits:
+            changes = {"modes": "BRANCH_LEQ", "featureids": width, "values": 0.5}
+            for name, value in (changes | {"falsenodeids": nodes["falsenodeids"][[first, *rest][-1]]}).items():
+                nodes[name][first] = value
+            dropped.update(rest)
+            width += 1
+    ensemble.replace_input_with(0, op("Concat", *parts, axis=1))
+    for name, attribute in stored.items():
+        kept = [value for at, value in enumerate(nodes[name.removeprefix("nodes_")]) if at not in dropped]
+        ensemble.attributes[name] = ir.Attr(name, attribute.type, kept)
+
+
+def _splits(nodes: Nodes) -> Iterator[_Split]:
+    trees, modes, columns = nodes["treeids"], nodes["modes"], nodes["featureids"]
+    positions = {key: at for at, key in enumerate(zip(trees, nodes["nodeids"], strict=True))}
+    branches = {
+        at: (positions[tree, nodes["truenodeids"][at]], positions[tree, nodes["falsenodeids"][at]])
+        for at, tree in enumerate(trees)
+        if modes[at] != "LEAF"
+    }
+    parents = Counter(child for pair in branches.values() for child in pair)
+    pending = [(at, 0) for at in branches if at not in parents]
+    seen = set[int]()
+    while pending:
+        at, depth = pending.pop()
+        if at in seen or at not in branches:
+            continue
+        seen.add(at)
+        chain, (true, false) = [at], branches[at]
+        if modes[at] == "BRANCH_EQ":
+            own = "BRANCH_EQ", columns[at], 1
+            while (modes[false], columns[false], parents[false]) == own and branches[false][0] == true:
+                chain.append(false)
+                false = branches[false][1]
+            yield _Split(depth, columns[at], chain)
+        pending += (true, depth + 1), (false, depth + 1)
+
+
+def _within_limits(nodes: Nodes, splits: list[_Split]) -> dict[int, list[_Split]]:
+    """The first of the splits, by their column."""
+    by_column, categories = defaultdict[int, list[_Split]](list), defaultdict[int, set[float]](set)
+    for split in splits[:_MOST_SPLITS]:
+        categories[split.column].update(nodes["values"][at] for at in split.chain)
+        if sum(len(own) * len(categories[column]) for column, own in by_column.items()) > _MOST_TABLE_BYTES:
+            break
+        by_column[split.column].append(split)
+    return by_column
+
+
+def _sides(op: Builder, values: ir.Value, nodes: Nodes, splits: list[_Split]) -> ir.Value:
+    """[B, splits]: 0 where a value takes a split's true branch, and else 1. Index 0 is any other value, and 1 NaN."""
+    thresholds, tracks_nan = nodes["values"], nodes.get("missing_value_tracks_true")
+    categories = sorted({thresholds[at] for split in splits for at in split.chain if not math.isnan(thresholds[at])})
+    indices = {category: index for index, category in enumerate(categories, 2)}
+    table = np.ones((len(indices) + 2, len(splits)), np.uint8)
+    for number, split in enumerate(splits):
+        table[[indices[thresholds[at]] for at in split.chain if thresholds[at] in indices], number] = 0
+        table[1, number] = not (tracks_nan and any(tracks_nan[at] for at in split.chain))
+    keys = {"keys_floats": [math.nan, *indices], "values_int64s": [1, *indices.values()], "default_int64": 0}
+    op.graph.opset_imports[ML_DOMAIN] = max(ML_OPSET, op.graph.opset_imports[ML_DOMAIN])
+    (found,) = ir.node("LabelEncoder", [values], keys, domain=ML_DOMAIN, graph=op.graph).outputs
+    return op("Cast", op("Gather", op.initializer("category_sides", table), found), to=ir.DataType.FLOAT)
