@@ -19,7 +19,7 @@ RUN_CARGO = $(BUILD_BIN)/python tools/toolchain.py
 CORE = service/rawserve/_core.abi3.so
 CRATE = service/core/Cargo.toml service/core/Cargo.lock $(shell find service/core/src ! -name '.*')
 
-.PHONY: serve install core proto docs test test-scores test-oldest image-test deploy-test lint bench bench-accuracy bench-bodies bench-catboost bench-compact bench-csv bench-drift bench-graph bench-gpu bench-ranking bench-rollouts bench-training bench-wrapped soak overload scale streaming fuzz fuzz-core
+.PHONY: serve install core proto docs test test-scores test-oldest image-test deploy-test lint bench bench-accuracy bench-all bench-bodies bench-compact bench-gpu bench-ranking bench-training soak overload scale streaming fuzz fuzz-core
 
 serve: core .venv-serve/installed
 	$(SERVE_BIN)/rawserve serve $(ARGS)
@@ -80,37 +80,20 @@ bench: install .venv-peers/installed
 bench-accuracy: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m loadtest.accuracy $(ARGS)
 
+bench-all: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m loadtest.matrix $(ARGS)
+
 bench-bodies: install
 	$(BIN)/python -m loadtest.worst $(ARGS)
 
 bench-compact: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m loadtest.compact $(ARGS)
 
-bench-csv: install
-	$(BIN)/python -m loadtest.csv_speed $(ARGS)
-
-bench-drift: install
-	$(BIN)/python -m loadtest.drift $(ARGS)
-
-bench-graph: install
-	$(BIN)/python -m loadtest.graphs $(ARGS)
-
 bench-ranking: install .venv-peers/installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m loadtest.ranking $(ARGS)
 
-bench-rollouts: install
-	$(BIN)/python -m loadtest.rollouts $(ARGS)
-
 bench-training: install
 	$(BIN)/python -m loadtest.training $(ARGS)
-
-# For these two, ARGS starts with the folder of MovieLens' ml-latest-small.
-bench-catboost: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m loadtest.boosted $(ARGS)
-
-bench-wrapped: install
-	$(INSTALL) -p .venv -e ".[bench]"
-	$(BIN)/python -m loadtest.wrapped $(ARGS)
 
 GPU_SERVERS = rawserve,rawserve-embeddings-cpu,rawserve-no-kernels,mosec
 

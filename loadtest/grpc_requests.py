@@ -1,6 +1,6 @@
-"""Rows as a gRPC request of raw tensors."""
+"""Rows as the tensors of the Open Inference Protocol, and as a gRPC request of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -23,15 +23,25 @@ OPTIONS = [
 ]
 
 
-def encode_rows(features: Iterable[Feature], rows: Sequence[dict[str, Any]]) -> bytes:
-    """Only a list may be missing from a row."""
-    request = Request()
+def tensors_of(
+    features: Iterable[Feature], rows: Sequence[dict[str, Any]]
+) -> Iterator[tuple[dict[str, Any], list[Any], bytes]]:
+    """Each tensor's description, its values and their bytes. Only a list may be missing from a row."""
     for name, slot in slots(features).items():
         values = [row.get(slot.feature.name, []) for row in rows]
         if slot.suffix == OFFSETS:
             values = list(accumulate(map(len, values), initial=0))
         elif slot.suffix:
             values = [value for own in values for value in own]
-        request.inputs.add(name=name, datatype=DATATYPES[slot.dtype], shape=[len(values)])
-        request.raw_input_contents.append(pack(np.array(values, ELEMENTS[slot.dtype].dtype)))
+        if slot.dtype == "string":  # A category takes integers too, but its tensor does not.
+            values = list(map(str, values))
+        info = {"name": name, "datatype": DATATYPES[slot.dtype], "shape": [len(values)]}
+        yield info, values, pack(np.array(values, ELEMENTS[slot.dtype].dtype))
+
+
+def encode_rows(features: Iterable[Feature], rows: Sequence[dict[str, Any]]) -> bytes:
+    request = Request()
+    for info, _, raw in tensors_of(features, rows):
+        request.inputs.add(**info)
+        request.raw_input_contents.append(raw)
     return bytes(request.SerializeToString())

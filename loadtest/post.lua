@@ -1,4 +1,4 @@
--- wrk script: post the requests of a file in turn, and print one line of JSON at the end.
+-- wrk script: post the requests of a file in turn, and print one line at the start and one of JSON at the end.
 -- A request is a line of JSON, or a line such as `12 Header=value` and then a body of that many bytes.
 -- Each gets the headers that a proxy would add, which differ from one request to the next.
 local requests, proxied, turn = {}, {}, 0
@@ -33,6 +33,8 @@ function init(args)
   end
   file:close()
   for at = 1, PROXIED_HEADS do proxied[at] = proxy_headers() end
+  print("ready")
+  io.stdout:flush()
 end
 
 function request()

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -21,6 +23,7 @@ from loadtest.peers.encodings import JsonRows
 
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, CLIENT_CORE = CORES[0], CORES[-1]
+SERVE = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--device=cpu", "--threads=1"]
 _JSON = JsonRows()
 
 
@@ -48,10 +51,12 @@ class Running:
     encoding: JsonRows = _JSON
     log: Path = Path(os.devnull)
     log_start: int = 0
+    certificate: Path | None = None
 
     def predict(self, rows: list[dict[str, Any]], **beside: Any) -> list[Any]:
         headers, body = self.encoding.encode({"instances": rows, **beside})
-        reply = httpx.post(self.url, content=body, headers=headers, timeout=30, trust_env=False)
+        trust = ssl.create_default_context(cafile=self.certificate) if self.certificate else True
+        reply = httpx.post(self.url, content=body, headers=headers, timeout=30, trust_env=False, verify=trust)
         return self.encoding.decode(reply.raise_for_status())
 
     def resident_mb(self) -> float:
@@ -89,17 +94,22 @@ class Running:
     def _processes(self) -> list[psutil.Process]:
         return [self.process, *self.process.children(recursive=True)]
 
-    def drive(self, bodies: Path, connections: int, seconds: int) -> Load:
+    def drive(self, bodies: Path, connections: int, seconds: float) -> Load:
+        """wrk takes only whole seconds, so it is interrupted, counting from the line that says it has read the file."""
         script = Path(__file__).with_name("post.lua")
-        wrk = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", str(script), self.url]
-        output = subprocess.check_output(["taskset", "-c", str(CLIENT_CORE), *wrk, "--", str(bodies)], text=True)
-        return Load(**json.loads(output.splitlines()[-1]))
+        wrk = ["wrk", "-t1", f"-c{connections}", f"-d{int(seconds) + 1}s", "--timeout=30s", "-s", str(script), self.url]
+        command = ["taskset", "-c", str(CLIENT_CORE), *wrk, "--", str(bodies)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            assert process.stdout is not None
+            process.stdout.readline()
+            time.sleep(seconds)
+            process.send_signal(signal.SIGINT)
+            return Load(**json.loads(process.stdout.readlines()[-1]))
 
 
-def write_bodies(path: Path, rows: Sequence[dict[str, Any]], rows_each: int) -> Path:
-    requests = ({"instances": rows[start : start + rows_each]} for start in range(0, len(rows), rows_each))
-    path.write_text("".join(json.dumps(request, separators=(",", ":")) + "\n" for request in requests))
-    return path
+def require_wrk() -> None:
+    if not shutil.which("wrk"):
+        sys.exit("this needs wrk: apt-get install wrk")
 
 
 def unwind_on_sigterm() -> None:
@@ -122,10 +132,12 @@ def running(
     encoding: JsonRows = _JSON,
     gently: bool = False,
     cores: int = 1,
+    certificate: Path | None = None,
 ) -> Iterator[Running]:
     """Start Python with `arguments`, in which `{port}` and `{model}` are filled in, and wait until it scores `row`.
 
-    `gently` asks it to stop before it is killed, so that it can free its shared memory and sockets.
+    `gently` asks it to stop before it is killed, so that it can free its shared memory and sockets. With a
+    `certificate`, it is called over TLS.
     """
     port = free_port()
     command = [python, *(argument.format(port=port, model=model) for argument in arguments)]
@@ -134,7 +146,8 @@ def running(
     with (model.parent / "servers.log").open("a") as log:
         log_start = log.tell()
         process = psutil.Popen([*pinned, *command], env=environment, stdout=log, stderr=log)
-    server = Running(f"http://127.0.0.1:{port}{path}", process, encoding, Path(log.name), log_start)
+    url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}{path}"
+    server = Running(url, process, encoding, Path(log.name), log_start, certificate)
     try:
         _wait_until_it_answers(server, row)
         yield server

@@ -102,10 +102,10 @@ def _every_key() -> Iterator[dict[str, Any]]:
         yield {name: [key] if name in LISTS else key for name, key in row.items()}
 
 
-def fit_features(mixed: bool = False) -> rm.Features:
+def spec(mixed: bool = False) -> rm.Spec:
     dims = dict(zip(SIZES, cycle(MIXED_WIDTHS if mixed else [16]), strict=False))
     poolings: dict[str, Any] = MIXED_POOLINGS if mixed else dict.fromkeys(LISTS, "sum")
-    spec = rm.Spec(
+    return rm.Spec(
         {
             **{name: rm.Id(dim=dims[name]) for name in IDS},
             **{name: rm.Category(dim=dims[name]) for name in STRINGS},
@@ -114,8 +114,11 @@ def fit_features(mixed: bool = False) -> rm.Features:
             "tags": rm.CategoryList(dim=dims["tags"], pooling=poolings["tags"]),
         }
     )
+
+
+def fit_features(mixed: bool = False) -> rm.Features:
     numbers = ({name: row[name] for name in NUMBERS} for row in make_rows(1000))
-    return spec.fit(row for rows in (_every_key(), numbers) for row in rows)
+    return spec(mixed).fit(row for rows in (_every_key(), numbers) for row in rows)
 
 
 def model_file(rebuild: bool = False, mixed: bool = False) -> Path:

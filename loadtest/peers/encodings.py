@@ -10,16 +10,22 @@ import httpx
 import numpy as np
 
 from loadtest.peers.scoring import Scorer
+from rawserve.protocols.tensors import pack
 
 Request = dict[str, Any]
 """The rows under `instances`, and perhaps a `context` and `parameters`."""
-_HEADER_LENGTH = "Inference-Header-Content-Length"
+HEADER_LENGTH = "Inference-Header-Content-Length"
+_DATATYPES = {"O": "BYTES", "i": "INT64", "f": "FP32"}
+
+
+def compact(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
 
 
 class JsonRows:
     def encode(self, request: Request) -> tuple[dict[str, str], bytes]:
         """A request's headers and body."""
-        return {"Content-Type": "application/json"}, json.dumps(request, separators=(",", ":")).encode()
+        return {"Content-Type": "application/json"}, compact(request)
 
     def decode(self, reply: httpx.Response) -> list[Any]:
         return list(reply.json()["predictions"])
@@ -37,10 +43,10 @@ class TritonRows(JsonRows):
     """The same JSON as a raw binary request, which spares Triton a header to parse."""
 
     def encode(self, request: Request) -> tuple[dict[str, str], bytes]:
-        return {_HEADER_LENGTH: "0"}, super().encode(request)[1]
+        return {HEADER_LENGTH: "0"}, super().encode(request)[1]
 
     def decode(self, reply: httpx.Response) -> list[Any]:
-        return list(np.frombuffer(reply.content, "<f4", offset=int(reply.headers[_HEADER_LENGTH])))
+        return list(np.frombuffer(reply.content, "<f4", offset=int(reply.headers[HEADER_LENGTH])))
 
 
 @dataclass
@@ -50,14 +56,15 @@ class TritonTensors(TritonRows):
     scorer: Scorer
 
     def encode(self, request: Request) -> tuple[dict[str, str], bytes]:
-        inputs, parts = [], []
+        tensors = []
         for name, array in self.scorer.collate(request["instances"]).items():
-            if array.dtype == object:
-                parts.append(b"".join(len(text).to_bytes(4, "little") + text for text in map(str.encode, array)))
-            else:
-                parts.append(array.tobytes())
-            datatype = {"O": "BYTES", "i": "INT64", "f": "FP32"}[array.dtype.kind]
-            size = {"binary_data_size": len(parts[-1])}
-            inputs.append({"name": name, "shape": array.shape, "datatype": datatype, "parameters": size})
-        header = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
-        return {_HEADER_LENGTH: str(len(header))}, header + b"".join(parts)
+            info = {"name": name, "shape": array.shape, "datatype": _DATATYPES[array.dtype.kind]}
+            tensors.append((info, pack(array)))
+        return binary_request(tensors)
+
+
+def binary_request(tensors: Sequence[tuple[dict[str, Any], bytes]]) -> tuple[dict[str, str], bytes]:
+    """Of the Open Inference Protocol, from each tensor's description and bytes."""
+    inputs = [info | {"parameters": {"binary_data_size": len(raw)}} for info, raw in tensors]
+    header = compact({"inputs": inputs, "parameters": {"binary_data_output": True}})
+    return {HEADER_LENGTH: str(len(header))}, header + b"".join(raw for _, raw in tensors)

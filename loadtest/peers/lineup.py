@@ -11,6 +11,7 @@ from loadtest.peers.scoring import Scorer
 # Rows a request, and connections.
 SHAPES = {"crowd": (1, 64), "alone": (1, 1), "ranking": (100, 8), "shortlist": (500, 4)}
 PEERS_PYTHON = ".venv-peers/bin/python"
+STOCK_UVICORN = ["-m", "uvicorn", "--factory", "loadtest.peers.own_app:create", "--port={port}", "--no-access-log"]
 
 
 @dataclass(frozen=True)
@@ -60,14 +61,15 @@ def lineup(files: Files, scorer: Scorer, device: str, mosec_batches: Mapping[str
         arguments = ["-m", "loadtest.peers.tuned_triton", name, "--http-port={port}", "--http-thread-count=1"]
         return Entry("Triton", variant, files.plain, arguments, f"/v2/models/{name}/infer", shapes, encoding)
 
-    stock = ["-m", "uvicorn", "--factory", "loadtest.peers.own_app:create", "--port={port}", "--no-access-log"]
     on_a_gpu = [rawserve("rawserve-embeddings-cpu", files.exported, *SHAPES, flags=["--embeddings=cpu"])]
     return [
         rawserve("rawserve", files.exported, *SHAPES),
         rawserve("rawserve-no-kernels", files.exported, *SHAPES, flags=["--no-kernels"]),
         *(on_a_gpu if device != "cpu" else ()),
         rawserve("rawserve-setup", files.exported, "crowd", "ranking", flags=["--setup=loadtest.peers.own_app:setup"]),
-        Entry("rawserve-uvicorn", "", files.exported, stock, shapes=("crowd", "ranking"), python=sys.executable),
+        Entry(
+            "rawserve-uvicorn", "", files.exported, STOCK_UVICORN, shapes=("crowd", "ranking"), python=sys.executable
+        ),
         rawserve("rawserve-plain", files.plain, "crowd", "alone", "ranking"),
         *mosec("Mosec", files.plain, *SHAPES),
         Entry("FastAPI", "", files.plain, ["-m", "loadtest.peers.plain_fastapi", "{port}"]),

@@ -1,0 +1,1 @@
+"""`make bench-all`: every kind of model, through every interface, at three sizes."""
