@@ -18,6 +18,7 @@ import rawmodel as rm
 import rawserve
 from rawserve.artifact.compatibility import breaking_changes
 from rawserve.artifact.manifest import Label
+from tests.forms import FORMS, open_as
 from tests.graphs import save_graph, scaled
 from tests.server import serve
 
@@ -121,10 +122,11 @@ def test_boosted_svms_vote_for_the_classes_that_they_predict(tmp_path, classes, 
 
 
 @pytest.mark.parametrize("name", ["one-vs-rest", "one-vs-rest-raw", "raw", "linear-raw", "boosted"])
-def test_svms_that_release_2_wrapped_give_scikit_learns_answers(name):
+@pytest.mark.parametrize("form", FORMS)
+def test_svms_that_release_2_wrapped_give_scikit_learns_answers(name, form):
     folder = Path(__file__).parents[2] / "fixtures/release-2/svms"
     stored = json.loads((folder / "answers.json").read_text())
-    answers = rawserve.load(folder / f"{name}.onnx", device="cpu").predict({"X": stored["X"]})
+    answers = open_as(folder / f"{name}.onnx", form).predict({"X": stored["X"]})
     assert [each["label"] for each in answers] == stored[name]["labels"]
     assert [each["probabilities"][-1] for each in answers] == pytest.approx(stored[name]["scores"], abs=1e-4)
 
