@@ -1,9 +1,11 @@
 """One `ModelInfer` call, from its metadata to its status."""
 
+import asyncio
 import math
 from collections import Counter
 from functools import partial
 from time import monotonic
+from typing import cast
 
 from rawserve.grpc.context import Context, finish, headers_of, read_message, set_refusal
 from rawserve.grpc.infer_messages import route_of
@@ -55,7 +57,8 @@ class InferCalls:
                 if self.unfinished >= self._most:
                     raise _overloaded(self.unfinished)
                 self.unfinished += 1
-                context.add_done_callback(partial(self._release, call))
+                # This task also sends the reply. The context's own callback would form a cycle that keeps the rows.
+                cast(asyncio.Task[None], asyncio.current_task()).add_done_callback(partial(self._release, call))
                 self._submit(call, await read_message(context, self._body_timeout_s))
                 reply = await call.result()
         except Exception as error:
@@ -73,7 +76,7 @@ class InferCalls:
         call.model, self._by_model[model] = model, own + 1
         self._service.submit(call, body, monotonic())
 
-    def _release(self, call: InferCall, _: Context) -> None:
+    def _release(self, call: InferCall, _: object) -> None:
         self.unfinished -= 1
         if call.model is not None:
             self._by_model[call.model] -= 1

@@ -218,3 +218,16 @@ def test_without_the_extra_only_grpc_is_refused():
     assert '--grpc-port needs the extra "grpc"' in done.stderr
     with serve(command=command) as server:
         assert len(server.predict([{"price": 1}])) == 1
+
+
+@pytest.mark.parametrize(("last", "status"), [(1.0, "OK"), (float("inf"), "INVALID_ARGUMENT")])
+def test_finished_calls_hold_no_memory(tmp_path, last, status):
+    graph = "g (float[B, 1000] x) => (float[B] y) <int64[1] one = {1}> { y = ReduceSum<keepdims = 0>(x, one) }"
+    request = raw_request(x=[1.0] * 999_999 + [last])
+    request.inputs[0].shape[:] = 1000, 1000
+    with serve(save_graph(tmp_path / "m.onnx", graph), "--grpc-port=0") as server, connected(server) as channel:
+        sizes = []
+        for _ in range(70):
+            assert refusal(infer(channel), request)[0] == status
+            sizes.append(server.resident_bytes())
+        assert sizes[-1] - sizes[9] < 100e6
