@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -73,7 +74,7 @@ class Batch:
     """
 
     def __init__(self, values: Mapping[str, Tensor | Ragged], columns: Mapping[str, Any] | None = None) -> None:
-        self._values = dict(values)
+        self._values: Mapping[str, Tensor | Ragged] = dict(values)
         self._columns = dict(columns or {})
 
     def __getitem__(self, name: str) -> Any:
@@ -102,7 +103,8 @@ class Batch:
     def rows(self) -> int:
         """The number of rows, B. Use it in `forward`, since `export` would fix `len(tensor)` at one size."""
         # A list comes last, since a file that reads the size of its offsets may have to repeat it for every row.
-        first = min(self._values.values(), key=lambda value: isinstance(value, Ragged))
+        values = self._values.values()
+        first = next(chain((value for value in values if not isinstance(value, Ragged)), values))
         return first.offsets.shape[0] - 1 if isinstance(first, Ragged) else first.shape[0]
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":

@@ -23,7 +23,7 @@ def make_batch(
     for name, tensor in string_tensors(signature).items():
         arrays[tensor] = vocabularies[name].indices(arrays[tensor])
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    return Batch(by_feature(signature, tensors), columns)
+    return Batch(_by_feature(signature, tensors), columns)
 
 
 def string_tensors(signature: Signature) -> dict[str, str]:
@@ -36,7 +36,7 @@ def string_tensors(signature: Signature) -> dict[str, str]:
     }
 
 
-def by_feature(signature: Signature, tensors: Mapping[str, Tensor]) -> dict[str, Tensor | Ragged]:
+def _by_feature(signature: Signature, tensors: Mapping[str, Tensor]) -> dict[str, Tensor | Ragged]:
     return {
         feature.name: Ragged(tensors[feature.values_tensor], tensors[feature.offsets_tensor])
         if isinstance(feature, ListFeature)

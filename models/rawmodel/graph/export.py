@@ -16,8 +16,9 @@ from rawmodel.features.spec import Features
 from rawmodel.graph.baseline import BaselineRows, RowSample, with_baseline, with_scores
 from rawmodel.graph.failures import explaining_failures
 from rawmodel.graph.lowering import lower
-from rawmodel.graph.modules import evaluating_on_cpu, unwrapped
+from rawmodel.graph.modules import collecting_rarely, evaluating_on_cpu, unwrapped
 from rawmodel.graph.parity import Parity
+from rawmodel.graph.samples import known_values
 from rawmodel.graph.saving import replace_manifest, replacing_model, save
 from rawmodel.graph.tracer import trace_model
 from rawserve.artifact.devices import choose_device
@@ -70,6 +71,7 @@ def export(
     export_model(model, path, examples=examples)
 
 
+@collecting_rarely()
 def export_model(
     model: torch.nn.Module,
     path: str | os.PathLike[str],
@@ -91,7 +93,8 @@ def export_model(
     features = _find_features(model)
     rows = features.spec.reader().read_rows([] if examples is None else list(examples), place="examples")
     with replacing_model(target) as draft, evaluating_on_cpu(model), explaining_failures(model), torch.no_grad():
-        traced = trace_model(model, features)
+        known = known_values(features)
+        traced = trace_model(model, features, known)
         lowered = lower(traced, features.signature, class_outputs or {})
         manifest = Manifest(
             format=FORMAT,
@@ -107,25 +110,24 @@ def export_model(
             training_missing_rates=dict(training_missing_rates or {}),
         )
         manifest = save(traced.model, manifest, draft, target)
-        decoded = traced.decoded
+        parity = Parity(model, features, known, class_outputs or {}, traced.decoded)
         del traced, lowered
 
-        def checked(kernels: bool) -> tuple[Parity, Model]:
+        def checked(kernels: bool) -> Model:
             saved = Model(draft, choose_device("cpu"), 1, kernels, map_data=True)
-            parity = Parity(model, features, saved, class_outputs or {}, decoded)
-            parity.check(rows)
-            return parity, saved
+            parity.check(saved, rows)
+            return saved
 
         try:
             onnx.checker.check_model(draft, full_check=True)
             checked(kernels=True)
-            parity, saved = checked(kernels=False)
-            final = msgspec.structs.replace(manifest, probe=parity.probe())  # It holds the standard nodes' answers.
+            saved = checked(kernels=False)
+            final = msgspec.structs.replace(manifest, probe=parity.probe(saved))  # The standard nodes' answers.
             sample = RowSample(saved.signature)
             sample.add(rows if baseline_rows is None else baseline_rows.rows)
             final = with_baseline(final, saved, sample, not_in_baseline)
             final = with_scores(final, baseline_rows.outputs) if baseline_rows else final
-            del parity, saved
+            del saved
         except (ModelError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             cause = str(error).removeprefix(f"{draft}: ")
             raise ExportError(f"the exported graph does not run: {cause}") from None

@@ -1,6 +1,6 @@
 """The functions `Lookup`, which remaps raw values, and `Count`, which counts those that a vocabulary lacked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from rawserve.artifact.rewriting.edits import replace
 # Counting lists together compares every value with each list's shift for unknown values.
 _MOST_COUNTED_TOGETHER = 8
 _PAST_ANY_INDEX = 2**40
+_HASHED_KEYS = 64
 
 KeyPairs = tuple[NDArray[Any], NDArray[Any]]
 """A vocabulary's keys, and their indices."""
@@ -35,14 +36,18 @@ class _Vocabulary(NamedTuple):
 
 def lower_remaps(functions: Functions, remaps: Sequence[Pairs]) -> dict[str, ir.Value]:
     """One `Lookup` takes all of the graph's inputs, and stores shared keys once. Returns counted features' indices."""
-    calls: dict[ir.Value | None, list[_Vocabulary]] = {}
+    calls: dict[ir.Value | str, list[_Vocabulary]] = {}
+    alike: dict[Hashable, list[_Vocabulary]] = {}
     for node in placeholders(functions.op.graph, REMAP):
         values, pairs = node.inputs[0], remaps[node.attributes["index"].as_int()]()
-        # A computed value may depend on another remap, so it has a call of its own.
-        vocabularies = calls.setdefault(None if values.is_graph_input() and len(values.shape) == 1 else values, [])
-        vocabulary = next((each for each in vocabularies if same_pairs(pairs, each.pairs)), None)
+        # A computed value may depend on another remap, so it has a call of its own. A number's codes never do.
+        is_input = values.is_graph_input() and len(values.shape) == 1
+        call = "inputs" if is_input else "codes" if node.attributes.get_int("codes", 0) else values
+        candidates = alike.setdefault((call, *(tuple(each[:_HASHED_KEYS].tolist()) for each in pairs)), [])
+        vocabulary = next((each for each in candidates if same_pairs(pairs, each.pairs)), None)
         if vocabulary is None:
-            vocabularies.append(vocabulary := _Vocabulary(pairs, []))
+            candidates.append(vocabulary := _Vocabulary(pairs, []))
+            calls.setdefault(call, []).append(vocabulary)
         vocabulary.nodes.append(node)
     counted: dict[str, ir.Value] = {}
     for vocabularies in calls.values():
@@ -69,8 +74,8 @@ def look_up(functions: Functions, vocabularies: Sequence[tuple[KeyPairs, Sequenc
 
     def body(op: Builder, inputs: Sequence[ir.Value]) -> list[ir.Value]:
         outputs: list[ir.Value] = []
-        for position in range(len(vocabularies)):
-            own = [value for value, at in zip(inputs, used, strict=True) if at == position]
+        for position, (_, values) in enumerate(vocabularies):
+            own = inputs[len(outputs) : len(outputs) + len(values)]
             pairs = (
                 ir.RefAttr("keys_tensor", f"keys_{position}", ir.AttributeType.TENSOR),
                 ir.RefAttr("values_tensor", f"indices_{position}", ir.AttributeType.TENSOR),

@@ -70,17 +70,26 @@ def input_shapes(program: torch.export.ExportedProgram) -> list[torch.Size]:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """Silences PyTorch's exporter. It also collects garbage less often, which otherwise takes a quarter of a trace."""
-    level, thresholds = logging.root.manager.disable, gc.get_threshold()
-    logging.disable(logging.CRITICAL)
+def collecting_rarely() -> Iterator[None]:
+    """A graph is many small objects, so the garbage collector otherwise takes a quarter of an export."""
+    thresholds = gc.get_threshold()
     gc.set_threshold(100_000)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silences PyTorch's exporter."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with collecting_rarely(), warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(level)
-        gc.set_threshold(*thresholds)
 
 
 def simplify(program: torch.onnx.ONNXProgram) -> None:

@@ -12,12 +12,12 @@ from rawmodel.features.spec import Features
 from rawmodel.features.vocabulary import Vocabulary
 from rawmodel.graph.samples import VARIED, complete, row_maker
 from rawmodel.graph.ties import TieDetector
-from rawmodel.graph.tracer import run_model
+from rawmodel.graph.tracer import FeaturesOnly, run_model
 from rawserve._core import Columns
 from rawserve.artifact.manifest import Probe
 from rawserve.artifact.model import Model
 from rawserve.signature.errors import InputError
-from rawserve.signature.samples import RowMaker
+from rawserve.signature.samples import KnownValues, RowMaker
 from rawserve.signature.spreads import linked_lists
 
 Answers = dict[str, NDArray[Any]]
@@ -44,53 +44,47 @@ class Parity:
     """Runs the same rows through a module and its saved file, and raises `ExportError` if they differ.
 
     `decoded` names the outputs that are a vocabulary's indices in PyTorch, and its strings in the file.
+
+    One file is checked with and without its kernels, so PyTorch's answers for made-up rows are kept.
     """
 
     def __init__(
         self,
         module: torch.nn.Module,
         features: Features,
-        saved: Model,
+        known: KnownValues,
         class_outputs: Mapping[str, Sequence[str]],
         decoded: Mapping[str, Vocabulary] | None = None,
     ) -> None:
-        self._module, self._features, self._saved, self._class_outputs = module, features, saved, class_outputs
+        self._module, self._features, self._class_outputs = module, features, class_outputs
         self._decoded = decoded or {}
         self._read = features.spec.reader().read_rows
+        self._known = known
+        self._kept: dict[bytes, tuple[Answers, NDArray[np.bool_]]] = {}
 
-    def check(self, examples: Columns) -> None:
-        maker = row_maker(self._features, self._saved.signature.features)
+    def check(self, saved: Model, examples: Columns) -> None:
+        maker = row_maker(self._features, self._known, saved.signature.features)
         varied, (long_raw,) = self._read(maker.rows(_BATCH_ROWS, VARIED)), maker.rows(1, complete(_LONG_LENGTH))
-        long, unpadded = self._read([long_raw]), self._read([self._without_padded_lists(long_raw)])
+        long, unpadded = self._read([long_raw]), self._read([_without_padded_lists(saved, long_raw)])
         empty = self._read([{}])
         batches = [(f"{count} made-up row(s)", _part(varied, 0, count)) for count in (_BATCH_ROWS, 3, 1)]
         batches += [("rows with no values", self._read([{}] * 3)), ("one row with no values", empty)]
         batches += [("a long row", long)]
-        for start in range(0, len(examples), _BATCH_ROWS):
-            batches.append((f"the examples from row {start}", _part(examples, start, _BATCH_ROWS)))
         for what, rows in batches:
-            wanted, tied = self._from_pytorch(rows)
-            if difference := _difference(self._from_file(rows), wanted, tied):
-                raise ExportError(
-                    f"the file does not match PyTorch on {what}: {difference}; look for randomness outside training "
-                    "mode, or Python that depends on a batch's size or values"
-                )
+            _check_answers(what, _from_file(saved, rows), *self._kept_from_pytorch(rows))
+        for start in range(0, len(examples), _BATCH_ROWS):
+            rows = _part(examples, start, _BATCH_ROWS)
+            _check_answers(f"the examples from row {start}", _from_file(saved, rows), *self._from_pytorch(rows))
         alone = [*_first_rows(varied), empty, self._read(maker.rows(1, complete(1))), *_first_rows(examples)]
-        self._check_neighbour(alone, unpadded, _MIXED_ROWS)
+        self._check_neighbour(saved, alone, unpadded, _MIXED_ROWS)
         if long.dump() != unpadded.dump():
-            self._check_neighbour(alone, long, _READ_PADDING)
-        self._check_context(maker)
+            self._check_neighbour(saved, alone, long, _READ_PADDING)
+        self._check_context(saved, maker)
 
-    def _without_padded_lists(self, row: dict[str, Any]) -> dict[str, Any]:
-        """The row without the lists that would lengthen its neighbours' padding."""
-        groups = linked_lists(self._saved.signature.features)
-        padded = {each.name for group in groups if any(one.padded for one in group) for each in group}
-        return {name: value for name, value in row.items() if name not in padded}
-
-    def _check_context(self, maker: RowMaker) -> None:
+    def _check_context(self, saved: Model, maker: RowMaker) -> None:
         """Lists that a context holds are pooled once. The rows must answer as if each had been sent them."""
-        spread = self._saved.manifest.spread_lists
-        groups = [{each.name for each in group} for group in linked_lists(self._saved.signature.features)]
+        spread = saved.manifest.spread_lists
+        groups = [{each.name for each in group} for group in linked_lists(saved.signature.features)]
         groups = [group for group in groups if group & spread]
         if not groups:
             return
@@ -100,22 +94,22 @@ class Parity:
             own = [{name: value for name, value in raw.items() if name not in shared} for raw in raws]
             requests.append(self._read(own, {name: whole[name] for name in shared}))
         repeated = self._features.signature.join(requests)
-        if difference := _difference(self._from_file(*requests), *self._from_pytorch(repeated)):
+        if difference := _difference(_from_file(saved, *requests), *self._from_pytorch(repeated)):
             raise ExportError(f"the file does not match PyTorch on rows that share a context: {difference}")
 
-    def _check_neighbour(self, rows: Sequence[Columns], neighbour: Columns, message: str) -> None:
+    def _check_neighbour(self, saved: Model, rows: Sequence[Columns], neighbour: Columns, message: str) -> None:
         for row in rows:
-            alone, (_, tied) = self._from_file(row), self._from_pytorch(row)
+            alone, (_, tied) = _from_file(saved, row), self._kept_from_pytorch(row)
             for place, pair in enumerate(([row, neighbour], [neighbour, row])):
-                beside = {name: array[place : place + 1] for name, array in self._from_file(*pair).items()}
+                beside = {name: array[place : place + 1] for name, array in _from_file(saved, *pair).items()}
                 if difference := _difference(beside, alone, tied):
                     raise ExportError(message.format(difference=difference))
 
-    def probe(self) -> Probe:
+    def probe(self, saved: Model) -> Probe:
         """Only finite float outputs are stored: JSON has no NaN, and another device may break a tie another way."""
-        maker = row_maker(self._features, self._saved.signature.features)
+        maker = row_maker(self._features, self._known, saved.signature.features)
         raws = [*maker.rows(2, complete(3)), *maker.rows(3, VARIED), {}]
-        answers = {name: each for name, each in self._from_file(self._read(raws)).items() if each.dtype.kind == "f"}
+        answers = {name: each for name, each in _from_file(saved, self._read(raws)).items() if each.dtype.kind == "f"}
         finite = np.ones(len(raws), bool)
         for name, array in answers.items():
             finite &= np.isfinite(array).reshape(len(raws), -1).all(1)
@@ -123,20 +117,21 @@ class Parity:
                 raise ExportError(f"output {name!r} is NaN or infinite for every row tried; did training diverge?")
         rows = [raw for raw, keep in zip(raws, finite, strict=True) if keep]
         # Once more, as the service will run them: an output's free size may follow the batch.
-        final = self._from_file(self._read(rows))
+        final = _from_file(saved, self._read(rows))
         atol = max((_tolerance(final[name]) for name in answers), default=_ATOL)
         return Probe(rows=rows, outputs={name: final[name].tolist() for name in answers}, rtol=_RTOL, atol=atol)
 
-    def _from_file(self, *parts: Columns) -> Answers:
-        arrays = self._saved.run(self._saved.signature.collate_for_session(*parts)).arrays
-        return {output.name: array for output, array in zip(self._saved.manifest.outputs, arrays, strict=True)}
+    def _kept_from_pytorch(self, rows: Columns) -> tuple[Answers, NDArray[np.bool_]]:
+        if (key := rows.dump()) not in self._kept:
+            self._kept[key] = self._from_pytorch(rows)
+        return self._kept[key]
 
     def _from_pytorch(self, rows: Columns) -> tuple[Answers, NDArray[np.bool_]]:
         """The answers as the file spells them, and the rows in which a ranking met a tie."""
         batch = self._features.collate_clean(rows)
         try:
             with TieDetector(len(rows)) as ties:
-                outputs = run_model(self._module, {name: batch[name] for name in batch})
+                outputs = run_model(self._module, FeaturesOnly({name: batch[name] for name in batch}))
         except (RuntimeError, IndexError, InputError) as error:
             raise ExportError(f"the model fails in PyTorch on a batch of {len(rows)} row(s): {error}") from error
         answers = {name: output.detach().numpy() for name, output in outputs.items()}
@@ -146,6 +141,26 @@ class Parity:
             size = max(len(vocabulary), answers[name].max(initial=0)) + 1
             answers[name] = vocabulary.keys_by_index(size)[answers[name]]
         return answers, ties.rows.numpy()
+
+
+def _from_file(saved: Model, *parts: Columns) -> Answers:
+    arrays = saved.run(saved.signature.collate_for_session(*parts)).arrays
+    return {output.name: array for output, array in zip(saved.manifest.outputs, arrays, strict=True)}
+
+
+def _check_answers(what: str, got: Answers, wanted: Answers, tied: NDArray[np.bool_]) -> None:
+    if difference := _difference(got, wanted, tied):
+        raise ExportError(
+            f"the file does not match PyTorch on {what}: {difference}; look for randomness outside training "
+            "mode, or Python that depends on a batch's size or values"
+        )
+
+
+def _without_padded_lists(saved: Model, row: dict[str, Any]) -> dict[str, Any]:
+    """The row without the lists that would lengthen its neighbours' padding."""
+    groups = linked_lists(saved.signature.features)
+    padded = {each.name for group in groups if any(one.padded for one in group) for each in group}
+    return {name: value for name, value in row.items() if name not in padded}
 
 
 def _part(rows: Columns, start: int, count: int) -> Columns:

@@ -11,7 +11,7 @@ import numpy as np
 from rawmodel.features.kinds import IdKind, Keyed, Number, NumberList
 from rawmodel.features.spec import Features
 from rawserve.signature.features import Feature
-from rawserve.signature.samples import RowMaker, RowStyle
+from rawserve.signature.samples import KnownValues, RowMaker, RowStyle
 
 _SIGNED = (-2.0, 2.0)
 _DRAWS, _CODE_SHARE = 512, 0.9
@@ -25,10 +25,14 @@ def complete(length: int) -> RowStyle:
     return RowStyle(lengths=(length, length), floats=_SIGNED)
 
 
-def row_maker(features: Features, served: Sequence[Feature] | None = None) -> RowMaker:
+def known_values(features: Features) -> KnownValues:
+    random = np.random.default_rng(0)
+    return {name: [_typical_values(features, name, random)] for name in features.spec.resolved}
+
+
+def row_maker(features: Features, known: KnownValues, served: Sequence[Feature] | None = None) -> RowMaker:
     """`served` is the file's signature, where its limits are tighter."""
-    random, kinds = np.random.default_rng(0), features.spec.resolved
-    known = {name: [_typical_values(features, name, random)] for name in kinds}
+    kinds = features.spec.resolved
     numbers = [name for name, kind in kinds.items() if isinstance(kind, Number | NumberList)]
     unknown = {  # Random ids are needed to reach all of the `unknown_buckets`.
         name: vocabulary.absent_key()

@@ -1,6 +1,9 @@
 """The encoder, which turns a batch of raw values into embeddings by feature name."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import groupby
+from types import MappingProxyType
 from typing import Any, Literal, cast
 from urllib.parse import quote
 
@@ -14,6 +17,10 @@ from rawmodel.features.spec import Features
 from rawmodel.nn.layers import DatetimeLayer, Layer, NumberLayer, TableLayer, VectorLayer
 from rawmodel.nn.lists import BagLayer, Items, SeriesLayer
 from rawmodel.nn.sequences import Sequence
+from rawmodel.nn.tracing import Trace, active_trace
+
+LEAST_PLAIN_FEATURES = 32
+"""From so many on, a model is wide: training and export take its plain features together, and not one by one."""
 
 _LAYERS: dict[type[kinds.Kind], type[Layer]] = {
     kinds.Id: TableLayer,
@@ -74,7 +81,10 @@ class Encoded(Mapping[str, Tensor]):
         """
         if not self._tensors:
             raise SpecError("every feature has pooling 'none', so there is nothing to join; give one a pooling")
-        return torch.cat(list(self._tensors.values()), 1)
+        return torch.cat(self.pieces(), 1)
+
+    def pieces(self) -> list[Tensor]:
+        return list(self._tensors.values())
 
     def sequence(self, name: str, length: int | None = None, side: Literal["left", "right"] = "right") -> Sequence:
         """Read a list or text feature before its pooling, padded with zeros, for layers that need its order.
@@ -97,6 +107,23 @@ class Encoded(Mapping[str, Tensor]):
             hint = nearest(name, self._lists) if self._lists else "the spec has none"
             raise KeyError(f"{name!r} is not a list feature; {hint}")
         return self._lists[name].sequence(length, side)
+
+
+class _Deferred(Encoded):
+    """Under `export`. It holds a layer in place of each deferred feature's encoding, until the model reads that."""
+
+    def __init__(self, trace: Trace, entries: dict[str, Any], lists: Mapping[str, Items]) -> None:
+        super().__init__(entries, lists)
+        self._trace = trace
+
+    def __getitem__(self, name: str) -> Tensor:
+        if isinstance(entry := super().__getitem__(name), Layer):
+            self._tensors[name] = self._trace.encode([entry])
+        return self._tensors[name]
+
+    def pieces(self) -> list[Tensor]:
+        runs = groupby(self._tensors.values(), lambda entry: isinstance(entry, Layer))
+        return [piece for are_layers, run in runs for piece in ([self._trace.encode([*run])] if are_layers else run)]
 
 
 class Encoder(torch.nn.Module):
@@ -126,6 +153,8 @@ class Encoder(torch.nn.Module):
         >>> encoder(features.collate(rows)).concat().shape
         torch.Size([2, 14])
     """
+
+    _deferred: Mapping[str, Layer] = MappingProxyType({})
 
     def __init__(self, features: Features, unknown_dropout: float = 0.05, init_std: float = 0.01) -> None:
         super().__init__()
@@ -161,15 +190,41 @@ class Encoder(torch.nn.Module):
         """
         if not isinstance(batch, Batch):
             raise TypeError(f"Encoder takes what `features.collate(rows)` returns, not a {type(batch).__name__}")
+        if not (self._deferred and (trace := active_trace()) and batch is trace.batch):
+            return self.encode_others(batch, ())
+        others = self.encode_others(batch, self._deferred)
+        entries = {**others, **self._deferred}
+        return _Deferred(trace, {name: entries[name] for name in self.widths if name in entries}, others._lists)
+
+    def encode_others(self, batch: Batch, skipped: Container[str]) -> Encoded:
         dropout = self.unknown_dropout if self.training else 0.0
         results: dict[str, Any] = {}
-        for names in self._groups:
-            layers = [self._layer(name) for name in names]
-            encoded = layers[0].encode_group(layers, [layer.read(batch) for layer in layers], dropout)
-            results.update(zip(names, encoded, strict=True))
+        for group in self._groups:
+            if names := [name for name in group if name not in skipped]:
+                layers = [self._layer(name) for name in names]
+                encoded = layers[0].encode_group(layers, [layer.read(batch) for layer in layers], dropout)
+                results.update(zip(names, encoded, strict=True))
         lists = {name: each for name, each in results.items() if isinstance(each, Items)}
         results.update({name: items.pooled for name, items in lists.items()})
-        return Encoded({name: results[name] for name in self.widths if results[name] is not None}, lists)
+        return Encoded({name: results[name] for name in self.widths if results.get(name) is not None}, lists)
+
+    def plain_layers(self) -> dict[str, TableLayer]:
+        layers = {name: self._layer(name) for name in self.widths}
+        plain = {name: layer for name, layer in layers.items() if isinstance(layer, TableLayer) and layer.is_plain}
+        return plain if len(plain) >= LEAST_PLAIN_FEATURES else {}
+
+    @contextmanager
+    def deferring(self, layers: Container[Layer]) -> Iterator[None]:
+        # These layers are no submodules meanwhile, or the exporter would trace each of their tensors as an input.
+        every = self.layers
+        deferred = {name: layer for name in self.widths if (layer := self._layer(name)) in layers}
+        shown = {key: every[key] for name, key in self._keys.items() if name not in deferred}
+        self.layers, self._deferred = torch.nn.ModuleDict(shown), deferred
+        try:
+            yield
+        finally:
+            self.layers = every
+            del self._deferred
 
     def table(self, name: str) -> torch.nn.Embedding:
         """Give a feature's table of embeddings, for example to score every item against a user.
@@ -228,7 +283,7 @@ class Encoder(torch.nn.Module):
         return layer.owner if isinstance(layer := self._layer(name), TableLayer) else None
 
     def _layer(self, name: str) -> Layer:
-        return cast(Layer, self.layers[self._keys[name]])
+        return self._deferred.get(name) or cast(Layer, self.layers[self._keys[name]])
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
         """Runs before any table is loaded, so a refused checkpoint leaves the encoder as it was."""

@@ -1,7 +1,7 @@
 """A layer for each feature kind, which encodes the feature's values in a batch as a float tensor [B, width]."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, cast
 
 import msgspec
@@ -111,6 +111,24 @@ class TableLayer(Layer):
         assert table is not None
         return table
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it only looks one value a row up in float32 tables of its own, and so can join others like it."""
+        kind, modules = self.kind, list(self.modules())
+        has_options = kind.max_norm or kind.shares_with or self._buckets or self._unknown_buckets
+        return (
+            type(self) in (TableLayer, NumberLayer)
+            and not (has_options or (isinstance(kind, kinds.Keyed) and kind.freeze))
+            and all(type(each) in (torch.nn.Embedding, Lookup) for each in modules[1:])
+            and not any(each._forward_hooks or each._forward_pre_hooks for each in modules)
+            and all(
+                each.dtype == torch.float32 or not each.is_floating_point()
+                for module in modules
+                for each in (*module._parameters.values(), *module._buffers.values())
+                if each is not None
+            )
+        )
+
     def forward(self, value: Any, dropout: float) -> Any:
         return self._embed(self._indices(value, value, dropout))
 
@@ -152,14 +170,14 @@ class TableLayer(Layer):
         indices = self._remap(keys, value)
         if self._buckets or (isinstance(self.kind, kinds.Keyed) and self.kind.freeze):
             return indices  # No index learns to stand for unknown values, so there is no reason to hide any.
-        indices = _drop(indices, dropout)
+        indices = drop(indices, dropout)
         if not self._unknown_buckets:
             return indices
         buckets = _modulo(keys, self._unknown_buckets) + (self.embedding.num_embeddings - self._unknown_buckets)
         if self._missing is not None:
             buckets = buckets.masked_fill(keys == self._missing, 0)
         # Index 0 gets an even part of what dropout hid.
-        return torch.where(indices == 0, _drop(buckets, dropout and 1 / (self._unknown_buckets + 1)), indices)
+        return torch.where(indices == 0, drop(buckets, dropout and 1 / (self._unknown_buckets + 1)), indices)
 
 
 class NumberLayer(TableLayer):
@@ -176,7 +194,7 @@ class NumberLayer(TableLayer):
         centre, scale, edges = features.statistics[name]
         bins = self.kind.bins
         self.bins = _embedding(bins + 1, self.kind.dim, init_std) if bins else None
-        self.width += 2 + (self.kind.dim if bins else 0)
+        self.width += self.number_width
         self.register_buffer("moments", torch.tensor([centre, scale], dtype=torch.float32))
         # Every number is above the first edge and NaN is above none, so index 0 is for missing values. The
         # edges are finite, so that averaging two models' buffers leaves them as they are.
@@ -185,27 +203,30 @@ class NumberLayer(TableLayer):
         self.register_buffer("edges", torch.tensor(padded, dtype=torch.float32))
 
     @property
+    def number_width(self) -> int:
+        """That of all but the code's embedding."""
+        return 2 + (self.kind.dim if self.kind.bins else 0)
+
+    @property
     def group(self) -> Hashable:
         return NumberLayer, self.kind.bins, self.kind.dim, self.kind.max_norm
 
     def encode_group(self, layers: Sequence[Any], values: Sequence[Any], dropout: float) -> Sequence[Tensor]:
-        moments, bins = torch.stack([layer.moments for layer in layers]), []
-        if self.bins is not None:
-            bins = [torch.stack([layer.edges for layer in layers]), torch.cat([layer.bins.weight for layer in layers])]
+        moments, bins = stack_numbers(layers)
         is_single = all(each.dtype == torch.float32 for each in (*values, moments, *bins))
         if (trace := active_trace()) and is_single and not (bins and self.kind.max_norm):
             joined = trace.numbers(values, moments, *bins)
         else:
-            joined = self._encode(values, moments, bins, dropout)
+            joined = self.encode_matrix(torch.stack(list(values), 1), moments, bins, dropout)
         pieces = joined.split([joined.shape[1] // len(layers)] * len(layers), 1)  # type: ignore[no-untyped-call]
         return [
             piece if layer.table is None else torch.cat([piece, layer(value, dropout)], 1)
             for layer, value, piece in zip(layers, values, pieces, strict=True)
         ]
 
-    def _encode(self, values: Sequence[Tensor], moments: Tensor, bins: Sequence[Tensor], dropout: float) -> Tensor:
-        """The group's features side by side. `graph/numbers.py` and the core's kernel compute the same."""
-        numbers = torch.stack(list(values), 1)[:, :, None]
+    def encode_matrix(self, values: Tensor, moments: Tensor, bins: Sequence[Tensor], dropout: float) -> Tensor:
+        """Encodes [B, features] side by side. `graph/numbers.py` and the core's kernel compute the same."""
+        numbers = values[:, :, None]
         # In float32, the logarithms of a day's timestamps would differ only by their rounding.
         exact = torch.float32 if numbers.device.type == "mps" else torch.float64
         wide, moments = numbers.to(exact), moments.to(exact)
@@ -215,8 +236,8 @@ class NumberLayer(TableLayer):
         parts = [clipped.masked_fill(missing, 0.0), missing.to(numbers.dtype)]
         if bins:
             edges, table = bins
-            indices = _drop((numbers > edges).to(numbers.dtype).sum(2).long(), dropout)
-            firsts = torch.arange(len(values), device=indices.device) * (edges.shape[1] + 1)
+            indices = drop((numbers > edges).to(numbers.dtype).sum(2).long(), dropout)
+            firsts = torch.arange(values.shape[1], device=indices.device) * (edges.shape[1] + 1)
             parts.append(_clip(functional.embedding(indices + firsts, table), self.kind.max_norm))
         return torch.cat(parts, 2).flatten(1)
 
@@ -236,6 +257,23 @@ class DatetimeLayer(TableLayer):
         parts = (keys.masked_fill(missing, -1) for keys in calendar_keys(value.masked_fill(missing, 0), _divide))
         hour, weekday, month = (self._embed(self._indices(keys, keys, dropout)) for keys in parts)
         return hour + weekday + month
+
+
+def number_groups(layers: Iterable[Layer]) -> list[list[NumberLayer]]:
+    """The numbers among these layers, by the matrix that they run in."""
+    groups: dict[Hashable, list[NumberLayer]] = {}
+    for layer in layers:
+        if isinstance(layer, NumberLayer):
+            groups.setdefault(layer.group, []).append(layer)
+    return list(groups.values())
+
+
+def stack_numbers(layers: Sequence[NumberLayer]) -> tuple[Tensor, list[Tensor]]:
+    """A group's moments, and then its edges and its table if it has bins."""
+    moments, tables = torch.stack([layer.moments for layer in layers]), [layer.bins for layer in layers]
+    if tables[0] is None:
+        return moments, []
+    return moments, [torch.stack([each.edges for each in layers]), torch.cat([each.weight for each in tables if each])]
 
 
 def _codes(numbers: Tensor) -> Tensor:
@@ -272,5 +310,5 @@ def _embedding(size: int, dim: int, std: float) -> torch.nn.Embedding:
     return torch.nn.Embedding(size, dim, _weight=torch.empty(size, dim).normal_(std=std))
 
 
-def _drop(indices: Tensor, share: float) -> Tensor:
+def drop(indices: Tensor, share: float) -> Tensor:
     return indices * (torch.rand(indices.shape, device=indices.device) >= share) if share else indices

@@ -9,11 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rawmodel.features.batch import Ragged
+from rawmodel.features.batch import Batch, Ragged
 from rawmodel.features.vocabulary import Vocabulary
 
 DOMAIN = "rawmodel"
 REMAP, POOL, SPREAD, NUMBERS, DECODE = "Remap", "Pool", "Spread", "Numbers", "Decode"
+INPUT, ENCODE, COLUMNS = "Input", "Encode", "Columns"
 
 
 class Pairs(Protocol):
@@ -35,6 +36,8 @@ class Trace:
     def __init__(self) -> None:
         self.remaps: list[Pairs] = []
         self.decodes: list[DecodedTable] = []
+        self.encodes: list[Sequence[Any]] = []
+        self.batch: Batch | None = None
         self.inputs: Mapping[str, Tensor | Ragged] = {}
         self.spreads: Mapping[str, Tensor] = {}
 
@@ -47,6 +50,28 @@ class Trace:
         attributes: dict[str, Any] = {"index": len(self.remaps) - 1, "counted_as": counted_as}
         return torch.onnx.ops.symbolic(
             f"{DOMAIN}::{REMAP}", [values], attributes, dtype=torch.int64, shape=values.shape, version=1
+        )
+
+    def input(self, name: str, dtype: torch.dtype, rows: Tensor) -> Tensor:
+        """A feature of one value a row, which the exporter was not given. `rows` is an input that it was."""
+        return torch.onnx.ops.symbolic(
+            f"{DOMAIN}::{INPUT}", [rows], {"feature": name}, dtype=dtype, shape=rows.shape[:1], version=1
+        )
+
+    def encode(self, layers: Sequence[Any]) -> Tensor:
+        """What these plain layers make of the graph's inputs, side by side."""
+        assert self.batch is not None
+        self.encodes.append(layers)
+        shape = [self.batch.rows, sum(layer.width for layer in layers)]
+        return torch.onnx.ops.symbolic(
+            f"{DOMAIN}::{ENCODE}", [], {"index": len(self.encodes) - 1}, dtype=torch.float32, shape=shape, version=1
+        )
+
+    def columns(self, matrix: Tensor, sizes: Sequence[int]) -> Tensor:
+        """Cuts the matrix into runs of so many columns, and joins the second, the fourth and so on."""
+        shape = [matrix.shape[0], sum(sizes[1::2])]
+        return torch.onnx.ops.symbolic(
+            f"{DOMAIN}::{COLUMNS}", [matrix], {"sizes": sizes}, dtype=matrix.dtype, shape=shape, version=1
         )
 
     def decode(self, indices: Tensor, table: DecodedTable) -> Tensor:

@@ -1,7 +1,7 @@
 """The default network: a linear term, hidden layers, and pairwise interactions between features."""
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, compress, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from rawmodel.features.batch import Batch
 from rawmodel.features.kinds import Keyed
 from rawmodel.features.spec import Features
 from rawmodel.nn.encoder import Encoder
+from rawmodel.nn.tracing import active_trace
 from rawmodel.training.statistics.counts import Counts
 from rawmodel.training.statistics.layer import TargetStatistics
 from rawmodel.training.tasks import Task
@@ -38,6 +39,8 @@ class Network(nn.Module):
     Checkpoints store its parameters by name.
     """
 
+    _factor_columns: Tensor
+
     def __init__(self, features: Features, task: Task, hidden: Sequence[int], counts: Counts | None = None) -> None:
         super().__init__()
         self.task = task
@@ -64,6 +67,8 @@ class Network(nn.Module):
         ends = zip(self.encoder.widths, accumulate(self.encoder.widths.values()), strict=True)
         cuts = [cut for name, end in ends if name in self._paired for cut in (end - _FACTORS, end)]
         self._pieces = [end - start for start, end in pairwise([0, *cuts, width])]
+        columns = torch.tensor(cuts[::2], dtype=torch.int64)[:, None] + torch.arange(_FACTORS)
+        self.register_buffer("_factor_columns", columns.flatten(), persistent=False)
         self._zero = torch.zeros(())
         with torch.no_grad():
             self.linear.weight.zero_()
@@ -72,8 +77,9 @@ class Network(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         return self.task.outputs(self.logits(batch))
 
-    def logits(self, batch: Batch) -> Tensor:
-        return self.combine(self.sums(self._inputs(batch)))
+    def logits(self, batch: Batch, encode: Callable[[Batch], list[Tensor]] | None = None) -> Tensor:
+        """`encode` takes the encoder's place."""
+        return self.combine(self.sums(self._inputs(batch, encode)))
 
     def shuffled_logits(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
         """For each feature, the logits if every row took its value from the row before.
@@ -108,15 +114,14 @@ class Network(nn.Module):
         # `square` would export as `Pow`, which takes several times as long.
         return sums._replace(factors=factors.sum(1), squares=(factors * factors).sum(1))
 
-    def _inputs(self, batch: Batch) -> Tensor:
+    def _inputs(self, batch: Batch, encode: Callable[[Batch], list[Tensor]] | None = None) -> Tensor:
         """The features' encodings side by side, and then the target statistics."""
-        encoded, statistics = self.encoder(batch), self.statistics
-        if statistics is None:
-            joined: Tensor = encoded.concat()
-            return joined
-        if self.training:
-            return torch.cat([*encoded.values(), statistics.hide_some(batch.columns[OUT_OF_FOLD])], 1)
-        return torch.cat([*encoded.values(), statistics(statistics.indices(self.encoder, batch))], 1)
+        pieces, statistics = encode(batch) if encode else self.encoder(batch).pieces(), self.statistics
+        if statistics and self.training:
+            pieces.append(statistics.hide_some(batch.columns[OUT_OF_FOLD]))
+        elif statistics:
+            pieces.append(statistics(statistics.indices(self.encoder, batch)))
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
 
     def _changed(self, sums: Sums, start: int, old: Tensor, new: Tensor, is_paired: bool = False) -> Sums:
         """The sums, if the inputs from `start` on were `new`."""
@@ -129,11 +134,10 @@ class Network(nn.Module):
         return sums._replace(factors=sums.factors + new - old, squares=sums.squares + new.square() - old.square())
 
     def _factors(self, joined: Tensor) -> Tensor:
-        """The last columns of each paired feature. One split, since export's time goes with the slices squared."""
-        sizes = list(filter(None, self._pieces))
-        is_factors = (number % 2 for number, size in enumerate(self._pieces) if size)
-        pieces = compress(torch.split(joined, sizes, 1), is_factors)
-        return torch.cat(list(pieces), 1).view(-1, len(self._paired), _FACTORS)
+        """The last columns of each paired feature. The file copies them in runs, which is quicker than a gather."""
+        trace = active_trace()
+        factors = trace.columns(joined, self._pieces) if trace else joined.index_select(1, self._factor_columns)
+        return factors.view(-1, len(self._paired), _FACTORS)
 
     def combine(self, sums: Sums) -> Tensor:
         logits: Tensor = sums.linear + self.hidden(sums.hidden) if self.entry else sums.linear
