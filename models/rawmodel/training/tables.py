@@ -30,6 +30,8 @@ class TableOptimiser:
     `rates` has each embedding's learning rate. The step is RMSProp's. The penalty pulls an embedding towards zero, or
     with `anchored` towards where it started. It is solved for, not stepped along, so a rare value's long wait cannot
     make it overshoot.
+
+    A batch may also read `joined`, in which each table starts at its index in `firsts`.
     """
 
     def __init__(
@@ -40,9 +42,10 @@ class TableOptimiser:
         penalty: float,
         anchored: bool,
     ) -> None:
-        self._tables, self._rates, self._penalty = tables, rates[:, None], penalty
-        self._weights, self._averages = _join(tables), _join(averages)
-        self._firsts = list(accumulate(map(len, tables), initial=0))
+        self._rates, self._penalty = rates[:, None], penalty
+        self._weights, self._averages = join(tables), join(averages)
+        self.joined = self._weights.detach().requires_grad_()
+        self.firsts: dict[Tensor, int] = dict(zip(tables, accumulate(map(len, tables), initial=0), strict=False))
         self._anchors = self._weights.clone() if anchored else None
         self._squares = torch.zeros_like(self._weights)
         # For each embedding: the step that last touched it, how many have, and `log_kept` when it was last averaged.
@@ -82,7 +85,7 @@ class TableOptimiser:
 
     def _gradients(self, workers: Workers) -> tuple[Tensor, Tensor]:
         indices, values = [self._history.new_zeros(0, dtype=torch.int64)], [self._weights[:0]]
-        for table, first in zip(self._tables, self._firsts, strict=False):
+        for table, first in (*self.firsts.items(), (self.joined, 0)):
             if (gradient := table.grad) is not None:
                 indices.append(gradient._indices()[0] + first)
                 values.append(gradient._values())
@@ -93,7 +96,7 @@ class TableOptimiser:
         return summed.indices()[0], summed.values()
 
 
-def _join(tables: Sequence[nn.Parameter]) -> Tensor:
+def join(tables: Sequence[Tensor]) -> Tensor:
     """One tensor, of which each table becomes a view."""
     joined = torch.cat([table.detach() for table in tables])
     for table, part in zip(tables, torch.split(joined, list(map(len, tables))), strict=True):

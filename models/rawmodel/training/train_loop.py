@@ -2,21 +2,22 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor
 
 from rawmodel.features.batch import Batch
 from rawmodel.features.spec import Features
 from rawmodel.nn.layers import NumberLayer, TableLayer
+from rawmodel.training.joined import JoinedEncoder, join_features
 from rawmodel.training.network import OUT_OF_FOLD, Network
 from rawmodel.training.schedule import Schedule
 from rawmodel.training.splitting.blocks import Block, Spool
 from rawmodel.training.statistics.counting import OutOfFold
-from rawmodel.training.tables import TableOptimiser, log_kept
+from rawmodel.training.tables import TableOptimiser, join, log_kept
 from rawmodel.training.tasks import Truth
 from rawmodel.training.workers import Workers
 
@@ -43,12 +44,13 @@ class TrainLoop:
         counted: OutOfFold | None = None,
     ) -> None:
         self._workers, self._spool, self._schedule = workers, spool, schedule
+        plain = network.encoder.plain_layers()
         self._offsets, rows, weight = list[int](), 0, 0.0
         for block in blocks:
             batch, truth = collate(network.encoder.features, block)
             if counted:
                 batch.columns[OUT_OF_FOLD] = counted.values(block, batch)
-            self._offsets.append(spool.put((batch, truth)))
+            self._offsets.append(spool.put((join_features(batch, plain), truth)))
             rows, weight = rows + len(block.rows), weight + float(block.weights.sum())
         self._batch_weight = schedule.batch_rows * weight / rows
         self._network = network.to(workers.device).train()
@@ -56,10 +58,13 @@ class TrainLoop:
         self._shuffler = workers.shuffler()
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self._tables = _table_optimisers(network, self.averaged, schedule, learnt)
-        sparse = {id(layer.embedding.weight) for layer in _table_layers(network)}
-        pairs = zip(network.parameters(), self.averaged.parameters(), strict=True)
-        self._dense = {own: average for own, average in pairs if id(own) not in sparse}
-        self._optimiser = _optimiser(network, list(self._dense), schedule)
+        self._encoder = JoinedEncoder(network.encoder, plain, self._tables)
+        self._dense: dict[Tensor, Tensor] = dict(zip(network.parameters(), self.averaged.parameters(), strict=True))
+        for layer in _table_layers(network):
+            del self._dense[layer.embedding.weight]
+        for joined, parts in self._encoder.bins.items():
+            self._dense[joined] = join([self._dense.pop(part) for part in parts])
+        self._optimiser = _optimiser(network, self._dense, self._encoder.bins, schedule)
         self._batches = self._shuffled_batches()
         self._steps = 0
 
@@ -70,7 +75,7 @@ class TrainLoop:
         sums = torch.zeros(2, device=self._workers.device)
         for batch, truth in islice(self._batches, steps):
             self._optimiser.zero_grad()
-            loss = (network.task.losses(network.logits(batch), truth.targets) * truth.weights).sum()
+            loss = (network.task.losses(network.logits(batch, self._encoder), truth.targets) * truth.weights).sum()
             loss.backward()  # type: ignore[no-untyped-call]
             self._workers.share_dense(dense)
             self._optimiser.step()
@@ -78,7 +83,7 @@ class TrainLoop:
             for tables in self._tables:
                 tables.step(self._steps, log_kept(self._steps - 1, horizon), self._workers)
             with torch.no_grad():
-                torch._foreach_lerp_(averages, dense, 1 / min(self._steps, horizon))  # type: ignore[arg-type]
+                torch._foreach_lerp_(averages, dense, 1 / min(self._steps, horizon))
                 sums += torch.stack([loss, truth.weights.sum()])
         for tables in self._tables:
             tables.settle(log_kept(self._steps, horizon))
@@ -131,7 +136,7 @@ def _table_optimisers(
     ]
 
 
-def _speeds(layer: TableLayer, learnt: Features | None) -> torch.Tensor:
+def _speeds(layer: TableLayer, learnt: Features | None) -> Tensor:
     """New keys follow the known ones in a table."""
     weight = layer.embedding.weight
     speeds = weight.new_full([len(weight)], _TABLE_SPEED if learnt is None else _LEARNT_SPEED)
@@ -140,10 +145,12 @@ def _speeds(layer: TableLayer, learnt: Features | None) -> torch.Tensor:
     return speeds
 
 
-def _optimiser(network: Network, dense: list[nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
+def _optimiser(
+    network: Network, dense: Collection[Tensor], joined_bins: Iterable[Tensor], schedule: Schedule
+) -> torch.optim.Optimizer:
     """A number's bins are few, so they count as dense."""
     bins = [each.bins.weight for each in network.modules() if isinstance(each, NumberLayer) and each.bins is not None]
-    linear = list(network.linear.parameters())
+    bins, linear = [each for each in (*bins, *joined_bins) if each in dense], list(network.linear.parameters())
     grouped = set(map(id, bins + linear))
     groups: list[dict[str, Any]] = [
         {"params": bins, "weight_decay": schedule.penalty, "decoupled_weight_decay": False},

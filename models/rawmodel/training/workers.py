@@ -49,7 +49,7 @@ class Workers:
         for parameter in module.parameters() if self.size > 1 else ():
             distributed.broadcast(parameter.data, 0)
 
-    def share_dense(self, parameters: Sequence[nn.Parameter]) -> None:
+    def share_dense(self, parameters: Sequence[Tensor]) -> None:
         """Sums their gradients over the processes, in one message."""
         if self.size > 1:
             own = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
