@@ -27,6 +27,8 @@ class Columns:
     def take(self, rows: NDArray[np.int64]) -> Columns: ...
     def present(self, position: int) -> NDArray[Any]:
         """A feature's values in the rows' order, with nothing for a missing one."""
+    def gaps(self, position: int) -> NDArray[np.bool_]:
+        """Which rows lack a feature. In a batch's tensors, a missing list is only empty."""
     def fingerprints(self, position: int) -> NDArray[np.uint64]:
         """A hash of each row's values of a feature, which is the same in every process."""
     def spelling(self, position: int) -> tuple[bool, bool]:

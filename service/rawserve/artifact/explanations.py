@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rawserve._core import Columns
 from rawserve.artifact.manifest import Manifest
 from rawserve.artifact.predictions import Arrays
-from rawserve.signature.batch import Batch, missing_rows
+from rawserve.signature.batch import Batch
 from rawserve.signature.features import Feature, Scalar
 from rawserve.signature.lists import ListFeature
 
@@ -29,8 +29,8 @@ def explain_rows(
     """For the batch of these columns alone, with each counted feature's total and indices. One row needs no indices."""
     explained: list[Explanation] = [{"unknown": {}, "missing": []} for _ in range(batch.rows)]
     slots = {name: slot for slot, name in enumerate(manifest.counted) if unknown[slot]}
-    for feature, present, missing in zip(manifest.features, batch.present, missing_rows(columns), strict=True):
-        name = feature.name
+    for position, (feature, present) in enumerate(zip(manifest.features, batch.present, strict=True)):
+        name, missing = feature.name, columns.gaps(position)
         for row in missing.nonzero()[0].tolist():
             explained[row]["missing"].append(name)
         if (slot := slots.get(name)) is None:

@@ -1,6 +1,5 @@
 """A model's features taken together, and the batch of tensors that checked columns make."""
 
-import struct
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from itertools import starmap, zip_longest
@@ -8,8 +7,6 @@ from operator import mul
 from typing import Any
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
 from rawserve._core import Columns
 from rawserve._core import Signature as NativeSignature
@@ -20,7 +17,6 @@ from rawserve.signature.rules import Rules
 from rawserve.signature.spreads import ContextSpread, Spread, linked_lists
 
 AnyFeature = Id | Category | Number | Datetime | Vector | IdList | CategoryList | NumberList | VectorList | Text
-_LENGTH, _NOT_SENT = struct.Struct("<I"), -1
 
 
 class Batch(msgspec.Struct):
@@ -63,21 +59,6 @@ class Size(msgspec.Struct):
 
 def measure(parts: Sequence[Columns]) -> Size:
     return Size(*measure_natively(parts))
-
-
-def missing_rows(columns: Columns) -> NDArray[np.bool_]:
-    """Which rows lack each feature, as [features, rows]. In a batch's tensors, a missing list is only empty.
-
-    This follows `Columns::serialise` in the core: each column has its values, two numbers a row, and three flags.
-    """
-    dumped, at = columns.dump(), _LENGTH.size
-    missing = np.empty((_LENGTH.unpack_from(dumped)[0], len(columns)), np.bool_)
-    for of_feature in missing:
-        at += _LENGTH.size + 8 * _LENGTH.unpack_from(dumped, at)[0]
-        (rows,) = _LENGTH.unpack_from(dumped, at)  # A context's column has one, for all.
-        of_feature[:] = np.frombuffer(dumped, "<i4", 2 * rows, at + _LENGTH.size)[1::2] == _NOT_SENT
-        at += _LENGTH.size + 8 * rows + 3
-    return missing
 
 
 class Signature:

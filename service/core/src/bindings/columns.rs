@@ -47,6 +47,11 @@ impl Columns {
         })
     }
 
+    fn gaps<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyArray1<bool>>> {
+        let is_missing = |row| self.columns[position].items_sent(row).is_none();
+        catch_panic(|| Ok(PyArray1::from_iter(py, (0..self.size.rows).map(is_missing))))
+    }
+
     fn fingerprints<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyArray1<u64>>> {
         let mut bytes = Vec::new();
         let fingerprint = |row| {
