@@ -105,7 +105,7 @@ def _values(column: Any, name: str) -> _Values:
 def _as_series(column: Any) -> Any:
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(column, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
-        return pandas.Series(column, dtype=column.dtype, copy=False)
+        return column if isinstance(column, pandas.Series) else pandas.Series(column, dtype=column.dtype, copy=False)
     return None
 
 
@@ -114,7 +114,8 @@ def _from_pandas(series: Any, name: str) -> _Values:
         return _from_arrow(series.array.__arrow_array__(), name)
     if is_instance(series.dtype, "pandas", "DatetimeTZDtype"):
         series = series.dt.tz_convert(None)
-    present, gaps = series.dropna().to_numpy(), series.isna().to_numpy()
+    gaps = np.asarray(series.array.isna())
+    present = (series.dropna() if gaps.any() else series).to_numpy()
     # From Parquet, pandas makes each list an array. The core reads them several times faster in one piece.
     is_arrays = present.dtype == object and set(map(type, present)) == {np.ndarray}
     if is_arrays and {(each.dtype, each.ndim) for each in present} == {(present[0].dtype, 1)}:
@@ -151,16 +152,21 @@ def _from_arrow(array: Any, name: str) -> _Values:
     if types.is_date64(kind):
         return _from_arrow(array.cast(pa.date32(), safe=False), name)
     if hasattr(array, "value_lengths"):
-        lengths = array.value_lengths().drop_null().to_numpy()
-        return _Lists(_from_arrow(array.flatten(), name), lengths, array.is_null().to_numpy(zero_copy_only=False))
+        return _Lists(_from_arrow(array.flatten(), name), *_without_nulls(array.value_lengths()))
     in_numpy = (
         types.is_integer, types.is_floating, types.is_boolean, types.is_string, types.is_large_string,
         types.is_timestamp, types.is_date32, types.is_duration,
     )  # fmt: skip
     if any(is_kind(kind) for is_kind in in_numpy):
-        present, gaps = (each.to_numpy(zero_copy_only=False) for each in (array.drop_null(), array.is_null()))
-        return _with_gaps(present, gaps)
+        return _with_gaps(*_without_nulls(array))
     return _objects(array.to_pylist())
+
+
+def _without_nulls(array: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """An Arrow array's values, and where its nulls were. Each call of Arrow's has a fixed cost, so few are made."""
+    if not array.null_count:
+        return array.to_numpy(zero_copy_only=False), np.zeros(len(array), bool)
+    return array.drop_null().to_numpy(zero_copy_only=False), array.is_null().to_numpy(zero_copy_only=False)
 
 
 def _refuse_pandas_type(extension: str, name: str) -> None:
