@@ -70,21 +70,23 @@ class Settings(BaseSettings):
     unguarded_grpc: bool = Field(False, description="Allow gRPC with --setup and no API key. It skips your middleware.")
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N. Only auto may fall back to the CPU.")
     cpu_fallback: bool = Field(True, description="Let auto take the CPU where an NVIDIA driver or its GPU is unusable.")
-    embeddings: str = Field("auto", description="On a GPU, where the tables are: gpu, cpu, or auto: gpu if they fit.")
-    workers: int = _count(1, "Serving processes. Each holds its own copy of the models.")
+    embeddings: str = Field("auto", description="Where a GPU keeps the tables: gpu, cpu, or auto (gpu if they fit).")
+    workers: int = _count(1, "Serving processes. On Linux they share the models' embedding tables.")
     threads: int = Field(0, ge=0, description="Threads that run a worker's model; 0 shares out the CPU quota.")
     kernels: bool = Field(True, description="Look up and pool with our kernels or packed graph, not standard nodes.")
     default_model: str | None = Field(None, description="The model behind /predict when there are several.")
     model_name: str | None = Field(None, description="The model's name, where the path is one file.")
     require_all_models: bool = Field(False, description="Not ready until every model found at the start has loaded.")
-    check_rows: bool = Field(True, description="Run a row at a time unless a model's rows are seen to be independent.")
+    check_rows: bool = Field(True, description="Test that a model's rows are independent, and if not, run them singly.")
     map_data: bool = Field(
-        False, description="Read a model's data file in place, for tables past memory. Never write over it."
+        False, description="Memory-map a model's data file, for tables larger than memory. Never overwrite that file."
     )
     ignore_unknown_features: bool = Field(False, description="Skip names that the model lacks, in place of a 400.")
-    poll_s: float = Field(2, ge=0, description="How often to look at models, keys and certificate; with 0, on SIGHUP.")
+    poll_s: float = Field(
+        2, ge=0, description="How often to poll models, keys and certificate; with 0, on SIGHUP."
+    )
     drain_s: float = Field(5, ge=0, description="How long to keep serving after SIGTERM, while /readyz says 503.")
-    stuck_s: float = _time(60, "How long a run may take before readiness fails, and a small model's load.")
+    stuck_s: float = _time(60, "How long a batch may run before readiness fails. It also bounds loading a model.")
 
     max_batch_rows: int | None = _count(
         None,
