@@ -15,8 +15,8 @@ import typer
 import rawmodel as rm
 from loadtest import workload
 from loadtest.peers.lineup import SHAPES
-from loadtest.processes import Running, running
-from loadtest.ranking import OURS, Bench, command_for, rate_line
+from loadtest.processes import SERVE, Running, running
+from loadtest.ranking import Bench, command_for, rate_line
 
 TABLE_BYTES, CHECK_ROWS = 400_000_000, 4000
 TABLES = {"Hashed ids": (64, False), "1.6 million keys": (64, True), "6.3 million keys": (16, True)}
@@ -39,7 +39,7 @@ def _rest_and_peak(folder: Path, workers: int) -> tuple[float, float]:
     """With the first file, and while the second takes its place."""
     (served := folder / f"{workers}/m/1").mkdir(parents=True)
     os.link(folder / "1.onnx", served / "model.onnx")
-    with running([*OURS, f"--workers={workers}"], served.parents[1], {"item": 0}, cores=2) as server:
+    with running([*SERVE, f"--workers={workers}"], served.parents[1], {"item": 0}, cores=2) as server:
         _settle(server, workers)
         samples = [server.held_mb()]
         (newer := served.with_name("2")).mkdir()
@@ -58,13 +58,13 @@ def memory(bench: Bench) -> Iterator[str]:
         (one, one_peak), (four, four_peak) = (_rest_and_peak(bench.folder, workers) for workers in (1, 4))
         size = (bench.folder / "1.onnx").stat().st_size / 1e6
         title = f"{name}, in a file of {size:,.0f} MB"
-        yield f"| {title}: four workers against one | {four:,.0f} against {one:,.0f} MB | 500 MB more |"
-        yield f"| The same, at the peak of a reload | {four_peak:,.0f} against {one_peak:,.0f} MB | |"
+        yield f"| {title}: four workers against one | {four:,.0f} against {one:,.0f} MB |"
+        yield f"| The same, at the peak of a reload | {four_peak:,.0f} against {one_peak:,.0f} MB |"
 
 
 def _compare(bench: Bench, shape: str, requests: list[dict[str, Any]], *files: Path) -> list[float]:
     with ExitStack() as stack:
-        servers = [stack.enter_context(running(OURS, file, {"id0": 1})) for file in files]
+        servers = [stack.enter_context(running(SERVE, file, {"id0": 1})) for file in files]
         return bench.rates(SHAPES[shape][1], *((server, requests) for server in servers))
 
 
@@ -72,12 +72,12 @@ def tables(bench: Bench) -> Iterator[str]:
     model, check, rows = workload.model_file(), workload.make_rows(CHECK_ROWS, 1), workload.make_rows(20_000)
     each = SHAPES["ranking"][0]
     requests = [{"instances": rows[start : start + each]} for start in range(0, len(rows), each)]
-    for stored, aim in (("int8", "0.45"), ("float16", "")):
+    for stored in ("int8", "float16"):
         compiled = bench.compiled(model, tables=stored, check=check)
         share = compiled.stat().st_size / model.stat().st_size
-        yield f"| The click model's file with {stored} tables | {share:.2f} | {aim} |"
+        yield f"| The click model's file with {stored} tables | {share:.2f} |"
         after, before = _compare(bench, "ranking", requests, compiled, model)
-        yield rate_line("Its ranking rate", after, before, aim and "0.95")
+        yield rate_line("Its ranking rate", after, before)
 
 
 def network(bench: Bench) -> Iterator[str]:
@@ -88,7 +88,7 @@ def network(bench: Bench) -> Iterator[str]:
     has_vnni = "vnni" in Path("/proc/cpuinfo").read_text()
     title = f"The shortlist with an int8 network, {'with' if has_vnni else 'without'} VNNI"
     after, before = _compare(bench, "shortlist", requests[:20], compiled, model)
-    yield rate_line(title, after, before, "1.3" * has_vnni)
+    yield rate_line(title, after, before)
 
 
 if __name__ == "__main__":

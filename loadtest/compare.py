@@ -1,7 +1,6 @@
 """Serve the reference workload side by side, in interleaved rounds, then send rawserve the worst bodies."""
 
 import os
-import shutil
 import sys
 import time
 from contextlib import ExitStack
@@ -17,29 +16,18 @@ from loadtest.peers.encodings import Request
 from loadtest.peers.lineup import SHAPES, Entry, Files, lineup
 from loadtest.peers.scoring import Scorer, Tensors
 from loadtest.plot import draw
-from loadtest.processes import CORES, SERVER_CORE, Running, running, unwind_on_sigterm
+from loadtest.processes import CORES, SERVER_CORE, Running, require_wrk, running, unwind_on_sigterm
 from loadtest.report import Results, markdown
 from loadtest.workload import FOLDER, hollow_file, make_rows, make_shortlists, model_file, plain_file
 from rawserve.artifact.pipeline import FORM_WORDS
 
 # Connections for the plot, between those of `alone` and `crowd`.
 SWEEP = (4, 16)
-# What `--only targets` stands for: the entries that the targets compare.
-TARGETED = {
-    "rawserve",
-    "rawserve-setup",
-    "rawserve-uvicorn",
-    "rawserve-plain",
-    "rawserve-hollow",
-    "mosec",
-    "mosec-hollow",
-}
 Only = Annotated[
     list[str] | None,
     typer.Option(
         help="rawserve, rawserve-no-kernels, rawserve-setup, rawserve-uvicorn, rawserve-plain, rawserve-hollow, Mosec, "
-        "Mosec-hollow, FastAPI or Triton; on a GPU, rawserve-embeddings-cpu too; repeatable. "
-        "targets means the entries of rawserve and Mosec that the targets compare."
+        "Mosec-hollow, FastAPI or Triton; on a GPU, rawserve-embeddings-cpu too; repeatable."
     ),
 ]
 Batches = Annotated[str, typer.Option(help="Mosec's batch sizes to try in this shape. The fastest counts.")]
@@ -58,8 +46,7 @@ def main(
     device: Annotated[str, typer.Option(help="For rawserve and Mosec. The other peers stay on the CPU.")] = "cpu",
     cores: Annotated[int, typer.Option(min=1, help="For each server, which still has one worker.")] = 1,
 ) -> None:
-    if not shutil.which("wrk"):
-        sys.exit("this needs wrk: apt-get install wrk")
+    require_wrk()
     if cores >= max(len(CORES), 2):
         sys.exit(f"error: --cores {cores} leaves none of this host's {len(CORES)} for wrk")
     unwind_on_sigterm()
@@ -123,10 +110,8 @@ def _sizes(text: str) -> list[int]:
 
 def _chosen(entries: list[Entry], only: list[str]) -> list[Entry]:
     known, wanted = {entry.server.lower() for entry in entries}, set(",".join(only).lower().split(",")) - {""}
-    if "targets" in wanted:
-        wanted = wanted - {"targets"} | TARGETED
     if wanted - known:
-        sys.exit(f"error: --only takes targets, {', '.join(sorted(known))}, not {', '.join(sorted(wanted - known))}")
+        sys.exit(f"error: --only takes {', '.join(sorted(known))}, not {', '.join(sorted(wanted - known))}")
     return [entry for entry in entries if entry.server.lower() in (wanted or known)]
 
 

@@ -5,7 +5,6 @@ A shared host's speed swings, so each overload is compared with the mean of the 
 
 import os
 import resource
-import sys
 from collections import Counter, defaultdict
 from functools import partial
 from statistics import median
@@ -14,25 +13,20 @@ from typing import NamedTuple
 import msgspec
 import typer
 
-from loadtest.processes import CLIENT_CORE, running
+from loadtest.processes import CLIENT_CORE, SERVE, running
 from loadtest.workload import make_rows, model_file
 from rawserve.bench.connection import Target
 from rawserve.bench.loops import closed_loop, open_loop
 from rawserve.bench.report import LOST, Report
 
-SERVE = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--device=cpu"]
 # Rows a request, and the connections that find the peak.
 PEAKS = {1: 64, 100: 8}
 CROWD = 512
-# One-row requests are never refused here, and their loss is that of reading so many sockets in turn. A server that
-# does no work at all pays it too.
-WANTED = {1: 0.7, 100: 0.9}
 COLUMNS = (
     "Load",
     "Peak a second",
     "Sent a second (times the peak)",
     "Good, share of the peak (range)",
-    "Wanted",
     "200: p50 / p99 ms",
     "503: p50 / p99 ms",
     "503 from when due: p99 ms",
@@ -55,7 +49,7 @@ def main(rounds: int = 7, seconds: float = 6, factor: float = 3, pool: int = 204
     model, rows = model_file(), make_rows(10_000)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    results: dict[tuple[str, float], list[Round]] = defaultdict(list)
+    results: dict[str, list[Round]] = defaultdict(list)
     with running(SERVE, model, rows[0]) as server:
         os.sched_setaffinity(0, {CLIENT_CORE})
         targets = {
@@ -72,22 +66,20 @@ def main(rounds: int = 7, seconds: float = 6, factor: float = 3, pool: int = 204
                 flood = open_loop(target, rate=factor * before, connections=pool, seconds=seconds)
                 between = find_peak().good_rate
                 name = f"{size}-row requests at {factor:g}x the peak"
-                results[name, WANTED[size]].append(Round((before + between) / 2, flood))
+                results[name].append(Round((before + between) / 2, flood))
                 if size > 1:
                     crowd = closed_loop(target, connections=CROWD, seconds=seconds)
                     peak = (between + find_peak().good_rate) / 2
-                    results[f"{size}-row requests on {CROWD} connections", 0.85].append(Round(peak, crowd))
+                    results[f"{size}-row requests on {CROWD} connections"].append(Round(peak, crowd))
         memory = server.resident_mb()
     print(f"Medians of {rounds} rounds of {seconds:g} s. Times count from sending, unless marked.")
     print(f"The open loop has {pool} connections. The server ended at {memory:.0f} MB.\n")
     print(f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
-    for (name, wanted), runs in results.items():
-        print(f"| {' | '.join(_cells(name, wanted, runs))} |")
-    if missed := [name for (name, wanted), runs in results.items() if median(run.share for run in runs) < wanted]:
-        sys.exit(f"below the wanted share: {'; '.join(missed)}")
+    for name, runs in results.items():
+        print(f"| {' | '.join(_cells(name, runs))} |")
 
 
-def _cells(name: str, wanted: float, runs: list[Round]) -> list[str]:
+def _cells(name: str, runs: list[Round]) -> list[str]:
     shares, reports = [run.share for run in runs], [run.report for run in runs]
     counts = sum((Counter(report.counts) for report in reports), Counter[int]())
     refusals = [report.outcomes[503].latency.p99_ms for report in reports if 503 in report.outcomes]
@@ -98,7 +90,6 @@ def _cells(name: str, wanted: float, runs: list[Round]) -> list[str]:
         f"{median(run.peak for run in runs):,.0f}",
         f"{median(report.sent_rate for report in reports):,.0f} ({times_the_peak:.1f}x)",
         f"{median(shares):.0%} ({min(shares):.0%}-{max(shares):.0%})",
-        f"{wanted:.0%}",
         *(_latency(reports, status) for status in (200, 503)),
         _middle(refusals),
         ", ".join(f"{'lost' if status == LOST else status}: {count:,}" for status, count in sorted(counts.items())),

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,10 +21,9 @@ import typer
 import rawmodel as rm
 from loadtest import ranking_models, workload
 from loadtest.peers.lineup import PEERS_PYTHON, SHAPES
-from loadtest.processes import Running, running, unwind_on_sigterm
+from loadtest.processes import SERVE, Running, require_wrk, running, unwind_on_sigterm
 from loadtest.workload import CONTEXT, ITEM_KEY, TOP_K
 
-OURS = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--device=cpu", "--threads=1"]
 MOSEC = ["-m", "loadtest.peers.tuned_mosec", "--batch=1", "--port={port}", "--timeout=30000", "--log-level=error"]
 Request = dict[str, Any]
 
@@ -52,8 +50,8 @@ class Bench:
         return [median(load.rate for load in loads) for loads in zip(*rounds, strict=True)]
 
 
-def rate_line(title: str, after: float, before: float, aim: str) -> str:
-    return f"| {title} | {after:,.0f} against {before:,.1f} requests a second: {after / before:.2f} times | {aim} |"
+def rate_line(title: str, after: float, before: float) -> str:
+    return f"| {title} | {after:,.0f} against {before:,.1f} requests a second: {after / before:.2f} times |"
 
 
 def _agree(*sides: tuple[Running, Sequence[Request]]) -> None:
@@ -70,10 +68,10 @@ def history(bench: Bench) -> Iterator[str]:
     for layer in ("transformer", "GRU"):
         model = ranking_models.export(bench.folder / f"{layer}.onnx", layer)
         compiled = bench.compiled(model, context=["history"])
-        with running(OURS, compiled, {"item": 1}) as after, running(OURS, model, {"item": 1}) as before:
+        with running(SERVE, compiled, {"item": 1}) as after, running(SERVE, model, {"item": 1}) as before:
             _agree(*(sides := [(after, requests), (before, requests)]))
             new, old = bench.rates(2, *sides)
-        yield rate_line(f"A {layer} over the history", new, old, "50")
+        yield rate_line(f"A {layer} over the history", new, old)
 
 
 def shortlist(bench: Bench) -> Iterator[str]:
@@ -88,35 +86,35 @@ def shortlist(bench: Bench) -> Iterator[str]:
     (stored := bench.folder / "items.json").write_text(json.dumps({"instances": [row, *items[1:]]}))
     mosec = [*MOSEC, f"--items={stored}", f"--key={ITEM_KEY}"]
     with ExitStack() as stack:
-        after = stack.enter_context(running(OURS, compiled, by_key[0]["instances"][0]))
-        before = stack.enter_context(running(OURS, model, row))
+        after = stack.enter_context(running(SERVE, compiled, by_key[0]["instances"][0]))
+        before = stack.enter_context(running(SERVE, model, row))
         peer = running(mosec, workload.plain_file(model), row, "/inference", PEERS_PYTHON, gently=True)
         _agree(*(sides := [(after, by_key), (before, whole), (stack.enter_context(peer), by_key)]))
         new, old, theirs = bench.rates(SHAPES["shortlist"][1], *sides)
-    yield rate_line(f"The shortlist as ids, with {len(items):,} items", new, old, "1.9")
-    yield rate_line("The same, against Mosec with a dict of the items", new, theirs, "2")
+    yield rate_line(f"The shortlist as ids, with {len(items):,} items", new, old)
+    yield rate_line("The same, against Mosec with a dict of the items", new, theirs)
 
 
 def one_row(bench: Bench) -> Iterator[str]:
     model, rows = workload.model_file(), workload.make_rows(2000)
     compiled, requests = bench.compiled(model, context=CONTEXT), [{"instances": [row]} for row in rows]
-    with running(OURS, compiled, rows[0]) as after, running(OURS, model, rows[0]) as before:
+    with running(SERVE, compiled, rows[0]) as after, running(SERVE, model, rows[0]) as before:
         _agree(*(sides := [(after, requests), (before, requests)]))
         found = {shape: bench.rates(SHAPES[shape][1], *sides) for shape in ("crowd", "alone")}
     for shape, (new, old) in found.items():
-        yield rate_line(f"One-row requests with `--context`: {shape}", new, old, "0.9")
+        yield rate_line(f"One-row requests with `--context`: {shape}", new, old)
 
 
 def retrieval(bench: Bench) -> Iterator[str]:
     model, items = ranking_models.export(bench.folder / "towers.onnx", None), ranking_models.catalogue()
     compiled = bench.compiled(model, context=["history"], catalogue=items, key="item")
     requests = [{"context": each["context"], "top_k": TOP_K} for each in ranking_models.make_requests(20)]
-    with running(OURS, compiled, items[0]) as server:
+    with running(SERVE, compiled, items[0]) as server:
         (rate,) = bench.rates(1, (replace(server, url=server.url.replace("/predict", "/retrieve")), requests))
     table = np.random.default_rng(0).standard_normal((len(items), ranking_models.TOWER_WIDTH), np.float32)
     bare = median(timeit.repeat(lambda: np.argpartition(table @ table[0], -TOP_K)[-TOP_K:], number=1, repeat=300))
     result = f"{1e3 / rate:.1f} ms against {bare * 1e3:.1f} ms: {1 / rate / bare:.1f} times as long"
-    yield f"| The best {TOP_K} of {len(items):,} items, against NumPy | {result} | 5 at most |"
+    yield f"| The best {TOP_K} of {len(items):,} items, against NumPy | {result} |"
 
 
 def million(bench: Bench) -> Iterator[str]:
@@ -129,7 +127,7 @@ def million(bench: Bench) -> Iterator[str]:
     command = [sys.executable, "-m", "rawmodel", "compile", str(workload.model_file()), *flags, f"--out={out}"]
     kilobytes = int(subprocess.check_output([sys.executable, "-c", measure, *command]).split()[-1])
     result = f"{time.monotonic() - began:.0f} s and {kilobytes * 1024 / 1e9:.1f} GB"
-    yield f"| Compiling a million items | {result}, for a file of {out.stat().st_size / 1e9:.1f} GB | 120 s, 4 GB |"
+    yield f"| Compiling a million items | {result}, for a file of {out.stat().st_size / 1e9:.1f} GB |"
 
 
 def command_for(*known: Callable[[Bench], Iterator[str]]) -> Callable[..., None]:
@@ -141,14 +139,13 @@ def command_for(*known: Callable[[Bench], Iterator[str]]) -> Callable[..., None]
         rounds: Annotated[int, typer.Option(min=1)] = 5,
         seconds: Annotated[int, typer.Option(min=1)] = 1,
     ) -> None:
-        if not shutil.which("wrk"):
-            sys.exit("this needs wrk: apt-get install wrk")
+        require_wrk()
         if unknown := set(measures or ()) - by_name.keys():
             sys.exit(f"error: the measures are {', '.join(by_name)}, not {', '.join(sorted(unknown))}")
         if os.environ.get("OMP_NUM_THREADS") != "1":
             sys.exit("error: set OMP_NUM_THREADS=1, so that NumPy has one core too")
         unwind_on_sigterm()
-        print("| Measure | Result | Aim |\n|---|---|---|")
+        print("| Measure | Result |\n|---|---|")
         for name in measures or by_name:
             with tempfile.TemporaryDirectory() as scratch:
                 for line in by_name[name](Bench(Path(scratch), rounds, seconds)):

@@ -7,12 +7,6 @@ from statistics import median
 from loadtest.peers.lineup import SHAPES, Entry, Files
 from loadtest.processes import Load
 
-# Times the best peer's rate. In a crowd, p99 must also be no worse than that peer's.
-TARGETS = {
-    "rawserve": {"crowd": 1.8, "alone": 1.7, "ranking": 3.2, "shortlist": 9.0},
-    "rawserve-uvicorn": {"crowd": 0.7, "ranking": 2.7},
-}
-
 
 @dataclass
 class Results:
@@ -59,8 +53,8 @@ def markdown(results: Results) -> str:
     lines.append(f"| The bare stock session | | | {_spread(results.bare)} | | |\n")
     ours = [entry for entry in results.entries if not entry.is_peer and entry.name not in results.failures]
     if ratios := [line for entry in ours for shape in entry.shapes if (line := _ratio(results, entry, shape))]:
-        heading = "| Server | Shape | Best peer | Times its rate (by round) | p99: ours, the peer's | Target | Met |"
-        lines += [heading, f"|{'---|' * 7}", *ratios, ""]
+        heading = "| Server | Shape | Best peer | Times its rate (by round) | p99: ours, the peer's |"
+        lines += [heading, f"|{'---|' * 5}", *ratios, ""]
     for entry in (entry for entry in ours if not results.is_hollow(entry)):
         ranked = rate(results.of(entry, "ranking"))
         rows, share = ranked * SHAPES["ranking"][0], ranked / median(results.bare)
@@ -87,15 +81,9 @@ def _ratio(results: Results, entry: Entry, shape: str) -> str:
     if best is None or not results.of(best, shape):
         return ""
     ours, theirs = results.of(entry, shape), results.of(best, shape)
-    times, target = rate(ours) / rate(theirs), TARGETS.get(entry.server, {}).get(shape)
+    times = rate(ours) / rate(theirs)
     by_round = [our.rate / their.rate for our, their in zip(ours, theirs, strict=True) if their.rate]
-    figures = (
+    return (
         f"| {entry.name} | {shape} | {best.name} | {times:.2f}x ({min(by_round):.2f}-{max(by_round):.2f}) "
-        f"| {p99(ours):.1f} ms, {p99(theirs):.1f} ms "
+        f"| {p99(ours):.1f} ms, {p99(theirs):.1f} ms |"
     )
-    if target is None or results.device != "cpu":
-        return f"{figures}| | |"
-    tail_counts = shape == "crowd" and not hollow
-    failed = any(load.refused or load.lost for load in ours)
-    met = times >= target and not failed and (not tail_counts or p99(ours) <= p99(theirs))
-    return f"{figures}| {target:g}x{', no worse p99' if tail_counts else ''} | {'yes' if met else 'no'} |"

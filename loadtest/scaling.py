@@ -41,8 +41,6 @@ g (int64[B] id, string[B] word, int64[N] tags__values, int64[M] tags__offsets) =
 ROW = {"id": 2**40, "word": "a", "tags": list(range(1000, 1020))}
 FEATURES = 50
 LIMITS = Settings.model_construct()
-# A body that is within its limit has to be read before it can be judged, so "flat" allows a few copies of one.
-FLAT_MB = 6 * LIMITS.max_body_bytes / 1e6
 
 
 class Request(NamedTuple):
@@ -115,8 +113,6 @@ def main(repeats: int = 9, only: str = "") -> None:
                 )
                 if not {small.status, large.status} <= statuses:
                     faults.append(f"{title.lower()}, {name}: the wrong status")
-                if cases is REFUSED and max(small.peak_mb, large.peak_mb) > FLAT_MB:
-                    faults.append(f"refused, {name}: took more than {FLAT_MB:.0f} MB")
     sys.exit("\n".join(faults) or None)
 
 

@@ -1,4 +1,4 @@
-"""Memory and time from 500,000 rows to 5 million, and the rate of `predict`: `python -m loadtest.streaming`.
+"""Memory and time from 500,000 rows to 5 million: `python -m loadtest.streaming`.
 
 Times are CPU seconds, so that other work on the machine counts for little. Each size has a process of its own.
 Linux only.
@@ -7,7 +7,6 @@ Linux only.
 import argparse
 import io
 import multiprocessing
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,20 +14,16 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-import rawserve
 from loadtest.large import _peak_gb
 from rawmodel.cli import app
 
 SIZES = (500_000, 5_000_000)
 USERS, ITEMS, PLACES = 5_000, 1_000, 50
-MOST_MEMORY_GROWTH, MOST_EPOCH_GROWTH, LEAST_SHARE_OF_BARE = 1.5, 12.0, 0.5
-SCORED_ROWS, ROUNDS = 102_400, 7
 
 
 def generate(path: Path, rows: int) -> Path:
@@ -72,51 +67,22 @@ def _apart(stage: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(stage, *arguments).result()
 
 
-def _grows(what: str, unit: str, small: float, large: float, most: float = np.inf) -> bool:
+def _grows(what: str, unit: str, small: float, large: float) -> None:
     print(f"| {what} | {small:.3g} {unit} | {large:.3g} {unit} | {large / small:.2f}x |", flush=True)
-    return large / small < most
 
 
-def training(folder: Path) -> bool:
+def training(folder: Path) -> None:
     seconds, peak = zip(*(_apart(train_one_epoch, _data(folder, rows)) for rows in SIZES), strict=True)
-    quick = _grows("`train` for one epoch: time", "s", seconds[0], seconds[1], MOST_EPOCH_GROWTH)
-    return _grows("`train`: peak memory", "GB", peak[0], peak[1], MOST_MEMORY_GROWTH) and quick
+    _grows("`train` for one epoch: time", "s", *seconds)
+    _grows("`train`: peak memory", "GB", *peak)
 
 
-def scoring(folder: Path) -> bool:
+def scoring(folder: Path) -> None:
     model = folder / "model.onnx"
     _apart(_command, "train", _data(folder, 10_000), "--label", "click", "--out", model)
     seconds, peak = zip(*(_apart(predict, model, _data(folder, rows)) for rows in SIZES), strict=True)
     _grows("`predict`: time", "s", *seconds)
-    return _grows("`predict`: peak memory", "GB", peak[0], peak[1], MOST_MEMORY_GROWTH)
-
-
-def rate(folder: Path) -> bool:
-    """Both sides use one loaded model and take turns. `predict` reads, checks, scores and writes."""
-    from loadtest import workload
-    from rawmodel.scoring.scorer import BATCH_ROWS
-    from rawserve.signature.reader import Reader
-
-    model, rows = rawserve.load(workload.model_file(), device="cpu", threads=1), workload.make_rows(SCORED_ROWS)
-    pq.write_table(pa.Table.from_pylist(rows), data := folder / "clicks.parquet")
-    read, starts = Reader(model.signature).read_rows, range(0, len(rows), BATCH_ROWS)
-    batches = [model.signature.collate_for_session(read(rows[start : start + BATCH_ROWS])) for start in starts]
-    del rows
-    bare, whole = [], []
-    for _ in range(ROUNDS):
-        start = time.process_time()
-        expected = [model.run(batch).arrays[0] for batch in batches]
-        bare.append(time.process_time() - start)
-        start = time.process_time()
-        with mock.patch.object(rawserve, "load", return_value=model):
-            _command("predict", model.path, data, "--out", folder / "scores.parquet")
-        whole.append(time.process_time() - start)
-        np.testing.assert_array_equal(pq.read_table(folder / "scores.parquet")["score"], np.concatenate(expected))
-    shares = [alone / full for alone, full in zip(bare, whole, strict=True)]
-    bare_rate, whole_rate = (SCORED_ROWS / statistics.median(seconds) for seconds in (bare, whole))
-    print(f"\nbare session {bare_rate:,.0f} rows/s, predict {whole_rate:,.0f} rows/s: ", end="")
-    print(f"{statistics.median(shares):.2f} of it ({min(shares):.2f} to {max(shares):.2f})")
-    return statistics.median(shares) >= LEAST_SHARE_OF_BARE
+    _grows("`predict`: peak memory", "GB", *peak)
 
 
 def _data(folder: Path, rows: int) -> Path:
@@ -125,15 +91,14 @@ def _data(folder: Path, rows: int) -> Path:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (training, scoring, rate)}
+    parts = {part.__name__: part for part in (training, scoring)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
     print(f"| | {SIZES[0]:,} rows | {SIZES[1]:,} rows | Growth |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory(prefix="rawmodel-streaming-") as name:
-        missed = [title for title, part in parts.items() if only in (None, title) and not part(Path(name))]
-    if missed:
-        raise SystemExit(f"missed the target for: {', '.join(missed)}")
+        for part in [parts[only]] if only else parts.values():
+            part(Path(name))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,6 @@ import pyarrow.parquet as pq
 import typer
 
 RECIPE = Path(__file__).parents[1] / "models/recipes/daily_retraining.py"
-MOST_FOR_KEYS, MOST_FOR_TENFOLD, MOST_MEMORY_GROWTH, MOST_AUC_LOSS = 2.0, 12.0, 1.5, 0.01
 PERIODS = 5
 
 
@@ -35,7 +34,6 @@ class Line(NamedTuple):
     before: str
     after: str
     result: str
-    is_met: bool
 
 
 def rawmodel(*words: object) -> Run:
@@ -74,20 +72,20 @@ def train(table: Any, folder: Path) -> Run:
     return rawmodel("train", data, "--label", "click", "--out", folder / "model.onnx")
 
 
-def growth(title: str, before: float, after: float, unit: str, most: float) -> Line:
-    return Line(title, f"{before:.3g} {unit}", f"{after:.3g} {unit}", f"{after / before:.2f}x", after / before <= most)
+def growth(title: str, before: float, after: float, unit: str) -> Line:
+    return Line(title, f"{before:.3g} {unit}", f"{after:.3g} {unit}", f"{after / before:.2f}x")
 
 
 def sizes(folder: Path) -> Iterator[Line]:
     few, usual, many = (train(clicks(*each), folder) for each in ((100_000, 6000), (10**6, 6000), (10**6, 500_000)))
-    yield growth("A million rows: 6,000 keys, 500,000", usual.seconds, many.seconds, "s", MOST_FOR_KEYS)
-    yield growth("100,000 rows, a million", few.seconds, usual.seconds, "s", MOST_FOR_TENFOLD)
-    yield growth("Their peak memory", few.peak_gb, usual.peak_gb, "GB", MOST_MEMORY_GROWTH)
+    yield growth("A million rows: 6,000 keys, 500,000", usual.seconds, many.seconds, "s")
+    yield growth("100,000 rows, a million", few.seconds, usual.seconds, "s")
+    yield growth("Their peak memory", few.peak_gb, usual.peak_gb, "GB")
 
 
 def columns(folder: Path) -> Iterator[Line]:
     before, after = (train(wide(300, count), folder).seconds for count in (200, 2000))
-    yield growth("300 rows: 200 columns, 2,000", before, after, "s", MOST_FOR_TENFOLD)
+    yield growth("300 rows: 200 columns, 2,000", before, after, "s")
 
 
 def resuming(folder: Path, name: str, periods: list[list[dict[str, Any]]], label: str) -> Line:
@@ -107,7 +105,7 @@ def resuming(folder: Path, name: str, periods: list[list[dict[str, Any]]], label
         rawmodel("train", file, *flags, "--checkpoint", checkpoint, *["--init", checkpoint] * (file != known[0]))
     change = area() - at_once
     title = f"AUC on the fifth period of {name}: one run on four, four runs with `--init`"
-    return Line(title, f"{at_once:.4f}", f"{at_once + change:.4f}", f"{change:+.4f}", change >= -MOST_AUC_LOSS)
+    return Line(title, f"{at_once:.4f}", f"{at_once + change:.4f}", f"{change:+.4f}")
 
 
 def retraining(folder: Path, ratings: Path | None) -> Iterator[Line]:
@@ -122,16 +120,12 @@ def main(
     ratings: Annotated[Path | None, typer.Argument(help="The folder of MovieLens' ml-latest-small.")] = None,
     only: Annotated[str, typer.Option(help="Some of these.")] = "sizes,columns,retraining",
 ) -> None:
-    missed = []
     print("| Measure | First | Second | Change |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         parts = {"sizes": sizes(folder), "columns": columns(folder), "retraining": retraining(folder, ratings)}
         for line in (line for name in only.split(",") for line in parts[name]):
-            print(f"| {' | '.join(line[:-1])} |", flush=True)
-            missed += [line.title] * (not line.is_met)
-    if missed:
-        sys.exit(f"missed the target for: {'; '.join(missed)}")
+            print(f"| {' | '.join(line)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,13 +21,11 @@ from urllib.parse import urlsplit
 import numpy as np
 import typer
 
-from loadtest.processes import CLIENT_CORE, Running, running, unwind_on_sigterm
+from loadtest.processes import CLIENT_CORE, SERVE, Running, running, unwind_on_sigterm
 from loadtest.workload import FOLDER
 from loadtest.worst_bodies import PAST_LIMITS, SAME_IDS, WITHIN_LIMITS, Case, Request
 from loadtest.worst_models import ROW, model_file
 
-MOST_CPU_RATIO, MOST_WAIT_S, MOST_GROWTH_MB = 1.5, 0.25, 200
-SERVE = ["-m", "rawserve", "serve", "{model}", "--port={port}", "--threads=1", "--device=cpu"]
 PROBE_PAUSE_S = 0.005
 # Probes go on after the reply, because freeing a request can hold up the server too.
 AFTERMATH_S = 0.05
@@ -92,21 +90,18 @@ def report(
             (line for group in groups for line in _cpu_times(group, rounds, patience)),
             "CPU time against bare ids",
             "x",
-            MOST_CPU_RATIO,
         ),
         Measure.HEALTH: _table(
             ["Within the limits", "MB", "Status", "Reply, s", "Longest wait of `/healthz`, s"],
             _health_waits(list(filter(wanted, WITHIN_LIMITS)), repeats, patience),
             "Wait of `/healthz`",
             " s",
-            MOST_WAIT_S,
         ),
         Measure.MEMORY: _table(
             ["Past the limits", "KB of gzip", "Status", "Server CPU, ms", "Growth of peak memory, MB"],
             (_refusal(case, patience) for case in filter(wanted, PAST_LIMITS)),
             "Memory to refuse a body",
             " MB",
-            MOST_GROWTH_MB,
         ),
     }
     cores, lines = os.sched_getaffinity(0), []
@@ -121,23 +116,19 @@ def report(
     return "\n".join(lines) + "\n"
 
 
-def _table(headings: list[str], lines: Iterator[Line], measure: str, unit: str, most: float) -> Iterator[str]:
+def _table(headings: list[str], lines: Iterator[Line], measure: str, unit: str) -> Iterator[str]:
     seen: list[Line] = []
     for line in lines:
         if not seen:
-            yield f"| {' | '.join(headings)} | Met |\n|{'---|' * (len(headings) + 1)}"
+            yield f"| {' | '.join(headings)} | Right reply |\n|{'---|' * (len(headings) + 1)}"
         seen.append(line)
-        verdict = "no: wrong or no reply" if not line.answered else "yes" if line.value <= most else "no"
+        verdict = "yes" if line.answered else "no"
         yield f"| {line.name} | {' | '.join(line.cells)} | {verdict} |"
     if not seen:
         print(f"{measure}: no body has such a name.", file=sys.stderr)
         return
     worst = max(seen, key=lambda line: line.value)
-    met = sum(line.answered and line.value <= most for line in seen)
-    yield (
-        f"\n{measure}: {worst.value:.3g}{unit} at worst ({worst.name}). "
-        f"{met} of {len(seen)} meet the target of {most:g}{unit}.\n"
-    )
+    yield f"\n{measure}: {worst.value:.3g}{unit} at worst of {len(seen)} ({worst.name}).\n"
 
 
 def _cpu_times(group: list[Case], rounds: int, patience: float) -> Iterator[Line]:

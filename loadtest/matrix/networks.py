@@ -54,7 +54,7 @@ def wide() -> Case:
     random, count = np.random.default_rng(0), ROWS // 10
     numbers = {f"n{at}": random.lognormal(size=count).round(2).tolist() for at in range(800)}
     categories = {f"c{at}": draw([f"v{key}" for key in range(30)], count, random) for at in range(200)}
-    kinds = {**{name: rm.Number(bins=0) for name in numbers}, **{name: rm.Category(dim=4) for name in categories}}
+    kinds: Any = {name: rm.Number(bins=0) for name in numbers} | {name: rm.Category(dim=4) for name in categories}
     return _exported(rm.Spec(kinds).fit(rows := as_rows(numbers | categories)), rows)
 
 

@@ -107,7 +107,7 @@ def _sides(op: Builder, values: ir.Value, nodes: Nodes, splits: list[_Split]) ->
     for number, split in enumerate(splits):
         table[[indices[thresholds[at]] for at in split.chain if thresholds[at] in indices], number] = 0
         table[1, number] = not (tracks_nan and any(tracks_nan[at] for at in split.chain))
-    keys = {"keys_floats": [math.nan, *indices], "values_int64s": [1, *indices.values()], "default_int64": 0}
+    keys: Any = {"keys_floats": [math.nan, *indices], "values_int64s": [1, *indices.values()], "default_int64": 0}
     op.graph.opset_imports[ML_DOMAIN] = max(ML_OPSET, op.graph.opset_imports[ML_DOMAIN])
     (found,) = ir.node("LabelEncoder", [values], keys, domain=ML_DOMAIN, graph=op.graph).outputs
     return op("Cast", op("Gather", op.initializer("category_sides", table), found), to=ir.DataType.FLOAT)
