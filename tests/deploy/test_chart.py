@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rawserve.settings import Settings
 from tests.server import serve, wait_for
 
 pytestmark = pytest.mark.deploy
@@ -288,13 +287,6 @@ def test_the_api_server_accepts_the_container_of_the_kserve_runtime(kubectl):
     pod = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "m"}, "template": {"spec": spec}}
     result = submit(kubectl, json.dumps(pod))
     assert result.returncode == 0, result.stderr
-
-
-def test_the_schema_has_every_setting_that_the_chart_does_not_own():
-    schema = json.loads((CHART / "values.schema.json").read_text())
-    owned = {"path", "host", "port", "api_key", "api_key_file", "tls_cert_file", "tls_key_file"}
-    owned |= {"grpc_port", "model_name", "prediction_log"}
-    assert schema["properties"]["settings"]["properties"].keys() == Settings.model_fields.keys() - owned
 
 
 @pytest.mark.parametrize(

@@ -165,10 +165,12 @@ def test_training_without_the_extra_says_in_one_line_what_to_install(scripts, wh
     assert "pip install '.[train]'" in line
 
 
-def test_train_extra_takes_a_csv_to_a_served_model(scripts, wheel):
-    install(scripts, f"{wheel}[train]")
+@pytest.mark.parametrize("source", ["git", "wheel"])
+def test_train_extra_takes_a_csv_to_a_compiled_and_served_model(source, scripts, wheel):
+    install(scripts, f"{wheel}[train]" if source == "wheel" else f"rawserve[train] @ git+{ROOT.as_uri()}")
     write_clicks(Path("clicks.csv"), rows=2000)
     run(scripts / "rawmodel", *TRAIN)
-    with serve("clicks.onnx", command=[scripts / "rawserve"]) as server:
+    run(scripts / "rawmodel", "compile", "clicks.onnx", "--context", "user_id", "--out", "served.onnx")
+    with serve("served.onnx", command=[scripts / "rawserve"]) as server:
         clicks, passes = server.predict([{"user_id": 2**60, "country": one, "price": 1.5} for one in ("DE", "FR")])
     assert clicks > 0.5 > passes
