@@ -1,6 +1,8 @@
 """Gradient descent over spooled blocks, with a moving average of the weights as its result."""
 
 import copy
+import ctypes
+import platform
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
@@ -24,6 +26,8 @@ from rawmodel.training.workers import Workers
 # Times the learning rate. Embeddings that hold earlier learning move slowly, so that one period does not overwrite it.
 _LINEAR_SPEED, _TABLE_SPEED, _LEARNT_SPEED = 10 / 3, 1.5, 0.5
 _AVERAGED_ROUNDS = 3
+# The options of glibc's `mallopt`.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 class TrainLoop:
@@ -44,7 +48,8 @@ class TrainLoop:
         counted: OutOfFold | None = None,
     ) -> None:
         self._workers, self._spool, self._schedule = workers, spool, schedule
-        plain = network.encoder.plain_layers()
+        if plain := network.encoder.plain_layers():
+            _keep_freed_memory()
         self._offsets, rows, weight = list[int](), 0, 0.0
         for block in blocks:
             batch, truth = collate(network.encoder.features, block)
@@ -114,6 +119,13 @@ class TrainLoop:
 
 def collate(features: Features, block: Block) -> tuple[Batch, Truth]:
     return features.collate_clean(block.rows), Truth(torch.tensor(block.targets), torch.tensor(block.weights))
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand a wide step's tensors back to the system, and a third of the next step would be page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in {_MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**28}.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _table_layers(network: Network) -> list[TableLayer]:
