@@ -3,7 +3,9 @@
 import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from contextlib import suppress
+from itertools import accumulate, groupby, repeat
+from operator import and_
 
 from rawserve._core import Columns
 from rawserve.artifact.predictions import Arrays
@@ -29,6 +31,8 @@ class InvocationsDecoder:
     def __init__(self, served: ModelVersion) -> None:
         self._native = NativeDecoder(served)
         self._signature, self._limits = served.reader.signature, served.reader.limits
+        names = {*self._signature.positions, *self._signature.ignored}
+        self._refuses_envelopes = not served.reader.ignore_unknown and names.isdisjoint(("instances", "inputs"))
 
     def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         if _has_several_lines(body):
@@ -51,6 +55,8 @@ class InvocationsDecoder:
         limits, blocks, block, encoders, values = self._limits, [], [], [], 0
         if (count := body.rstrip().count(b"\n") + 1) > limits.max_request_rows:
             raise over_limit(f"the body has {count} lines", limits.max_request_rows, "max_request_rows")
+        if at_once := self._decode_at_once(body.rstrip().split(b"\n"), headers):
+            return at_once
         for number, line in enumerate(_lines(body), 1):
             try:
                 columns, encoder = self._decode_line(line, headers)
@@ -65,6 +71,20 @@ class InvocationsDecoder:
                 blocks.append(self._signature.join(block))
                 block.clear()
         return self._signature.join(blocks), LinesEncoder(encoders)
+
+    def _decode_at_once(self, lines: list[bytes], headers: RequestHeaders) -> tuple[Columns, ResponseEncoder] | None:
+        """Bare rows, as one list, which is four times as quick. None leaves any other lines, and errors, to the caller.
+
+        If each line's only brace is its first byte, then as many rows as lines are one row a line.
+        """
+        if not self._refuses_envelopes or any(map(bytes.rfind, lines, repeat(b"{"))):
+            return None
+        with suppress(InputError):
+            columns, encoder = self._native.decode(b"[%b]" % b",\n".join(lines), headers)
+            has_no_feature = accumulate(map(columns.gaps, self._signature.positions.values()), and_)
+            if len(columns) == len(lines) and not all(rows.any() for rows in has_no_feature):
+                return columns, LinesEncoder([encoder] * len(lines))
+        return None
 
     def _decode_line(self, line: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         if line.isspace():

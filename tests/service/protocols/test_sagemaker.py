@@ -60,6 +60,11 @@ def test_one_json_value_on_many_lines_is_still_one_request(server):
         ('{"y": 1}', 400, 'line 3: unknown feature "y"'),
         ('{"x": 1', 400, "line 3: not valid JSON"),
         ('\n{"x": 1}', 400, "line 3: is blank"),
+        ('{"x": 1},\n{"x": 1}', 400, "line 3: not valid JSON"),
+        ('{"x": 1}, {"x": 1}', 400, "line 3: not valid JSON"),
+        ('{"x": 1}, null', 400, "line 3: not valid JSON"),
+        ('{"x": "\n{"}', 400, "line 3: not valid JSON"),
+        ("{}", 400, "line 3: "),
         ('[{"x": 1}, {"x": 1}]', 400, "line 3: has 2 rows"),
         ('{"instances": [{"x": 1}], "parameters": {"explain": true}}', 400, "line 3: explain"),
         ('{"x": 1}\n' * 698, 413, "line 651: brings the request to 651 values"),
@@ -70,6 +75,13 @@ def test_one_json_value_on_many_lines_is_still_one_request(server):
 def test_refusal_names_the_line(server, last, status, start):
     reply = invoke(server, '{"x": 1}\n' * 2 + last)
     assert (reply.status_code, reply.json()["error"][: len(start)]) == (status, start)
+
+
+@pytest.mark.parametrize("lines", [['{"x": 4}', "{}"], ['{"x": 4, "y": [1', '{"x": 9}]}'], ['{"x": 4}', '{"y": 1}']])
+@pytest.mark.parametrize("flags", [(), ("--ignore-unknown-features",)])
+def test_lines_that_would_pass_as_one_list_are_still_refused(plain_folder, lines, flags):
+    with serve(plain_folder / "root.onnx", *flags) as server:
+        assert invoke(server, "\n".join(['{"x": 1}', *lines])).status_code == 400
 
 
 def test_each_line_is_a_row_of_the_prediction_log(server, scored):
