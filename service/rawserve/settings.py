@@ -82,9 +82,7 @@ class Settings(BaseSettings):
         False, description="Memory-map a model's data file, for tables larger than memory. Never overwrite that file."
     )
     ignore_unknown_features: bool = Field(False, description="Skip names that the model lacks, in place of a 400.")
-    poll_s: float = Field(
-        2, ge=0, description="How often to poll models, keys and certificate; with 0, on SIGHUP."
-    )
+    poll_s: float = Field(2, ge=0, description="How often to poll models, keys and certificate; with 0, on SIGHUP.")
     drain_s: float = Field(5, ge=0, description="How long to keep serving after SIGTERM, while /readyz says 503.")
     stuck_s: float = _time(60, "How long a batch may run before readiness fails. It also bounds loading a model.")
 

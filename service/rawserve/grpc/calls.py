@@ -8,6 +8,7 @@ from time import monotonic
 from typing import cast
 
 from rawserve.grpc.context import Context, finish, headers_of, read_message, set_refusal
+from rawserve.grpc.gathering import Gathering
 from rawserve.grpc.infer_messages import route_of
 from rawserve.grpc.messages import SERVICE
 from rawserve.serving.errors import CLIENT_LEFT, DeadlineError, UnavailableError
@@ -45,6 +46,7 @@ class InferCalls:
         self.unfinished = 0
         self._by_model: Counter[str] = Counter()
         self._service = service
+        self._gathering = Gathering() if service.settings.cores() == 1 else None
         self._most = service.settings.max_grpc_calls
         self._body_timeout_s = service.settings.body_timeout_s
         self._logged_path = f"/{SERVICE}/ModelInfer" if service.settings.access_log else None
@@ -59,12 +61,20 @@ class InferCalls:
                 self.unfinished += 1
                 # This task also sends the reply. The context's own callback would form a cycle that keeps the rows.
                 cast(asyncio.Task[None], asyncio.current_task()).add_done_callback(partial(self._release, call))
-                self._submit(call, await read_message(context, self._body_timeout_s))
+                self._submit(call, await self._receive(context))
                 reply = await call.result()
         except Exception as error:
             status, reply = set_refusal(context, error), b""
         finish(context, call.headers, status, call.began, self._logged_path)
         return bytes(reply)
+
+    async def _receive(self, context: Context) -> bytes | None:
+        if self._gathering is None:
+            return await read_message(context, self._body_timeout_s)
+        self._gathering.note_call()
+        body = await read_message(context, self._body_timeout_s)
+        await self._gathering.wait()
+        return body
 
     def _submit(self, call: InferCall, body: bytes | None) -> None:
         if body is None:
