@@ -111,10 +111,11 @@ def _store(op: Builder, readers: Sequence[Any], pools: Sequence[Any]) -> dict[ir
             by_width[(table.dtype, table.shape[1]) if fusible else table].append(table)
     places = {}
     for tables in by_width.values():
-        groups: list[list[Any]] = [[]]
+        groups, size = [list[Any]()], 0
         for table in tables:
-            if groups[-1] and sum(map(_bytes, (*groups[-1], table))) > _LARGEST_FUSED_BYTES:
+            if (size := size + _bytes(table)) > _LARGEST_FUSED_BYTES and groups[-1]:
                 groups.append([])
+                size = _bytes(table)
             groups[-1].append(table)
         for group in groups:
             if sum(node.op_type != POOL for table in group for node in table.consumers()) < _LEAST_GATHERS:
