@@ -69,7 +69,7 @@ def main(
             try:
                 server = stack.enter_context(start)
             except (RuntimeError, OSError) as error:
-                results.failures[entry.name] = str(error)
+                results.failures[entry.name] = " ".join(str(error).split())
                 continue
             if device != "cpu" and not entry.is_peer:
                 print(f"{entry.name} runs {_form(server)}", file=sys.stderr)

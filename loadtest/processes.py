@@ -182,4 +182,5 @@ def _wait_until_it_answers(server: Running, row: dict[str, Any]) -> None:
         time.sleep(0.2)
     status = server.process.poll()
     cause = "gave no answer" if status is None else f"exited with status {status}"
-    raise RuntimeError(f"the server {cause}; see servers.log beside the model")
+    logged = server.log.read_bytes()[server.log_start :][-2000:].decode(errors="replace")
+    raise RuntimeError(f"the server {cause}; its log ends:\n{logged}")

@@ -56,7 +56,9 @@ def measure(case: Case, model: Path, rounds: Rounds) -> Iterator[dict[str, str]]
     with running(SERVE, _repository(model, "plain", Option()), row) as plain:
         for title, option in OPTIONS.items():
             line = {"With": title}
-            with running([*SERVE, *option.flags], _repository(model, "other", option), row, cores=option.cores) as own:
+            # A flag may be given only once.
+            serve = [each for each in SERVE if "--threads=2" not in option.flags or each != "--threads=1"]
+            with running([*serve, *option.flags], _repository(model, "other", option), row, cores=option.cores) as own:
                 own.wait_for_loads(option.cores if "--workers=2" in option.flags else 1)
                 for size, batches in case.requests().items():
                     if option.parameters and size > MOST_EXPLAINED_ROWS:
