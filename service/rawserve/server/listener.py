@@ -28,6 +28,7 @@ _PAUSES_TO_ASK, _PAUSES_TO_SHAKE_HANDS, _PAUSES_TO_BE_ANSWERED = 4, 50, 400
 _CHECK_S = 0.5
 """Looking at thousands of connections more often would take a good share of a core."""
 _NEVER_S = 1e9
+_MOST_IMBALANCE, _DEFERENCE_S = 1.25, 0.002
 
 
 class _Opening(NamedTuple):
@@ -107,6 +108,21 @@ class Listener:
             self._loop.add_reader(self._socket.fileno(), self._accept)
 
     def _accept(self) -> None:
+        """Whichever worker wakes first would take a client's whole pool, so one that has more than another waits."""
+        metrics = self._context.service.metrics.worker
+        metrics.record_connections(count := len(self._limiter))
+        if count <= _MOST_IMBALANCE * metrics.fewest_connections() + 1:
+            self._accept_burst()
+        else:
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.call_later(_DEFERENCE_S, self._accept_what_is_left)
+
+    def _accept_what_is_left(self) -> None:
+        if self._is_open:
+            self._watch()
+            self._accept_burst()
+
+    def _accept_burst(self) -> None:
         """Bursts grow while a backlog lasts. They start at one, so that idle workers share what comes."""
         if self._limiter.free <= 0:
             self._make_room()

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
@@ -144,6 +144,21 @@ def test_threads_follow_the_cpu_quota(tmp_path, monkeypatch, files, cpus):
 def test_idle_server_uses_almost_no_cpu(demo):
     demo.predict([{"clicked": list(range(50))}] * 500)
     assert psutil.Process(demo.process.pid).cpu_percent(interval=1) < 10
+
+
+def test_worker_that_wakes_late_still_gets_part_of_a_clients_pool(plain_folder, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("from rawserve.server import listener\nlistener._DEFERENCE_S = 1.5")
+    flags, env = (plain_folder / "root.onnx", "--workers=2"), {"PYTHONPATH": str(tmp_path)}
+    with serve(*flags, env=env) as server, ExitStack() as stack:
+        server.wait_for_workers(2)
+        late = psutil.Process(server.worker_pids()[0])
+        late.suspend()
+        wires = [stack.enter_context(Wire(server, post({"x": 4}))) for _ in range(8)]
+        wait_for(wires[0].has_reply)
+        late.resume()
+        assert [wire.read().status for wire in wires] == [200] * 8
+        ports = {wire.socket.getsockname()[1] for wire in wires}
+        assert sum(bool(each.raddr) and each.raddr.port in ports for each in late.net_connections()) >= 2
 
 
 A_MINUTE_PASSES_AS_THE_PORT_CLOSES = """

@@ -43,6 +43,13 @@ class WorkerMetrics:
     def record_connections(self, count: int) -> None:
         self._gauges[0] = count
 
+    def fewest_connections(self) -> float:
+        """The least that any worker has recorded. One that has not started has none."""
+        gauges = (
+            (cells[0] for series, cells in each if series.metric == "connections") for each in self._store.regions
+        )
+        return min(next(gauge, 0) for gauge in gauges)
+
     def record_drop(self, reason: Literal["handshake", "slow_reader"]) -> None:
         self._drops[reason][0] += 1
 
