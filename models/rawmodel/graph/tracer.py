@@ -1,7 +1,7 @@
 """One trace of the user's whole model, from the graph's inputs to its outputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import onnx_ir as ir
 import torch
@@ -109,6 +109,10 @@ class _Inputs(Mapping[str, Tensor | Ragged]):
     def __len__(self) -> int:
         return len(self._features.signature.features)
 
+    def changed_in_place(self) -> set[str]:
+        """A deferred layer reads the graph's input, and would miss such a change."""
+        return {name for name, value in self._read.items() if isinstance(value, Tensor) and value._version}
+
     def _remapped(self, name: str, value: Tensor | Ragged) -> Tensor | Ragged:
         if name not in self._strings:
             return value
@@ -191,9 +195,16 @@ def trace_model(model: torch.nn.Module, features: Features, known: KnownValues) 
         with quiet():
             while True:  # A layer that the model also reads for itself must be traced with it, or it is stored twice.
                 root = _Root(model, features, batch, given).eval()
-                with recording(trace := root.trace), deferring(model, deferred):
-                    program = torch.export.export(root, arguments, dynamic_shapes=sizes, strict=False)
-                if (unread := unread_layers(deferred, program)) == deferred:
+                try:
+                    with recording(trace := root.trace), deferring(model, deferred):
+                        program = torch.export.export(root, arguments, dynamic_shapes=sizes, strict=False)
+                except Exception:
+                    if not deferred:
+                        raise
+                    deferred = []  # The model may look for the encoder's parameters, which deferring hides.
+                    continue
+                changed = cast(_Inputs, trace.inputs).changed_in_place()
+                if (unread := [x for x in unread_layers(deferred, program) if x.name not in changed]) == deferred:
                     break
                 deferred = unread
             _refuse_bounds(program, [*input_names, *learnt], paddings.names, served)

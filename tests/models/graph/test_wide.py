@@ -92,3 +92,22 @@ def test_a_batch_that_the_model_makes_is_encoded_from_its_own_values(tmp_path):
     rows = [dict(zip(spec.kinds, row, strict=True)) for row in np.random.default_rng(0).normal(size=(9, 32)).tolist()]
     rm.export(model := Network(spec.fit(rows), doubled), tmp_path / "model.onnx")
     assert_same({"all": np.array(rawserve.load(tmp_path / "model.onnx").predict(rows))}, pytorch_answers(model, rows))
+
+
+def with_sentinels_hidden(model, batch):
+    for name in ("plain0", "plain3"):
+        batch[name].masked_fill_(batch[name] == -999, float("nan"))
+    return {"all": model.encoder(batch).concat()}
+
+
+def on_its_own_device(model, batch):
+    return {"all": model.encoder(batch.to(next(model.encoder.parameters()).device)).concat()}
+
+
+@pytest.mark.parametrize("forward", [with_sentinels_hidden, on_its_own_device])
+def test_a_model_may_change_its_batch_in_place_or_look_at_the_encoders_parameters(tmp_path, forward):
+    spec = rm.Spec({f"plain{at}": rm.Number(bins=2, dim=2) for at in range(32)})
+    rows = [dict(zip(spec.kinds, row, strict=True)) for row in np.random.default_rng(0).normal(size=(9, 32)).tolist()]
+    rm.export(model := Network(spec.fit(rows), forward), tmp_path / "model.onnx")
+    rows[0] |= {"plain0": -999, "plain3": -999}
+    assert_same({"all": np.array(rawserve.load(tmp_path / "model.onnx").predict(rows))}, pytorch_answers(model, rows))
