@@ -15,16 +15,23 @@ from rawserve.artifact.rewriting.builder import ML_DOMAIN, ML_OPSET, Builder
 from rawserve.artifact.rewriting.edits import inputs_of
 
 _MOST_SPLITS, _MOST_TABLE_BYTES = 8192, 2**26
-"""Each split adds a column to every row. Past these limits the deepest ones, which few rows reach, are left."""
+"""Each split adds a column to every row. Past these limits, those that save the least are left as they are."""
+_LEAST_SAVING = 0.5
+"""What a column costs, in comparisons."""
+_MASKED = frozenset(range(1, 33))
+"""ONNX Runtime itself tests these categories of a split in one step."""
 
 Nodes = dict[str, list[Any]]
 """An ensemble's attributes that have an entry for each node, without their prefix."""
 
 
 class _Split(NamedTuple):
-    """`chain` has the positions of its comparisons, which share their true branch."""
+    """`chain` has the positions of its comparisons, which share their true branch.
 
-    depth: int
+    `saving` is the comparisons that a table spares the average row, if all leaves are reached equally often.
+    """
+
+    saving: float
     column: int
     chain: list[int]
 
@@ -43,8 +50,8 @@ def tabulate_category_splits(graph: ir.Graph) -> None:
 def _rewrite(op: Builder, ensemble: ir.Node, columns: Any) -> None:
     stored = {name: each for name, each in ensemble.attributes.items() if name.startswith("nodes_") and each.value}
     nodes: Nodes = {name.removeprefix("nodes_"): list(each.value) for name, each in stored.items()}
-    by_column = _within_limits(nodes, sorted(_splits(nodes)))
-    if not any(len(split.chain) > 1 for splits in by_column.values() for split in splits):
+    by_column = _within_limits(nodes, sorted((x for x in _splits(nodes) if x.saving >= _LEAST_SAVING), reverse=True))
+    if not by_column:
         return
     parts, width, dropped = [columns], columns.shape[1], set[int]()
     for column, splits in by_column.items():
@@ -70,21 +77,22 @@ def _splits(nodes: Nodes) -> Iterator[_Split]:
         if modes[at] != "LEAF"
     }
     parents = Counter(child for pair in branches.values() for child in pair)
-    pending = [(at, 0) for at in branches if at not in parents]
-    seen = set[int]()
+    pending, chains = [at for at in branches if at not in parents], dict[int, list[int]]()
     while pending:
-        at, depth = pending.pop()
-        if at in seen or at not in branches:
+        if (at := pending.pop()) in chains or at not in branches:
             continue
-        seen.add(at)
-        chain, (true, false) = [at], branches[at]
-        if modes[at] == "BRANCH_EQ":
-            own = "BRANCH_EQ", columns[at], 1
-            while (modes[false], columns[false], parents[false]) == own and branches[false][0] == true:
-                chain.append(false)
-                false = branches[false][1]
-            yield _Split(depth, columns[at], chain)
-        pending += (true, depth + 1), (false, depth + 1)
+        chains[at], (true, false) = [at], branches[at]
+        while modes[at] == modes[false] == "BRANCH_EQ" and (columns[false], parents[false]) == (columns[at], 1):
+            if branches[false][0] != true:
+                break
+            chains[at].append(false)
+            false = branches[false][1]
+        pending += true, false
+    leaves, totals = dict[int, int](), Counter(tree for tree, mode in zip(trees, modes, strict=True) if mode == "LEAF")
+    for at, chain in reversed(chains.items()):  # Children come after their parents.
+        leaves[at] = leaves.get(branches[at][0], 1) + leaves.get(branches[chain[-1]][1], 1)
+        spared = sum(nodes["values"][each] not in _MASKED for each in chain[1:])
+        yield _Split(spared * leaves[at] / totals[trees[at]], columns[at], chain)
 
 
 def _within_limits(nodes: Nodes, splits: list[_Split]) -> dict[int, list[_Split]]:

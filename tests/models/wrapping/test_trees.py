@@ -21,11 +21,13 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import rawmodel as rm
 import rawserve
 from rawmodel.wrapping import category_splits
+from tests.forms import FORMS, open_as
 from tests.models.commands import succeed
 from tests.models.wrapping.graphs import wrap
 from tests.stock import assert_portable
 
 INPUTS = [("x", FloatTensorType([None, 3]))]
+NUMBERS = {name: {"kind": "number"} for name in "abc"}
 
 
 def make_frame(count, seed, towns):
@@ -107,39 +109,54 @@ def test_xgboost_on_a_data_frame_once_its_feature_names_are_dropped(tmp_path, ta
     assert_wraps(tmp_path, onnxmltools.convert_xgboost(model, initial_types=INPUTS), scores)
 
 
-def comparisons_for_equality(path):
-    (trees,) = (node for node in onnx.load(path).graph.node if node.op_type.startswith("TreeEnsemble"))
+def comparisons_for_equality(model):
+    (trees,) = (node for node in model.graph.node if node.op_type.startswith("TreeEnsemble"))
     return onnx.helper.get_node_attr_value(trees, "nodes_modes").count(b"BRANCH_EQ")
 
 
-@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
-@pytest.mark.parametrize("limit", [None, ("_MOST_SPLITS", 7), ("_MOST_TABLE_BYTES", 60)])
-def test_a_split_on_categories_becomes_one_comparison_within_the_limits(tmp_path, monkeypatch, library, limit):
-    if limit:
-        monkeypatch.setattr(category_splits, *limit)
+def on_codes_from(first, library="lightgbm"):
+    """A model whose categories are numbered from `first`, and its converted form."""
+    codes = as_codes(TRAIN) + np.float32([first, first, 0])
     if library == "lightgbm":
         model = lightgbm.LGBMRegressor(n_estimators=20, verbose=-1, min_data_per_group=10)
-        model.fit(as_codes(TRAIN), EFFECT, categorical_feature=[0, 1])
+        model.fit(codes, EFFECT, categorical_feature=[0, 1])
     else:
         model = xgboost.XGBRegressor(n_estimators=20, enable_categorical=True, feature_types=["c", "c", "q"])
-        model.fit(as_codes(TRAIN), EFFECT)
-    onnx.save(getattr(onnxmltools, f"convert_{library}")(model, initial_types=INPUTS), plain := tmp_path / "plain.onnx")
-    left = comparisons_for_equality(assert_wraps(tmp_path, onnx.load(plain), model.predict(as_codes(HELD_OUT))).path)
-    assert (left > 0) == bool(limit)
-    assert left < comparisons_for_equality(plain)
+        model.fit(codes, EFFECT)
+    return model, getattr(onnxmltools, f"convert_{library}")(model, initial_types=INPUTS)
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+@pytest.mark.parametrize("limit", [("_MOST_SPLITS", 7), ("_MOST_TABLE_BYTES", 60)])
+def test_a_split_on_categories_becomes_one_comparison_within_the_limits(tmp_path, monkeypatch, library, limit):
+    model, converted = on_codes_from(100, library)
+    features = FEATURES | {name: FEATURES[name] | {"first_row": 100} for name in TYPES}
+    scores = model.predict(as_codes(HELD_OUT) + np.float32([100, 100, 0]))
+
+    def left():
+        wrapped = wrap(tmp_path, converted, features, {"x": list(features)}, check=HELD_OUT, against=scores)
+        assert not any(feature.required for feature in wrapped.signature.features)
+        return comparisons_for_equality(onnx.load(wrapped.path))
+
+    fewest = left()
+    monkeypatch.setattr(category_splits, *limit)
+    assert fewest < left() < comparisons_for_equality(converted)
+
+
+def test_splits_that_onnx_runtime_tests_in_one_step_are_left(tmp_path):
+    _, converted = on_codes_from(1)
+    wrapped = wrap(tmp_path, converted, NUMBERS, {"x": list(NUMBERS)})
+    assert comparisons_for_equality(onnx.load(wrapped.path)) == comparisons_for_equality(converted) > 0
 
 
 def test_codes_that_clients_send_as_numbers_split_as_in_lightgbm(tmp_path):
-    model = lightgbm.LGBMRegressor(n_estimators=20, verbose=-1, min_data_per_group=10)
-    model.fit(as_codes(TRAIN), EFFECT, categorical_feature=[0, 1])
-    converted, numbers = (
-        onnxmltools.convert_lightgbm(model, initial_types=INPUTS),
-        {name: {"kind": "number"} for name in "abc"},
-    )
-    codes = np.array([[a, b, 40] for a in (0, -0.0, 3, 99, -1, np.nan) for b in (0, 5, np.nan)], np.float32)
-    wrapped = wrap(tmp_path, converted, numbers, {"x": list(numbers)})
-    found = wrapped.predict(pd.DataFrame(codes, columns=list(numbers)))
-    np.testing.assert_allclose(np.ravel(found), model.predict(codes), rtol=1e-5)
+    model, converted = on_codes_from(100)
+    codes = np.array([[a, b, 40] for a in (0, 100, 103, 999, -1, np.nan) for b in (100, 105, np.nan)], np.float32)
+    wrapped = wrap(tmp_path, converted, NUMBERS, {"x": list(NUMBERS)})
+    assert_portable(wrapped.path)
+    for form in FORMS:
+        found = open_as(wrapped.path, form).predict(pd.DataFrame(codes, columns=list(NUMBERS)))
+        np.testing.assert_allclose(np.ravel(found), model.predict(codes), rtol=1e-5)
 
 
 def from_scikit_learn(model):
