@@ -19,15 +19,22 @@ from loadtest.processes import SERVE, Running, running
 from loadtest.ranking import Bench, command_for, rate_line
 
 TABLE_BYTES, CHECK_ROWS = 400_000_000, 4000
-TABLES = {"Hashed ids": (64, False), "1.6 million keys": (64, True), "6.3 million keys": (16, True)}
-"""Each one's width, and whether it has a vocabulary, of which each worker makes its own hash table."""
+TABLES = {
+    "Hashed ids": (64, None),
+    "1.6 million ids": (64, int),
+    "1.6 million strings of 12 bytes": (64, "{:012x}".format),
+    "6.3 million ids": (16, int),
+}
+"""Each one's width, and what makes the keys of its vocabulary, of which each worker makes its own hash table."""
 
 
-def _export(path: Path, width: int, has_keys: bool, seed: int) -> None:
+def _export(path: Path, width: int, make_key: Any, seed: int) -> None:
     torch.manual_seed(seed)
     size = TABLE_BYTES // (4 * width)
-    spec = rm.Spec({"item": rm.Id(dim=width) if has_keys else rm.Id(dim=width, hash="murmur3_32", buckets=size)})
-    rm.export(workload.ClickModel(spec.fit({"item": key * 7919} for key in range(size if has_keys else 1))), path)
+    keys = [make_key(number * 7919) for number in range(size)] if make_key else [0]
+    kind = rm.Category(dim=width) if isinstance(keys[0], str) else rm.Id(dim=width)
+    spec = rm.Spec({"item": kind if make_key else rm.Id(dim=width, hash="murmur3_32", buckets=size)})
+    rm.export(workload.ClickModel(spec.fit({"item": key} for key in keys)), path)
 
 
 def _settle(server: Running, loads: int) -> None:
@@ -52,9 +59,9 @@ def _rest_and_peak(folder: Path, workers: int) -> tuple[float, float]:
 
 
 def memory(bench: Bench) -> Iterator[str]:
-    for name, (width, has_keys) in TABLES.items():
+    for name, (width, make_key) in TABLES.items():
         for seed in (1, 2):
-            _export(bench.folder / f"{seed}.onnx", width, has_keys, seed)
+            _export(bench.folder / f"{seed}.onnx", width, make_key, seed)
         (one, one_peak), (four, four_peak) = (_rest_and_peak(bench.folder, workers) for workers in (1, 4))
         size = (bench.folder / "1.onnx").stat().st_size / 1e6
         title = f"{name}, in a file of {size:,.0f} MB"

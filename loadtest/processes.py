@@ -1,6 +1,7 @@
 """Servers and `wrk` as processes, pinned to different cores."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -82,6 +83,13 @@ class Running:
         # This is the clock id that Linux's clock_getcpuclockid gives, which Python does not wrap.
         return sum(time.clock_gettime(~process.pid << 3 | 2) for process in self._processes())
 
+    def _wait_until_idle(self) -> None:
+        """It goes on with what a client left behind, on the core that the next server needs."""
+        before = -math.inf
+        while (now := self.cpu_seconds()) - before > 0.005:
+            before = now
+            time.sleep(0.02)
+
     def peak_mb(self) -> float:
         """The highest resident size since the start, or since `reset_peak`."""
         statuses = "".join(Path(f"/proc/{process.pid}/status").read_text() for process in self._processes())
@@ -104,7 +112,9 @@ class Running:
             process.stdout.readline()
             time.sleep(seconds)
             process.send_signal(signal.SIGINT)
-            return Load(**json.loads(process.stdout.readlines()[-1]))
+            load = Load(**json.loads(process.stdout.readlines()[-1]))
+        self._wait_until_idle()
+        return load
 
 
 def require_wrk() -> None:

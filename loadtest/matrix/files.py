@@ -42,7 +42,7 @@ def measure(model: Model) -> Iterator[dict[str, str]]:
             "`Spec.fit`": lambda path: workload.spec().fit(path),
             "`rawmodel predict`": score,
             "pandas, only reading": read,
-            "Bare session": lambda _: list(map(model.run, batches)),
+            "The graph alone": lambda _: list(map(model.run, batches)),
         }
         seconds = {title: figure(min(seconds_of(each, path) for _ in range(2))) for title, each in timed.items()}
         yield {"Format": name, "MB": figure(path.stat().st_size / 1e6), **seconds}

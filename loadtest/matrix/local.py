@@ -56,7 +56,7 @@ def in_python(case: Case, model: Model, rounds: Rounds) -> Iterator[dict[str, st
             check_scores(case, batches[0][:100], model.predict(own[0])[:100], name)
         rates = {f"`predict`: {name}": calling(model.predict, own) for name, own in forms.items()}
         rates["Own library"] = calling(case.library, batches)
-        rates["Bare session"] = calling(lambda own: list(map(model.run, own)), [collated(model, x) for x in batches])
+        rates["The graph alone"] = calling(lambda own: list(map(model.run, own)), [collated(model, x) for x in batches])
         yield {"Rows": f"{size:,}", **rounds.compare(rates)}
 
 
