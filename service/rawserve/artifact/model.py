@@ -87,9 +87,8 @@ class Model:
             self._weights = data and open_data(real_path.parent, data, map_data, shared)
             wanted = stored.kernels if stored and kernels else ()
             if form == "file":
-                with_indices = bool(stored and stored.format > 1 and stored.counted) and not has_large_network(
-                    real_path
-                )
+                counts = stored is not None and stored.format > 1 and bool(stored.counted)
+                with_indices = counts and not has_large_network(real_path)
                 self._open_file(real_path if data else path, threads, wanted, map_data, shared, with_indices)
             else:
                 self._open_pipeline(real_path, threads, kernels, shared if form == "host_tables" else None)

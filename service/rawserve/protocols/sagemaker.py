@@ -4,8 +4,9 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate, groupby, repeat
-from operator import and_
+from itertools import groupby
+
+import numpy as np
 
 from rawserve._core import Columns
 from rawserve.artifact.predictions import Arrays
@@ -73,16 +74,12 @@ class InvocationsDecoder:
         return self._signature.join(blocks), LinesEncoder(encoders)
 
     def _decode_at_once(self, lines: list[bytes], headers: RequestHeaders) -> tuple[Columns, ResponseEncoder] | None:
-        """Bare rows, as one list, which is four times as quick. None leaves any other lines, and errors, to the caller.
-
-        If each line's only brace is its first byte, then as many rows as lines are one row a line.
-        """
-        if not self._refuses_envelopes or any(map(bytes.rfind, lines, repeat(b"{"))):
+        """Bare rows, as one list, which is four times as quick. None leaves other lines, and errors, to the caller."""
+        if not (self._refuses_envelopes and _have_one_brace_each(lines)):
             return None
         with suppress(InputError):
             columns, encoder = self._native.decode(b"[%b]" % b",\n".join(lines), headers)
-            has_no_feature = accumulate(map(columns.gaps, self._signature.positions.values()), and_)
-            if len(columns) == len(lines) and not all(rows.any() for rows in has_no_feature):
+            if len(columns) == len(lines) and _each_has_a_value(columns, len(self._signature.features)):
                 return columns, LinesEncoder([encoder] * len(lines))
         return None
 
@@ -116,6 +113,21 @@ class LinesEncoder:
             lines += encoder.encode([array[first : first + sum(rows)] for array in arrays], rows)
             first += count
         return [b"\n".join([*lines, b""])]
+
+
+def _have_one_brace_each(lines: list[bytes]) -> bool:
+    """As their first byte. If they then make as many rows as lines, no row spans two lines."""
+    return {line.rfind(b"{") for line in lines} == {0}
+
+
+def _each_has_a_value(columns: Columns, features: int) -> bool:
+    """A line must name a feature, which a row of a list need not."""
+    has_none = np.ones(len(columns), bool)
+    for position in range(features):
+        has_none &= columns.gaps(position)
+        if not has_none.any():
+            return True
+    return False
 
 
 def _has_several_lines(body: bytes) -> bool:
