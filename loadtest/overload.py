@@ -8,11 +8,12 @@ import resource
 from collections import Counter, defaultdict
 from functools import partial
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import typer
 
+from loadtest.peers.encodings import proxy_headers
 from loadtest.processes import CLIENT_CORE, SERVE, running
 from loadtest.workload import make_rows, model_file
 from rawserve.bench.connection import Target
@@ -52,13 +53,7 @@ def main(rounds: int = 7, seconds: float = 6, factor: float = 3, pool: int = 204
     results: dict[str, list[Round]] = defaultdict(list)
     with running(SERVE, model, rows[0]) as server:
         os.sched_setaffinity(0, {CLIENT_CORE})
-        targets = {
-            size: Target.of(
-                server.url,
-                (msgspec.json.encode({"instances": rows[at : at + size]}) for at in range(0, len(rows), size)),
-            )
-            for size in PEAKS
-        }
+        targets = {size: _target(server.url, rows, size) for size in PEAKS}
         for _ in range(rounds):
             for size, target in targets.items():
                 find_peak = partial(closed_loop, target, connections=PEAKS[size], seconds=seconds / 3)
@@ -77,6 +72,15 @@ def main(rounds: int = 7, seconds: float = 6, factor: float = 3, pool: int = 204
     print(f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
     for name, runs in results.items():
         print(f"| {' | '.join(_cells(name, runs))} |")
+
+
+def _target(url: str, rows: list[dict[str, Any]], size: int) -> Target:
+    bodies = (msgspec.json.encode({"instances": rows[at : at + size]}) for at in range(0, len(rows), size))
+    target = Target.of(url, bodies)
+    for at, request in enumerate(target.requests):
+        added = "".join(f"\r\n{name}: {value}" for name, value in proxy_headers().items())
+        target.requests[at] = request.replace(b"\r\n", f"{added}\r\n".encode(), 1)
+    return target
 
 
 def _cells(name: str, runs: list[Round]) -> list[str]:

@@ -7,28 +7,17 @@ from collections.abc import Sequence
 from http.client import HTTPConnection, HTTPSConnection
 from itertools import cycle
 from pathlib import Path
-from random import choice, randbytes, randrange
 from urllib.parse import urlsplit
 
 import grpc
 
 from loadtest.grpc_requests import INFER, OPTIONS
 from loadtest.matrix.timing import Rate, calling
-from loadtest.peers.encodings import Request
+from loadtest.peers.encodings import Request, proxy_headers
 from loadtest.processes import Running
 
 CONNECTIONS = {1: 64, 100: 8}
 """By the rows of a request. Larger ones are sent one at a time."""
-
-
-def _proxy_headers() -> dict[str, str]:
-    """As `post.lua` adds."""
-    return {
-        "x-request-id": randbytes(16).hex(),
-        "traceparent": f"00-{randbytes(16).hex()}-{randbytes(8).hex()}-01",
-        "x-forwarded-for": f"198.18.{randrange(256)}.{randrange(1, 255)}",
-        "user-agent": choice(["python-httpx/0.28.1", "okhttp/4.12.0", "Go-http-client/1.1"]),
-    }
 
 
 def over_http(server: Running, requests: Sequence[Request], file: Path) -> Rate:
@@ -53,7 +42,7 @@ def _one_at_a_time(server: Running, requests: Sequence[Request]) -> Rate:
     connection = HTTPSConnection(url.netloc, context=trust) if trust else HTTPConnection(url.netloc)
 
     def post(request: tuple[dict[str, str], bytes]) -> None:
-        connection.request("POST", url.path, request[1], request[0] | _proxy_headers())
+        connection.request("POST", url.path, request[1], request[0] | proxy_headers())
         body = (reply := connection.getresponse()).read()
         if reply.status != 200:
             raise RuntimeError(f"{server.url} answered {reply.status}: {body[:200]!r}")
@@ -70,7 +59,7 @@ def _one_at_a_time(server: Running, requests: Sequence[Request]) -> Rate:
 
 
 def over_grpc(address: str, messages: Sequence[bytes], rows: int) -> Rate:
-    turns, metadata = cycle(messages), cycle([tuple(_proxy_headers().items()) for _ in range(1000)])
+    turns, metadata = cycle(messages), cycle([tuple(proxy_headers().items()) for _ in range(1000)])
 
     async def call_until(channel: grpc.aio.Channel, end: float) -> int:
         infer, count = channel.unary_unary(INFER), 0

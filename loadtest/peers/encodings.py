@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from random import choice, randbytes, randrange
 from typing import Any
 
 import httpx
@@ -20,6 +21,16 @@ _DATATYPES = {"O": "BYTES", "i": "INT64", "f": "FP32"}
 
 def compact(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
+
+
+def proxy_headers() -> dict[str, str]:
+    """As `post.lua` adds."""
+    return {
+        "x-request-id": randbytes(16).hex(),
+        "traceparent": f"00-{randbytes(16).hex()}-{randbytes(8).hex()}-01",
+        "x-forwarded-for": f"198.18.{randrange(256)}.{randrange(1, 255)}",
+        "user-agent": choice(["python-httpx/0.28.1", "okhttp/4.12.0", "Go-http-client/1.1"]),
+    }
 
 
 class JsonRows:
