@@ -56,10 +56,10 @@ def _rewrite(op: Builder, ensemble: ir.Node, columns: Any) -> None:
     parts, width, dropped = [columns], columns.shape[1], set[int]()
     for column, splits in by_column.items():
         parts.append(_sides(op, op("Gather", columns, column, axis=1), nodes, splits))
-        for _, _, (first, *rest) in splits:
-            changes = {"modes": "BRANCH_LEQ", "featureids": width, "values": 0.5}
-            for name, value in (changes | {"falsenodeids": nodes["falsenodeids"][[first, *rest][-1]]}).items():
-                nodes[name][first] = value
+        for split in splits:
+            first, *rest = split.chain
+            nodes["modes"][first], nodes["featureids"][first], nodes["values"][first] = "BRANCH_LEQ", width, 0.5
+            nodes["falsenodeids"][first] = nodes["falsenodeids"][split.chain[-1]]
             dropped.update(rest)
             width += 1
     ensemble.replace_input_with(0, op("Concat", *parts, axis=1))

@@ -59,20 +59,19 @@ class RunStopper:
         self._options.terminate = True
 
 
-def open_session(path: Path, device: Device, threads: int, kernels: Sequence[str] = ()) -> Session:
-    """Loads a file that has no data file of ours into ONNX Runtime.
-
-    `threads` of 0 takes one for each core that the process may use.
-
-    On the CPU, the core's kernels take the place of the functions that `kernels` names.
-    """
+def open_session(path: Path, device: Device, threads: int) -> Session:
+    """Loads a file that has no data file of ours into ONNX Runtime, with none of our kernels."""
     with private_copy(path, device) as copy:
-        return start_session(copy.graph, device, threads, kernels, copy.weights)
+        return start_session(copy.graph, device, threads, (), copy.weights)
 
 
 def start_session(
     graph: Path | bytes, device: Device, threads: int, kernels: Sequence[str], weights: Weights
 ) -> Session:
+    """`threads` of 0 takes one for each core that the process may use.
+
+    On the CPU, the core's kernels take the place of the functions that `kernels` names.
+    """
     options = _options(threads)
     folder = graph.parent if isinstance(graph, Path) else weights.folder
     graph = repaired(graph)

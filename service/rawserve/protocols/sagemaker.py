@@ -54,9 +54,10 @@ class InvocationsDecoder:
 
     def _decode_lines(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         limits, blocks, block, encoders, values = self._limits, [], [], [], 0
-        if (count := body.rstrip().count(b"\n") + 1) > limits.max_request_rows:
+        body = body.rstrip()
+        if (count := body.count(b"\n") + 1) > limits.max_request_rows:
             raise over_limit(f"the body has {count} lines", limits.max_request_rows, "max_request_rows")
-        if at_once := self._decode_at_once(body.rstrip().split(b"\n"), headers):
+        if at_once := self._decode_at_once(body.split(b"\n"), headers):
             return at_once
         for number, line in enumerate(_lines(body), 1):
             try:
