@@ -68,7 +68,7 @@ class UnknownValues:
             near = nearest_spelling(value, keys) if isinstance(value, str) else None
             rows.append((show(value), show(keys[number % len(keys)]) if near is None else f"{show(near)} (nearest)"))
         width = max(len(left) for left, _ in rows)
-        return "".join(f"\n  {left:<{width}}  {right}" for left, right in rows)
+        return ". For example:" + "".join(f"\n  {left:<{width}}  {right}" for left, right in rows)
 
     @cached_property
     def _nodes(self) -> Any:

@@ -1,6 +1,6 @@
 """Checks the flags, spec and data of `rawmodel train` before training starts, and makes a plan of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -74,6 +74,8 @@ def make_plan(data: TrainingData, flags: TrainFlags, log: RunLog) -> Plan:
         inferred, notes = dataset.infer()
         log.note(*notes)
         spec = Spec.from_dict(inferred)
+    elif not start and (unused := _other_columns(dataset, data, spec.kinds)):
+        log.note(f"{flags.spec} does not list {unused}, so the model leaves those columns out")
     _check_pairs(settings, spec, flags.spec)
     log.warn(*dataset.warnings())
     if skipped := dataset.rows - sum(target.counts):
@@ -178,6 +180,11 @@ def _column_warnings(checkpoint: Checkpoint, dataset: DatasetProfile) -> Iterato
         if weight in dataset.columns:
             raise InputError(f"the checkpoint weighed its rows by {show(weight)}; give --weight again", data.name)
         yield f"the checkpoint weighed its rows by {show(weight)}, and these rows count once each"
-    known = {*checkpoint.ignored, *data.named}
-    if new := [show(name) for name in dataset.columns if name not in known and data.may_be_feature(name)]:
-        yield f"the checkpoint lacks {', '.join(new)}; to learn from a new column, train without --init"
+    if new := _other_columns(dataset, data, checkpoint.ignored):
+        yield f"the checkpoint lacks {new}; to learn from a new column, train without --init"
+
+
+def _other_columns(dataset: DatasetProfile, data: TrainingData, known: Iterable[str]) -> str:
+    """Lists the columns that could be features, and that neither `data` nor `known` names."""
+    named = {*known, *data.named}
+    return ", ".join(show(name) for name in dataset.columns if name not in named and data.may_be_feature(name))

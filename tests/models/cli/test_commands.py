@@ -75,7 +75,8 @@ def test_printed_spec_trains_a_binary_model_on_its_features_alone(tmp_path, rows
     printed = run("spec", data, "--label", "colour", "--exclude", "uuid,empty").stdout
     assert list(yaml.safe_load(printed)["features"]) == ["code", "[b]tags"]
     (spec := tmp_path / "spec.yaml").write_text(printed + SHORT)
-    succeed("train", data, "--label", "colour", "--positive", "red", "--spec", spec, "--out", tmp_path / "m.onnx")
+    flags = ["--positive", "red", "--spec", spec, "--exclude", "empty", "--out", tmp_path / "m.onnx"]
+    assert 'spec.yaml does not list "uuid", so' in succeed("train", data, "--label", "colour", *flags).stderr
     model = rawserve.load(tmp_path / "m.onnx")
     assert list(model.signature.positions) == ["code", "[b]tags"]
     examples = [next(row for row in rows if row["colour"] == colour) for colour in ("red", "=blue")]

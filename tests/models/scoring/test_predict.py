@@ -147,7 +147,7 @@ def test_regression_and_multiclass_have_their_own_scores():
 def test_warning_puts_unknown_values_beside_their_known_spellings(predict, tmp_path):
     save(tmp_path / "in.csv", x=[1] * 5, day=["MONDAY", "MONDAY", "31/1/2024", "Monday", None])
     first, *table = predict("in.csv --out out.jsonl").stderr.splitlines()
-    assert '75% of the values of "day" are unknown, against 2%' in first
+    assert '75% of the values of "day" are unknown, against 2% in validation. For example:' in first
     pairs = [["unknown", "known"], ['"MONDAY"', '"Monday"'], ['"31/1/2024"', '"2024-01-31"']]
     assert [line.split()[:2] for line in table] == pairs
 
