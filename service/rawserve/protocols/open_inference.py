@@ -20,6 +20,8 @@ from rawserve.signature.errors import InputError, show
 from rawserve.signature.refusals import explain
 
 HEADER_LENGTH = b"inference-header-content-length"
+_NOT_JSON = ("json_syntax", "json_not_utf8")
+_NO_HEADER_LENGTH = "With binary tensors, send the length of the JSON in the header Inference-Header-Content-Length"
 _TENSOR_DATA = ("data", 3)
 """The key and the depth of `inputs[i].data`, which goes to the core as bytes."""
 _MOST_OTHER_VALUES = 100_000
@@ -39,7 +41,12 @@ class OpenInferenceDecoder:
 
     def decode(self, body: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         length = _header_length(body, headers)
-        request = _read_request(body[:length], self._max_nesting)
+        try:
+            request = _read_request(body[:length], self._max_nesting)
+        except InputError as error:
+            if error.code in _NOT_JSON and HEADER_LENGTH not in headers and b'"binary_data_size"' in body:
+                raise InputError(f"{error}. {_NO_HEADER_LENGTH}") from None
+            raise
         encoder = TensorEncoder(
             self._outputs, {**self._names, "id": request_id_for(request)}, wanted_outputs(self._outputs, request)
         )

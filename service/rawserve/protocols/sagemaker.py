@@ -63,7 +63,7 @@ class InvocationsDecoder:
             try:
                 columns, encoder = self._decode_line(line, headers)
             except InputError as error:
-                raise type(error)(str(error).removeprefix("instances[0]").lstrip(".: "), f"line {number}") from None
+                raise _in_line(error, number) from None
             if (values := values + columns.values) > limits.max_request_values:
                 found = f"brings the request to {values} values"
                 raise over_limit(found, limits.max_request_values, "max_request_values", f"line {number}")
@@ -87,7 +87,7 @@ class InvocationsDecoder:
     def _decode_line(self, line: bytes, headers: RequestHeaders) -> tuple[Columns, ResponseEncoder]:
         if line.isspace():
             raise InputError("is blank, so the reply's lines would not match the request's; remove it")
-        columns, encoder = self._native.decode(line, headers)
+        columns, encoder = self._native.decode(line.removesuffix(b"\n"), headers)
         if len(columns) != 1:
             raise InputError(f"has {len(columns)} rows; send one a line")
         if encoder.explanations is not None:
@@ -114,6 +114,14 @@ class LinesEncoder:
             lines += encoder.encode([array[first : first + sum(rows)] for array in arrays], rows)
             first += count
         return [b"\n".join([*lines, b""])]
+
+
+def _in_line(error: InputError, number: int) -> InputError:
+    """The line was read as a body of its own, so the error's place is within that."""
+    cause = str(error).removeprefix("instances[0]").lstrip(".: ")
+    if error.code == "json_syntax":
+        cause = cause.replace("at line 1, column", "at column")
+    return type(error)(cause, f"line {number}")
 
 
 def _have_one_brace_each(lines: list[bytes]) -> bool:

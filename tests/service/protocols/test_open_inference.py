@@ -158,6 +158,14 @@ def test_lengths_must_add_up_to_the_body(plain, length, binary, message):
     assert message in reply.json()["error"]
 
 
+@pytest.mark.parametrize("value", [1, -1])
+def test_binary_tensors_without_the_header_are_told_of_it(plain, value):
+    one = {"name": "id", "datatype": "INT64", "shape": [1], "parameters": {"binary_data_size": 8}}
+    body = json.dumps({"inputs": [one]}).encode() + struct.pack("<q", value)
+    reply = plain.client.post("/v2/models/echo/infer", content=body)
+    assert (reply.status_code, HEADER_LENGTH in reply.json()["error"]) == (400, True)
+
+
 def test_vectors_travel_under_their_client_names(tmp_path):
     graph = """g (float[B, 2] a, float[N, 2] b__values, int64[M] b__offsets) => (float[B, 2] c)
       <int64[1] axis = {0}> { sum = ReduceSum(b__values, axis)  c = Add(a, sum) }"""

@@ -58,7 +58,8 @@ def test_one_json_value_on_many_lines_is_still_one_request(server):
     [
         ('{"x": "a"}', 400, 'line 3: x: "a" is not a number'),
         ('{"y": 1}', 400, 'line 3: unknown feature "y"'),
-        ('{"x": 1', 400, "line 3: not valid JSON"),
+        ('{"x": 1', 400, "line 3: not valid JSON: it ends while parsing an object at column 7"),
+        ('{"x": 1\n{"x": 1}', 400, "line 3: not valid JSON: it ends while parsing an object at column 7"),
         ('\n{"x": 1}', 400, "line 3: is blank"),
         ('{"x": 1},\n{"x": 1}', 400, "line 3: not valid JSON"),
         ('{"x": 1}, {"x": 1}', 400, "line 3: not valid JSON"),
